@@ -1,0 +1,3 @@
+module github.com/cqct/cqct
+
+go 1.26

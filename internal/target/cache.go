@@ -1,0 +1,174 @@
+package target
+
+import "errors"
+
+// PageSize is the unit in which a Cache holds memory.
+const PageSize = 4096
+
+// A Page is cached memory. The slack lets a reader load a whole word at any
+// offset and mask it; it holds nothing of this page.
+type Page [PageSize + 8]byte
+
+// A Slot is an entry of a Cache's front table.
+type Slot struct {
+	Addr uint64 // of the page's last byte, so that no page has the zero Slot's
+	Page *Page
+}
+
+// A Cache keeps the pages of a stopped target. A system call per field costs
+// a hundred times more than a walk through a cold Cache.
+type Cache struct {
+	// Slots is a direct-mapped table, indexed by page number, that the
+	// interpreter's inner loop probes by itself. Its length is a power of two.
+	Slots []Slot
+
+	// Observe, if set, is told of every Read. Slots stays empty meanwhile.
+	Observe func(addr uint64, n int)
+
+	mem   Memory
+	pages map[uint64]*Page
+	slabs [][]byte
+	slab  int // the one being filled
+	used  int // bytes of it
+}
+
+const (
+	slabPages  = 256
+	aheadPages = 16 // one read of 64 KB costs as much as five of 4 KB
+	aheadAfter = 48 // pages cached before reading ahead pays
+
+	// maxPages bounds the cache at 1 GB; a larger walk starts it afresh.
+	maxPages = 1 << 30 / PageSize
+)
+
+// NewCache returns an empty cache of m.
+func NewCache(m Memory) *Cache {
+	return &Cache{mem: m, Slots: make([]Slot, 64), pages: map[uint64]*Page{}}
+}
+
+// Drop forgets everything. Call it whenever the target may have changed.
+func (c *Cache) Drop() {
+	if len(c.pages) == 0 {
+		return
+	}
+	for n := range c.pages {
+		c.slot(n).Addr = 0
+	}
+	if len(c.pages) > aheadAfter {
+		c.pages = map[uint64]*Page{} // clearing a map costs what it once held
+	} else {
+		clear(c.pages)
+	}
+	c.slab, c.used = 0, 0
+}
+
+func (c *Cache) slot(n uint64) *Slot { return &c.Slots[n&uint64(len(c.Slots)-1)] }
+
+func (c *Cache) Read(addr uint64, p []byte) error {
+	if c.Observe != nil {
+		c.Observe(addr, len(p))
+	}
+	if len(p) >= aheadPages*PageSize {
+		return c.mem.Read(addr, p)
+	}
+	for done := 0; done < len(p); {
+		at := addr + uint64(done)
+		page, err := c.page(at / PageSize)
+		if err != nil {
+			if _, ok := errors.AsType[*Fault](err); ok {
+				return c.mem.Read(addr, p) // part of a page may be there; if not, this names the right bytes
+			}
+			return err
+		}
+		done += copy(p[done:], page[at%PageSize:PageSize])
+	}
+	return nil
+}
+
+// Write stores through to the target.
+func (c *Cache) Write(addr uint64, p []byte) error {
+	if err := Write(c.mem, addr, p); err != nil {
+		c.Drop() // some of it may have been written
+		return err
+	}
+	for done := 0; done < len(p); {
+		at := addr + uint64(done)
+		if page := c.pages[at/PageSize]; page != nil {
+			copy(page[at%PageSize:PageSize], p[done:])
+		}
+		done += int(PageSize - at%PageSize)
+	}
+	return nil
+}
+
+func (c *Cache) page(n uint64) (*Page, error) {
+	last := n*PageSize + PageSize - 1
+	if s := c.slot(n); s.Addr == last {
+		return s.Page, nil
+	}
+	page := c.pages[n]
+	if page == nil {
+		if len(c.pages) >= maxPages {
+			c.Drop()
+		}
+		first, count := n, uint64(1)
+		if len(c.pages) >= aheadAfter {
+			first, count = c.gap(n)
+		}
+		err := c.fetch(first, count)
+		if err != nil && count > 1 {
+			err = c.fetch(n, 1)
+		}
+		if err != nil {
+			return nil, err
+		}
+		page = c.pages[n]
+	}
+	c.publish(n, page)
+	return page, nil
+}
+
+func (c *Cache) publish(n uint64, page *Page) {
+	if c.Observe == nil {
+		*c.slot(n) = Slot{n*PageSize + PageSize - 1, page}
+	}
+}
+
+// gap returns the run of uncached pages around n, within one read-ahead block.
+func (c *Cache) gap(n uint64) (first, count uint64) {
+	first, end := n, n+1
+	for first%aheadPages != 0 && c.pages[first-1] == nil {
+		first--
+	}
+	for end%aheadPages != 0 && c.pages[end] == nil {
+		end++
+	}
+	return first, end - first
+}
+
+func (c *Cache) fetch(first, count uint64) error {
+	size := int(count) * PageSize
+	if c.used+size > slabPages*PageSize {
+		c.slab, c.used = c.slab+1, 0
+	}
+	if c.slab == len(c.slabs) {
+		c.slabs = append(c.slabs, make([]byte, slabPages*PageSize+8))
+	}
+	buf := c.slabs[c.slab][c.used:]
+	if err := c.mem.Read(first*PageSize, buf[:size]); err != nil {
+		return err
+	}
+	c.used += size
+	if len(c.pages) > len(c.Slots)/2 {
+		c.Slots = make([]Slot, 4*len(c.Slots))
+		for n, page := range c.pages {
+			c.publish(n, page)
+		}
+	}
+	for i := range count {
+		page := (*Page)(buf[i*PageSize:])
+		c.pages[first+i] = page
+		c.publish(first+i, page)
+	}
+	return nil
+}
