@@ -93,7 +93,7 @@ func (p *parser) baseWords() *Node {
 	at := p.i
 	words := p.node(at, Null)
 	for ; p.kind().isBaseWord(); p.qualifiers() {
-		words = p.node(p.i, Elist, p.node(p.i, WordVoid+Kind(p.kind()-tVoid)), words)
+		words = p.node(p.here(), Elist, p.node(p.here(), WordVoid+Kind(p.kind()-tVoid)), words)
 		p.i++
 	}
 	return p.node(at, Base, words)
@@ -152,10 +152,10 @@ func (p *parser) parameters() *Node {
 }
 
 func (p *parser) parameter(attr *Node) *Node {
-	n := p.node(p.i, Decls, p.specifier(), nil, attr)
-	n.Kid[1] = p.node(p.i, Null)
+	n := p.node(p.here(), Decls, p.specifier(), nil, attr)
+	n.Kid[1] = p.node(p.here(), Null)
 	if d := p.declarator(eitherWay); d != nil {
-		n.Kid[1] = p.node(p.i, Elist, d, n.Kid[1])
+		n.Kid[1] = p.node(p.here(), Elist, d, n.Kid[1])
 	}
 	return n
 }
@@ -223,9 +223,9 @@ func (p *parser) endDeclaration() {
 }
 
 func (p *parser) symbols(attr *Node) *Node {
-	n := p.node(p.i, Decls, p.specifier(), nil, attr)
+	n := p.node(p.here(), Decls, p.specifier(), nil, attr)
 	if k := p.kind(); attr == nil && (k == tSemi || k == tRbrace) {
-		n.Kid[1] = p.node(p.i, Null)
+		n.Kid[1] = p.node(p.here(), Null)
 	} else {
 		n.Kid[1] = p.declarators()
 	}
@@ -266,7 +266,7 @@ func (p *parser) specifier() (n *Node) {
 func (p *parser) enumerators() *Node {
 	height := len(p.stack)
 	for p.kind() != tRbrace {
-		n := p.node(p.i, Enumel, p.id())
+		n := p.node(p.here(), Enumel, p.id())
 		if p.accept(tAssign) {
 			n.Kid[1] = p.cond()
 		}
@@ -289,9 +289,9 @@ func (p *parser) members(n *Node) {
 			n.Kid[2] = attr
 			return n
 		}
-		m := p.node(p.i, Decls, p.specifier(), nil, attr)
+		m := p.node(p.here(), Decls, p.specifier(), nil, attr)
 		if p.kind() == tSemi {
-			m.Kid[1] = p.node(p.i, Null)
+			m.Kid[1] = p.node(p.here(), Null)
 		} else if m.Kid[1] = p.declarators(); attr == nil && p.kind() == tColon {
 			return p.width(m.Kid[0], m.Kid[1].Kid[0], nil)
 		}
@@ -323,5 +323,5 @@ func (p *parser) bitfield(position *Node) *Node {
 
 func (p *parser) width(spec, declarator, position *Node) *Node {
 	p.expect(tColon, "':' and a width")
-	return p.node(p.i, Bitfield, spec, declarator, position, p.closedBy(tSemi, "';'", p.cond))
+	return p.node(p.here(), Bitfield, spec, declarator, position, p.closedBy(tSemi, "';'", p.cond))
 }

@@ -3,7 +3,7 @@ package syntax
 func (p *parser) expr() *Node {
 	n := p.item()
 	for p.accept(tComma) {
-		n = p.node(p.i-1, Comma, n, p.item())
+		n = p.node(p.here()-1, Comma, n, p.item())
 	}
 	return n
 }
@@ -49,7 +49,7 @@ func (p *parser) assignment() *Node {
 		kind = Gadd + Kind(p.kind()-tAddAssign)
 	}
 	p.i++
-	return p.node(p.i-1, kind, n, p.item())
+	return p.node(p.here()-1, kind, n, p.item())
 }
 
 func (p *parser) cond() *Node {
@@ -117,7 +117,7 @@ func (p *parser) operand() (n *Node) {
 	return n
 }
 
-func (p *parser) cast() *Node { return p.node(p.i, Cast, p.parenthesisedType(), p.operand()) }
+func (p *parser) cast() *Node { return p.node(p.here(), Cast, p.parenthesisedType(), p.operand()) }
 
 // braces reads an extended cast, or a table as the slides spell it.
 func (p *parser) braces() *Node {
@@ -128,7 +128,7 @@ func (p *parser) braces() *Node {
 		return p.suffixes(p.table(at, first, p.item, tRbrace, "'}'"))
 	}
 	for p.accept(tComma) {
-		first = p.node(p.i-1, Comma, first, p.item())
+		first = p.node(p.here()-1, Comma, first, p.item())
 	}
 	p.expect(tRbrace, "'}'")
 	return p.node(at, Xcast, first, p.operand())
@@ -197,11 +197,11 @@ func (p *parser) suffixes(n *Node) *Node {
 			n = p.node(at, Call, n, p.arguments())
 			n.SetPos(callee.Pos())
 		case p.accept(tDot):
-			n = p.node(p.i, Dot, n, p.id())
+			n = p.node(p.here(), Dot, n, p.id())
 		case p.accept(tArrow):
-			n = p.node(p.i, Arrow, n, p.id())
+			n = p.node(p.here(), Arrow, n, p.id())
 		case p.accept(tTick):
-			n = p.node(p.i, Ticke, n, p.id())
+			n = p.node(p.here(), Ticke, n, p.id())
 		case p.accept(tInc):
 			n = p.node(at, Postinc, n)
 		case p.accept(tDec):
@@ -222,7 +222,7 @@ func (p *parser) arguments() *Node {
 // enclosed reads the opening token at hand, any number of items, and end.
 func (p *parser) enclosed(end tok, wanted string, item func() *Node) *Node {
 	if p.i++; p.accept(end) {
-		return p.node(p.i-1, Null)
+		return p.node(p.here()-1, Null)
 	}
 	return p.closedBy(end, wanted, func() *Node { return p.commas(item) })
 }
@@ -268,7 +268,7 @@ func (p *parser) atom() *Node {
 }
 
 func (p *parser) containerof() *Node {
-	n := p.node(p.i, Container)
+	n := p.node(p.here(), Container)
 	p.i++
 	p.expect(tLparen, "'('")
 	n.Kid[0] = p.closedBy(tComma, "','", p.item)
@@ -291,7 +291,7 @@ func (p *parser) macroCall() *Node {
 
 func (p *parser) pair(item func() *Node) *Node {
 	p.i++
-	return p.node(p.i-1, Pair, p.closedBy(tComma, "','", item), p.closedBy(tRpair, "'|>'", item))
+	return p.node(p.here()-1, Pair, p.closedBy(tComma, "','", item), p.closedBy(tRpair, "'|>'", item))
 }
 
 func (p *parser) listOrTable(item func() *Node, pattern bool) *Node {
@@ -310,7 +310,7 @@ func (p *parser) listOrTable(item func() *Node, pattern bool) *Node {
 		}
 	}
 	if pattern && p.accept(tEllipsis) {
-		p.push(p.node(p.i-1, Ellipsis))
+		p.push(p.node(p.here()-1, Ellipsis))
 	}
 	p.expect(tRbrack, "',' or ']'")
 	return p.node(at, List, p.popList(height))

@@ -166,6 +166,9 @@ func (p *parser) enter() {
 func (p *parser) kindAt(i int) tok { return p.toks[min(i, len(p.toks)-1)].kind }
 func (p *parser) kind() tok        { return p.toks[p.i].kind }
 
+// here returns p.i. As a call, it is evaluated before the arguments that follow it.
+func (p *parser) here() int { return p.i }
+
 // after returns the index of the token that follows the brackets opened at i.
 func (p *parser) after(i int) int { return int(p.toks[i].val) + 1 }
 
@@ -207,7 +210,7 @@ func (p *parser) node(i int, kind Kind, kids ...*Node) *Node {
 
 // leaf consumes the next token as a node that holds its value.
 func (p *parser) leaf(kind Kind) *Node {
-	n := p.node(p.i, kind)
+	n := p.node(p.here(), kind)
 	n.Val = p.values[p.toks[p.i].val]
 	p.i++
 	return n
@@ -217,9 +220,9 @@ func (p *parser) push(n *Node) { p.stack = append(p.stack, n) }
 
 // popList makes a list of the items pushed since the stack had the given height.
 func (p *parser) popList(height int) *Node {
-	list := p.node(p.i, Null)
+	list := p.node(p.here(), Null)
 	for i := len(p.stack) - 1; i >= height; i-- {
-		list = p.node(p.i, Elist, p.stack[i], list)
+		list = p.node(p.here(), Elist, p.stack[i], list)
 		list.SetPos(p.stack[i].Pos())
 	}
 	p.stack = p.stack[:height]

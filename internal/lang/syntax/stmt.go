@@ -215,7 +215,7 @@ func (p *parser) formals() *Node {
 			p.push(p.id())
 		}
 		if p.accept(tEllipsis) {
-			p.push(p.node(p.i-1, Ellipsis))
+			p.push(p.node(p.here()-1, Ellipsis))
 		}
 	}
 	p.expect(tRparen, "')'")

@@ -1,0 +1,141 @@
+package format
+
+import (
+	"fmt"
+
+	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// DefaultFollow is how many pointers deep Show goes unless it is told.
+const DefaultFollow = 8
+
+// Printers is an interpreter's hook into Show: Custom is offered each struct and union in a domain.
+type Printers struct {
+	Custom func(aggregate value.Value, follow int) (text string, ok bool, err error)
+}
+
+// A Describer is the Host of a handle or domain that has its own text for Show.
+type Describer interface {
+	Describe() string
+}
+
+type shower struct {
+	m      *interp.Interp
+	follow int
+	open   map[*value.Header]bool
+	left   int // values that may still be shown
+	err    error
+}
+
+// Show returns v as a person wants to read it, following pointers to the given depth.
+func Show(m *interp.Interp, v value.Value, follow int) (string, error) {
+	s := shower{m: m, follow: follow, open: map[*value.Header]bool{}, left: 5000}
+	return s.show(v), s.err
+}
+
+func (s *shower) fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+func (s *shower) show(v value.Value) string {
+	s.left--
+	if d, ok := v.Host().(Describer); ok && (v.Kind() != value.KDomain || v.Domain().Host != nil) {
+		return d.Describe()
+	}
+	switch v.Kind() {
+	case value.KNil:
+		return "nil"
+	case value.KCvalue, value.KAggregate:
+		return s.object(v)
+	case value.KString:
+		return show.Quote(v.Str().String())
+	case value.KCid:
+		return "'" + show.Safe(v.Cid().Name)
+	case value.KList, value.KVector, value.KPair:
+		return s.container(v)
+	case value.KTable:
+		if p := v.Table().Private; p == nil || p.Record != nil && !p.Format.IsProc() {
+			return s.container(v)
+		}
+	}
+	text, err := Any(s.m, nil, v)
+	s.fail(err)
+	return show.Safe(string(text))
+}
+
+func (s *shower) object(v value.Value) (text string) {
+	d := v.Shape().Dom
+	p := show.Printer{Mem: d.Space.Mem, Names: d.NS.Names, Follow: s.follow, Fatal: interp.Unwinding}
+	if custom := interp.State[Printers](s.m).Custom; custom != nil {
+		p.Custom = func(o target.Object) (string, bool) {
+			aggregate, err := value.Load(d.Lvalue(o))
+			if s.fail(err); s.err != nil {
+				return "", false
+			}
+			text, ok, err := custom(aggregate, p.Follow)
+			s.fail(err)
+			return text, ok
+		}
+	}
+	if v.Kind() == value.KAggregate {
+		text = p.Object(v.Object())
+	} else {
+		text = p.Scalar(v.Shape().Type, v.N)
+	}
+	s.fail(p.Err)
+	return text
+}
+
+func (s *shower) container(v value.Value) string {
+	if s.open[v.P] {
+		return "<cycle>"
+	}
+	if len(s.open) > 100 {
+		return "..."
+	}
+	s.open[v.P] = true
+	defer delete(s.open, v.P)
+	switch v.Kind() {
+	case value.KList:
+		return show.Group("[", s.items(v.List().Items), "]")
+	case value.KVector:
+		return show.Group("vector(", s.items(v.List().Items), ")")
+	case value.KPair:
+		return show.Group("<|", s.items([]value.Value{v.Pair().Car, v.Pair().Cdr}), "|>")
+	}
+	var items []string
+	record := v.RecordType()
+	for key, val := range v.Table().All() {
+		if s.left <= 0 {
+			items = append(items, "...")
+			break
+		}
+		if record != nil && key.Kind() == value.KCid {
+			items = append(items, key.Cid().Name+" = "+s.show(val))
+		} else {
+			items = append(items, s.show(key)+" : "+s.show(val))
+		}
+	}
+	switch {
+	case record != nil:
+		return show.Group(record.Name+"(", items, ")")
+	case items == nil:
+		return "[:]"
+	}
+	return show.Group("[", items, "]")
+}
+
+func (s *shower) items(values []value.Value) (items []string) {
+	for i, v := range values {
+		if s.left <= 0 {
+			return append(items, fmt.Sprintf("... %d more", len(values)-i))
+		}
+		items = append(items, s.show(v))
+	}
+	return items
+}

@@ -1,0 +1,283 @@
+// Package show prints C objects as a C programmer would want them: structs by
+// field, enums by name, strings as text, and pointers followed until they cycle.
+package show
+
+import (
+	"bytes"
+	"fmt"
+	"math/bits"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// What is left out of a large structure; "..." stands in its place.
+const (
+	maxElements = 200 // of an array, and bytes of a string
+	maxValues   = 5000
+	maxNesting  = 64
+)
+
+// A Printer prints the objects of one domain. What cannot be read is printed
+// as the reason, in angle brackets.
+type Printer struct {
+	Mem   target.Memory
+	Names target.Names // to name what function pointers point at; may be nil
+
+	// Follow is how many pointers deep to go.
+	Follow int
+
+	// OneLine keeps the result on one line.
+	OneLine bool
+
+	// Custom, if set, is offered every struct and union first.
+	Custom func(o target.Object) (text string, ok bool)
+
+	// Fatal, if set, picks out the errors that must end the printing. Err is the first.
+	Fatal func(error) bool
+	Err   error
+
+	seen    map[place]bool // true while it is being printed
+	values  int
+	nesting int
+}
+
+type place struct {
+	addr uint64
+	name string
+}
+
+// Symbolizer is a name space that knows the extent of its symbols.
+type Symbolizer interface {
+	// Symbolize returns "name" or "name+8" for an address inside a symbol, and otherwise "".
+	Symbolize(addr uint64) string
+}
+
+func (p *Printer) failed(err error) string {
+	if p.Fatal != nil && p.Err == nil && p.Fatal(err) {
+		p.Err, p.values = err, maxValues
+	}
+	return "<" + Safe(err.Error()) + ">"
+}
+
+func (p *Printer) group(items []string) string {
+	if p.OneLine {
+		return "{" + strings.Join(items, ", ") + "}"
+	}
+	return Group("{", items, "}")
+}
+
+// Object prints what is at a place.
+func (p *Printer) Object(o target.Object) string {
+	if p.values++; p.values > maxValues || p.nesting > maxNesting {
+		return "..."
+	}
+	p.nesting++
+	defer func() { p.nesting-- }()
+	mem := o.In(p.Mem)
+	switch t := o.Type.Strip(); {
+	case t.IsScalar(), t.Kind == ctype.Bitfield:
+		v, err := target.Load(mem, t, o.Addr)
+		if err != nil {
+			return p.failed(err)
+		}
+		if t.Kind == ctype.Bitfield && t.Declared != nil {
+			return p.Scalar(t.Declared, v)
+		} else if t.Kind == ctype.Bitfield {
+			return p.Scalar(t.Sub, v)
+		}
+		return p.Scalar(o.Type, v)
+	case t.Kind == ctype.Const:
+		return p.Scalar(t.Sub, o.Addr)
+	case t.Wide != ctype.Narrow:
+		data := make([]byte, t.Size)
+		if err := mem.Read(o.Addr, data); err != nil {
+			return p.failed(err)
+		}
+		return t.WideText(data)
+	case t.IsAggregate():
+		return p.aggregate(o, t)
+	case t.Kind == ctype.Array:
+		return p.array(o, t)
+	case t.Kind == ctype.Func:
+		return p.address(o.Addr)
+	}
+	return "<incomplete type " + o.Type.String() + ">"
+}
+
+// Scalar prints a value of a scalar type.
+func (p *Printer) Scalar(t *ctype.Type, v uint64) string {
+	switch bare := t.Strip(); {
+	case t.Resolve().Kind == ctype.Enum:
+		return enum(t.Resolve(), v)
+	case bare.Kind == ctype.Ptr:
+		return p.pointer(bare, v)
+	case bare.Base == ctype.Bool && v <= 1:
+		return fmt.Sprint(v == 1)
+	case bare.IsChar() && v >= ' ' && v <= '~' && !isSmallInteger(t):
+		return fmt.Sprintf("%d '%s'", v, escape(string(rune(v)), `'\`, ""))
+	default:
+		return bare.ScalarText(v)
+	}
+}
+
+// isSmallInteger reports whether a char type goes by a name such as uint8_t.
+func isSmallInteger(t *ctype.Type) bool {
+	for ; t != nil && t.Kind == ctype.Typedef; t = t.Sub {
+		if strings.Contains(t.Name, "8") {
+			return true
+		}
+	}
+	return false
+}
+
+// enum prints a constant's name, or those of the flags that make up the value.
+func enum(t *ctype.Type, v uint64) string {
+	if name, ok := t.EnumName(v); ok {
+		return name
+	}
+	var names []string
+	rest := v
+	for _, c := range t.Consts {
+		if bits.OnesCount64(c.Bits) > 1 {
+			return t.Strip().ScalarText(v)
+		}
+		if rest&c.Bits != 0 {
+			names, rest = append(names, c.Name), rest&^c.Bits
+		}
+	}
+	if rest != 0 || len(names) == 0 {
+		return t.Strip().ScalarText(v)
+	}
+	return strings.Join(names, " | ")
+}
+
+func (p *Printer) address(addr uint64) string {
+	if s, ok := p.Names.(Symbolizer); ok {
+		if name := s.Symbolize(addr); name != "" {
+			return fmt.Sprintf("%#x <%s>", addr, Safe(name))
+		}
+	}
+	return fmt.Sprintf("%#x", addr)
+}
+
+func (p *Printer) pointer(t *ctype.Type, addr uint64) string {
+	to := t.Sub.Strip()
+	switch {
+	case addr == 0:
+		return "NULL"
+	case to.IsChar() && !isSmallInteger(t.Sub) && !t.Reference:
+		s, err := target.CString(p.Mem, addr, maxElements+1)
+		if err != nil {
+			return fmt.Sprintf("%#x %s", addr, p.failed(err))
+		}
+		return fmt.Sprintf("%#x %s", addr, text(s))
+	case t.Reference:
+	case p.Follow <= 0 || to.Kind == ctype.Void || to.Kind == ctype.Func || to.Kind == ctype.Undef || to.IsAggregate() && !to.Defined():
+		return p.address(addr)
+	}
+	if open, seen := p.seen[place{addr, to.Name}]; open {
+		return p.address(addr) + " <cycle>"
+	} else if seen {
+		return p.address(addr) + " <shown above>"
+	}
+	if err := p.Mem.Read(addr, make([]byte, 1)); err != nil {
+		return fmt.Sprintf("%#x %s", addr, p.failed(err))
+	}
+	p.Follow--
+	defer func() { p.Follow++ }()
+	return p.address(addr) + " -> " + p.Object(target.Object{Type: t.Sub, Addr: addr})
+}
+
+func text(s []byte) string {
+	if len(s) > maxElements {
+		return Quote(string(s[:maxElements])) + "..."
+	}
+	return Quote(string(s))
+}
+
+func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
+	if !t.Defined() {
+		return "<incomplete type " + t.String() + ">"
+	}
+	if p.Custom != nil {
+		if s, ok := p.Custom(o); ok {
+			return s
+		}
+	}
+	if here := (place{o.Addr, t.Name}); o.Held == nil {
+		if p.seen == nil {
+			p.seen = map[place]bool{}
+		}
+		p.seen[here] = true
+		defer func() { p.seen[here] = false }()
+	}
+	if t.Kind == ctype.Union { // at most one member is meant, so no pointer is trusted
+		defer func(follow int) { p.Follow = follow }(p.Follow)
+		p.Follow = 0
+	}
+	var items []string
+	for _, f := range t.Fields() {
+		if f.NoOff && !f.Inherited {
+			continue
+		}
+		label := f.Name + " = "
+		if f.Inherited {
+			label = "<" + f.Type.Name + "> = "
+		} else if f.Name == "" {
+			label = ""
+		}
+		if addr, err := f.Address(o.Addr, o.In(p.Mem).Read); err != nil {
+			items = append(items, Safe(label)+p.failed(err))
+		} else {
+			items = append(items, Safe(label)+p.Object(target.Object{Type: f.Type, Addr: addr, Held: o.Held}))
+		}
+		if p.values > maxValues {
+			break
+		}
+	}
+	return p.group(items)
+}
+
+func (p *Printer) array(o target.Object, t *ctype.Type) string {
+	size, err := t.Sub.Sizeof()
+	switch {
+	case err != nil:
+		return p.failed(err)
+	case t.Len <= 0:
+		return fmt.Sprintf("%#x []", o.Addr)
+	case t.Sub.IsChar() && !isSmallInteger(t.Sub):
+		data := make([]byte, min(t.Len, maxElements+1))
+		if err := o.In(p.Mem).Read(o.Addr, data); err != nil {
+			return p.failed(err)
+		}
+		return text(bytes.TrimRight(data, "\x00"))
+	}
+	var items []string
+	for i := range t.Len {
+		if i == maxElements || p.values > maxValues {
+			items = append(items, fmt.Sprintf("... %d more", t.Len-i))
+			break
+		}
+		items = append(items, p.Object(target.Object{Type: t.Sub, Addr: o.Addr + uint64(i*size), Held: o.Held}))
+	}
+	return p.group(collapse(items))
+}
+
+// collapse writes a long run of equal items once.
+func collapse(items []string) (short []string) {
+	for len(items) > 0 {
+		n := 1
+		for n < len(items) && items[n] == items[0] {
+			n++
+		}
+		if n >= 10 {
+			short = append(short, fmt.Sprintf("%s <%d times>", items[0], n))
+		} else {
+			short = append(short, items[:n]...)
+		}
+		items = items[n:]
+	}
+	return short
+}
