@@ -156,11 +156,17 @@ func (b *Body) DefineEnum(t *ctype.Type, names []string, values []value.Value) {
 	for _, v := range values {
 		t.Sub = b.model.Usual(t.Sub, b.model.Promote(b.model.Bases[v.Shape().Bare.Base]))
 	}
+	for i, v := range values {
+		t.Consts = append(t.Consts, ctype.Enumerator{Name: names[i], Bits: t.Sub.Rep.Wrap(v.N)})
+	}
+	b.AddConstants(t)
+}
+
+// AddConstants marks enum t defined, and makes its constants symbols.
+func (b *Body) AddConstants(t *ctype.Type) {
 	constant := &ctype.Type{Kind: ctype.Const, Sub: t}
 	t.Define(nil)
-	for i, v := range values {
-		c := ctype.Enumerator{Name: names[i], Bits: t.Sub.Rep.Wrap(v.N)}
-		t.Consts = append(t.Consts, c)
+	for _, c := range t.Consts {
 		b.AddSym(&target.Symbol{Name: c.Name, Object: target.Object{Type: constant, Addr: c.Bits}})
 	}
 }

@@ -1,0 +1,25 @@
+// Package builtin lists every library of built-ins. The packages below it
+// bind one topic each, and declare each built-in once.
+package builtin
+
+import (
+	"github.com/cqct/cqct/internal/builtin/collection"
+	"github.com/cqct/cqct/internal/builtin/core"
+	"github.com/cqct/cqct/internal/builtin/domain"
+	"github.com/cqct/cqct/internal/builtin/file"
+	"github.com/cqct/cqct/internal/builtin/text"
+	"github.com/cqct/cqct/internal/builtin/types"
+	"github.com/cqct/cqct/internal/lang/interp"
+)
+
+// All returns the libraries, in the order of the reference.
+func All() []*interp.Library {
+	return []*interp.Library{
+		core.Library,
+		text.Library,
+		collection.Library,
+		types.Library,
+		domain.Library,
+		file.Library,
+	}
+}

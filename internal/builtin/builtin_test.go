@@ -1,0 +1,141 @@
+package builtin_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cqct/cqct/internal/builtin"
+	"github.com/cqct/cqct/internal/lang/format"
+	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/lib"
+)
+
+func newInterp(t *testing.T, out io.Writer) *interp.Interp {
+	m := interp.New(interp.Config{Stdout: out, Stderr: io.Discard, Args: []string{"test"}, Modules: lib.Modules, Libraries: builtin.All()})
+	t.Cleanup(func() { _ = m.Close() })
+	return m
+}
+
+func report(err error) string {
+	if e, ok := errors.AsType[*interp.Error](err); ok {
+		return e.Report()
+	}
+	return err.Error()
+}
+
+// evaluate returns the value of code as %a prints it, or "error: " and the message.
+func evaluate(t *testing.T, code string) string {
+	m := newInterp(t, io.Discard)
+	v, err := m.Run(&syntax.Source{Name: "test", Text: []byte(code)}, true)
+	var text []byte
+	if err == nil {
+		text, err = format.Any(m, nil, v)
+	}
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	return string(text)
+}
+
+// check runs "code => result".
+func check(t *testing.T, example string) {
+	t.Helper()
+	at := strings.LastIndex(example, " => ")
+	if at < 0 {
+		t.Fatalf("no result in %q", example)
+	}
+	if got, want := evaluate(t, example[:at]), example[at+4:]; got != want {
+		t.Errorf("%s\n got %s\nwant %s", example[:at], got, want)
+	}
+}
+
+func TestExamples(t *testing.T) {
+	seen := map[string]bool{}
+	for _, library := range builtin.All() {
+		all := slices.Clone(library.Builtins)
+		for _, class := range library.Classes {
+			all = append(all, class.Methods...)
+		}
+		for _, b := range all {
+			name, _, _ := strings.Cut(b.Sig, "(")
+			if seen[name] || b.Doc == "" {
+				t.Errorf("%s is declared twice, or has no text", name)
+			}
+			seen[name] = true
+			t.Run(name, func(t *testing.T) {
+				prepareExample(t, b.Example)
+				check(t, b.Example)
+			})
+		}
+	}
+}
+
+// TestRules runs the files of testdata/rules, where each line is "code =>
+// result" and an indented line continues the one before.
+func TestRules(t *testing.T) {
+	files, _ := filepath.Glob("testdata/rules/*.txt")
+	if len(files) == 0 {
+		t.Fatal("no rules")
+	}
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			for line := range strings.Lines(strings.ReplaceAll(string(text), "\n\t", " ")) {
+				if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "//") {
+					check(t, line)
+				}
+			}
+		})
+	}
+}
+
+// TestConformance runs programs whose output is that of the original implementation.
+func TestConformance(t *testing.T) {
+	dir, _ := filepath.Abs("testdata/conformance")
+	files, _ := filepath.Glob(dir + "/*/*.cqct")
+	if len(files) == 0 {
+		t.Fatal("no programs")
+	}
+	for _, file := range files {
+		t.Run(strings.TrimPrefix(file, dir+"/"), func(t *testing.T) {
+			want, err := os.ReadFile(strings.TrimSuffix(file, ".cqct") + ".out")
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Chdir(t.TempDir())
+			var out bytes.Buffer
+			m := newInterp(t, &out)
+			source, err := m.ReadSource(file)
+			if err == nil {
+				_, err = m.Run(source, false)
+			}
+			if exit, ok := errors.AsType[*interp.Exit](err); err != nil && (!ok || exit.Status != 0) {
+				t.Error(report(err))
+			}
+			_ = m.Close()
+			got, wanted := strings.Split(out.String(), "\n"), strings.Split(string(want), "\n")
+			for i := range min(len(got), len(wanted)) {
+				if got[i] != wanted[i] {
+					t.Fatalf("line %d:\n got %s\nwant %s", i+1, got[i], wanted[i])
+				}
+			}
+			if len(got) != len(wanted) {
+				t.Errorf("got %d lines, want %d", len(got), len(wanted))
+			}
+		})
+	}
+}
+
+// prepareExample moves to an empty directory.
+func prepareExample(t *testing.T, _ string) { t.Chdir(t.TempDir()) }
