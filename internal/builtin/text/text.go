@@ -161,7 +161,7 @@ func characters() (all []*interp.Builtin) {
 		{"isalnum", "a letter or a digit", "azAZ09"}, {"isalpha", "a letter", "azAZ"}, {"isascii", "below 128", "\x00\x7f"},
 		{"isblank", "a space or a tab", "  \t\t"}, {"iscntrl", "a control character", "\x00\x1f\x7f\x7f"}, {"isdigit", "a digit", "09"},
 		{"isgraph", "printable and not white space", "!~"}, {"islower", "a lower-case letter", "az"}, {"isodigit", "an octal digit", "07"},
-		{"isprint", "printable or white space", " ~\t\r"}, {"ispunct", "punctuation", "!/:@[`{~"}, {"isspace", "white space", "  \t\r"},
+		{"isprint", "printable or white space", " ~\t\r"}, {"ispunct", "punctuation or, unlike in C, a digit", "!@[`{~"}, {"isspace", "white space", "  \t\r"},
 		{"isupper", "an upper-case letter", "AZ"}, {"isxdigit", "a hexadecimal digit", "09afAF"},
 	} {
 		name, ranges := class[0], class[2]

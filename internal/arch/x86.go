@@ -1,0 +1,53 @@
+package arch
+
+import (
+	"debug/elf"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+)
+
+// OrigAX is the number given to the x86 pseudo-register that holds the number of a system call in progress.
+const OrigAX = 63
+
+// AMD64 is x86-64.
+var AMD64 = &Arch{
+	Name: "x86-64", Machine: elf.EM_X86_64, Class: elf.ELFCLASS64,
+	ABI: ctype.ABI{Long: 8, Ptr: 8, LongDouble: 16, X87: true},
+	Registers: slices.Concat(
+		named(0, 8, "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"),
+		series(17, 16, "xmm", 0, 16), series(33, 10, "st", 0, 8),
+		named(49, 8, "eflags es cs ss ds fs gs"), named(58, 8, "fs_base gs_base"), named(OrigAX, 8, "orig_rax")),
+	PC: 16, SP: 7, ThreadPointer: 58,
+	Preserved: 1<<3 | 1<<6 | 0xf<<12 | 0x3f<<50 | 3<<58,
+	Trap:      []byte{0xcc},
+}
+
+// I386 is 32-bit x86.
+var I386 = &Arch{
+	Name: "i386", Machine: elf.EM_386, Class: elf.ELFCLASS32,
+	ABI: ctype.ABI{Long: 4, Ptr: 4, LongDouble: 12, X87: true},
+	Registers: slices.Concat(
+		named(0, 4, "eax ecx edx ebx esp ebp esi edi eip eflags"),
+		series(11, 10, "st", 0, 8), series(21, 16, "xmm", 0, 8),
+		named(40, 4, "es cs ss ds fs gs"), named(58, 4, "fs_base gs_base"), named(OrigAX, 4, "orig_eax")),
+	PC: 8, SP: 4, ThreadPointer: 59,
+	Preserved: 1<<3 | 7<<5 | 0x3f<<40 | 3<<58,
+	Trap:      []byte{0xcc},
+}
+
+func named(first, size int, names string) (regs []Register) {
+	for i, name := range strings.Fields(names) {
+		regs = append(regs, Register{name, first + i, size})
+	}
+	return regs
+}
+
+func series(first, size int, prefix string, from, to int) (regs []Register) {
+	for i := from; i < to; i++ {
+		regs = append(regs, Register{fmt.Sprint(prefix, i), first + i - from, size})
+	}
+	return regs
+}

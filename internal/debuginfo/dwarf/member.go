@@ -1,0 +1,78 @@
+package dwarf
+
+import (
+	"github.com/cqct/cqct/internal/ctype"
+)
+
+// aggregateType returns a struct or union whose members are read when they are first needed.
+func (e Entry) aggregateType() *ctype.Type {
+	kind, _ := e.TypeKind()
+	t := ctype.Named(kind, e.tag())
+	if e.Has(AttrDeclaration) {
+		t.DefineLater(func(t *ctype.Type) {
+			if def := e.Unit.data.definition(kind, t.Name); def != nil && def.Defined() {
+				t.Size = def.Size
+				t.Define(def.Fields())
+			}
+		})
+		return t
+	}
+	if size := e.Attr(AttrByteSize); size.IsConstant() {
+		t.Size = int64(size.N)
+	}
+	t.DefineLater(func(t *ctype.Type) {
+		var fields []ctype.Field
+		for c := range e.Children() {
+			if c.Tag() == TagMember && !c.Has(AttrDeclaration) || c.Tag() == TagInheritance {
+				fields = append(fields, c.member())
+			}
+		}
+		t.Define(fields)
+	})
+	return t
+}
+
+func (e Entry) member() ctype.Field {
+	f := ctype.Field{Name: e.Name(), Type: e.Type(), Inherited: e.Tag() == TagInheritance}
+	switch at := e.Attr(AttrMemberLocation); {
+	case at.IsConstant():
+		f.Off = int64(at.N)
+	case at.Present():
+		r := Reader{Data: at.Block}
+		op, off := r.Byte(), r.ULEB()
+		f.Off, f.NoOff = int64(off), op != opPlusUconst || r.More()
+	}
+	if width := int(e.Attr(AttrBitSize).N); width > 0 && width <= 64 {
+		e.bitfield(&f, width)
+	}
+	return f
+}
+
+// bitfield restates f by the byte that holds its first bit, in memory order.
+func (e Entry) bitfield(f *ctype.Field, width int) {
+	model, declared := e.Unit.data.Model, f.Type
+	bit := 8*f.Off + int64(e.Attr(AttrDataBitOffset).N)
+	if fromTop := e.Attr(AttrBitOffset); fromTop.Present() {
+		// The older form counts from the most significant bit of a storage unit.
+		unit, _ := declared.Sizeof()
+		if size := e.Attr(AttrByteSize); size.Present() {
+			unit = int64(size.N)
+		}
+		if declared.Strip().BigEndian() {
+			bit += int64(fromTop.N)
+		} else {
+			bit += 8*unit - int64(fromTop.N) - int64(width)
+		}
+	}
+	promoted := declared
+	if rep := declared.Strip().Rep; width < 32 || width == 32 && rep.Size() > 4 {
+		if promoted = model.Bases[ctype.Int]; width == 32 && !rep.Signed() {
+			promoted = model.Bases[ctype.UInt]
+		}
+		if enum := declared.Resolve(); enum.Kind == ctype.Enum {
+			promoted = &ctype.Type{Kind: ctype.Enum, Name: enum.Name, Sub: promoted, Consts: enum.Consts}
+			promoted.Define(nil)
+		}
+	}
+	f.Off, f.Type = bit>>3, &ctype.Type{Kind: ctype.Bitfield, Sub: promoted, Declared: declared, Width: width, Pos: int(bit & 7)}
+}

@@ -1,0 +1,235 @@
+package dwarf
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"sort"
+)
+
+type unitSpan struct {
+	Range
+	unit *Unit
+}
+
+type functionSpan struct {
+	Range
+	function Entry
+}
+
+// UnitAt returns the unit that has code at pc, or nil. It does without .debug_aranges, which clang omits.
+func (d *Data) UnitAt(pc uint64) *Unit {
+	if d.spans == nil {
+		d.spans = []unitSpan{}
+		for _, u := range d.Units {
+			for _, r := range u.code() {
+				if r.Low < r.High && d.File.IsCode(r.Low) {
+					d.spans = append(d.spans, unitSpan{r, u})
+				}
+			}
+		}
+		slices.SortStableFunc(d.spans, func(a, b unitSpan) int { return cmp.Compare(a.Low, b.Low) })
+	}
+	i := sort.Search(len(d.spans), func(i int) bool { return d.spans[i].Low > pc })
+	for _, s := range slices.Backward(d.spans[max(0, i-8):i]) { // ranges can overlap
+		if s.Contains(pc) {
+			return s.unit
+		}
+	}
+	return nil
+}
+
+// code returns the addresses of a unit. Before DWARF 3, only its functions can say, if they are scattered.
+func (u *Unit) code() []Range {
+	root := u.Root()
+	ranges := root.Ranges()
+	if u.version == 2 && !root.Has(AttrRanges) && !root.Has(AttrHighPC) {
+		for _, f := range u.functionSpans() {
+			ranges = append(ranges, f.Range)
+		}
+	}
+	return ranges
+}
+
+func (u *Unit) functionSpans() []functionSpan {
+	if u.functions != nil {
+		return u.functions
+	}
+	u.functions = []functionSpan{}
+	for at := u.first; at < len(u.info); {
+		e := u.entry(at)
+		if at = e.attrs; !e.Valid() {
+			continue
+		}
+		if at = e.end(); e.Tag() == TagSubprogram {
+			for _, r := range e.Ranges() {
+				if r.Low < r.High && u.data.File.IsCode(r.Low) {
+					u.functions = append(u.functions, functionSpan{r, e})
+				}
+			}
+		}
+	}
+	slices.SortStableFunc(u.functions, func(a, b functionSpan) int { return cmp.Compare(a.Low, b.Low) })
+	return u.functions
+}
+
+// FunctionAt returns the function that has code at pc, if any.
+func (u *Unit) FunctionAt(pc uint64) Entry {
+	all := u.functionSpans()
+	if i := sort.Search(len(all), func(i int) bool { return all[i].Low > pc }); i > 0 && all[i-1].Contains(pc) {
+		return all[i-1].function
+	}
+	return Entry{}
+}
+
+// A Path is a function, and then the blocks and inlined calls inside it, outermost first.
+type Path []Entry
+
+// Extend returns p with the scopes inside its last that hold pc. Unless
+// inlined is set, it stops short of inlined calls.
+func (p Path) Extend(pc uint64, inlined bool) Path {
+	if len(p) > maxDepth {
+		return p
+	}
+	for c := range p[len(p)-1].Children() {
+		switch tag := c.Tag(); {
+		case tag != TagBlock && (tag != TagInlined || !inlined):
+		case c.Contains(pc):
+			return append(slices.Clip(p), c).Extend(pc, inlined)
+		case tag == TagBlock && !c.Has(AttrRanges) && !c.Has(AttrLowPC):
+			if inner := append(slices.Clip(p), c).Extend(pc, inlined); len(inner) > len(p)+1 {
+				return inner
+			}
+		}
+	}
+	return p
+}
+
+// Instances returns every copy of the functions of a name: those that are
+// called, with their clones, and those that were inlined.
+func (d *Data) Instances(name string) (paths []Path) {
+	homes := map[*Unit]bool{}
+	for n := range d.Lookup(name) {
+		if n.Tag() != TagSubprogram {
+			continue
+		}
+		if _, ok := n.EntryPC(); ok {
+			paths = append(paths, Path{n.Entry})
+		} else {
+			homes[n.Unit] = true
+		}
+	}
+	if len(homes) == 0 {
+		return paths
+	}
+	var search func(p Path)
+	search = func(p Path) {
+		for c := range p[len(p)-1].Children() {
+			if c.Tag() != TagBlock && c.Tag() != TagInlined || len(p) > maxDepth {
+				continue
+			}
+			inner := append(p, c) //nolint:gocritic // the room is reused on purpose; what is kept is cloned
+			if c.Tag() == TagInlined && c.Name() == name {
+				if _, ok := c.EntryPC(); ok {
+					paths = append(paths, slices.Clone(inner))
+				}
+			}
+			search(inner)
+		}
+	}
+	for _, u := range d.Units {
+		if u.Root(); !homes[u] && !u.abbrevs.crossUnit {
+			continue
+		}
+		for _, f := range u.functionSpans() {
+			if pc, _ := f.function.EntryPC(); f.Contains(pc) {
+				search(append(make(Path, 0, 16), f.function))
+			}
+		}
+	}
+	return paths
+}
+
+// Declared yields what a scope declares. An instance of a function has an
+// entry only for what survived optimisation, so the rest comes from its origin.
+func (e Entry) Declared() iter.Seq[Named] {
+	return func(yield func(Named) bool) {
+		own := map[Entry]Entry{}
+		var order []Entry
+		for c := range e.Attr(AttrOrigin).Entry().Children() {
+			own[c], order = c, append(order, c)
+		}
+		for c := range e.Children() {
+			if origin := c.Attr(AttrOrigin).Entry(); own[origin].Valid() {
+				own[origin] = c
+			} else {
+				own[c], order = c, append(order, c)
+			}
+		}
+		for _, key := range order {
+			c := own[key]
+			if _, isType := c.TypeKind(); !isType && c.Tag() != TagVariable && c.Tag() != TagParameter {
+				continue
+			}
+			if !c.Has(AttrDeclaration) && !yield(Named{Entry: c}) {
+				return
+			}
+			for constant := range c.Children() {
+				if constant.Tag() == TagEnumerator && !yield(Named{constant, c}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// AfterPrologue returns the first address in a function at which its
+// parameters can be read. In optimised code that is its entry.
+func (e Entry) AfterPrologue() uint64 {
+	entry, _ := e.EntryPC()
+	if e.Tag() != TagSubprogram {
+		return entry
+	}
+	spilled := !e.Unit.abbrevs.lists
+	for c := range e.Children() {
+		if v := c.Attr(AttrLocation); c.Tag() == TagParameter && v.Present() {
+			if spilled = len(v.Block) > 0 && (v.Block[0] == opFbreg || v.Block[0]-opBreg0 < 32 && v.Block[len(v.Block)-1] != opStackValue); !spilled {
+				break
+			}
+		}
+	}
+	if !spilled {
+		return entry
+	}
+	rows := e.Unit.Lines().From(entry)
+	second := uint64(0)
+	for i, row := range rows {
+		switch {
+		case row.End || !e.Contains(row.Addr):
+			return cmp.Or(second, entry)
+		case row.PrologueEnd:
+			return row.Addr
+		case i > 0 && second == 0 && row.Stmt && row.Line != 0:
+			second = row.Addr
+		}
+	}
+	return cmp.Or(second, entry)
+}
+
+// CallSite returns the entry in function e that describes the call returning to pc, if any.
+func (e Entry) CallSite(pc uint64) Entry {
+	for at, end := e.end(), e.next(); at < end; {
+		c := e.Unit.entry(at)
+		if at = c.attrs; !c.Valid() {
+			continue
+		}
+		attr := AttrCallReturnPC
+		if at = c.end(); c.Tag() == TagGNUCallSite {
+			attr = AttrLowPC
+		}
+		if ret, ok := c.Attr(attr).Address(); ok && ret == pc {
+			return c
+		}
+	}
+	return Entry{}
+}

@@ -1,0 +1,151 @@
+package debuginfo
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+)
+
+// A Site is somewhere to put a breakpoint.
+type Site struct {
+	*Place
+
+	// Entry is where the function starts, for a site that stands for a call of it; otherwise 0.
+	Entry uint64
+
+	// Indirect says that the site is an IFUNC's resolver, whose result is the function meant.
+	Indirect bool
+}
+
+// siteAt returns the site at the start of one copy of a function.
+func (m *Module) siteAt(path dwarf.Path) Site {
+	scope := path[len(path)-1]
+	entry, _ := scope.EntryPC()
+	pc := scope.AfterPrologue()
+	p := m.newPlace(pc+m.Bias, scope.Unit, path.Extend(pc, false))
+	if inner := m.placeAt(p.PC); len(inner.Path) > len(p.Path) && slices.Equal(inner.Path[:len(p.Path)], p.Path) {
+		for inner.Outer != nil && len(inner.Outer.Path) >= len(p.Path) {
+			inner = inner.Outer
+		}
+		p.setLine(inner.Line()) // the first instruction belongs to a call inlined here
+	}
+	return Site{Place: p, Entry: entry + m.Bias}
+}
+
+// FunctionSites returns the start of every copy of a function in m.
+func (m *Module) FunctionSites(name string) (sites []Site) {
+	if d := m.DWARF(); d != nil {
+		for _, path := range d.Instances(name) {
+			if !m.continuesCall(path, name) {
+				sites = append(sites, m.siteAt(path))
+			}
+		}
+	}
+	for _, s := range m.Symbols(name) {
+		addr := s.Addr + m.Bias
+		if !m.File.IsCode(s.Addr) || slices.ContainsFunc(sites, func(o Site) bool { return o.Entry == addr }) {
+			continue
+		}
+		site := m.SiteAtEntry(addr)
+		if s.Type == elf.STT_GNU_IFUNC {
+			site = Site{Place: m.placeAt(addr), Entry: addr, Indirect: true}
+		}
+		sites = append(sites, site)
+	}
+	return sites
+}
+
+// SiteAtEntry returns the site of the function that starts at addr.
+func (m *Module) SiteAtEntry(addr uint64) Site {
+	p := m.placeAt(addr)
+	if entry, ok := p.Function().EntryPC(); ok && entry+m.Bias == addr {
+		return m.siteAt(p.Path[:1])
+	}
+	return Site{Place: p, Entry: addr}
+}
+
+// continuesCall reports whether a copy of a function is the part that gcc split
+// off, which runs in the course of a call that was counted at another copy.
+func (m *Module) continuesCall(path dwarf.Path, name string) bool {
+	scope := path[len(path)-1]
+	if scope.Tag() == dwarf.TagSubprogram {
+		pc, _ := scope.EntryPC()
+		s := m.SymbolAt(pc + m.Bias)
+		return s != nil && strings.Contains(s.Name, ".part.")
+	}
+	// Inlined back into its own function, the part is "called" from where the function is declared.
+	for _, outer := range slices.Backward(path[:len(path)-1]) {
+		if outer.Tag() != dwarf.TagBlock {
+			const callColumn, declColumn = 0x57, 0x39
+			return outer.Name() == name && scope.Attr(dwarf.AttrCallLine).N == scope.Inherited(dwarf.AttrDeclLine).N &&
+				scope.Attr(callColumn).N == scope.Inherited(declColumn).N
+		}
+	}
+	return false
+}
+
+// LineSites returns where the code of a line starts, in each copy of it in m.
+// For a line with no code it takes the next that has some, and says which;
+// that is 0 if m does not know the file, and -1 if the file has no more code.
+func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
+	if m.DWARF() == nil {
+		return nil, 0
+	}
+	type candidate struct {
+		unit *dwarf.Unit
+		row  dwarf.Row
+	}
+	var best []candidate
+	for _, u := range m.DWARF().Units {
+		lines := u.Lines()
+		wanted := make([]bool, len(lines.Files))
+		for i, path := range lines.Files {
+			wanted[i] = PathMatches(path, file)
+		}
+		if !slices.Contains(wanted, true) {
+			continue
+		}
+		found = cmp.Or(found, -1)
+		for _, row := range lines.Rows() {
+			if n := int(row.Line); row.Stmt && !row.End && n >= line && uint(row.File) < uint(len(wanted)) && wanted[row.File] {
+				if found < 0 || n < found {
+					found, best = n, best[:0]
+				}
+				if n == found {
+					best = append(best, candidate{u, row})
+				}
+			}
+		}
+	}
+	seen := map[dwarf.Entry]bool{}
+	for _, c := range best {
+		site := m.lineSite(c.unit, c.row)
+		if !seen[site.Scope()] || !site.Scope().Valid() {
+			sites, seen[site.Scope()] = append(sites, site), true
+		}
+	}
+	return sites, found
+}
+
+// lineSite returns the site of a row, as seen by the function whose line it is.
+func (m *Module) lineSite(u *dwarf.Unit, row dwarf.Row) Site {
+	pc, file := row.Addr+m.Bias, u.Lines().File(row.File)
+	p := m.placeAt(pc)
+	if entry, ok := p.Function().EntryPC(); ok && entry == row.Addr && p.Function().AfterPrologue() != entry {
+		return m.siteAt(p.Path[:1])
+	}
+	// Several functions can have a row at one address. The line is in the one that starts nearest above it.
+	owner, start := p, int64(-1)
+	for q := p; q != nil; q = q.Outer {
+		line := int64(q.Scope().Inherited(dwarf.AttrDeclLine).N)
+		if line <= int64(row.Line) && line > start && q.Scope().Inherited(dwarf.AttrDeclFile).FileOf() == file {
+			owner, start = q, line
+		}
+	}
+	p = m.newPlace(pc, u, owner.Path)
+	p.setLine(file, int(row.Line))
+	return Site{Place: p}
+}

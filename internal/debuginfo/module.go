@@ -1,0 +1,138 @@
+// Package debuginfo puts a program's files together into one name space, and
+// maps between addresses, functions and source lines.
+package debuginfo
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/debuginfo/unwind"
+)
+
+// A Module is one ELF file of a program, at the place where it is loaded.
+type Module struct {
+	Path string
+	File *objfile.File // nil if it could not be opened; Err says why
+	Err  error
+
+	// Bias is added to the file's addresses. Low and High bound the result.
+	Bias, Low, High uint64
+
+	// LinkMap is the address of the dynamic linker's record of the module, or 0.
+	LinkMap uint64
+
+	program  *Program
+	searched bool
+	debug    *objfile.File
+	debugErr error
+	data     *dwarf.Data
+	frames   *unwind.Table
+	places   map[uint64]*Place
+}
+
+// NewModule returns a module of p, not yet among its Modules.
+func (p *Program) NewModule(f *objfile.File, bias uint64) *Module {
+	low, high := f.Extent()
+	return &Module{Path: f.Path, File: f, Bias: bias, Low: low + bias, High: high + bias, program: p, places: map[uint64]*Place{}}
+}
+
+// Name returns the last element of the module's path.
+func (m *Module) Name() string { return filepath.Base(m.Path) }
+
+// DebugFile returns the file that holds the module's debug info, or nil.
+func (m *Module) DebugFile() *objfile.File {
+	if !m.searched && m.File != nil {
+		m.searched = true
+		m.debug, m.debugErr = m.program.Finder.DebugFile(m.File)
+	}
+	return m.debug
+}
+
+// DWARF returns the module's debug info, or nil if it has none.
+func (m *Module) DWARF() *dwarf.Data {
+	if m.data == nil && m.DebugFile() != nil {
+		alt, err := m.program.Finder.AltFile(m.debug)
+		if err != nil {
+			m.debug, m.debugErr = nil, err
+			return nil
+		}
+		m.data = dwarf.Open(m.debug, alt, m.program.model)
+		m.data.Complete = func(kind ctype.Kind, name string) *ctype.Type {
+			t, _ := m.program.LookType(kind, name)
+			return t
+		}
+	}
+	return m.data
+}
+
+// Trouble says what is wrong with the module's debug info, or returns "".
+func (m *Module) Trouble() string {
+	switch d := m.DWARF(); {
+	case m.Err != nil:
+		return m.Err.Error()
+	case d != nil && d.Err != nil:
+		return d.Err.Error()
+	case d != nil:
+		return ""
+	case m.File.Has(".gnu_debuglink") || m.File.Has(".debug_info"):
+		return m.debugErr.Error()
+	}
+	return m.Path + " has no debug info; build it with -g"
+}
+
+// Frames returns the module's call-frame information.
+func (m *Module) Frames() *unwind.Table {
+	if m.frames == nil {
+		m.frames = unwind.New(m.File, m.DebugFile)
+	}
+	return m.frames
+}
+
+// symbolFile returns the file with the fuller symbol table.
+func (m *Module) symbolFile() *objfile.File {
+	if !m.File.Has(".symtab") && m.DebugFile() != nil && m.debug.Has(".symtab") {
+		return m.debug
+	}
+	return m.File
+}
+
+// Symbols returns the module's ELF symbols of a name, the likeliest first.
+func (m *Module) Symbols(name string) []*objfile.Symbol {
+	if m.File == nil {
+		return nil
+	}
+	if found := m.File.Named(name); found != nil {
+		return found
+	}
+	return m.symbolFile().Named(name)
+}
+
+// SymbolAt returns the ELF symbol that holds an address of the running program, or nil.
+func (m *Module) SymbolAt(addr uint64) *objfile.Symbol {
+	addr -= m.Bias
+	s := m.symbolFile().Below(addr)
+	switch {
+	case s == nil || addr-s.Addr < max(s.Size, 1):
+		return s
+	case s.Size == 0 && m.File.IsCode(addr): // written in assembly, with no size
+		if r, ok := m.Frames().Function(addr); ok && r.Low == s.Addr {
+			return s
+		}
+	}
+	return nil
+}
+
+// Matches reports whether a user could mean m by name: "libc", "libc.so.6" or a path.
+func (m *Module) Matches(name string) bool {
+	rest, ok := strings.CutPrefix(m.Name(), name)
+	return ok && (rest == "" || strings.HasPrefix(rest, ".so") || len(rest) > 1 && rest[0] == '-' && rest[1]-'0' < 10) || PathMatches(m.Path, name)
+}
+
+// PathMatches reports whether name is path, or its last elements.
+func PathMatches(path, name string) bool {
+	name = filepath.Clean(name)
+	return path == name || strings.HasSuffix(path, "/"+name)
+}

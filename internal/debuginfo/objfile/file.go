@@ -1,0 +1,228 @@
+// Package objfile reads ELF files by mapping them, and finds the separate
+// files that hold their debug info.
+package objfile
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
+)
+
+// MaxSection bounds the size of a section once it is inflated.
+const MaxSection = 1 << 34
+
+// A File is an ELF file. Slices and strings that come from it point into its
+// mapping, so it stays mapped for the life of the process.
+type File struct {
+	*elf.File
+	Path string
+	Arch *arch.Arch
+	Data []byte
+
+	sections map[string][]byte
+	symbols  *symbolTable
+}
+
+// Open opens an ELF file.
+func Open(path string) (*File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return Map(f, path)
+}
+
+// Map reads an open file, and closes it.
+func Map(f *os.File, path string) (*File, error) {
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil, fmt.Errorf("%s is not an ELF file", path)
+	}
+	data, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, fmt.Errorf("cannot map %s: %w", path, err)
+	}
+	file, err := New(data, path)
+	if err != nil {
+		return nil, errors.Join(err, unix.Munmap(data))
+	}
+	return file, nil
+}
+
+// New reads an ELF file that is in memory.
+func New(data []byte, path string) (*File, error) {
+	if !bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
+		return nil, fmt.Errorf("%s is not an ELF file", path)
+	}
+	f, err := elf.NewFile(bytes.NewReader(data))
+	if err != nil {
+		return nil, fmt.Errorf("%s is a damaged ELF file: %w", path, err)
+	}
+	return &File{File: f, Path: path, Arch: arch.ForELF(&f.FileHeader), Data: data, sections: map[string][]byte{}}, nil
+}
+
+// Slice returns part of the file, or nil if the file ends too soon.
+func (f *File) Slice(offset, size uint64) []byte {
+	if n := uint64(len(f.Data)); offset > n || size > n-offset {
+		return nil
+	}
+	return f.Data[offset : offset+size : offset+size]
+}
+
+func (f *File) find(name string) *elf.Section {
+	s := f.Section(name)
+	if rest, ok := strings.CutPrefix(name, ".debug_"); s == nil && ok {
+		s = f.Section(".zdebug_" + rest)
+	}
+	if s == nil || s.Type == elf.SHT_NOBITS {
+		return nil
+	}
+	return s
+}
+
+// Has reports whether the file has the contents of a section.
+func (f *File) Has(name string) bool { return f.find(name) != nil }
+
+// Contents returns a section, inflated if need be, or nil if there is none.
+func (f *File) Contents(name string) ([]byte, error) {
+	data, ok := f.sections[name]
+	s := f.find(name)
+	if ok || s == nil {
+		return data, nil
+	}
+	if data = f.Slice(s.Offset, s.FileSize); data == nil {
+		return nil, fmt.Errorf("%s is truncated: section %s lies past its end", f.Path, name)
+	}
+	data, err := f.inflate(s, data)
+	if err != nil {
+		return nil, fmt.Errorf("cannot inflate section %s of %s: %w", name, f.Path, err)
+	}
+	f.sections[name] = data
+	return data, nil
+}
+
+// inflate uses klauspost/compress, which takes half the time of debug/elf's own way.
+func (f *File) inflate(s *elf.Section, data []byte) ([]byte, error) {
+	method, size := elf.COMPRESS_ZLIB, s.Size
+	switch header := 12 * int(f.Class); {
+	case s.Flags&elf.SHF_COMPRESSED != 0 && len(data) >= header:
+		method, data = elf.CompressionType(f.ByteOrder.Uint32(data)), data[header:]
+	case strings.HasPrefix(s.Name, ".zdebug_") && len(data) >= 12 && bytes.HasPrefix(data, []byte("ZLIB")):
+		size, data = ctype.Uint(data[4:12], true), data[12:]
+	default:
+		return data, nil
+	}
+	if size > MaxSection || size>>16 > uint64(len(data)) {
+		return nil, fmt.Errorf("it claims %d bytes", size)
+	}
+	if method == elf.COMPRESS_ZSTD {
+		z, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
+			return nil, err
+		}
+		defer z.Close()
+		return z.DecodeAll(data, make([]byte, 0, size))
+	}
+	z, err := zlib.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	out := make([]byte, size)
+	_, err = io.ReadFull(z, out)
+	return out, err
+}
+
+// Segment returns the first program header of a type, or nil.
+func (f *File) Segment(t elf.ProgType) *elf.Prog {
+	for _, p := range f.Progs {
+		if p.Type == t {
+			return p
+		}
+	}
+	return nil
+}
+
+// Extent returns the range of addresses that the file occupies, before relocation.
+func (f *File) Extent() (low, high uint64) {
+	low = math.MaxUint64
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD {
+			low, high = min(low, p.Vaddr), max(high, p.Vaddr+p.Memsz)
+		}
+	}
+	return min(low, high), high
+}
+
+// At returns what the file has from an address to the end of its segment.
+func (f *File) At(addr uint64) []byte {
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && addr-p.Vaddr < p.Filesz {
+			return f.Slice(p.Off+addr-p.Vaddr, p.Filesz-(addr-p.Vaddr))
+		}
+	}
+	return nil
+}
+
+// IsCode reports whether addr lies among the file's instructions. The linker
+// leaves the debug info of a discarded function at an address that does not.
+func (f *File) IsCode(addr uint64) bool {
+	for _, s := range f.Sections {
+		if s.Flags&elf.SHF_EXECINSTR != 0 && addr-s.Addr < s.Size {
+			return true
+		}
+	}
+	return false
+}
+
+// A Note is an entry of a PT_NOTE segment.
+type Note struct {
+	Name string
+	Type uint32
+	Desc []byte
+}
+
+// ParseNotes reads as many notes as data holds whole.
+func ParseNotes(data []byte, order binary.ByteOrder) (notes []Note) {
+	for len(data) >= 12 {
+		name, desc := uint64(order.Uint32(data)), uint64(order.Uint32(data[4:]))
+		at := 12 + (name+3)&^3
+		if at+desc > uint64(len(data)) {
+			break
+		}
+		notes = append(notes, Note{strings.TrimRight(string(data[12:12+name]), "\x00"), order.Uint32(data[8:]), data[at : at+desc]})
+		data = data[min(at+(desc+3)&^3, uint64(len(data))):]
+	}
+	return notes
+}
+
+// BuildID returns the file's build ID, or nil.
+func (f *File) BuildID() []byte {
+	const buildID = 3
+	for _, s := range f.Sections {
+		if s.Type == elf.SHT_NOTE {
+			for _, n := range ParseNotes(f.Slice(s.Offset, s.FileSize), f.ByteOrder) {
+				if n.Name == "GNU" && n.Type == buildID {
+					return n.Desc
+				}
+			}
+		}
+	}
+	return nil
+}

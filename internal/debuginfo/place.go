@@ -1,0 +1,206 @@
+package debuginfo
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Place is an address as one function sees it. Where calls were inlined, an
+// address has a Place for each, linked by Outer.
+type Place struct {
+	View
+	PC    uint64 // in the running program
+	Outer *Place // the function into which this one was inlined
+
+	// Path runs from the function that was really called to the innermost
+	// block of this one. It is empty where there is no debug info.
+	Path dwarf.Path
+
+	name      string
+	file      string
+	line      int
+	lined     bool
+	variables map[string]*Variable
+}
+
+// PlaceAt returns the innermost place at an address.
+func (p *Program) PlaceAt(pc uint64) *Place {
+	if m := p.ModuleAt(pc); m != nil {
+		return m.placeAt(pc)
+	}
+	return &Place{View: View{Program: p}, PC: pc}
+}
+
+func (m *Module) placeAt(pc uint64) *Place {
+	if m.places[pc] == nil {
+		var path dwarf.Path
+		var unit *dwarf.Unit
+		if d := m.DWARF(); d != nil {
+			if unit = d.UnitAt(pc - m.Bias); unit != nil {
+				if f := unit.FunctionAt(pc - m.Bias); f.Valid() {
+					path = dwarf.Path{f}.Extend(pc-m.Bias, true)
+				}
+			}
+		}
+		m.places[pc] = m.newPlace(pc, unit, path)
+	}
+	return m.places[pc]
+}
+
+func (m *Module) newPlace(pc uint64, unit *dwarf.Unit, path dwarf.Path) *Place {
+	p := &Place{View: View{m.program, m, unit}, PC: pc, Path: path}
+	if at := p.start(); at > 0 {
+		p.Outer = m.newPlace(pc, unit, path[:at])
+		p.Outer.setLine(path[at].Attr(dwarf.AttrCallFile).FileOf(), int(path[at].Attr(dwarf.AttrCallLine).N))
+	}
+	// After link-time optimisation the source file is that of the function's origin.
+	if origin := p.Scope().Attr(dwarf.AttrOrigin).Entry(); origin.Valid() && origin.Unit.Root().Tag() == dwarf.TagCompileUnit {
+		p.Unit = origin.Unit
+	}
+	return p
+}
+
+// start returns the position in Path of this place's own function.
+func (p *Place) start() int {
+	at := len(p.Path) - 1
+	for at > 0 && p.Path[at].Tag() != dwarf.TagInlined {
+		at--
+	}
+	return max(at, 0)
+}
+
+// Function returns the function that was really called, if it is described.
+func (p *Place) Function() dwarf.Entry {
+	if len(p.Path) == 0 {
+		return dwarf.Entry{}
+	}
+	return p.Path[0]
+}
+
+// Scope returns this place's own function or inlined call, if it is described.
+func (p *Place) Scope() dwarf.Entry {
+	if len(p.Path) == 0 {
+		return dwarf.Entry{}
+	}
+	return p.Path[p.start()]
+}
+
+// Name returns the name of the function, or "" if it is unknown.
+func (p *Place) Name() string {
+	if p.name == "" {
+		p.name = p.Scope().Name()
+	}
+	if p.name == "" && p.Module != nil {
+		if s := p.Module.SymbolAt(p.PC); s != nil {
+			p.name = s.Name
+		}
+	}
+	return p.name
+}
+
+func (p *Place) setLine(file string, line int) { p.file, p.line, p.lined = file, line, true }
+
+// Line returns the path of the source file and the line, or "" and 0.
+func (p *Place) Line() (string, int) {
+	if !p.lined && p.Unit != nil {
+		lines := cmp.Or(p.Function().Unit, p.Unit).Lines()
+		if row, ok := lines.At(p.PC - p.Module.Bias); ok {
+			p.setLine(lines.File(row.File), int(row.Line))
+		}
+	}
+	p.lined = true
+	return p.file, p.line
+}
+
+// File returns the source file's name as it was given to the compiler: relative to where that ran, if it lies below.
+func (p *Place) File() string {
+	file, _ := p.Line()
+	if p.Unit != nil {
+		file = strings.TrimPrefix(file, filepath.Clean(p.Unit.Root().Attr(dwarf.AttrCompDir).String())+"/")
+	}
+	return file
+}
+
+// Declared yields what the function's scopes declare, innermost first.
+func (p *Place) Declared(yield func(dwarf.Named) bool) {
+	for _, scope := range slices.Backward(p.Path[p.start():]) {
+		for n := range scope.Declared() {
+			if !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// Variable finds what a name means here, or returns nil.
+func (p *Place) Variable(name string) (*Variable, error) {
+	if v := p.variables[name]; v != nil {
+		return v, nil
+	}
+	var v *Variable
+	for n := range p.Declared {
+		if n.Name() == name {
+			if v = p.Module.Variable(n); v != nil {
+				break
+			}
+		}
+	}
+	if v == nil {
+		var err error
+		if v, err = p.View.Variable(name); v == nil || err != nil || v.Module != p.Module && v.Module != p.modules[0] {
+			return v, err // not kept: that module may be unloaded
+		}
+	}
+	if p.variables == nil {
+		p.variables = map[string]*Variable{}
+	}
+	p.variables[name] = v
+	return v, nil
+}
+
+// LookSym finds a symbol as seen from here. Without a frame, a local has only a type.
+func (p *Place) LookSym(name string) (*target.Symbol, error) {
+	v, err := p.Variable(name)
+	if v != nil && !v.Fixed && v.Missing == nil {
+		return &target.Symbol{Name: name, Object: target.Object{Type: v.Type}, Missing: errors.New(name + " needs a frame")}, err
+	}
+	return v.Symbol(), err
+}
+
+// LookType finds a type as seen from here.
+func (p *Place) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
+	for n := range p.Declared {
+		if k, ok := n.TypeKind(); ok && k == kind && n.Name() == name {
+			return n.AsType(), nil
+		}
+	}
+	return p.View.LookType(kind, name)
+}
+
+// SymNames lists the locals and then the program's symbols.
+func (p *Place) SymNames() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for n := range p.Declared {
+			if _, isType := n.TypeKind(); !isType && !yield(n.Name()) {
+				return
+			}
+		}
+		p.Program.SymNames()(yield)
+	}
+}
+
+// Explain says why a name may be missing here.
+func (p *Place) Explain(name string) string {
+	if len(p.Path) == 0 && p.Module != nil {
+		return cmp.Or(p.Module.Trouble(), cmp.Or(p.Name(), "this code")+" has no debug info; build it with -g")
+	}
+	return p.Program.Explain(name)
+}

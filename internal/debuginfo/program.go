@@ -1,0 +1,222 @@
+package debuginfo
+
+import (
+	"debug/elf"
+	"fmt"
+	"iter"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Program is an executable and its libraries. As a name space it looks in
+// the executable first, and takes globals before file statics.
+type Program struct {
+	Arch   *arch.Arch
+	Finder *objfile.Finder
+
+	// Locate finds a variable that is not at a fixed address, such as a
+	// thread-local. It is nil if there is no process.
+	Locate func(m *Module, variable dwarf.Entry) (target.Object, error)
+
+	modules []*Module
+	model   *ctype.Model
+	symbols map[string]*Variable
+	types   map[typeKey]*ctype.Type
+}
+
+type typeKey struct {
+	kind ctype.Kind
+	name string
+}
+
+// NewProgram returns a program with no modules yet.
+func NewProgram(a *arch.Arch, finder *objfile.Finder) *Program {
+	p := &Program{Arch: a, Finder: finder, model: ctype.NewModel(a.ABI)}
+	p.SetModules(nil)
+	return p
+}
+
+// Open returns the program that is just the file at path, where it was linked to be.
+func Open(path string, finder *objfile.Finder) (*Program, error) {
+	f, err := objfile.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if f.Type == elf.ET_REL {
+		return nil, fmt.Errorf("%s is an object file; link it first", path)
+	}
+	p := NewProgram(f.Arch, finder)
+	p.SetModules([]*Module{p.NewModule(f, 0)})
+	return p, nil
+}
+
+// Modules returns the executable and then the libraries, in the dynamic linker's order.
+func (p *Program) Modules() []*Module { return p.modules }
+
+// SetModules replaces the modules.
+func (p *Program) SetModules(modules []*Module) {
+	p.modules, p.symbols, p.types = modules, map[string]*Variable{}, map[typeKey]*ctype.Type{}
+}
+
+// SetArch makes p a program of another instruction set, as an exec can.
+func (p *Program) SetArch(a *arch.Arch) {
+	if a != p.Arch {
+		p.Arch, p.model = a, ctype.NewModel(a.ABI)
+	}
+}
+
+// ModuleAt returns the module that holds an address, or nil.
+func (p *Program) ModuleAt(addr uint64) *Module {
+	for _, m := range p.modules {
+		if addr >= m.Low && addr < m.High {
+			return m
+		}
+	}
+	return nil
+}
+
+// Model implements target.Names, as do the methods below.
+func (p *Program) Model() *ctype.Model { return p.model }
+
+// LookType finds a named type. The fixed-width typedefs of the root name
+// spaces, such as uint32, are there too unless the executable has its own.
+func (p *Program) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
+	key := typeKey{kind, name}
+	t, ok := p.types[key]
+	for i := 0; !ok && t == nil && i < len(p.modules); i++ {
+		if d := p.modules[i].DWARF(); d != nil {
+			t = d.LookType(kind, name)
+		}
+		if t == nil && kind == ctype.Typedef {
+			t = p.model.FixedWidth(name)
+		}
+	}
+	p.types[key] = t
+	return t, nil
+}
+
+// LookSym finds a variable, a function or an enum constant.
+func (p *Program) LookSym(name string) (*target.Symbol, error) {
+	v, err := p.Variable(name)
+	return v.Symbol(), err
+}
+
+// Variable finds what a name means, or returns nil.
+func (p *Program) Variable(name string) (*Variable, error) {
+	if v, ok := p.symbols[name]; ok {
+		return v, nil
+	}
+	v, err := p.search(p.modules, name)
+	if err == nil {
+		p.symbols[name] = v
+	}
+	return v, err
+}
+
+// LookAddr finds the ELF symbol at or nearest below addr in its module.
+func (p *Program) LookAddr(addr uint64) (*target.Symbol, error) {
+	m := p.ModuleAt(addr)
+	if m == nil {
+		return nil, nil
+	}
+	s := m.symbolFile().Below(addr - m.Bias)
+	if s == nil {
+		return nil, nil
+	}
+	if v, _ := m.described(s.Name, nil); v != nil && v.Addr == s.Addr+m.Bias {
+		return v.Symbol(), nil
+	}
+	return m.bare(s).Symbol(), nil
+}
+
+// Symbolize returns "name" or "name+8" for an address inside a symbol, and otherwise "".
+func (p *Program) Symbolize(addr uint64) string {
+	m := p.ModuleAt(addr)
+	if m == nil {
+		return ""
+	}
+	switch s := m.SymbolAt(addr); {
+	case s == nil:
+		return ""
+	case s.Addr+m.Bias == addr:
+		return s.Name
+	default:
+		return fmt.Sprintf("%s+%d", s.Name, addr-m.Bias-s.Addr)
+	}
+}
+
+// each yields every entry of the modules' indexes, with its name.
+func (p *Program) each(yield func(string, dwarf.Named) bool) {
+	for _, m := range p.modules {
+		if d := m.DWARF(); d != nil {
+			for _, name := range d.Names() {
+				for n := range d.Lookup(name) {
+					if !yield(name, n) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// TypeNames lists each named type once.
+func (p *Program) TypeNames() iter.Seq2[ctype.Kind, string] {
+	return func(yield func(ctype.Kind, string) bool) {
+		seen := map[typeKey]bool{}
+		offer := func(key typeKey) bool {
+			defer func() { seen[key] = true }()
+			return seen[key] || yield(key.kind, key.name)
+		}
+		for name, n := range p.each {
+			if kind, ok := n.TypeKind(); ok && !offer(typeKey{kind, name}) {
+				return
+			}
+		}
+		for _, name := range ctype.FixedWidthNames() {
+			if !offer(typeKey{ctype.Typedef, name}) {
+				return
+			}
+		}
+	}
+}
+
+// SymNames lists each symbol once.
+func (p *Program) SymNames() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		seen := map[string]bool{}
+		offer := func(name string) bool {
+			defer func() { seen[name] = true }()
+			return seen[name] || yield(name)
+		}
+		for name, n := range p.each {
+			if _, isType := n.TypeKind(); !isType && !offer(name) {
+				return
+			}
+		}
+		for _, m := range p.modules {
+			if m.File == nil {
+				continue
+			}
+			for _, s := range m.symbolFile().Symbols() {
+				if !offer(s.Name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Explain says why a name may be missing.
+func (p *Program) Explain(string) string {
+	for i, m := range p.modules {
+		if trouble := m.Trouble(); trouble != "" && (i == 0 || m.Err != nil || m.data != nil) {
+			return trouble
+		}
+	}
+	return ""
+}

@@ -1,0 +1,215 @@
+package debuginfo
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Variable is what a name means: a variable, a function or an enum constant.
+type Variable struct {
+	Name   string
+	Type   *ctype.Type
+	Module *Module
+	Entry  dwarf.Entry // none for a bare ELF symbol
+
+	// If Fixed, Addr is the address or the constant's value. Otherwise Entry's
+	// location must be worked out, unless Missing says that there is none.
+	Addr    uint64
+	Fixed   bool
+	Missing error
+
+	symbol *target.Symbol
+}
+
+// Symbol returns v as a name space gives it, or nil if v is nil.
+func (v *Variable) Symbol() *target.Symbol {
+	if v == nil {
+		return nil
+	}
+	if v.symbol != nil {
+		return v.symbol
+	}
+	s := &target.Symbol{Name: v.Name, Object: target.Object{Type: v.Type, Addr: v.Addr}, Missing: v.Missing}
+	switch locate := v.Module.program.Locate; {
+	case v.Fixed || v.Missing != nil:
+		v.symbol = s
+	case locate == nil:
+		s.Missing = fmt.Errorf("%s has no fixed address", v.Name)
+	default:
+		v.Place(s, func() (target.Object, error) { return locate(v.Module, v.Entry) })
+	}
+	return s
+}
+
+// Place gives s the place that locate finds for v, or the reason why it has none.
+func (v *Variable) Place(s *target.Symbol, locate func() (target.Object, error)) {
+	switch o, err := locate(); {
+	case err == nil:
+		s.Object = o
+	case errors.Is(err, dwarf.ErrOptimisedOut):
+		s.Missing = fmt.Errorf("%s is %w", v.Name, err)
+	default:
+		s.Missing = fmt.Errorf("cannot locate %s: %v", v.Name, err) //nolint:errorlint // a fault here is not the script's own access
+	}
+}
+
+// Variable returns what an entry of m declares, or nil if that is a type.
+func (m *Module) Variable(n dwarf.Named) *Variable {
+	v := &Variable{Name: n.Name(), Module: m, Entry: n.Entry}
+	switch n.Tag() {
+	case dwarf.TagEnumerator:
+		enum := n.Parent.AsType()
+		v.Type, v.Fixed = &ctype.Type{Kind: ctype.Const, Sub: enum}, true
+		if v.Addr = n.Attr(dwarf.AttrConstValue).N; enum.Strip().Rep.IsInt() {
+			v.Addr = enum.Strip().Rep.Wrap(v.Addr)
+		}
+	case dwarf.TagSubprogram:
+		v.Type = n.AsType()
+		if v.Addr, v.Fixed = n.EntryPC(); !v.Fixed {
+			v.Missing = fmt.Errorf("%s has no address: it was inlined everywhere or discarded", v.Name)
+		}
+		v.Addr += m.Bias
+	case dwarf.TagVariable, dwarf.TagParameter:
+		v.Type = n.Type()
+		location := n.Inherited(dwarf.AttrLocation)
+		if !location.IsList() {
+			v.Addr, v.Fixed = location.ExprAt(0, false).StaticAddress()
+		}
+		discarded := v.Fixed && (v.Addr == 0 || v.Addr+m.Bias > m.High)
+		if v.Addr += m.Bias; discarded || !location.Present() && !n.Inherited(dwarf.AttrConstValue).Present() {
+			v.Fixed, v.Missing = false, fmt.Errorf("%s is %w", v.Name, dwarf.ErrOptimisedOut)
+		}
+	default:
+		return nil
+	}
+	return v
+}
+
+func (v *Variable) external() bool { return v.Entry.Inherited(dwarf.AttrExternal).N != 0 }
+
+// rank orders the meanings of one name in a module; the highest wins.
+func (v *Variable) rank() int {
+	switch {
+	case v.Entry.Has(dwarf.AttrDeclaration):
+		return 0
+	case v.Missing != nil:
+		return 1
+	case v.external():
+		return 3
+	}
+	return 2
+}
+
+// described returns the best meaning that m's debug info has for a name: in a unit, or anywhere if that is nil.
+func (m *Module) described(name string, unit *dwarf.Unit) (best *Variable, err error) {
+	d := m.DWARF()
+	if d == nil {
+		return nil, nil
+	}
+	var rivals []string
+	for n := range d.Lookup(name) {
+		if unit != nil && !unit.Imports(n.Unit) {
+			continue
+		}
+		switch v := m.Variable(n); {
+		case v == nil:
+		case best == nil || v.rank() > best.rank():
+			best, rivals = v, nil
+		case v.rank() == 2 && best.rank() == 2 && v.Entry.Unit != best.Entry.Unit && !v.sameAs(best):
+			rivals = append(rivals, v.source())
+		}
+	}
+	if rivals != nil {
+		err = suggest.Text(fmt.Errorf("%s is ambiguous: it is defined in %s and %s", name, best.source(), strings.Join(rivals, " and ")),
+			fmt.Sprintf("name the file, as in target.unit(%q)`%s", best.source(), name))
+	}
+	return best, err
+}
+
+func (v *Variable) sameAs(o *Variable) bool {
+	if v.Fixed || o.Fixed {
+		return v.Fixed == o.Fixed && v.Addr == o.Addr
+	}
+	a, b := v.Entry.Attr(dwarf.AttrConstValue), o.Entry.Attr(dwarf.AttrConstValue)
+	return a.Present() && b.Present() && a.N == b.N && bytes.Equal(a.Block, b.Block)
+}
+
+func (v *Variable) source() string { return filepath.Base(v.Entry.Unit.Name()) }
+
+// bare returns an ELF symbol that no debug info describes. Its address is all that is known.
+func (m *Module) bare(s *objfile.Symbol) *Variable {
+	void := m.program.model.Void
+	v := &Variable{Name: s.Name, Module: m, Addr: s.Addr + m.Bias, Fixed: true, Type: &ctype.Type{Kind: ctype.Func, Sub: void}}
+	if !s.IsFunc() {
+		why := cmp.Or(m.Trouble(), "the file that defines it has no debug info; build it with -g")
+		v.Type = &ctype.Type{Kind: ctype.Undef, Sub: ctype.Named(ctype.Typedef, "<type of "+s.Name+": "+why+">")}
+	}
+	if s.Type == elf.STT_TLS {
+		v.Fixed, v.Missing = false, fmt.Errorf("%s is a thread-local with no debug info; build %s with -g", s.Name, m.Name())
+	}
+	return v
+}
+
+// search finds a name in the first of the modules that has it. Among
+// libraries, one that exports it comes before one that has a static.
+func (p *Program) search(modules []*Module, name string) (*Variable, error) {
+	var declared *Variable
+	for pass := range 2 {
+		for i, m := range modules {
+			exported := m.File != nil && slices.ContainsFunc(m.File.Named(name), func(s *objfile.Symbol) bool { return s.Global })
+			if (i == 0 || exported) != (pass == 0) {
+				continue
+			}
+			v, err := m.described(name, nil)
+			if err != nil {
+				return nil, err
+			}
+			if v != nil && v.rank() == 0 {
+				declared, v = cmp.Or(declared, v), nil
+			}
+			if v != nil && (v.rank() == 3 || !exported) {
+				return v, nil
+			}
+			if symbols := m.Symbols(name); symbols != nil {
+				return p.typed(m, symbols[0], declared, modules[i+1:]), nil
+			}
+		}
+	}
+	if declared != nil {
+		declared.Missing = fmt.Errorf("%s is declared, but no loaded module defines it", name)
+	}
+	return declared, nil
+}
+
+// typed returns an ELF symbol with the best type to be had. That of a copy
+// relocation, whose copy in the executable is the live one, is in a library.
+func (p *Program) typed(m *Module, s *objfile.Symbol, declared *Variable, later []*Module) *Variable {
+	v := m.bare(s)
+	if s.IsFunc() {
+		if f := m.placeAt(v.Addr).Function(); f.Valid() && s.Type != elf.STT_GNU_IFUNC {
+			v.Type, v.Entry = f.AsType(), f // an alias, as malloc is of __libc_malloc
+		}
+		return v
+	}
+	for _, lib := range later {
+		if declared == nil && lib.File != nil && lib.File.Named(s.Name) != nil {
+			declared, _ = lib.described(s.Name, nil)
+		}
+	}
+	if declared != nil {
+		v.Type = declared.Type
+	}
+	return v
+}

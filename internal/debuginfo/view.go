@@ -1,0 +1,107 @@
+package debuginfo
+
+import (
+	"cmp"
+	"debug/elf"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A View is a program with the names of one module or source file taken first.
+type View struct {
+	*Program
+	Module *Module
+	Unit   *dwarf.Unit // nil for the whole module
+}
+
+// ModuleView returns the view from the module that a user names.
+func (p *Program) ModuleView(name string) (*View, error) {
+	var names []string
+	for _, m := range p.modules {
+		if m.Matches(name) {
+			return &View{Program: p, Module: m}, m.Err
+		}
+		names = append(names, m.Name())
+	}
+	return nil, suggest.Text(fmt.Errorf("no module named %s is loaded", name), "the modules are "+strings.Join(names, ", "))
+}
+
+// UnitView returns the view from the source file that a user names.
+func (p *Program) UnitView(name string) (*View, error) {
+	var names []string
+	for _, m := range p.modules {
+		if m.DWARF() == nil {
+			continue
+		}
+		var view *View
+		for _, u := range m.DWARF().Units {
+			switch names = append(names, filepath.Base(u.Name())); {
+			case !PathMatches(u.Name(), name):
+			case view == nil:
+				view = &View{p, m, u}
+			case view.Unit.Name() != u.Name():
+				return nil, fmt.Errorf("%s is ambiguous: it could be %s or %s", name, view.Unit.Name(), u.Name())
+			}
+		}
+		if view != nil {
+			return view, nil
+		}
+	}
+	return nil, suggest.With(fmt.Errorf("no source file named %s was compiled into the program", name), func() string {
+		return cmp.Or(p.Explain(name), suggest.DidYouMean(name, slices.Values(names)))
+	})
+}
+
+// Variable finds what a name means from the view, or returns nil.
+func (w *View) Variable(name string) (*Variable, error) {
+	if w.Module == nil {
+		return w.Program.Variable(name)
+	}
+	if w.Unit != nil {
+		// A global is left to the program, since the executable may have a copy of it or its own.
+		if v, err := w.Module.described(name, w.Unit); v != nil && v.rank() > 0 && !v.external() {
+			return v, err
+		}
+		return w.Program.Variable(name)
+	}
+	v, err := w.search([]*Module{w.Module}, name)
+	if err != nil || v != nil && v.Missing == nil && !w.copied(v) {
+		return v, err
+	}
+	return w.Program.Variable(name)
+}
+
+// copied reports whether a library's variable is stale because the executable exports one of its name.
+func (w *View) copied(v *Variable) bool {
+	exe := w.modules[0]
+	if v.Module == exe || v.Type.Kind == ctype.Func || v.Entry.Valid() && !v.external() || exe.File == nil {
+		return false
+	}
+	exported, _ := exe.File.DynamicSymbols()
+	return slices.ContainsFunc(exported, func(s elf.Symbol) bool { return s.Name == v.Name && s.Section != elf.SHN_UNDEF })
+}
+
+// LookSym finds a symbol from the view.
+func (w *View) LookSym(name string) (*target.Symbol, error) {
+	v, err := w.Variable(name)
+	return v.Symbol(), err
+}
+
+// LookType finds a type from the view.
+func (w *View) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
+	if w.Module != nil && w.Module.DWARF() != nil {
+		for n := range w.Module.DWARF().Lookup(name) {
+			if k, ok := n.TypeKind(); ok && k == kind && (w.Unit == nil || w.Unit.Imports(n.Unit)) {
+				return n.AsType(), nil
+			}
+		}
+	}
+	return w.Program.LookType(kind, name)
+}
