@@ -5,6 +5,7 @@ package builtin
 import (
 	"github.com/cqct/cqct/internal/builtin/collection"
 	"github.com/cqct/cqct/internal/builtin/core"
+	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/builtin/domain"
 	"github.com/cqct/cqct/internal/builtin/file"
 	"github.com/cqct/cqct/internal/builtin/text"
@@ -21,5 +22,6 @@ func All() []*interp.Library {
 		types.Library,
 		domain.Library,
 		file.Library,
+		debug.Library,
 	}
 }

@@ -21,6 +21,9 @@ type Module struct {
 	// Bias is added to the file's addresses. Low and High bound the result.
 	Bias, Low, High uint64
 
+	// LoadedAs is the name under which the dynamic linker knows it, which may be a link.
+	LoadedAs string
+
 	// LinkMap is the address of the dynamic linker's record of the module, or 0.
 	LinkMap uint64
 
@@ -128,7 +131,8 @@ func (m *Module) SymbolAt(addr uint64) *objfile.Symbol {
 // Matches reports whether a user could mean m by name: "libc", "libc.so.6" or a path.
 func (m *Module) Matches(name string) bool {
 	rest, ok := strings.CutPrefix(m.Name(), name)
-	return ok && (rest == "" || strings.HasPrefix(rest, ".so") || len(rest) > 1 && rest[0] == '-' && rest[1]-'0' < 10) || PathMatches(m.Path, name)
+	return ok && (rest == "" || strings.HasPrefix(rest, ".so") || len(rest) > 1 && rest[0] == '-' && rest[1]-'0' < 10) ||
+		PathMatches(m.Path, name) || PathMatches(m.LoadedAs, name)
 }
 
 // PathMatches reports whether name is path, or its last elements.

@@ -28,6 +28,7 @@ type Place struct {
 	file      string
 	line      int
 	lined     bool
+	atEntry   bool
 	variables map[string]*Variable
 }
 
@@ -57,6 +58,8 @@ func (m *Module) placeAt(pc uint64) *Place {
 
 func (m *Module) newPlace(pc uint64, unit *dwarf.Unit, path dwarf.Path) *Place {
 	p := &Place{View: View{m.program, m, unit}, PC: pc, Path: path}
+	entry, described := p.Function().EntryPC()
+	p.atEntry = described && entry+m.Bias == pc
 	if at := p.start(); at > 0 {
 		p.Outer = m.newPlace(pc, unit, path[:at])
 		p.Outer.setLine(path[at].Attr(dwarf.AttrCallFile).FileOf(), int(path[at].Attr(dwarf.AttrCallLine).N))
@@ -84,6 +87,9 @@ func (p *Place) Function() dwarf.Entry {
 	}
 	return p.Path[0]
 }
+
+// AtEntry reports whether this is the first instruction of Function.
+func (p *Place) AtEntry() bool { return p.atEntry }
 
 // Scope returns this place's own function or inlined call, if it is described.
 func (p *Place) Scope() dwarf.Entry {

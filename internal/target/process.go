@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
 )
 
 // A Process is what every back end provides: memory with threads. Each further
@@ -89,3 +90,12 @@ const (
 	Exited
 	Killed
 )
+
+// ParseAuxv decodes an auxiliary vector.
+func ParseAuxv(data []byte, a *arch.Arch) map[uint64]uint64 {
+	auxv := map[uint64]uint64{}
+	for word := a.ABI.Ptr; len(data) >= 2*word; data = data[2*word:] {
+		auxv[ctype.Uint(data[:word], a.ABI.Big)] = ctype.Uint(data[word:2*word], a.ABI.Big)
+	}
+	return auxv
+}

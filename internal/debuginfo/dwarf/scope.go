@@ -218,13 +218,9 @@ func (e Entry) AfterPrologue() uint64 {
 
 // CallSite returns the entry in function e that describes the call returning to pc, if any.
 func (e Entry) CallSite(pc uint64) Entry {
-	for at, end := e.end(), e.next(); at < end; {
-		c := e.Unit.entry(at)
-		if at = c.attrs; !c.Valid() {
-			continue
-		}
+	for c := range e.descendants {
 		attr := AttrCallReturnPC
-		if at = c.end(); c.Tag() == TagGNUCallSite {
+		if c.Tag() == TagGNUCallSite {
 			attr = AttrLowPC
 		}
 		if ret, ok := c.Attr(attr).Address(); ok && ret == pc {
@@ -232,4 +228,27 @@ func (e Entry) CallSite(pc uint64) Entry {
 		}
 	}
 	return Entry{}
+}
+
+// TailCallsItself reports whether function e says that it ends by calling itself.
+func (e Entry) TailCallsItself() bool {
+	for c := range e.descendants {
+		origin := cmp.Or(c.Attr(AttrCallOrigin).Entry(), c.Attr(AttrOrigin).Entry())
+		if (c.Has(AttrCallTailCall) || c.Has(AttrGNUTailCall)) && origin.Name() == e.Name() {
+			return true
+		}
+	}
+	return false
+}
+
+// descendants yields all that e contains, at any depth.
+func (e Entry) descendants(yield func(Entry) bool) {
+	for at, end := e.end(), e.next(); at < end; {
+		c := e.Unit.entry(at)
+		if at = c.attrs; c.Valid() {
+			if at = c.end(); !yield(c) {
+				return
+			}
+		}
+	}
 }

@@ -1,0 +1,223 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A breakpoint stays in place while threads pass it, so no hit is lost and a
+// hit costs one stop: the instruction under it is emulated, or a copy of it runs in a pad.
+type breakpoint struct {
+	addr     uint64
+	original byte
+
+	planned bool
+	inst    x86.Inst
+	copy    uint64 // the address of the copy, or 0
+	slow    bool   // there is nothing for it but to lift the trap and step
+}
+
+const trap = 0xcc
+
+// A pad is a page that we have mapped in the target, for copies of instructions.
+type pad struct {
+	addr   uint64
+	owners []*breakpoint // of each slot
+}
+
+const slotSize = 32
+
+func (p *process) Break(addr uint64) error {
+	if p.breaks[addr] != nil {
+		return nil
+	}
+	var original [1]byte
+	if err := cmp.Or(p.readRaw(addr, original[:]), p.writeRaw(addr, []byte{trap})); err != nil {
+		return fmt.Errorf("cannot set a breakpoint: %w", err)
+	}
+	p.breaks[addr] = &breakpoint{addr: addr, original: original[0]}
+	return nil
+}
+
+func (p *process) Unbreak(addr uint64) error {
+	b := p.breaks[addr]
+	delete(p.breaks, addr)
+	var now [1]byte
+	if b == nil || p.readRaw(addr, now[:]) != nil || now[0] != trap {
+		return nil //nolint:nilerr // the code has been unloaded or rewritten, and the trap with it
+	}
+	return p.writeRaw(addr, []byte{b.original})
+}
+
+func (p *process) mode() int { return 8 * p.arch.ABI.Ptr }
+
+// plan decides how threads get past b. It may need stopped thread t to make a system call.
+func (b *breakpoint) plan(t *thread) {
+	p := t.process
+	code := make([]byte, x86.MaxLen)
+	if p.Read(b.addr, code) != nil { // the code may end with the page
+		code = code[:min(x86.MaxLen, target.PageSize-b.addr%target.PageSize)]
+		_ = p.Read(b.addr, code)
+	}
+	var err error
+	b.inst, err = x86.Decode(code, b.addr, p.mode())
+	b.planned, b.copy = true, 0
+	if b.slow = err != nil || b.inst.Flow >= x86.CallIndirect; b.slow || b.inst.Flow != x86.Plain {
+		return
+	}
+	b.slow = true
+	at := p.slotNear(b, t)
+	moved, reaches := b.inst.Relocate(code, b.addr, at)
+	moved, returns := x86.AppendJump(moved, at, b.addr+uint64(b.inst.Len), p.mode())
+	if at != 0 && reaches && returns && p.writeRaw(at, moved) == nil {
+		b.copy, b.slow = at, false
+	}
+}
+
+// slotNear returns the address of a free slot that b can reach, or 0.
+func (p *process) slotNear(b *breakpoint, t *thread) uint64 {
+	const reach = 1 << 30
+	near := func(addr uint64) bool { return p.arch == arch.I386 || addr-b.addr+reach < 2*reach }
+	for _, pad := range p.pads {
+		// While the process is halted no thread is inside a pad, so a dead breakpoint's slot is free.
+		i := slices.IndexFunc(pad.owners, func(o *breakpoint) bool { return o == nil || o == b || p.halted && p.breaks[o.addr] != o })
+		if i >= 0 && near(pad.addr) {
+			pad.owners[i] = b
+			return pad.addr + uint64(i)*slotSize
+		}
+	}
+	addr, err := t.mapNear(b.addr, target.PageSize, unix.PROT_READ|unix.PROT_EXEC)
+	if err != nil {
+		return 0
+	}
+	p.pads = append(p.pads, &pad{addr, make([]*breakpoint, target.PageSize/slotSize)})
+	if !near(addr) {
+		return 0
+	}
+	return p.slotNear(b, t)
+}
+
+// releasePads unmaps the pads, if some thread is in a position to.
+func (p *process) releasePads() (err error) {
+	i := slices.IndexFunc(p.threads, (*thread).canCall)
+	for _, pad := range p.pads {
+		if i >= 0 && p.gone == nil {
+			err = errors.Join(err, ignoreGone(p.threads[i].unmap(pad.addr, target.PageSize)))
+		}
+	}
+	p.pads = nil
+	return err
+}
+
+// leavePad moves a thread that has stopped inside a pad to the same point in the program's own code.
+func (t *thread) leavePad() {
+	for _, pad := range t.process.pads {
+		if offset := t.raw.Rip - pad.addr; offset < target.PageSize && pad.owners[offset/slotSize] != nil {
+			b := pad.owners[offset/slotSize]
+			if t.setPC(b.addr + offset%slotSize); offset%slotSize == 0 {
+				t.passed = b.addr
+			}
+		}
+	}
+}
+
+// signature is what of a thread's registers a return from a signal handler restores.
+func (t *thread) signature() unix.PtraceRegs {
+	r := t.raw
+	r.Orig_rax, r.Eflags = 0, 0
+	return r
+}
+
+// owe notes that the thread must take a signal before the instruction whose hit was reported.
+func (t *thread) owe() {
+	t.owed, t.passed = append(t.owed[max(len(t.owed)-15, 0):], t.signature()), 0
+}
+
+// repays reports whether this hit is one that the thread owes.
+func (t *thread) repays() bool {
+	i := slices.Index(t.owed, t.signature())
+	if i >= 0 {
+		t.owed = t.owed[:i]
+	}
+	return i >= 0
+}
+
+// pass gets the thread past the breakpoint whose hit it has reported, if it is still there.
+func (t *thread) pass() error {
+	b := t.process.breaks[t.passed]
+	if t.passed = 0; b == nil || t.raw.Rip != b.addr {
+		return nil
+	}
+	if !b.planned {
+		b.plan(t)
+	}
+	switch next := b.addr + uint64(b.inst.Len); {
+	case b.slow:
+		return t.stepOver(b)
+	case b.inst.Flow == x86.Plain:
+		t.setPC(b.copy)
+	case b.inst.Flow == x86.Nop, b.inst.Flow == x86.Branch && !b.inst.Taken(t.raw.Eflags):
+		t.setPC(next)
+	case b.inst.Flow == x86.Call && !t.push(next):
+		return t.stepOver(b)
+	default:
+		t.setPC(b.inst.Target)
+	}
+	return nil
+}
+
+// push pushes a word, unless the program itself could not write there without a fault.
+func (t *thread) push(v uint64) bool {
+	word := binary.LittleEndian.AppendUint64(nil, v)[:t.process.arch.ABI.Ptr]
+	sp := t.raw.Rsp - uint64(len(word))
+	n, _ := unix.ProcessVMWritev(t.tid, []unix.Iovec{{Base: &word[0], Len: uint64(len(word))}}, []unix.RemoteIovec{{Base: uintptr(sp), Len: len(word)}}, 0)
+	if n == len(word) {
+		t.raw.Rsp = sp
+	}
+	return n == len(word)
+}
+
+// passAlone gets the thread past a breakpoint while the process is meant to be running.
+func (t *thread) passAlone() error {
+	p := t.process
+	if b := p.breaks[t.passed]; b == nil || b.planned && !b.slow && b.inst.Flow != x86.Call {
+		return cmp.Or(t.pass(), t.resume())
+	}
+	if err := p.Halt(); err != nil || p.gone != nil {
+		return err
+	}
+	return p.Resume()
+}
+
+// stepOver runs the instruction under b in place, with the other threads still.
+func (t *thread) stepOver(b *breakpoint) error {
+	p := t.process
+	if err := p.writeRaw(b.addr, []byte{b.original}); err != nil {
+		return err
+	}
+	status, err := t.step()
+	if p.gone == nil {
+		err = cmp.Or(err, p.writeRaw(b.addr, []byte{trap}))
+	}
+	if err != nil || status == 0 {
+		return err
+	}
+	if err := t.report(status); err != nil { // something came before the instruction could finish
+		return err
+	}
+	if t.state == stopped && t.fetched && t.raw.Rip == b.addr {
+		t.owe()
+	}
+	return nil
+}

@@ -1,0 +1,232 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// report takes in what wait4 said of a thread. Unless that is news for the
+// user, or the process is halted, the thread goes on at once.
+func (t *thread) report(status unix.WaitStatus) error {
+	p := t.process
+	if !status.Stopped() {
+		t.ended(status)
+		return nil
+	}
+	previous := t.where
+	t.state, t.interrupted, t.vforking, t.fetched, t.dirty, t.where = stopped, false, false, false, false, atEvent
+	var err error
+	switch sig, event := status.StopSignal(), int(status>>16); {
+	case event == unix.PTRACE_EVENT_EXIT:
+		t.unpin()
+		t.forget() // a leader reports nothing more until the others have gone
+		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
+	case event == unix.PTRACE_EVENT_EXEC:
+		err = t.execed()
+	case event == unix.PTRACE_EVENT_STOP:
+		err = t.paused(sig)
+	case event != 0:
+		err = t.spawned(event)
+	case sig == unix.SIGTRAP|0x80:
+		err = t.inSyscall(previous)
+	default:
+		err = t.signalled(sig)
+	}
+	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 {
+		return err
+	}
+	if t.passed != 0 {
+		return t.passAlone()
+	}
+	return t.resume()
+}
+
+func (t *thread) ended(status unix.WaitStatus) {
+	p := t.process
+	t.forget()
+	delete(p.tracer.threads, t.tid)
+	// If the leader was gone before we attached, the last thread stands for it.
+	last := !t.guest && p.gone == nil && len(p.threads) == 0 && p.tracer.threads[p.pid] == nil
+	if t.tid != p.pid && !last {
+		return
+	}
+	if status.Exited() {
+		p.end("has exited")
+		p.queue(target.Stop{Kind: target.Exited, Status: status.ExitStatus()})
+	} else {
+		p.end("has been killed")
+		p.queue(target.Stop{Kind: target.Killed, Signal: int(status.Signal())})
+	}
+}
+
+// The results with which the kernel marks a system call that it will restart.
+const restartFirst, restartUnlessHandled, restartLast = 512, 514, 516
+
+// noteSleep finds out whether we woke the thread from a system call. One that
+// fails with EINTR and would not be restarted, such as epoll_wait, is marked
+// for restarting too: the program must not notice us.
+func (t *thread) noteSleep() {
+	errno := -int64(t.raw.Rax)
+	if t.process.arch == arch.I386 {
+		errno = -int64(int32(t.raw.Rax))
+	}
+	inCall := int32(t.raw.Orig_rax) >= 0
+	if inCall && errno == int64(unix.EINTR) {
+		errno = restartUnlessHandled
+		t.raw.Rax, t.dirty = uint64(-errno), true
+	}
+	t.sleeping = inCall && errno >= restartFirst && errno <= restartLast
+}
+
+// paused handles a stop that we asked for, or one that stops the whole process.
+func (t *thread) paused(sig unix.Signal) error {
+	if err := t.fetch(); err != nil {
+		return err
+	}
+	if t.where = atInterrupt; sig != unix.SIGTRAP {
+		t.where = atGroupStop
+	} else {
+		t.noteSleep()
+	}
+	// It may have hit a breakpoint just before. That signal must be taken now, while the breakpoint is there.
+	if t.process.breaks[t.raw.Rip-1] != nil && t.trapPending() {
+		t.state, t.interrupted = running, true
+		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
+	}
+	t.leavePad()
+	return nil
+}
+
+// fromKernel is the si_code of the signal that a trap instruction raises.
+const fromKernel = 0x80
+
+func (t *thread) trapPending() bool {
+	var infos [32]unix.Siginfo
+	args := struct {
+		offset       uint64
+		flags, count int32
+	}{count: int32(len(infos))}
+	n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.tid),
+		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&infos)), 0, 0)
+	return errno == 0 && slices.ContainsFunc(infos[:n], func(i unix.Siginfo) bool { return i.Signo == int32(unix.SIGTRAP) && i.Code == fromKernel })
+}
+
+func (t *thread) inSyscall(previous position) error {
+	t.unpin()
+	if err := t.fetch(); err != nil {
+		return err
+	}
+	if t.where = atEntry; int32(t.raw.Rax) != -int32(unix.ENOSYS) || previous == atEntry {
+		t.where = atExit
+		t.noteSleep()
+	}
+	t.leavePad()
+	return nil
+}
+
+func (t *thread) signalled(sig unix.Signal) error {
+	p := t.process
+	if err := t.fetch(); err != nil {
+		return err
+	}
+	t.where, t.sleeping = atSignal, false
+	if addr := t.raw.Rip - 1; sig == unix.SIGTRAP && p.breaks[addr] != nil && t.trapped(p.breaks[addr]) {
+		t.setPC(addr)
+		if t.guest || t.repays() {
+			t.passed = addr
+		} else {
+			t.considerPinning()
+			p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: addr})
+		}
+		return nil
+	}
+	t.unpin()
+	if t.leavePad(); t.passed != 0 {
+		t.owe()
+	}
+	if t.signal = sig; !t.guest && p.fatal(sig) {
+		p.queue(target.Stop{Kind: target.Signalled, Thread: t, Signal: int(sig)})
+	}
+	return nil
+}
+
+// trapped reports whether a SIGTRAP just past b came from b. Only after an
+// instruction of one byte could the thread be there for any other reason.
+func (t *thread) trapped(b *breakpoint) bool {
+	var info unix.Siginfo
+	return b.planned && b.inst.Len > 1 || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) == nil && info.Code == fromKernel
+}
+
+// spawned handles a new thread or child, which the kernel has traced and stopped for us.
+func (t *thread) spawned(event int) error {
+	p := t.process
+	id, err := unix.PtraceGetEventMsg(t.tid)
+	if err = cmp.Or(err, t.fetch()); err != nil {
+		return err
+	}
+	tid := int(id)
+	t.leavePad()
+	status, born := p.tracer.early[tid]
+	if delete(p.tracer.early, tid); !born {
+		if status, err = waitFor(tid, 0); err != nil || !status.Stopped() {
+			return nil //nolint:nilerr // it was killed at birth
+		}
+	}
+	child := &thread{process: p, tid: tid}
+	switch {
+	case unix.Tgkill(p.pid, tid, 0) == nil && !t.guest:
+		p.threads = append(p.threads, child)
+	case event == unix.PTRACE_EVENT_VFORK || p.sharesMemory(tid):
+		child.guest, p.guests = true, append(p.guests, child)
+		t.vforking = event == unix.PTRACE_EVENT_VFORK
+	default:
+		return p.release(child)
+	}
+	p.tracer.threads[tid] = child
+	return child.report(status)
+}
+
+func (p *process) sharesMemory(tid int) bool {
+	const sameMemory = 1
+	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(p.member()), uintptr(tid), sameMemory, 0, 0, 0)
+	return errno == 0 && differ == 0
+}
+
+// release lets a forked child go, without its copy of the breakpoints.
+func (p *process) release(child *thread) error {
+	mem, err := os.OpenFile(procPath(child.tid, "mem"), os.O_WRONLY, 0)
+	if err == nil {
+		for addr, b := range p.breaks {
+			_, _ = mem.WriteAt([]byte{b.original}, int64(addr)) // the child may not have inherited that page
+		}
+		err = mem.Close()
+	}
+	return errors.Join(err, child.detach())
+}
+
+// execed handles a thread that has become a new program, and its only thread.
+func (t *thread) execed() error {
+	p := t.process
+	if t.guest {
+		return t.detach()
+	}
+	former, _ := unix.PtraceGetEventMsg(t.tid)
+	delete(p.tracer.threads, int(former))
+	for _, o := range p.threads {
+		o.state = dead
+	}
+	*t = thread{process: p, tid: p.pid, where: atEvent}
+	p.threads, p.tracer.threads[p.pid], p.breaks, p.pads = []*thread{t}, t, map[uint64]*breakpoint{}, nil
+	p.queue(target.Stop{Kind: target.Execed, Thread: t})
+	return p.load()
+}

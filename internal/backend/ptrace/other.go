@@ -1,0 +1,25 @@
+//go:build !(linux && amd64)
+
+package ptrace
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+var errUnavailable = fmt.Errorf("live processes are unavailable on %s/%s: %w", runtime.GOOS, runtime.GOARCH, errors.ErrUnsupported)
+
+// A Tracer would own the traced processes, on a system that had them.
+type Tracer struct{}
+
+// Launch fails.
+func (*Tracer) Launch(Command) (target.Runner, error) { return nil, errUnavailable }
+
+// Attach fails.
+func (*Tracer) Attach(int) (target.Runner, error) { return nil, errUnavailable }
+
+// Close does nothing.
+func (*Tracer) Close() error { return nil }

@@ -1,0 +1,132 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/target"
+)
+
+func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// status returns a field of /proc/PID/status, or "".
+func status(pid int, key string) string {
+	text, _ := os.ReadFile(procPath(pid, "status"))
+	_, rest, _ := strings.Cut(string(text), "\n"+key+":\t")
+	line, _, _ := strings.Cut(rest, "\n")
+	return line
+}
+
+// member returns the id of a live thread. If the leader has exited, its own files in /proc are empty.
+func (p *process) member() int {
+	if len(p.threads) > 0 {
+		return p.threads[0].tid
+	}
+	return p.pid
+}
+
+// load opens the address space, which is new after an exec.
+func (p *process) load() (err error) {
+	p.closeMemory()
+	if p.mem, err = os.OpenFile(procPath(p.member(), "mem"), os.O_RDWR, 0); err != nil {
+		return err
+	}
+	exe, err := os.Open(procPath(p.member(), "exe"))
+	if err != nil {
+		return err
+	}
+	var ident [elf.EI_CLASS + 1]byte
+	_, err = exe.ReadAt(ident[:], 0)
+	if p.arch = arch.AMD64; elf.Class(ident[elf.EI_CLASS]) == elf.ELFCLASS32 {
+		p.arch = arch.I386
+	}
+	return errors.Join(err, exe.Close())
+}
+
+func (p *process) closeMemory() {
+	if p.mem != nil {
+		_ = p.mem.Close() // nothing is buffered
+		p.mem = nil
+	}
+}
+
+// Auxv implements target.Process.
+func (p *process) Auxv() (map[uint64]uint64, error) {
+	data, err := os.ReadFile(procPath(p.member(), "auxv"))
+	return target.ParseAuxv(data, p.arch), err
+}
+
+// Mappings implements target.Mapper.
+func (p *process) Mappings() ([]target.Mapping, error) {
+	all, err := p.regions()
+	return slices.DeleteFunc(all, func(m target.Mapping) bool { return !m.Read }), err
+}
+
+// regions lists every mapping, readable or not.
+func (p *process) regions() (all []target.Mapping, err error) {
+	if p.gone != nil {
+		return nil, p.gone
+	}
+	text, err := os.ReadFile(procPath(p.member(), "maps"))
+	for line := range strings.Lines(string(text)) {
+		f := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
+		low, high, _ := strings.Cut(f[0], "-")
+		m := target.Mapping{Read: f[1][0] == 'r', Write: f[1][1] == 'w', Exec: f[1][2] == 'x', Shared: f[1][3] == 's'}
+		m.Start, _ = strconv.ParseUint(low, 16, 64)
+		m.End, _ = strconv.ParseUint(high, 16, 64)
+		if m.Offset, _ = strconv.ParseUint(f[2], 16, 64); len(f) > 5 {
+			m.Path = strings.TrimLeft(f[5], " ")
+		}
+		all = append(all, m)
+	}
+	return all, err
+}
+
+// Open implements target.Process. It goes through /proc, which reaches files
+// that have been replaced since, and those in another mount namespace.
+func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
+	const deleted = " (deleted)"
+	if path == "" {
+		name, _ := os.Readlink(procPath(p.member(), "exe"))
+		f, err := os.Open(procPath(p.member(), "exe"))
+		return f, strings.TrimSuffix(name, deleted), err
+	}
+	all, err := p.regions()
+	i := slices.IndexFunc(all, func(m target.Mapping) bool { return addr >= m.Start && addr < m.End })
+	if i < 0 || !strings.HasPrefix(all[i].Path, "/") {
+		return nil, path, cmp.Or(err, fmt.Errorf("%s is not mapped from a file", path))
+	}
+	name, replaced := strings.CutSuffix(all[i].Path, deleted)
+	f, err := os.Open(procPath(p.member(), fmt.Sprintf("map_files/%x-%x", all[i].Start, all[i].End)))
+	if err != nil && replaced {
+		return nil, name, fmt.Errorf("%s was replaced after it was loaded, and only root can open the old one", name)
+	}
+	if err != nil {
+		f, err = os.Open(procPath(p.member(), "root"+name))
+	}
+	return f, name, err
+}
+
+// fatal reports whether delivering a signal would kill the process.
+func (p *process) fatal(sig unix.Signal) bool {
+	switch sig {
+	case unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH, unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU:
+		return false
+	}
+	text, _ := os.ReadFile(procPath(p.member(), "status"))
+	var ignored, caught uint64
+	_, rest, _ := strings.Cut(string(text), "\nSigIgn:")
+	n, _ := fmt.Sscanf(rest, "%x\nSigCgt: %x", &ignored, &caught)
+	return n == 2 && (ignored|caught)>>(sig-1)&1 == 0
+}

@@ -1,0 +1,262 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A process is one traced thread group.
+type process struct {
+	tracer   *Tracer
+	pid      int
+	arch     *arch.Arch
+	mem      *os.File
+	launched bool
+	stray    bool // launched, detached and not yet reaped
+
+	threads []*thread
+	guests  []*thread // children of vfork, which run in this memory until they exec
+	halted  bool      // no thread is to run
+	pinned  *thread
+	stops   []target.Stop
+
+	// gone says why the process can no longer be used.
+	gone error
+
+	breaks map[uint64]*breakpoint
+	pads   []*pad
+}
+
+func (tr *Tracer) newProcess(pid int) *process {
+	p := &process{tracer: tr, pid: pid, arch: arch.AMD64, halted: true, breaks: map[uint64]*breakpoint{}}
+	tr.processes = append(tr.processes, p)
+	return p
+}
+
+func (p *process) Arch() *arch.Arch      { return p.arch }
+func (p *process) Pid() int              { return p.pid }
+func (p *process) Waiter() target.Waiter { return p.tracer }
+
+func (p *process) Threads() []target.Thread {
+	all := make([]target.Thread, len(p.threads))
+	for i, t := range p.threads {
+		all[i] = t
+	}
+	return all
+}
+
+// all returns a copy of the list of everything that runs in p's memory.
+func (p *process) all() []*thread { return slices.Concat(p.threads, p.guests) }
+
+func (p *process) readRaw(addr uint64, data []byte) error {
+	if p.gone != nil {
+		return p.gone
+	}
+	if len(data) == 0 {
+		return nil
+	}
+	n, err := unix.ProcessVMReadv(p.member(), []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}},
+		[]unix.RemoteIovec{{Base: uintptr(addr), Len: len(data)}}, 0)
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) { // some containers allow ptrace and not this
+		n, err = p.mem.ReadAt(data, int64(addr))
+	}
+	switch {
+	case errors.Is(err, unix.ESRCH):
+		return fmt.Errorf("process %d has been killed", p.pid)
+	case n != len(data):
+		return &target.Fault{Op: "read", Addr: addr, Size: len(data)}
+	}
+	return nil
+}
+
+func (p *process) writeRaw(addr uint64, data []byte) error {
+	if p.gone != nil {
+		return p.gone
+	}
+	if _, err := p.mem.WriteAt(data, int64(addr)); err != nil {
+		return &target.Fault{Op: "write", Addr: addr, Size: len(data)}
+	}
+	return nil
+}
+
+func (p *process) Read(addr uint64, data []byte) error {
+	err := p.readRaw(addr, data)
+	for at, b := range p.breaks {
+		if at-addr < uint64(len(data)) {
+			data[at-addr] = b.original
+		}
+	}
+	return err
+}
+
+func (p *process) Write(addr uint64, data []byte) error {
+	data = bytes.Clone(data)
+	for at, b := range p.breaks {
+		if at-addr < uint64(len(data)) {
+			b.original, data[at-addr] = data[at-addr], trap
+		}
+		if at-addr+x86.MaxLen < uint64(len(data))+x86.MaxLen {
+			b.planned = false
+		}
+	}
+	return p.writeRaw(addr, data)
+}
+
+func (p *process) queue(s target.Stop) {
+	s.Process = p
+	p.stops = append(p.stops, s)
+}
+
+// take returns the oldest stop that still means something.
+func (p *process) take() (target.Stop, bool) {
+	for len(p.stops) > 0 {
+		s := p.stops[0]
+		p.stops = slices.Delete(p.stops, 0, 1)
+		t, _ := s.Thread.(*thread)
+		if t != nil && t.state == dead || s.Kind == target.Trap && p.breaks[s.Addr] == nil {
+			continue
+		}
+		if s.Kind == target.Trap {
+			t.passed = s.Addr
+		}
+		return s, true
+	}
+	return target.Stop{}, false
+}
+
+// Halt leaves alone a thread that is parked in a system call: it cannot
+// get back to the program's code without our leave.
+func (p *process) Halt() error {
+	p.halted = true
+	return p.stopWhere(func(t *thread) bool { return t.state == running })
+}
+
+// stopWhere interrupts threads, and waits until there are none left of the kind.
+func (p *process) stopWhere(wanted func(*thread) bool) error {
+	for {
+		waiting := false
+		for _, group := range [2][]*thread{p.threads, p.guests} {
+			for _, t := range group {
+				if t.state != stopped && wanted(t) {
+					if waiting = true; !t.interrupted {
+						t.interrupted = true
+						_ = ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0) // if it is dying, that is what it will report
+					}
+				}
+			}
+		}
+		if !waiting {
+			return nil
+		}
+		if err := p.tracer.next(); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *process) Resume() error {
+	if len(p.stops) == 0 && p.gone != nil {
+		return p.gone
+	}
+	// Getting past a breakpoint can need the others still, and can bring news.
+	for _, t := range p.all() {
+		if t.state == stopped && len(p.stops) == 0 {
+			if err := ignoreGone(t.pass()); err != nil {
+				return err
+			}
+		}
+	}
+	if len(p.stops) > 0 {
+		return nil
+	}
+	p.halted = false
+	for _, t := range p.all() {
+		if t.state == stopped {
+			if err := ignoreGone(t.resume()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// end records that the process can no longer be used.
+func (p *process) end(why string) {
+	for _, t := range p.threads {
+		delete(p.tracer.threads, t.tid)
+		t.state = dead
+	}
+	p.threads, p.gone = nil, fmt.Errorf("process %d %s", p.pid, why)
+	p.closeMemory()
+}
+
+func (p *process) Kill() error {
+	if p.gone != nil {
+		return nil
+	}
+	p.halted = true
+	if err := unix.Kill(p.pid, unix.SIGKILL); err != nil {
+		p.end("has ended")
+		return ignoreGone(err)
+	}
+	for p.gone == nil {
+		if err := p.tracer.next(); err != nil {
+			return err
+		}
+	}
+	p.stops = nil
+	return nil
+}
+
+func (p *process) Detach() error {
+	if p.gone != nil {
+		return nil
+	}
+	p.halted = true
+	// A parent in vfork can stop only once its child is out of the way.
+	err := p.stopWhere(func(t *thread) bool { return !t.vforking })
+	for addr := range p.breaks {
+		if p.gone == nil {
+			err = errors.Join(err, p.Unbreak(addr))
+		}
+	}
+	for _, t := range slices.Clone(p.guests) {
+		err = errors.Join(err, t.detach())
+	}
+	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.releasePads())
+	for _, t := range p.all() {
+		err = errors.Join(err, t.detach())
+	}
+	if p.gone == nil {
+		delete(p.tracer.threads, p.pid) // a leader that exited before the rest
+		p.end("has been detached")
+		p.stray = p.launched
+	}
+	p.stops = nil
+	return err
+}
+
+func (p *process) Close() error {
+	p.tracer.processes = slices.DeleteFunc(p.tracer.processes, func(o *process) bool { return o == p })
+	if p.stray { // still our child, so its id cannot have been reused
+		p.stray = false
+		_ = unix.Kill(p.pid, unix.SIGKILL)
+		_, err := waitFor(p.pid, 0)
+		return err
+	}
+	if p.launched {
+		return p.Kill()
+	}
+	return p.Detach()
+}

@@ -1,0 +1,210 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+)
+
+// A thread is one traced task.
+type thread struct {
+	process *process
+	tid     int
+	state   state
+
+	// About the present stop.
+	where    position
+	signal   unix.Signal // to deliver on resuming
+	raw      unix.PtraceRegs
+	regs     arch.Regs
+	layout   []slot
+	fetched  bool
+	dirty    bool
+	passed   uint64 // a breakpoint whose hit has been reported
+	sleeping bool   // it was waiting in a system call, and will go back to that
+
+	interrupted bool // a PTRACE_INTERRUPT is on its way
+	guest       bool
+	vforking    bool
+
+	// owed holds the registers of hits that were reported, but whose instruction
+	// a signal kept from running. When the thread comes back so, it is no new hit.
+	owed []unix.PtraceRegs
+
+	pin pin
+}
+
+type state uint8
+
+const (
+	stopped state = iota
+	running
+	parked // in the kernel, from where it must stop before it runs the program's code
+	dead
+)
+
+// A position is the kind of stop that a thread is in.
+type position uint8
+
+const (
+	atSignal position = iota // or at a trap
+	atInterrupt
+	atEntry // of a system call
+	atExit
+	atEvent // inside a system call
+	atGroupStop
+)
+
+func (p *process) addThread(tid int) *thread {
+	t := &thread{process: p, tid: tid}
+	p.threads, p.tracer.threads[tid] = append(p.threads, t), t
+	return t
+}
+
+// forget takes the thread off its process's lists.
+func (t *thread) forget() {
+	same := func(o *thread) bool { return o == t }
+	p := t.process
+	t.state, p.threads, p.guests = dead, slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
+}
+
+func (t *thread) ID() int { return t.tid }
+
+// fields returns the kernel's registers by DWARF number.
+func (t *thread) fields() map[int]*uint64 {
+	r := &t.raw
+	if t.process.arch == arch.I386 {
+		return map[int]*uint64{0: &r.Rax, 1: &r.Rcx, 2: &r.Rdx, 3: &r.Rbx, 4: &r.Rsp, 5: &r.Rbp, 6: &r.Rsi, 7: &r.Rdi, 8: &r.Rip, 9: &r.Eflags,
+			40: &r.Es, 41: &r.Cs, 42: &r.Ss, 43: &r.Ds, 44: &r.Fs, 45: &r.Gs, 58: &r.Fs_base, 59: &r.Gs_base, arch.OrigAX: &r.Orig_rax}
+	}
+	return map[int]*uint64{0: &r.Rax, 1: &r.Rdx, 2: &r.Rcx, 3: &r.Rbx, 4: &r.Rsi, 5: &r.Rdi, 6: &r.Rbp, 7: &r.Rsp,
+		8: &r.R8, 9: &r.R9, 10: &r.R10, 11: &r.R11, 12: &r.R12, 13: &r.R13, 14: &r.R14, 15: &r.R15, 16: &r.Rip, 49: &r.Eflags,
+		50: &r.Es, 51: &r.Cs, 52: &r.Ss, 53: &r.Ds, 54: &r.Fs, 55: &r.Gs, 58: &r.Fs_base, 59: &r.Gs_base, arch.OrigAX: &r.Orig_rax}
+}
+
+// A slot ties a DWARF number to one of the kernel's registers.
+type slot struct {
+	number int
+	at     *uint64
+}
+
+func (t *thread) slots() []slot {
+	if t.layout == nil {
+		for n, at := range t.fields() {
+			t.layout = append(t.layout, slot{n, at})
+		}
+	}
+	return t.layout
+}
+
+// settle brings a parked thread to a real stop.
+func (t *thread) settle() error {
+	if err := t.process.stopWhere(func(o *thread) bool { return o == t && !t.vforking }); err != nil {
+		return err
+	}
+	if t.state == dead {
+		return fmt.Errorf("thread %d has ended", t.tid)
+	}
+	return t.fetch()
+}
+
+func (t *thread) fetch() error {
+	if t.fetched {
+		return nil
+	}
+	err := ptraceAt(unix.PTRACE_GETREGS, t.tid, 0, unsafe.Pointer(&t.raw))
+	t.fetched = err == nil
+	return err
+}
+
+func (t *thread) flush() error {
+	if !t.dirty {
+		return nil
+	}
+	t.dirty = false
+	return ptraceAt(unix.PTRACE_SETREGS, t.tid, 0, unsafe.Pointer(&t.raw))
+}
+
+func (t *thread) setPC(pc uint64) { t.raw.Rip, t.dirty = pc, true }
+
+func (t *thread) Regs() (*arch.Regs, error) {
+	if err := t.settle(); err != nil {
+		return nil, err
+	}
+	mask := uint64(math.MaxUint64) >> (64 - 8*t.process.arch.ABI.Ptr)
+	for _, s := range t.slots() {
+		t.regs.Set(s.number, *s.at&mask)
+	}
+	return &t.regs, nil
+}
+
+func (t *thread) SetReg(n int, v uint64) error {
+	at := t.fields()[n]
+	if at == nil {
+		return fmt.Errorf("cannot set %s", t.process.arch.Numbered(n).Name)
+	}
+	if err := t.settle(); err != nil {
+		return err
+	}
+	if at == &t.raw.Rip && v != *at {
+		t.raw.Orig_rax = math.MaxUint64 // or the kernel would step back to restart a system call
+	}
+	*at, t.dirty = v, true
+	t.regs.Set(n, v)
+	return t.flush()
+}
+
+// WideReg reads an x87 or SSE register.
+func (t *thread) WideReg(r arch.Register) ([]byte, error) {
+	if err := t.settle(); err != nil {
+		return nil, err
+	}
+	var area [512]byte
+	if err := ptraceAt(unix.PTRACE_GETFPREGS, t.tid, 0, unsafe.Pointer(&area)); err != nil {
+		return nil, err
+	}
+	for prefix, start := range map[string]int{"st": 32, "xmm": 160} {
+		if digits, ok := strings.CutPrefix(r.Name, prefix); ok {
+			i, _ := strconv.Atoi(digits)
+			return area[start+16*i:][:r.Size], nil
+		}
+	}
+	return nil, fmt.Errorf("cannot read %s", r.Name)
+}
+
+// resume lets a stopped thread run.
+func (t *thread) resume() error {
+	if err := t.flush(); err != nil {
+		return err
+	}
+	request, next := unix.PTRACE_CONT, running
+	switch {
+	case t.where == atGroupStop:
+		request, next = unix.PTRACE_LISTEN, parked
+	case t.vforking, t.where == atEntry && t.sleeping:
+		request, next = unix.PTRACE_SYSCALL, parked
+	case t.sleeping || t.pin.on:
+		request = unix.PTRACE_SYSCALL
+	}
+	signal := t.signal
+	t.state, t.signal, t.passed = next, 0, 0
+	t.fetched = t.fetched && t.vforking
+	return ptrace(request, t.tid, 0, uintptr(signal))
+}
+
+func (t *thread) detach() error {
+	t.unpin()
+	t.forget()
+	delete(t.process.tracer.threads, t.tid)
+	return ignoreGone(cmp.Or(t.flush(), ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))
+}

@@ -1,0 +1,159 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Tracer owns the traced processes of one goroutine. The zero Tracer is ready to use.
+type Tracer struct {
+	tid       int // of our locked thread, or 0
+	processes []*process
+	threads   map[int]*thread
+	early     map[int]unix.WaitStatus // of children whose birth we have yet to hear of
+	cpus      unix.CPUSet             // where our thread may run
+	cpu       int                     // the one to which it is pinned, or -1
+
+	woken, waiting atomic.Bool
+}
+
+// wakeSignal breaks our thread out of wait4. Go handles it, and does nothing.
+const wakeSignal = unix.Signal(61)
+
+var prepareSignals = sync.OnceFunc(func() {
+	const noChildStop, restart = 1, 0x10000000
+	change := func(sig unix.Signal, set, unset uint64) {
+		var action struct{ handler, flags, restorer, mask uint64 }
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)
+		action.flags = action.flags&^unset | set
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0)
+	}
+	change(wakeSignal, 0, restart)
+	change(unix.SIGCHLD, noChildStop, 0) // or each hit would cost a signal too
+})
+
+func (tr *Tracer) start() {
+	if tr.tid == 0 {
+		runtime.LockOSThread()
+		prepareSignals()
+		tr.tid, tr.cpu, tr.threads, tr.early = unix.Gettid(), -1, map[int]*thread{}, map[int]unix.WaitStatus{}
+		_ = unix.SchedGetaffinity(0, &tr.cpus) // if this fails the set is empty, and nothing is pinned
+	}
+}
+
+// Close lets go of every process.
+func (tr *Tracer) Close() (err error) {
+	for _, p := range slices.Clone(tr.processes) {
+		err = errors.Join(err, p.Close())
+	}
+	if tr.tid != 0 {
+		tr.moveTo(-1)
+		tr.tid, tr.processes = 0, nil
+		runtime.UnlockOSThread()
+	}
+	return err
+}
+
+func ptrace(request, tid int, addr, data uintptr) error {
+	if _, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, data, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func ptraceAt(request, tid int, addr uintptr, data unsafe.Pointer) error {
+	if _, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, uintptr(data), 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// waitFor waits for one child, whether or not it is traced.
+func waitFor(tid, options int) (status unix.WaitStatus, err error) {
+	for {
+		if _, err = unix.Wait4(tid, &status, unix.WALL|options, nil); !errors.Is(err, unix.EINTR) {
+			return status, err
+		}
+	}
+}
+
+// next waits for any traced thread and deals with what it reports. With
+// these flags wait4 sees this thread's tracees, and no ordinary child.
+func (tr *Tracer) next() error {
+	var status unix.WaitStatus
+	tid, err := unix.Wait4(-1, &status, unix.WCLONE|unix.WNOTHREAD, nil)
+	switch t := tr.threads[tid]; {
+	case errors.Is(err, unix.EINTR):
+		return nil
+	case err != nil:
+		return fmt.Errorf("cannot wait for the target: %w", err)
+	case t == nil:
+		if status.Stopped() {
+			tr.early[tid] = status
+		}
+		return nil
+	default:
+		return ignoreGone(t.report(status))
+	}
+}
+
+// ignoreGone drops the error of a request to a thread that has just been
+// killed. Its end will be reported in turn.
+func ignoreGone(err error) error {
+	if errors.Is(err, unix.ESRCH) {
+		return nil
+	}
+	return err
+}
+
+// Wait implements target.Waiter.
+func (tr *Tracer) Wait(processes []target.Runner) (target.Stop, error) {
+	tr.waiting.Store(true)
+	defer tr.waiting.Store(false)
+	for !tr.woken.Load() {
+		for _, r := range processes {
+			p := r.(*process)
+			if len(p.stops) == 0 {
+				continue
+			}
+			if err := p.Halt(); err != nil {
+				return target.Stop{}, err
+			}
+			if stop, ok := p.take(); ok {
+				return stop, nil
+			}
+			if err := p.Resume(); err != nil {
+				return target.Stop{}, err
+			}
+		}
+		if err := tr.next(); err != nil {
+			return target.Stop{}, err
+		}
+	}
+	tr.woken.Store(false)
+	return target.Stop{}, target.ErrWoken
+}
+
+// Wake implements target.Waiter. It signals until it is heard, since the first may come just before wait4.
+func (tr *Tracer) Wake() {
+	tr.woken.Store(true)
+	go func(tid int) {
+		for tr.woken.Load() && tr.waiting.Load() {
+			_ = unix.Tgkill(os.Getpid(), tid, wakeSignal)
+			time.Sleep(time.Millisecond)
+		}
+	}(tr.tid)
+}

@@ -1,0 +1,138 @@
+// Package debug has the built-ins for targets, their frames and their threads.
+//
+// The examples here run beside ./queue, which is examples/queue.c built with -g.
+package debug
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/cqct/cqct/internal/backend/ptrace"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// Library is the built-ins of this package.
+var Library = &interp.Library{Topic: "Targets", Extension: true}
+
+// The classes are filled in here because their methods refer back to them.
+func init() {
+	targetClass.Methods, frameClass.Methods, threadClass.Methods = targetMethods, frameMethods, threadMethods
+	Library.Builtins = slices.Concat(opening, running)
+	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass}
+}
+
+var (
+	targetClass = &interp.Class{Name: "target"}
+	frameClass  = &interp.Class{Name: "frame"}
+	threadClass = &interp.Class{Name: "thread"}
+)
+
+// A Session is the targets of one interpreter.
+type Session struct {
+	// Options apply to the targets opened from now on.
+	Options control.Options
+
+	m       *interp.Interp
+	tracer  ptrace.Tracer
+	domains map[*control.Target]*value.Domain
+	threads map[target.Thread]value.Value
+	event   *value.Table // the descriptor of event records
+}
+
+// SessionOf returns the session of an interpreter, which releases its targets when it is closed.
+func SessionOf(m *interp.Interp) *Session {
+	s := interp.State[Session](m)
+	if s.m == nil {
+		s.m, s.domains, s.threads = m, map[*control.Target]*value.Domain{}, map[target.Thread]value.Value{}
+		s.event = m.NewRecordType("event", "kind", "target", "thread", "status", "signal")
+		s.Options.Warn = func(text string) { m.Warn("cqct: warning: " + show.Safe(text) + "\n") }
+		m.Defer(func() {
+			if err := s.tracer.Close(); err != nil {
+				s.Options.Warn(err.Error())
+			}
+		})
+	}
+	return s
+}
+
+// Launch starts a program, and runs it to its entry point.
+func (s *Session) Launch(c ptrace.Command) (*control.Target, error) {
+	p, err := s.tracer.Launch(c)
+	if err != nil {
+		return nil, err
+	}
+	return control.Launched(p, s.Options)
+}
+
+// Attach stops a running process.
+func (s *Session) Attach(pid int) (*control.Target, error) {
+	p, err := s.tracer.Attach(pid)
+	if err != nil {
+		return nil, err
+	}
+	return control.New(p, s.Options)
+}
+
+// Value returns a target as a domain.
+func (s *Session) Value(t *control.Target) value.Value {
+	if s.domains[t] == nil {
+		space := value.NewSpace(t, t.Name())
+		space.Cache, space.Class, space.Host = t.Cache, targetClass, t
+		s.domains[t] = value.NewDomain(value.NewNamespace(t.Program, t.Name()), space, t.Name())
+	}
+	return s.domains[t].Value()
+}
+
+// view returns a domain with other names over a target's memory. What is read through it belongs to the target.
+func (s *Session) view(t *control.Target, names target.Names, name string) *value.Domain {
+	home := s.Value(t).Domain()
+	d := value.NewDomain(value.NewNamespace(names, name), home.Space, name)
+	d.Home = home
+	return d
+}
+
+// Drive calls run, which runs t, in such a way that an interrupt ends it.
+func (s *Session) Drive(t *control.Target, run func() error) (err error) {
+	for {
+		s.m.Blocking(t.Wake, func() { err = run() })
+		if !errors.Is(err, target.ErrWoken) {
+			return err
+		}
+		if err := s.m.Poll(); err != nil {
+			return err
+		}
+	}
+}
+
+// Call calls a script's handler. What it printed goes out before the target runs on.
+func (s *Session) Call(fn value.Value, args ...value.Value) error {
+	_, err := s.m.Call(fn, args...)
+	return cmp.Or(err, s.m.Out.Flush())
+}
+
+// TargetOf returns the target behind a domain or an address space, or nil.
+func TargetOf(v value.Value) *control.Target {
+	if v.Kind() == value.KDomain {
+		v = v.Domain().Space.Value()
+	}
+	t, _ := v.Host().(*control.Target)
+	return t
+}
+
+func (s *Session) eventValue(e control.Event) value.Value {
+	m, kind, status, signal := s.m, "stop", value.Nil, value.Nil
+	switch e.Kind {
+	case control.Exited:
+		kind, status = "exit", m.Int(e.Status)
+	case control.Killed:
+		kind, signal = "killed", m.Int(e.Signal)
+	case control.Signalled:
+		kind, signal = "signal", m.Int(e.Signal)
+	}
+	return value.NewRecord(s.event, m.Cid(kind), s.Value(e.Target), s.threadValue(e.Target, e.Thread), status, signal).Value()
+}

@@ -1,0 +1,102 @@
+// Package cexpr resolves plain C against a scope into a typed tree, and
+// evaluates it. Breakpoint conditions, check -e and frame.eval all come here.
+package cexpr
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// An Expr is a node of the tree. Every conversion in it is explicit or part of a Plan.
+type Expr struct {
+	Op      Op
+	Type    *ctype.Type
+	A, B, C *Expr
+
+	Bits  uint64      // of a Const
+	Name  string      // of a Var or a Call; the text of a String
+	Field ctype.Field // of a Member
+	Plan  ctype.Plan  // of a Binary or an Update
+}
+
+// An Op says what an Expr does.
+type Op uint8
+
+// The operations. Those up to Element give an object, and the rest a scalar.
+const (
+	Var     Op = iota
+	String     // a literal, which only a Call can take
+	Deref      // *A
+	Member     // A.Field
+	Element    // A[B], where A is an array
+	Const
+	Load    // the value of object A
+	Address // of object A
+	Convert // A, to Type; A may be an object of a wide type
+	Negate
+	Complement
+	Not
+	Binary
+	And
+	Or
+	Cond
+	Comma
+	Assign // A = B
+	Update // A op= B; with Bits set, the value is the old one
+	Call   // strlen, strcmp or strncmp, worked out by us
+)
+
+// IsObject reports whether e gives an object and not a scalar.
+func (e *Expr) IsObject() bool { return e.Op <= Element }
+
+// Compile reads an expression whose names are those of scope. Only their types are looked at.
+func Compile(text string, scope target.Names) (e *Expr, err error) {
+	n, err := syntax.ParseC(&syntax.Source{Name: "expression", Text: []byte(text)}, func(name string) bool {
+		if s, _ := scope.LookSym(name); s != nil {
+			return false
+		}
+		return typedef(scope, name) != nil
+	})
+	if s, ok := errors.AsType[*syntax.Error](err); ok {
+		return nil, suggest.Text(fmt.Errorf("%s at column %d of %q", s.Msg, s.Pos.Column(), text), s.Hint)
+	}
+	defer func() {
+		switch f := recover().(type) {
+		case nil:
+		case failure:
+			e, err = nil, f.error
+		default:
+			panic(f)
+		}
+	}()
+	c := checker{scope, scope.Model()}
+	return c.expr(n), nil
+}
+
+// CompileTest is Compile for a condition, whose value is 0 or 1.
+func CompileTest(text string, scope target.Names) (*Expr, error) {
+	e, err := Compile(text, scope)
+	if err != nil {
+		return nil, err
+	}
+	c := checker{scope, scope.Model()}
+	if e = c.decay(e); !e.Type.Strip().IsScalar() {
+		return nil, fmt.Errorf("%q has type %s, which is neither true nor false", text, e.Type)
+	}
+	return &Expr{Op: Convert, Type: c.model.Bases[ctype.Bool], A: e}, nil
+}
+
+// typedef finds a type by its bare name. The standard integer names work even if the program does not use them.
+func typedef(scope target.Names, name string) *ctype.Type {
+	t, _ := scope.LookType(ctype.Typedef, name)
+	if fixed, ok := strings.CutSuffix(name, "_t"); t == nil && ok {
+		return scope.Model().FixedWidth(strings.Replace(fixed, "size", "uintptr", 1))
+	}
+	return t
+}

@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/check"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// checkBudget is how many jumps and calls one check may make: some seconds' worth.
+const checkBudget = 1 << 30
+
+func (a *app) checkCommand() *cobra.Command {
+	var opts check.Options
+	var out outputFlags
+	var expr string
+	cmd := &cobra.Command{
+		Use:   "check --at WHERE (FILE | -e EXPR) (-p PID | -- PROGRAM ARG...)",
+		Short: "Find the first moment at which an invariant is broken",
+		Long: "check evaluates an invariant each time the program reaches WHERE: a function, a file.c:line or an\n" +
+			"address, with an optional \" if CONDITION\". EXPR is plain C and must not be 0. FILE defines check(f),\n" +
+			"which gets the frame and must not call error, fail an assert or read unmapped memory.\n\n" +
+			"The exit status is 0 if it holds, 1 if it is broken, and 2 if it could not be checked.",
+		Example: "  cqct check --at enqueue -e 'q->length >= 0' -- ./queue 1000\n  cqct check --at enqueue queue.cqct -p 4242",
+
+		DisableFlagsInUseLine: true,
+	}
+	cmd.Flags().StringVar(&opts.Where, "at", "", "check whenever the program reaches `WHERE`")
+	cmd.Flags().StringVarP(&expr, "eval", "e", "", "the invariant, as a C `EXPR`")
+	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
+	out.add(cmd)
+	a.languageFlags(cmd)
+	a.target.add(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		args, err := a.target.split(cmd, args)
+		switch inline := cmd.Flags().Changed("eval"); {
+		case err != nil:
+		case opts.Where == "":
+			err = errors.New("check needs --at WHERE")
+		case inline == (len(args) > 0):
+			err = errors.New("check needs either a FILE or -e EXPR")
+		case !a.target.given():
+			err = errors.New("check needs a target: -p PID or -- PROGRAM")
+		case cmd.Flags().Changed("every") && opts.Every < 1:
+			err = errors.New("--every must be at least 1")
+		default:
+			a.start(args)
+			return a.check(cmd, expr, opts, &out)
+		}
+		return cmd.FlagErrorFunc()(cmd, err)
+	}
+	return cmd
+}
+
+func (a *app) check(cmd *cobra.Command, expr string, opts check.Options, out *outputFlags) (err error) {
+	var source *syntax.Source
+	if args := a.m.Config.Args; len(args) > 0 {
+		if source, err = a.readScript(cmd, args[0]); err != nil {
+			return err
+		}
+	}
+	if err := out.open(); err != nil {
+		return err
+	}
+	t, err := a.openTarget()
+	if err != nil {
+		return err
+	}
+	invariant := check.Expression(expr)
+	if source != nil {
+		if invariant, err = a.loadInvariant(source); err != nil {
+			return scriptStatus(err, statusWrong)
+		}
+	}
+	var report *check.Report
+	a.m.Blocking(t.Wake, func() { report, err = check.Run(t, invariant, opts) })
+	if report != nil && (errors.Is(err, target.ErrWoken) || errors.Is(err, interp.ErrInterrupted)) {
+		return fmt.Errorf("interrupted; so far %s", report.Message)
+	}
+	if err = cmp.Or(err, a.m.Out.Flush()); err != nil {
+		return scriptStatus(err, statusWrong)
+	}
+	if err := out.write(report); err != nil || report.Holds {
+		return err
+	}
+	return &exit{status: statusFailed}
+}
+
+// loadInvariant runs a script, and returns its function check.
+func (a *app) loadInvariant(source *syntax.Source) (check.Invariant, error) {
+	if _, err := a.m.Run(source, false); err != nil {
+		return nil, err
+	}
+	fn, session := a.m.Intern("check").Global, debug.SessionOf(a.m)
+	if !fn.IsProc() {
+		return nil, suggest.Text(fmt.Errorf("%s does not define check", source.Name), "it needs @define check(f) { ... }")
+	}
+	return func(f *control.Frame) error {
+		a.m.SetBudget(checkBudget)
+		err := session.Call(fn, session.FrameValue(f))
+		_, raised := errors.AsType[interp.Raised](err)
+		switch {
+		case raised || target.IsFault(err):
+			return check.Broken(err.Error())
+		case errors.Is(err, interp.ErrBudget):
+			return check.Broken("the check did not end within its step budget; the structure may have a cycle")
+		}
+		return err
+	}, nil
+}

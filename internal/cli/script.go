@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cqct/cqct/internal/lang/format"
+	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/suggest"
+)
+
+func (a *app) scriptCommand() *cobra.Command {
+	var code string
+	cmd := &cobra.Command{
+		Use:   "cqct [FILE [ARG...] | -e CODE] [-p PID | -- PROGRAM ARG...]",
+		Short: "Look inside running systems, with C expressions in a small scripting language",
+		Long: "cqct runs a Cinquecento script. Given a process to attach to or a program to launch,\n" +
+			"the script sees it as the variable target. A FILE of - is standard input.",
+		Example: "  cqct -e 'target`jobs' -p 4242\n  cqct trace.cqct -- ./queue 1000",
+		Args:    cobra.ArbitraryArgs,
+
+		// Flags that we do not know belong to the script.
+		DisableFlagParsing: true, DisableFlagsInUseLine: true,
+	}
+	cmd.Flags().StringVarP(&code, "eval", "e", "", "run `CODE`, and show its value")
+	a.languageFlags(cmd)
+	a.target.add(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ours, theirs := partition(cmd, args)
+		if err := cmd.Flags().Parse(ours); err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		if cmd.Flags().Changed("help") {
+			return cmd.Help()
+		}
+		if _, err := a.target.split(cmd, cmd.Flags().Args()); err != nil {
+			return err
+		}
+		if cmd.Flags().Changed("eval") {
+			a.start(append([]string{"-e"}, theirs...))
+			return a.runScript(&syntax.Source{Name: "-e", Dir: ".", Text: []byte(code)}, true)
+		}
+		if theirs == nil {
+			theirs = []string{"-"}
+		}
+		a.start(theirs)
+		source, err := a.readScript(cmd, theirs[0])
+		if err != nil {
+			return err
+		}
+		return a.runScript(source, false)
+	}
+	return cmd
+}
+
+// partition separates our flags, and the program to launch, from the script's name and arguments.
+func partition(cmd *cobra.Command, args []string) (ours, theirs []string) {
+	for i := 0; i < len(args); i++ {
+		arg := args[i]
+		name, _, joined := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+		flag := cmd.Flags().Lookup(name)
+		if !strings.HasPrefix(arg, "--") {
+			if flag = nil; len(arg) == 2 && arg[0] == '-' {
+				flag = cmd.Flags().ShorthandLookup(arg[1:])
+			}
+		}
+		switch {
+		case arg == "--":
+			return append(ours, args[i:]...), theirs
+		case flag != nil && !joined && flag.NoOptDefVal == "" && i+1 < len(args):
+			ours, i = append(ours, arg, args[i+1]), i+1
+		case flag != nil, theirs == nil && len(arg) > 1 && arg[0] == '-':
+			ours = append(ours, arg)
+		default:
+			theirs = append(theirs, arg)
+		}
+	}
+	return ours, theirs
+}
+
+func (a *app) readScript(cmd *cobra.Command, path string) (*syntax.Source, error) {
+	if path == "-" {
+		text, err := io.ReadAll(io.LimitReader(os.Stdin, syntax.MaxSource+1))
+		return &syntax.Source{Name: "<stdin>", Dir: ".", Text: text}, err
+	}
+	source, err := a.m.ReadSource(path)
+	if err != nil {
+		return nil, suggest.Name(fmt.Errorf("cannot read %s: %w", path, err), path, func(yield func(string) bool) {
+			for _, sub := range cmd.Commands() {
+				if !yield(sub.Name()) {
+					return
+				}
+			}
+		})
+	}
+	if bytes.HasPrefix(source.Text, []byte(elf.ELFMAG)) {
+		return nil, suggest.Text(fmt.Errorf("%s is a program, not a script", path), "to launch it, put -- before it")
+	}
+	return source, nil
+}
+
+// runScript opens the target and runs a script. Code from the command line has its value shown.
+func (a *app) runScript(source *syntax.Source, inline bool) error {
+	if _, err := a.openTarget(); err != nil {
+		return err
+	}
+	v, err := a.m.Run(source, inline)
+	if err == nil && inline && !v.IsNil() && !a.m.Printed {
+		var text string
+		if text, err = format.Show(a.m, v, format.DefaultFollow); err == nil {
+			_, err = fmt.Fprintln(a.m.Out, text)
+		}
+	}
+	return scriptStatus(err, statusFailed)
+}
+
+// scriptStatus gives the outcome of a script its exit status, which is failed for an error.
+func scriptStatus(err error, failed int) error {
+	if e, ok := errors.AsType[*interp.Exit](err); ok {
+		return &exit{status: e.Status}
+	}
+	if err != nil {
+		return &exit{failed, err}
+	}
+	return nil
+}

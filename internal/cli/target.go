@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cqct/cqct/internal/backend/ptrace"
+	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/control"
+)
+
+// targetFlags is the TARGET of a command, and where its files are.
+type targetFlags struct {
+	pid     int
+	argv    []string
+	options control.Options
+}
+
+func (f *targetFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.IntVarP(&f.pid, "pid", "p", 0, "attach to process `PID`, and leave it running afterwards")
+	flags.StringVar(&f.options.Exe, "exe", "", "read the executable's names from `PATH`")
+	flags.StringVar(&f.options.Finder.Sysroot, "sysroot", "", "look for the target's files under `DIR`")
+	flags.StringArrayVar(&f.options.Finder.Dirs, "debug-dir", nil, "look for separate debug files in `DIR` too")
+}
+
+// split takes the program to launch off a command's arguments, and returns the rest.
+func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error) {
+	dash := cmd.Flags().ArgsLenAtDash()
+	switch {
+	case cmd.Flags().Changed("pid") && f.pid <= 0:
+		return nil, fmt.Errorf("%d is not a process id", f.pid)
+	case dash < 0:
+		return args, nil
+	case dash == len(args):
+		return nil, errors.New("a program must follow --")
+	case f.pid != 0:
+		return nil, errors.New("give either -p PID or -- PROGRAM, not both")
+	}
+	f.argv = args[dash:]
+	return args[:dash], nil
+}
+
+func (f *targetFlags) given() bool { return f.pid != 0 || f.argv != nil }
+
+// openTarget opens the TARGET, and gives it to scripts as the variable target. It returns nil if there is none.
+func (a *app) openTarget() (t *control.Target, err error) {
+	s, f := debug.SessionOf(a.m), &a.target
+	s.Options.Finder, s.Options.Exe = f.options.Finder, f.options.Exe
+	switch {
+	case f.pid != 0:
+		t, err = s.Attach(f.pid)
+	case f.argv != nil:
+		t, err = s.Launch(ptrace.Command{Argv: f.argv})
+	}
+	if s.Options.Exe = ""; t != nil {
+		a.m.Define("target", s.Value(t), true)
+	}
+	return t, err
+}

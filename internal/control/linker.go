@@ -1,0 +1,187 @@
+package control
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"slices"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A linker is what we know of the target's dynamic linker.
+type linker struct {
+	exe        string
+	entry      uint64
+	fixed      []*debuginfo.Module // those that the kernel loaded
+	debug      uint64              // the address of struct r_debug
+	rendezvous uint64              // the function that it calls around each change
+	watch      *Breakpoint
+}
+
+// Entries of the auxiliary vector.
+const atBase, atEntry, atVDSO = 7, 9, 33
+
+// loadProgram finds the modules of a program that is new to us.
+func (t *Target) loadProgram() error {
+	auxv, err := t.Process.Auxv()
+	if err != nil {
+		return err
+	}
+	t.Program.SetArch(t.Process.Arch())
+	exe, err := t.openFile("", 0)
+	if t.linker.exe != "" {
+		exe, err = objfile.Open(t.linker.exe)
+	}
+	if err != nil {
+		return err
+	}
+	l := linker{entry: auxv[atEntry], fixed: []*debuginfo.Module{t.Program.NewModule(exe, auxv[atEntry]-exe.Entry)}}
+	if interp := exe.Segment(elf.PT_INTERP); interp != nil && auxv[atBase] != 0 {
+		l.fixed = append(l.fixed, t.openModule(objfile.CString(exe.Data, interp.Off), auxv[atBase], auxv[atBase]))
+	}
+	for _, m := range l.fixed {
+		if m.File == nil {
+			continue
+		}
+		if debug, state := m.File.Named("_r_debug"), m.File.Named("_dl_debug_state"); state != nil {
+			if l.rendezvous = state[0].Addr + m.Bias; debug != nil {
+				l.debug = debug[0].Addr + m.Bias
+			}
+		}
+	}
+	if vdso := t.openVDSO(auxv[atVDSO]); vdso != nil {
+		l.fixed = append(l.fixed, vdso)
+	}
+	t.linker = l
+	t.Program.SetModules(l.fixed)
+	return t.refreshModules()
+}
+
+func (t *Target) openFile(path string, addr uint64) (*objfile.File, error) {
+	f, name, err := t.Process.Open(path, addr)
+	if err != nil {
+		return nil, err
+	}
+	return objfile.Map(f, name)
+}
+
+// openModule opens the library that is mapped at addr.
+func (t *Target) openModule(path string, addr, bias uint64) *debuginfo.Module {
+	f, err := t.openFile(path, addr)
+	if err != nil {
+		t.warn("cannot read %s: %v", path, err)
+		return &debuginfo.Module{Path: path, Bias: bias, Err: err}
+	}
+	m := t.Program.NewModule(f, bias)
+	m.LoadedAs = path
+	return m
+}
+
+// openVDSO reads the library that exists only in memory.
+func (t *Target) openVDSO(addr uint64) *debuginfo.Module {
+	for size := 4 * target.PageSize; addr != 0 && size > 0; size -= target.PageSize {
+		image := make([]byte, size)
+		if t.Process.Read(addr, image) != nil {
+			continue
+		}
+		if f, err := objfile.New(image, "[vdso]"); err == nil {
+			low, _ := f.Extent()
+			return t.Program.NewModule(f, addr-low)
+		}
+	}
+	return nil
+}
+
+// findDebug returns the address of struct r_debug, which the linker also leaves in the executable's dynamic section.
+func (t *Target) findDebug() uint64 {
+	exe, size := t.linker.fixed[0], uint64(t.Program.Arch.ABI.Ptr)
+	if dynamic := exe.File.Segment(elf.PT_DYNAMIC); dynamic != nil {
+		for at := uint64(0); at < dynamic.Memsz; at += 2 * size {
+			if tag, _ := t.word(exe.Bias + dynamic.Vaddr + at); tag == uint64(elf.DT_DEBUG) {
+				addr, _ := t.word(exe.Bias + dynamic.Vaddr + at + size)
+				return cmp.Or(addr, t.linker.debug)
+			}
+		}
+	}
+	return t.linker.debug
+}
+
+// maxModules bounds the linker's list, which a wild store can make circular.
+const maxModules = 1 << 14
+
+// refreshModules reads the linker's list, and moves breakpoints into the libraries that are new.
+func (t *Target) refreshModules() error {
+	size, debug := uint64(t.Program.Arch.ABI.Ptr), t.findDebug()
+	field := func(base, i uint64) uint64 {
+		v, _ := t.word(base + i*size) // a damaged list just ends
+		return v
+	}
+	old, modules := t.Program.Modules(), []*debuginfo.Module{t.linker.fixed[0]}
+	seen := map[uint64]bool{}
+	for link := field(debug, 1); debug != 0 && link != 0 && !seen[link] && len(seen) < maxModules; link = field(link, 3) {
+		bias, dynamic := field(link, 0), field(link, 2)
+		name, _ := target.CString(t, field(link, 1), 4096)
+		i := slices.IndexFunc(old, func(m *debuginfo.Module) bool {
+			return m.Bias == bias && (m.LoadedAs == string(name) || slices.Contains(t.linker.fixed, m))
+		})
+		var m *debuginfo.Module
+		switch seen[link] = true; {
+		case i >= 0:
+			m = old[i]
+		case len(name) > 0 && !bytes.HasPrefix(name, []byte("linux-")):
+			m = t.openModule(string(name), dynamic, bias)
+		default:
+			continue
+		}
+		if m.LinkMap, m.LoadedAs = link, string(name); !slices.Contains(modules, m) {
+			modules = append(modules, m)
+		}
+	}
+	for _, m := range t.linker.fixed {
+		if !slices.Contains(modules, m) {
+			modules = append(modules, m)
+		}
+	}
+	if slices.Equal(old, modules) {
+		return nil
+	}
+	t.Program.SetModules(modules)
+	return t.modulesChanged(old)
+}
+
+// watchLinker makes sure that we hear of libraries before their constructors run.
+func (t *Target) watchLinker() error {
+	l := &t.linker
+	if l.watch != nil || l.rendezvous == 0 {
+		return nil
+	}
+	l.watch = &Breakpoint{target: t, internal: true, handler: func(*Frame) error {
+		const consistent = 0
+		state, err := target.Load(t, t.Program.Model().Bases[ctype.Int], t.findDebug()+3*uint64(t.Program.Arch.ABI.Ptr))
+		if err != nil || state != consistent {
+			return nil //nolint:nilerr // the list is not ready; the linker will call again
+		}
+		return t.refreshModules()
+	}}
+	return l.watch.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{PC: l.rendezvous}}})
+}
+
+// execed starts afresh with a new program, and looks for the breakpoints' places in it.
+func (t *Target) execed() error {
+	clear(t.sites)
+	kept := t.breakpoints[:0]
+	for _, b := range t.breakpoints {
+		if b.sites = nil; b.spec.byName() {
+			kept = append(kept, b)
+		}
+	}
+	t.breakpoints, t.linker = kept, linker{}
+	if err := t.loadProgram(); err != nil {
+		return err
+	}
+	return t.modulesChanged(nil)
+}

@@ -1,0 +1,86 @@
+package control
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/show"
+)
+
+// A Call is a frame as a report shows it. It stays good after the target has run.
+type Call struct {
+	Function string `json:"function"`
+	File     string `json:"file,omitempty"`
+	Line     int    `json:"line,omitempty"`
+	Args     Args   `json:"args"`
+
+	Path   string `json:"-"` // of the source file
+	PC     uint64 `json:"-"`
+	Module string `json:"-"`
+}
+
+// Args is the parameters of a call with their values, in order. In JSON it is an object.
+type Args [][2]string
+
+// MarshalJSON keeps the order of the parameters.
+func (args Args) MarshalJSON() ([]byte, error) {
+	members := make([]string, len(args))
+	for i, arg := range args {
+		name, _ := json.Marshal(arg[0]) // a string always encodes
+		value, _ := json.Marshal(arg[1])
+		members[i] = string(name) + ":" + string(value)
+	}
+	return []byte("{" + strings.Join(members, ",") + "}"), nil
+}
+
+// Describe returns the frame for a report.
+func (f *Frame) Describe() Call {
+	c := Call{Function: cmp.Or(f.Name(), "??"), File: f.File(), PC: f.PC()}
+	if c.Path, c.Line = f.Line(); f.Module != nil {
+		c.Module = f.Module.Name()
+	}
+	for _, s := range f.Arguments() {
+		printer := show.Printer{Mem: f, OneLine: true}
+		switch t := s.Type.Strip(); {
+		case errors.Is(s.Missing, dwarf.ErrOptimisedOut):
+			c.Args = append(c.Args, [2]string{s.Name, "<optimised out>"})
+		case s.Missing != nil:
+			c.Args = append(c.Args, [2]string{s.Name, "<" + s.Missing.Error() + ">"})
+		case t.IsAggregate() || t.Reference && t.Sub.Strip().IsAggregate():
+			c.Args = append(c.Args, [2]string{s.Name, "{...}"})
+		default:
+			c.Args = append(c.Args, [2]string{s.Name, printer.Object(s.Object)})
+		}
+	}
+	return c
+}
+
+// String returns the call as a line of a backtrace.
+func (c Call) String() string {
+	args := make([]string, len(c.Args))
+	for i, arg := range c.Args {
+		args[i] = arg[0] + "=" + arg[1]
+	}
+	where := fmt.Sprintf("at %s:%d", c.File, c.Line)
+	if c.File == "" {
+		where = strings.TrimSuffix(fmt.Sprintf("at %#x in %s", c.PC, c.Module), " in ")
+	}
+	return show.Safe(fmt.Sprintf("%s(%s) %s", c.Function, strings.Join(args, ", "), where))
+}
+
+// Source returns the call's line of source, or "" if its file cannot be read.
+func (c Call) Source() string {
+	if info, err := os.Stat(c.Path); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := os.ReadFile(c.Path)
+	if lines := strings.Split(string(text), "\n"); c.Line > 0 && c.Line <= len(lines) {
+		return show.Safe(strings.TrimSpace(lines[c.Line-1]))
+	}
+	return ""
+}

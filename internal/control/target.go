@@ -1,0 +1,215 @@
+// Package control is what a debugger does, written once over any back end:
+// modules, breakpoints, running, frames and their variables.
+package control
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Target is a process of any back end, with its program's names.
+type Target struct {
+	Process target.Process
+	Program *debuginfo.Program
+
+	// Cache is the target's memory. It is dropped whenever the target runs.
+	Cache *target.Cache
+
+	// Warn reports something that is not an error.
+	Warn func(text string)
+
+	epoch   int // counts the times that the target has run
+	state   state
+	ended   *Event
+	current target.Thread    // the thread of the last stop
+	place   *debuginfo.Place // how that thread's breakpoint sees its pc
+
+	linker      linker
+	breakpoints []*Breakpoint
+	sites       map[uint64][]*site
+	stopping    bool // a handler has asked for the run to end
+	handling    int  // handlers now running
+}
+
+type state uint8
+
+const (
+	halted state = iota
+	driven       // running under Run, which halts it if someone looks
+	free         // running on the user's own request
+)
+
+// Options say where a target's files are, and where its warnings go.
+type Options struct {
+	Finder objfile.Finder
+	Exe    string // the executable, if the back end cannot find it
+	Warn   func(text string)
+}
+
+// New takes charge of a stopped process. If it fails, it closes the process.
+func New(p target.Process, opts Options) (*Target, error) {
+	t := &Target{Process: p, Program: debuginfo.NewProgram(p.Arch(), &opts.Finder), Warn: opts.Warn, sites: map[uint64][]*site{}}
+	t.Cache, t.Program.Locate, t.linker.exe = target.NewCache(stillMemory{t}), t.locateGlobal, opts.Exe
+	if err := t.loadProgram(); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return t, nil
+}
+
+// Launched is New for a program that has not started. It runs it to its entry point, which loads its libraries.
+func Launched(p target.Process, opts Options) (*Target, error) {
+	t, err := New(p, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.runToEntry(); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return t, nil
+}
+
+func (t *Target) runToEntry() error {
+	f, err := t.Top(nil)
+	if err != nil || f.PC() == t.linker.entry {
+		return err
+	}
+	b := &Breakpoint{target: t, internal: true}
+	if err := b.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{PC: t.linker.entry}}}); err != nil {
+		return err
+	}
+	event, err := Run(t)
+	if err == nil && event.Kind != Stopped {
+		err = fmt.Errorf("%s did not reach its entry point: it %s", t.Name(), event)
+	}
+	return cmp.Or(err, b.Remove())
+}
+
+// Name returns the name of the executable.
+func (t *Target) Name() string { return t.Program.Modules()[0].Name() }
+
+func (t *Target) warn(format string, args ...any) {
+	if t.Warn != nil {
+		t.Warn(fmt.Sprintf(format, args...))
+	}
+}
+
+// Runner returns the back end's ability to run, or says that it has none.
+func (t *Target) Runner() (target.Runner, error) {
+	if r, ok := t.Process.(target.Runner); ok {
+		return r, nil
+	}
+	return nil, fmt.Errorf("%s is not a live process, and cannot run: %w", t.Name(), errors.ErrUnsupported)
+}
+
+// still makes sure that the target is not running.
+func (t *Target) still() error {
+	switch t.state {
+	case free:
+		return errors.New("the target is running; interrupt it first")
+	case driven:
+		return t.halt()
+	}
+	return nil
+}
+
+func (t *Target) halt() error {
+	if t.state == halted {
+		return nil
+	}
+	t.state = halted
+	return t.Process.(target.Runner).Halt()
+}
+
+// stillMemory is what the cache reads, so that it never holds pages of a running target.
+type stillMemory struct{ *Target }
+
+func (m stillMemory) Read(addr uint64, p []byte) error {
+	if err := m.still(); err != nil {
+		return err
+	}
+	return m.Process.Read(addr, p)
+}
+
+func (m stillMemory) Write(addr uint64, p []byte) error {
+	if err := m.still(); err != nil {
+		return err
+	}
+	return target.Write(m.Process, addr, p)
+}
+
+func (t *Target) Read(addr uint64, p []byte) error  { return t.Cache.Read(addr, p) }
+func (t *Target) Write(addr uint64, p []byte) error { return t.Cache.Write(addr, p) }
+
+// Mappings lists the target's readable memory.
+func (t *Target) Mappings() ([]target.Mapping, error) {
+	if m, ok := t.Process.(target.Mapper); ok {
+		return m.Mappings()
+	}
+	return nil, fmt.Errorf("%s cannot list its memory: %w", t.Name(), errors.ErrUnsupported)
+}
+
+// word reads a pointer.
+func (t *Target) word(addr uint64) (uint64, error) {
+	return target.Load(t, t.Program.Model().Bases[ctype.PtrInt], addr)
+}
+
+// Threads returns the threads of the stopped target.
+func (t *Target) Threads() ([]target.Thread, error) {
+	if err := t.still(); err != nil {
+		return nil, err
+	}
+	threads := t.Process.Threads()
+	if len(threads) == 0 {
+		return nil, cmp.Or(t.Process.Read(0, nil), errors.New("the target has no threads"))
+	}
+	return threads, nil
+}
+
+// Thread returns the thread that last stopped, or else the first.
+func (t *Target) Thread() (target.Thread, error) {
+	threads, err := t.Threads()
+	if err != nil {
+		return nil, err
+	}
+	if slices.Contains(threads, t.current) {
+		return t.current, nil
+	}
+	return threads[0], nil
+}
+
+// invalidate forgets all that running can change.
+func (t *Target) invalidate() {
+	t.Cache.Drop()
+	t.epoch++
+	t.place = nil
+}
+
+// release ends our control of a live process, by one of its methods.
+func (t *Target) release(how func(target.Runner) error, outcome *Event) error {
+	r, err := t.Runner()
+	if err != nil || t.ended != nil {
+		return err
+	}
+	t.invalidate()
+	t.state, t.ended = halted, outcome
+	clear(t.sites)
+	return how(r)
+}
+
+// Detach restores the process's code and lets it run on.
+func (t *Target) Detach() error {
+	return t.release(target.Runner.Detach, &Event{Kind: Detached, Target: t})
+}
+
+// Kill ends the process.
+func (t *Target) Kill() error {
+	return t.release(target.Runner.Kill, &Event{Kind: Killed, Target: t, Signal: int(syscall.SIGKILL)})
+}
