@@ -14,6 +14,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/testbed"
 	"github.com/cqct/cqct/lib"
 )
 
@@ -137,5 +138,12 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-// prepareExample moves to an empty directory.
-func prepareExample(t *testing.T, _ string) { t.Chdir(t.TempDir()) }
+// prepareExample moves to a new directory, with ./queue in it if the example wants that.
+func prepareExample(t *testing.T, example string) {
+	dir := t.TempDir()
+	if strings.Contains(example, `"./queue"`) {
+		testbed.Need(t, "ptrace")
+		testbed.Run(t, filepath.Join(testbed.Root(), "examples"), "gcc", "-g", "-o", filepath.Join(dir, "queue"), "queue.c")
+	}
+	t.Chdir(dir)
+}

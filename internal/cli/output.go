@@ -32,7 +32,9 @@ func (o *outputFlags) open() (err error) {
 // write writes a report, and closes the file.
 func (o *outputFlags) write(report fmt.Stringer) (err error) {
 	if o.json {
-		err = json.NewEncoder(o.file).Encode(report)
+		encoder := json.NewEncoder(o.file)
+		encoder.SetEscapeHTML(false)
+		err = encoder.Encode(report)
 	} else {
 		_, err = o.file.WriteString(report.String())
 	}

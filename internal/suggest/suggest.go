@@ -43,7 +43,7 @@ func DidYouMean(name string, candidates iter.Seq[string]) string {
 		if c == name || c == "" || len(c) > len(name)+limit || len(name) > len(c)+limit {
 			continue
 		}
-		if d := distance(folded, strings.ToLower(c)); d < limit || d == limit && (best == "" || c < best) {
+		if d := distance(folded, strings.ToLower(c)); d < limit || d == limit && (best == "" || closer(name, c, best)) {
 			best, limit = c, d
 		}
 	}
@@ -51,6 +51,14 @@ func DidYouMean(name string, candidates iter.Seq[string]) string {
 		return ""
 	}
 	return "did you mean " + best + "?"
+}
+
+// closer breaks a tie in favour of the candidate of the same length, and then by the alphabet.
+func closer(name, a, b string) bool {
+	if (len(a) == len(name)) != (len(b) == len(name)) {
+		return len(a) == len(name)
+	}
+	return a < b
 }
 
 // distance counts insertions, deletions, replacements and swaps of neighbours.

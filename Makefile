@@ -1,0 +1,37 @@
+export CGO_ENABLED = 0
+
+LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+# Debian packages.
+DEMO_PACKAGES = gcc libc6-dev
+TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
+	git tcpdump inform6-compiler
+BENCH_PACKAGES = $(DEMO_PACKAGES) gdb python3-drgn lua5.4 python3.11-dbg libc6-dbg
+
+.PHONY: build demo test lint bench clean
+
+build:
+	go build -o bin/cqct ./cmd/cqct
+
+# The demo succeeds if check finds the bug, which it reports by status 1.
+demo: build
+	@.ci/packages $(DEMO_PACKAGES)
+	gcc -g -O2 -o bin/queue examples/queue.c
+	bin/cqct check --at enqueue examples/queue.cqct -- bin/queue; test $$? = 1
+
+test:
+	@.ci/packages $(TEST_PACKAGES)
+	go test ./...
+
+lint:
+	go vet ./...
+	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/cqct
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/cqct
+	go run $(LINT) run ./...
+
+bench: build
+	@.ci/packages $(BENCH_PACKAGES)
+	go run ./bench
+
+clean:
+	rm -rf bin

@@ -1,0 +1,130 @@
+// Command bench runs cqct beside its peers and prints the ratios of their CPU times.
+//
+//	go run ./bench [NAME...]
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"log"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A suite is the rows of one topic. It runs in a scratch copy of its directory.
+type suite struct {
+	name, dir string
+	run       func()
+}
+
+var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"language", "language", language}}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func main() {
+	root, err := os.Getwd()
+	check(err)
+	check(os.Setenv("PATH", filepath.Join(root, "bin")+":"+os.Getenv("PATH")))
+	check(os.Setenv("DEBUGINFOD_URLS", ""))
+	fmt.Printf("%-22s %10s %8s  %-6s %10s %8s %9s\n", "", "cqct", "", "peer", "", "", "ratio")
+	for _, s := range suites {
+		if len(os.Args) == 1 || slices.Contains(os.Args[1:], s.name) {
+			s.runIn(root)
+		}
+	}
+}
+
+func (s suite) runIn(root string) {
+	dir, err := os.MkdirTemp("", "cqct-bench")
+	check(err)
+	defer func() { check(os.RemoveAll(dir)) }()
+	check(os.CopyFS(dir, os.DirFS(filepath.Join(root, "bench", "testdata", s.dir))))
+	check(os.Chdir(dir))
+	s.run()
+}
+
+// A cost is the CPU time, user and system, of a command and its children, and its peak memory.
+type cost struct {
+	cpu time.Duration
+	mb  int64
+	out string
+}
+
+// once runs a shell command, whose output must contain want.
+func once(command, want string) cost {
+	cmd := exec.Command("sh", "-c", "exec env "+command)
+	out, err := cmd.CombinedOutput()
+	if err != nil || !strings.Contains(string(out), want) {
+		log.Panicf("%s: %v; want %q in\n%s", command, err, want, out)
+	}
+	state := cmd.ProcessState
+	return cost{state.UserTime() + state.SystemTime(), state.SysUsage().(*syscall.Rusage).Maxrss >> 10, string(out)}
+}
+
+// best runs two commands in turn, and returns the cheapest run of each.
+func best(rounds int, ours, theirs, want string) (a, b cost) {
+	a.cpu, b.cpu = math.MaxInt64, math.MaxInt64
+	for range rounds {
+		if c := once(ours, want); c.cpu < a.cpu {
+			a = c
+		}
+		if c := once(theirs, want); c.cpu < b.cpu {
+			b = c
+		}
+	}
+	return a, b
+}
+
+// row prints a comparison, and returns how many times cheaper we are.
+func row(name, peer string, ours, theirs cost) float64 {
+	ratio := float64(theirs.cpu) / float64(ours.cpu)
+	fmt.Printf("%-22s %8.3f s %5d MB  %-6s %8.3f s %5d MB %8.2fx\n", name, ours.cpu.Seconds(), ours.mb, peer, theirs.cpu.Seconds(), theirs.mb, ratio)
+	return ratio
+}
+
+func build(name string) { once("gcc -O2 -g -pthread "+name+".c -o "+name, "") }
+
+func walk() {
+	build("walk")
+	cmd := exec.Command("./walk", "wait")
+	out, err := cmd.StdoutPipe()
+	check(err)
+	check(cmd.Start())
+	defer func() { check(cmd.Process.Kill()) }()
+	_, err = bufio.NewReader(out).ReadString('\n')
+	check(err)
+	for _, part := range [][2]string{{"list", "5b54af49"}, {"tree", "fd9c3a81"}} {
+		ours, theirs := best(3, fmt.Sprintf("PART=%s cqct walk.cqct -p %d", part[0], cmd.Process.Pid),
+			fmt.Sprintf("PART=%s /usr/bin/python3 -m drgn -q -p %d walk_drgn.py", part[0], cmd.Process.Pid), "n=1000000 bad=0 sum="+part[1])
+		row("walk "+part[0], "drgn", ours, theirs)
+	}
+}
+
+const gdb = "gdb -nx -q -batch "
+
+func hits() {
+	build("hits")
+	ours, theirs := best(3, "cqct hits.cqct -- ./hits 20000", gdb+"-x hits_gdb.py --args ./hits 20000", "handler n=20000 sum=209980000")
+	row("hits", "gdb", ours, theirs)
+	ours, theirs = best(1, "cqct hits.cqct -- ./hits 20000 32", gdb+"-x hits_gdb.py --args ./hits 20000 32", "handler n=20000 sum=209980000")
+	row("hits, 32 idle threads", "gdb", ours, theirs)
+}
+
+func language() {
+	names, product := []string{"fib", "loop", "table", "string", "sort", "walk"}, 1.0
+	for _, name := range names {
+		ours, theirs := best(5, "cqct "+name+".cqct", "lua5.4 "+name+".lua", once("lua5.4 "+name+".lua", "").out)
+		product *= row("language "+name, "Lua", ours, theirs)
+	}
+	fmt.Printf("%-70s %8.2fx\n", "language, geometric mean", math.Pow(product, 1/float64(len(names))))
+}

@@ -1,0 +1,65 @@
+// Package testbed gives tests the real tools that they need.
+package testbed
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// Missing returns the first of the needs that this machine lacks, or "". A
+// need is a program, an absolute path, or "ptrace".
+func Missing(needs ...string) string {
+	for _, need := range needs {
+		var err error
+		switch {
+		case need == "ptrace":
+			if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
+				return need
+			}
+		case filepath.IsAbs(need):
+			_, err = os.Stat(need)
+		default:
+			_, err = exec.LookPath(need)
+		}
+		if err != nil {
+			return need
+		}
+	}
+	return ""
+}
+
+// Need skips the test, naming what is missing. Under CI=true it fails it.
+func Need(t interface {
+	Skip(...any)
+	Fatal(...any)
+}, needs ...string) {
+	if missing := Missing(needs...); missing != "" && os.Getenv("CI") == "true" {
+		t.Fatal("needs " + missing)
+	} else if missing != "" {
+		t.Skip("needs " + missing)
+	}
+}
+
+// Run runs a command in dir and returns its standard output. It fails the test if the command does.
+func Run(t testing.TB, dir string, argv ...string) string {
+	t.Helper()
+	Need(t, argv[0])
+	var stderr strings.Builder
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s%s", strings.Join(argv, " "), err, out, &stderr)
+	}
+	return string(out)
+}
+
+// Root returns the top of the source tree.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
