@@ -107,7 +107,7 @@ func (t *thread) paused(sig unix.Signal) error {
 	return nil
 }
 
-// fromKernel is the si_code of the signal that a trap instruction raises.
+// fromKernel is the si_code of the signal that a trap instruction raises, or a terminal.
 const fromKernel = 0x80
 
 func (t *thread) trapPending() bool {
@@ -151,7 +151,11 @@ func (t *thread) signalled(sig unix.Signal) error {
 		return nil
 	}
 	t.unpin()
-	if t.leavePad(); t.passed != 0 {
+	t.leavePad()
+	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {
+		return nil
+	}
+	if t.passed != 0 {
 		t.owe()
 	}
 	if t.signal = sig; !t.guest && p.fatal(sig) {
@@ -163,8 +167,14 @@ func (t *thread) signalled(sig unix.Signal) error {
 // trapped reports whether a SIGTRAP just past b came from b. Only after an
 // instruction of one byte could the thread be there for any other reason.
 func (t *thread) trapped(b *breakpoint) bool {
+	return b.planned && b.inst.Len > 1 || t.signalCode() == fromKernel
+}
+
+// signalCode returns the si_code of the signal at hand.
+func (t *thread) signalCode() int32 {
 	var info unix.Siginfo
-	return b.planned && b.inst.Len > 1 || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) == nil && info.Code == fromKernel
+	_ = ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) // a thread that has been killed has none
+	return info.Code
 }
 
 // spawned handles a new thread or child, which the kernel has traced and stopped for us.

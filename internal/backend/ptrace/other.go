@@ -13,7 +13,7 @@ import (
 var errUnavailable = fmt.Errorf("live processes are unavailable on %s/%s: %w", runtime.GOOS, runtime.GOARCH, errors.ErrUnsupported)
 
 // A Tracer would own the traced processes, on a system that had them.
-type Tracer struct{}
+type Tracer struct{ Interactive bool }
 
 // Launch fails.
 func (*Tracer) Launch(Command) (target.Runner, error) { return nil, errUnavailable }

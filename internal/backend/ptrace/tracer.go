@@ -20,6 +20,9 @@ import (
 
 // A Tracer owns the traced processes of one goroutine. The zero Tracer is ready to use.
 type Tracer struct {
+	// Interactive keeps the terminal's Ctrl-C from the programs that we launch: it is meant for us.
+	Interactive bool
+
 	tid       int // of our locked thread, or 0
 	processes []*process
 	threads   map[int]*thread

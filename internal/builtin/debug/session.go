@@ -60,6 +60,9 @@ func SessionOf(m *interp.Interp) *Session {
 	return s
 }
 
+// Interactive says that Ctrl-C on the terminal is meant for the interpreter, and not for the programs that it launches.
+func (s *Session) Interactive() { s.tracer.Interactive = true }
+
 // Launch starts a program, and runs it to its entry point.
 func (s *Session) Launch(c ptrace.Command) (*control.Target, error) {
 	p, err := s.tracer.Launch(c)
