@@ -86,6 +86,11 @@ func (c *context) position() (pc uint64, atEntry bool) {
 
 func (c *context) object(variable dwarf.Entry, t *ctype.Type) (target.Object, error) {
 	pieces, err := c.Locate(variable)
+	if err != nil || slices.ContainsFunc(pieces, func(p dwarf.Piece) bool { return p.Kind == dwarf.Missing }) {
+		if passed := c.byConvention(variable); passed != nil {
+			pieces, err = passed, nil
+		}
+	}
 	if err != nil {
 		return target.Object{}, err
 	}

@@ -3,12 +3,9 @@ package debuginfo
 import (
 	"cmp"
 	"debug/elf"
-	"math"
 	"slices"
 	"strings"
 
-	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 )
 
@@ -28,9 +25,6 @@ func (m *Module) siteAt(path dwarf.Path) Site {
 	scope := path[len(path)-1]
 	entry, _ := scope.EntryPC()
 	pc := scope.AfterPrologue()
-	if pc == entry && scope.Tag() == dwarf.TagSubprogram {
-		pc = m.afterShuffling(scope, entry)
-	}
 	p := m.newPlace(pc+m.Bias, scope.Unit, path.Extend(pc, false))
 	if inner := m.placeAt(p.PC); len(inner.Path) > len(p.Path) && slices.Equal(inner.Path[:len(p.Path)], p.Path) {
 		for inner.Outer != nil && len(inner.Outer.Path) >= len(p.Path) {
@@ -39,31 +33,6 @@ func (m *Module) siteAt(path dwarf.Path) Site {
 		p.setLine(inner.Line()) // the first instruction belongs to a call inlined here
 	}
 	return Site{Place: p, Entry: entry + m.Bias}
-}
-
-// afterShuffling returns the first address in an optimised function at which
-// most of its parameters are described, going past nothing but moves between
-// registers. gcc describes a struct only once its parts have been moved.
-func (m *Module) afterShuffling(function dwarf.Entry, entry uint64) uint64 {
-	a := m.File.Arch
-	best, fewest := entry, math.MaxInt
-	for pc := entry; fewest > 0 && function.Contains(pc); {
-		missing := 0
-		for c := range function.Children() {
-			if v := c.Attr(dwarf.AttrLocation); c.Tag() == dwarf.TagParameter && v.IsList() && v.ExprAt(pc, pc == entry).Code == nil {
-				missing++
-			}
-		}
-		if missing < fewest {
-			best, fewest = pc, missing
-		}
-		in, err := x86.Decode(m.File.At(pc), pc, 8*a.ABI.Ptr)
-		if err != nil || !in.Shuffles || a != arch.AMD64 && a != arch.I386 {
-			break
-		}
-		pc += uint64(in.Len)
-	}
-	return best
 }
 
 // FunctionSites returns the start of every copy of a function in m.

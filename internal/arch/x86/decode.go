@@ -4,8 +4,6 @@ package x86
 import (
 	"bytes"
 	"errors"
-	"slices"
-	"strings"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -37,9 +35,6 @@ type Inst struct {
 	Cond   byte   // the low four bits of a Branch's opcode
 	Target uint64 // of a Jump, a Branch, a Call or an Other
 
-	// Shuffles says that it does no more than set a register from registers or constants.
-	Shuffles bool
-
 	// Disp is the offset in the instruction of a 32-bit displacement from its end, or 0.
 	Disp int
 }
@@ -49,7 +44,7 @@ var errShort = errors.New("truncated instruction")
 // Decode decodes the instruction that starts code, which is at addr. The mode is 32 or 64.
 func Decode(code []byte, addr uint64, mode int) (Inst, error) {
 	if len(code) >= 4 && bytes.HasPrefix(code, []byte{0xf3, 0x0f, 0x1e}) && code[3]&^1 == 0xfa {
-		return Inst{Len: 4, Flow: Nop, Shuffles: true}, nil // endbr64 or endbr32, which x86asm lacks
+		return Inst{Len: 4, Flow: Nop}, nil // endbr64 or endbr32, which x86asm lacks
 	}
 	if rest := bytes.TrimLeft(code, "\x26\x2e\x36\x3e\x64\x65\x67"); len(rest) > 1 &&
 		(rest[0] == 0xc4 || rest[0] == 0xc5 || rest[0] == 0x62) && (mode == 64 || rest[1] >= 0xc0) {
@@ -63,12 +58,6 @@ func Decode(code []byte, addr uint64, mode int) (Inst, error) {
 		return Inst{}, err
 	}
 	in := Inst{Len: x.Len}
-	if name := x.Op.String(); strings.HasPrefix(name, "MOV") || strings.HasSuffix(name, "XOR") || name == "XCHG" || name == "SAR" || name == "SHR" {
-		in.Shuffles = x.MemBytes == 0 && !slices.ContainsFunc(x.Args[:], func(a x86asm.Arg) bool {
-			_, memory := a.(x86asm.Mem)
-			return memory
-		})
-	}
 	rel, relative := x.Args[0].(x86asm.Rel)
 	opcode := bytes.TrimPrefix(code[:max(x.PCRelOff, 1)], []byte{0x0f})
 	switch {

@@ -15,6 +15,9 @@ type instr struct {
 	flag bool  // a jump is taken if its test gives this
 	size uint8 // of a load
 
+	// chained says that the left operand is the register that the instruction before writes.
+	chained bool
+
 	// Registers, as byte offsets from the frame's base. A jump's distance in
 	// bytes is c, and a call's argument count is b.
 	a, b, c int32
@@ -102,6 +105,11 @@ const (
 	opListGet
 	opListSet
 	opStringGet
+
+	// These leave the inner loop, but by a short way.
+	opTableGet
+	opTableSet
+	opString // a fresh copy of the string in tr
 )
 
 // A proto is a function's code, loaded into one interpreter.
@@ -138,7 +146,7 @@ func (p *proto) close(free []*box) *closure {
 }
 
 func (p *proto) pc(i *instr) int {
-	return int(uintptr(unsafe.Pointer(i))-uintptr(unsafe.Pointer(&p.code[0]))) / int(instrSize)
+	return int((uintptr(unsafe.Pointer(i)) - uintptr(unsafe.Pointer(unsafe.SliceData(p.code)))) / uintptr(instrSize))
 }
 
 // A frame's registers are preceded by a slot that holds its closure in P and
@@ -166,6 +174,8 @@ func (m *Interp) load(f *compile.Func) *proto {
 		case compile.Const:
 			if v := m.FromLiteral(in.Aux); v.Kind() != value.KString {
 				i.op, i.tr, i.k = opConst, v.P, v.N
+			} else {
+				i.op, i.tr = opString, v.P
 			}
 		case compile.GetGlobal, compile.SetGlobal, compile.Dot, compile.SetDot, compile.Arrow, compile.CallGlobal:
 			in.Aux = m.Intern(in.Aux.(string))
@@ -178,6 +188,10 @@ func (m *Interp) load(f *compile.Func) *proto {
 			if syntax.Kind(in.Sub) == syntax.Unot {
 				i.op, i.tr = opNot, m.Int(0).P
 			}
+		}
+		if pc > 0 {
+			jumps := in.Op == compile.JumpCmp || in.Op == compile.JumpCmpK
+			i.chained = jumps && in.A == f.Code[pc-1].A || (in.Op == compile.Binary || in.Op == compile.BinaryK) && in.B == f.Code[pc-1].A
 		}
 		switch in.Op {
 		case compile.Jump, compile.JumpTrue, compile.JumpNil, compile.JumpCmp, compile.JumpCmpK:

@@ -45,6 +45,7 @@ func (m *Interp) fast() {
 	for {
 		var x, y *Value
 		var v uint64
+		var shape *value.Header
 		switch i.op {
 		case opMove:
 			x = reg(base, i.b)
@@ -147,8 +148,7 @@ func (m *Interp) fast() {
 			if x = reg(base, i.b); x.P != i.ta {
 				goto out
 			}
-			set(reg(base, i.a), i.tr, i.wrap(x.N+i.k))
-			goto next
+			v = x.N + i.k
 		case opMul:
 			if x, y = reg(base, i.b), reg(base, i.c); x.P != i.ta || y.P != i.tb {
 				goto out
@@ -387,7 +387,36 @@ func (m *Interp) fast() {
 			goto out
 		}
 	result:
-		set(reg(base, i.a), i.tr, i.wrap(v))
+		v, shape = i.wrap(v), i.tr
+		set(reg(base, i.a), shape, v)
+		if i = i.plus(instrSize); !i.chained || i.ta != shape {
+			continue
+		}
+		// The commonest sequels take the result from v. That saves a dispatch and
+		// a trip through memory, which together are half the cost of arithmetic.
+		switch i.op {
+		case opAdd:
+			if y = reg(base, i.c); y.P == i.tb {
+				v += y.N * i.k
+				goto result
+			}
+		case opAddK:
+			v += i.k
+			goto result
+		case opAndK:
+			v &= i.k
+			goto result
+		case opJumpLess:
+			if y = reg(base, i.b); y.P == i.tb && (i.key(v) < i.key(y.N)) == i.flag {
+				goto jump
+			}
+		case opJumpLessK:
+			if (i.key(v) < i.k) == i.flag {
+				goto jump
+			}
+		}
+		continue
+
 	next:
 		i = i.plus(instrSize)
 		continue

@@ -41,6 +41,9 @@ type Interp struct {
 	// Printed is set by every write to standard output.
 	Printed bool
 
+	// Scratch is room that a built-in may borrow, leaving nil here meanwhile.
+	Scratch []byte
+
 	stack []Value
 	base  int    // the current frame's first register
 	ip    *instr // the next instruction

@@ -24,6 +24,19 @@ func (m *Interp) slow(i *instr) (err error) {
 		return m.call(int(i.b))
 	case opCall, opTailCall:
 		return m.call(int(i.b))
+	case opTableGet, opTableSet:
+		if r := unsafe.Pointer(&m.stack[m.base]); reg(r, i.b).Kind() == value.KTable {
+			if t := reg(r, i.b).Table(); t.View == nil && i.op == opTableSet {
+				t.Set(*reg(r, i.c), *reg(r, i.a))
+				return nil
+			} else if t.View == nil && t.Missing == nil && t.Private == nil {
+				*reg(r, i.a), _ = t.Get(*reg(r, i.c))
+				return nil
+			}
+		}
+	case opString:
+		m.stack[m.base+int(i.a/valueSize)] = value.String(i.tr.Value().Str().Bytes)
+		return nil
 	case opStep:
 		return m.step()
 	case opReturn:
@@ -54,8 +67,6 @@ func (m *Interp) slow(i *instr) (err error) {
 		v, err = m.binary(i, in, r[in.B], in.Aux.(Value))
 	case compile.Unary:
 		v, err = m.unary(syntax.Kind(in.Sub), r[in.B])
-	case compile.Const:
-		v = m.FromLiteral(in.Aux)
 	case compile.GetGlobal:
 		v, err = m.Global(in.Aux.(*value.Cid))
 	case compile.Box:

@@ -112,7 +112,13 @@ func (i *instr) member(in *compile.Instr, x, place Value) {
 
 // element specialises x[y], read or assigned.
 func (m *Interp) element(i *instr, in *compile.Instr, x, y Value) {
-	if i.op = opSlow; in.Flag || !y.IsInt() {
+	if i.op = opSlow; x.Kind() == value.KTable && !in.Flag {
+		if i.op = opTableSet; in.Op == compile.Index {
+			i.op = opTableGet
+		}
+		return
+	}
+	if in.Flag || !y.IsInt() {
 		return
 	}
 	i.ta, i.tb = x.P, y.P

@@ -20,7 +20,7 @@ type Table struct {
 	View View
 
 	entries []entry
-	index   []int32 // by open addressing: 0 for free, else 1 + a position in entries
+	index   []int32 // by open addressing: 0 for free, vacated, or 1 + a position in entries
 	count   int
 	first   int // the entries before it are all deleted
 }
@@ -46,7 +46,7 @@ type Private struct {
 type View interface {
 	// Refresh is called before the table is read: for one key, or with all set for every key.
 	Refresh(t *Table, key Value, all bool)
-	// Stored is called after a key is set.
+	// Stored is called when a key is set.
 	Stored(key, v Value)
 }
 
@@ -92,7 +92,11 @@ func (t *Table) Len() int {
 	return t.count
 }
 
-func (t *Table) find(key Value) (*entry, uint32) {
+// vacated marks the place in the index of a key that was deleted.
+const vacated = -1
+
+// find returns the place in the index of a key, or nil, and its hash.
+func (t *Table) find(key Value) (*int32, uint32) {
 	var hash uint32
 	if key.Kind() == KCvalue && key.Shape().Rep != f32 {
 		hash = mix(key.N)
@@ -104,12 +108,15 @@ func (t *Table) find(key Value) (*entry, uint32) {
 	}
 	mask := uint32(len(t.index) - 1)
 	for i := hash & mask; t.index[i] != 0; i = (i + 1) & mask {
+		if t.index[i] == vacated {
+			continue
+		}
 		if e := &t.entries[t.index[i]-1]; e.hash == hash && !e.deleted {
 			if e.key == key {
-				return e, hash
+				return &t.index[i], hash
 			}
 			if same, _ := t.Rule.Same(e.key, key); same { // keys too deep to compare count as different
-				return e, hash
+				return &t.index[i], hash
 			}
 		}
 	}
@@ -121,8 +128,8 @@ func (t *Table) Get(key Value) (Value, bool) {
 	if t.View != nil {
 		t.View.Refresh(t, key, false)
 	}
-	if e, _ := t.find(key); e != nil {
-		return e.val, true
+	if at, _ := t.find(key); at != nil {
+		return t.entries[*at-1].val, true
 	}
 	return Nil, false
 }
@@ -143,11 +150,11 @@ func (t *Table) Look(key Value) (Value, error) {
 // Set stores v under key. An existing entry keeps its key and its place.
 func (t *Table) Set(key, v Value) {
 	if t.View != nil {
-		defer t.View.Stored(key, v)
+		t.View.Stored(key, v)
 	}
-	e, hash := t.find(key)
-	if e != nil {
-		e.val = v
+	at, hash := t.find(key)
+	if at != nil {
+		t.entries[*at-1].val = v
 		return
 	}
 	if len(t.entries) == cap(t.entries) {
@@ -161,7 +168,7 @@ func (t *Table) Set(key, v Value) {
 func (t *Table) link(at int) {
 	mask := uint32(len(t.index) - 1)
 	i := t.entries[at].hash & mask
-	for t.index[i] != 0 {
+	for t.index[i] > 0 {
 		i = (i + 1) & mask
 	}
 	t.index[i] = int32(at + 1)
@@ -192,8 +199,8 @@ func (t *Table) rebuild() {
 
 // Delete removes key, if the table has it.
 func (t *Table) Delete(key Value) {
-	if e, _ := t.find(key); e != nil {
-		*e = entry{deleted: true}
+	if at, _ := t.find(key); at != nil {
+		t.entries[*at-1], *at = entry{deleted: true}, vacated
 		t.count--
 	}
 }
