@@ -73,7 +73,7 @@ func Main(args []string) (status int) {
 // running again and again while the heap is small.
 var ballast []byte
 
-func tuneCollector() { ballast = make([]byte, 8<<20) }
+func tuneCollector() { ballast = make([]byte, 16<<20) }
 
 // report prints an error, and returns the status that it calls for.
 func (a *app) report(err error) int {

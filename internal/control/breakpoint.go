@@ -52,11 +52,12 @@ type site struct {
 	breakpoint *Breakpoint
 	condition  *cexpr.Expr
 
-	// A function that starts with a loop comes back to the end of its prologue
-	// without being called again. There, a second site at the entry arms this
-	// one for the thread, and only an armed hit counts.
-	arms  *site
-	armed map[int]bool
+	// A function that starts with a loop comes back to its start without being
+	// called again. Each jump that does so has a site of its own, which tells
+	// the real one, loop, to let that thread pass once.
+	loop    *site
+	jump    x86.Inst
+	looping map[int]bool
 }
 
 var (
@@ -124,7 +125,7 @@ func parenthesised(s string) string {
 // Addresses returns where the breakpoint is set now.
 func (b *Breakpoint) Addresses() (addrs []uint64) {
 	for _, s := range b.sites {
-		if s.arms == nil {
+		if s.loop == nil {
 			addrs = append(addrs, s.PC)
 		}
 	}
@@ -187,7 +188,7 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 	if found.Indirect {
 		return fmt.Errorf("%s is an IFUNC: name one of its implementations", b.spec.text)
 	}
-	if slices.ContainsFunc(b.sites, func(s *site) bool { return s.PC == found.PC && s.arms == nil }) {
+	if slices.ContainsFunc(b.sites, func(s *site) bool { return s.PC == found.PC && s.loop == nil }) {
 		return nil
 	}
 	s := &site{Site: found}
@@ -196,28 +197,42 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 			return err
 		}
 	}
-	if b.target.loopsTo(found) {
-		s.armed = map[int]bool{}
-		if err := b.insert(&site{Site: debuginfo.Site{Place: b.target.Program.PlaceAt(found.Entry)}, arms: s}); err != nil {
+	for pc, jump := range b.target.loopsTo(found) {
+		s.looping = map[int]bool{}
+		if err := b.insert(&site{Site: debuginfo.Site{Place: b.target.Program.PlaceAt(pc)}, loop: s, jump: jump}); err != nil {
 			return err
 		}
 	}
 	return b.insert(s)
 }
 
-// loopsTo reports whether the body of a function jumps back to the site after its prologue.
-func (t *Target) loopsTo(s debuginfo.Site) bool {
+// loopsTo returns the jumps by which a function comes back to the site at its start.
+func (t *Target) loopsTo(s debuginfo.Site) map[uint64]x86.Inst {
 	a := t.Program.Arch
-	if s.Entry == 0 || s.Entry == s.PC || a != arch.AMD64 && a != arch.I386 {
-		return false
+	if s.Entry == 0 || s.Outer != nil || a != arch.AMD64 && a != arch.I386 || s.Function().Valid() && s.Function().TailCallsItself() {
+		return nil
 	}
 	pc := s.PC - s.Module.Bias
 	for _, r := range s.Function().Ranges() {
 		if code := s.Module.File.At(pc); r.Contains(pc) && r.High-pc <= uint64(len(code)) {
-			return x86.JumpsTo(code[:r.High-pc], pc, pc, 8*a.ABI.Ptr)
+			return x86.JumpsTo(code[:r.High-pc], s.PC, s.PC, 8*a.ABI.Ptr)
 		}
 	}
-	return false
+	return nil
+}
+
+// counts reports whether a thread's arrival at the site is a hit of its breakpoint.
+func (s *site) counts(thread target.Thread, a *arch.Arch) (bool, error) {
+	if s.loop == nil {
+		looping := s.looping[thread.ID()]
+		delete(s.looping, thread.ID())
+		return !looping, nil
+	}
+	regs, err := thread.Regs()
+	if flags, _ := a.Register("eflags"); err == nil {
+		s.loop.looping[thread.ID()] = s.jump.Flow == x86.Jump || s.jump.Taken(regs.Values[flags.Number])
+	}
+	return false, err
 }
 
 func (b *Breakpoint) insert(s *site) error {
@@ -280,16 +295,15 @@ func (t *Target) hit(thread target.Thread, addr uint64) (stop bool, err error) {
 	defer func() { t.handling-- }()
 	for _, s := range t.sites[addr] {
 		b := s.breakpoint
-		switch {
-		case b.removed || t.ended != nil:
-			continue
-		case s.arms != nil:
-			s.arms.armed[thread.ID()] = true
-			continue
-		case s.armed != nil && !s.armed[thread.ID()]:
+		if b.removed || t.ended != nil {
 			continue
 		}
-		if delete(s.armed, thread.ID()); !b.internal {
+		if counts, err := s.counts(thread, t.Program.Arch); err != nil {
+			return true, err
+		} else if !counts {
+			continue
+		}
+		if !b.internal {
 			t.place = s.Place
 		}
 		f, err := t.Top(thread)

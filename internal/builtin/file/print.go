@@ -19,12 +19,11 @@ var printing = []*interp.Builtin{
 			"%B a string escaped, %e an enum's name, %t a type, %y an address as symbol+offset.",
 		`sprintfa("%04x %a %t", 255, [1, "s"], 2L) => "00ff [ 1, \"s\" ] long"`, func(c *interp.Call) (value.Value, error) {
 			// The scratch space is taken while it is in use, since %a can call a formatter that comes back here.
-			scratch := interp.State[scratch](c.Interp)
-			room := scratch.room
-			scratch.room = nil
+			room := c.Scratch
+			c.Scratch = nil
 			s, err := formatted(c, room[:0], 0)
 			if cap(s) <= 1<<12 {
-				scratch.room = s
+				c.Scratch = s
 			}
 			return value.String(s), err
 		}),
@@ -63,8 +62,6 @@ var printing = []*interp.Builtin{
 		return value.String(s), err
 	}).Extension(),
 }
-
-type scratch struct{ room []byte }
 
 func shown(c *interp.Call) (string, error) {
 	if c.Has(1) {

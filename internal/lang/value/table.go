@@ -95,6 +95,9 @@ func (t *Table) Len() int {
 // vacated marks the place in the index of a key that was deleted.
 const vacated = -1
 
+// home takes a hash's top bits, by which mix spreads consecutive keys with hardly a collision.
+func (t *Table) home(hash uint32) uint32 { return uint32(uint64(hash) * uint64(len(t.index)) >> 32) }
+
 // find returns the place in the index of a key, or nil, and its hash.
 func (t *Table) find(key Value) (*int32, uint32) {
 	var hash uint32
@@ -107,7 +110,7 @@ func (t *Table) find(key Value) (*int32, uint32) {
 		return nil, hash
 	}
 	mask := uint32(len(t.index) - 1)
-	for i := hash & mask; t.index[i] != 0; i = (i + 1) & mask {
+	for i := t.home(hash); t.index[i] != 0; i = (i + 1) & mask {
 		if t.index[i] == vacated {
 			continue
 		}
@@ -167,7 +170,7 @@ func (t *Table) Set(key, v Value) {
 
 func (t *Table) link(at int) {
 	mask := uint32(len(t.index) - 1)
-	i := t.entries[at].hash & mask
+	i := t.home(t.entries[at].hash)
 	for t.index[i] > 0 {
 		i = (i + 1) & mask
 	}
