@@ -7,7 +7,9 @@ import (
 	"github.com/cqct/cqct/internal/builtin/core"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/builtin/domain"
+	"github.com/cqct/cqct/internal/builtin/encoding"
 	"github.com/cqct/cqct/internal/builtin/file"
+	"github.com/cqct/cqct/internal/builtin/system"
 	"github.com/cqct/cqct/internal/builtin/text"
 	"github.com/cqct/cqct/internal/builtin/types"
 	"github.com/cqct/cqct/internal/lang/interp"
@@ -22,6 +24,8 @@ func All() []*interp.Library {
 		types.Library,
 		domain.Library,
 		file.Library,
+		system.Library,
+		encoding.Library,
 		debug.Library,
 	}
 }
