@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
@@ -63,17 +64,12 @@ func Main(args []string) (status int) {
 		}
 	}()
 	debug.SetPanicOnFault(true) // a mapped file can be cut short under us
-	tuneCollector()
+	// The ballast is never touched, so it takes no memory. It keeps the collector from running again and again while the heap is small.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
 	root := a.command()
 	root.SetArgs(args)
 	return a.report(root.Execute())
 }
-
-// ballast is never touched, so it takes no memory. It keeps the collector from
-// running again and again while the heap is small.
-var ballast []byte
-
-func tuneCollector() { ballast = make([]byte, 16<<20) }
 
 // report prints an error, and returns the status that it calls for.
 func (a *app) report(err error) int {

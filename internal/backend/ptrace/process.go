@@ -201,8 +201,11 @@ func (p *process) end(why string) {
 	p.closeMemory()
 }
 
+// usable reports whether we still have the process.
+func (p *process) usable() bool { return p.gone == nil }
+
 func (p *process) Kill() error {
-	if p.gone != nil {
+	if !p.usable() {
 		return nil
 	}
 	p.halted = true
@@ -220,7 +223,7 @@ func (p *process) Kill() error {
 }
 
 func (p *process) Detach() error {
-	if p.gone != nil {
+	if !p.usable() {
 		return nil
 	}
 	p.halted = true

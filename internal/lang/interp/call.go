@@ -47,29 +47,40 @@ func (m *Interp) Call(fn Value, args ...Value) (Value, error) {
 	return m.run(floor, fn, args)
 }
 
-// A Callback calls one procedure many times, more cheaply than Call does.
+// A Callback calls one procedure many times with two arguments, more cheaply than Call does.
 type Callback struct {
 	m     *Interp
 	level level
 	fn    Value
+	floor int
 }
 
 // Callback prepares to call fn, from the built-in that is running now.
 func (m *Interp) Callback(fn Value) *Callback {
 	return &Callback{m, level{outer: m.level, depth: m.level.depth + 1, marks: len(m.marks),
-		base: m.base, top: m.top, ip: m.ip, call: Call{Interp: m}}, fn}
+		base: m.base, top: m.top, ip: m.ip, call: Call{Interp: m}}, fn, max(m.top, m.base+m.closure().proto.Regs)}
 }
 
-// Call is Interp.Call.
-func (c *Callback) Call(args ...Value) (Value, error) {
-	m, l := c.m, &c.level
-	if l.depth > MaxLevels {
-		return m.Call(c.fn, args...)
+// Call is Interp.Call. It builds a closure's frame itself, and opens a level
+// only if the inner loop cannot run the closure to its end.
+func (c *Callback) Call(a, b Value) (Value, error) {
+	m, l, f := c.m, &c.level, (*closure)(unsafe.Pointer(c.fn.P))
+	if c.fn.Kind() != value.KClosure || f.params != 2 || l.depth > MaxLevels || c.floor+4+f.proto.Regs >= len(m.stack) {
+		return m.Call(c.fn, a, b)
+	}
+	frame := m.stack[c.floor : c.floor+4]
+	set(&frame[0], &m.gate.Header, 1)
+	set(&frame[1], c.fn.P, m.gate.code.k)
+	set(&frame[2], a.P, a.N)
+	set(&frame[3], b.P, b.N)
+	m.base, m.ip = c.floor+2, f.code
+	if m.fast(); m.ip.op == opHalt {
+		m.base, m.ip = l.base, l.ip
+		return frame[1], nil
 	}
 	m.level, l.live = l, true
-	v, err := m.run(max(m.top, m.base+m.closure().proto.Regs), c.fn, args)
-	m.leave(l)
-	return v, err
+	defer m.leave(l)
+	return m.loop(c.floor, nil)
 }
 
 func (m *Interp) leave(l *level) {
@@ -95,7 +106,11 @@ func (m *Interp) run(floor int, fn Value, args []Value) (Value, error) {
 		m.stack[floor+2+i] = a
 	}
 	m.base, m.ip = floor+1, m.gate.code.plus(instrSize)
-	err := m.call(len(args))
+	return m.loop(floor, m.call(len(args)))
+}
+
+// loop runs until the gate at floor has its result. It starts by dealing with err.
+func (m *Interp) loop(floor int, err error) (Value, error) {
 	for {
 		for err != nil {
 			e, ok := errors.AsType[*escape](err)

@@ -105,11 +105,9 @@ const (
 	opListGet
 	opListSet
 	opStringGet
-
-	// These leave the inner loop, but by a short way.
 	opTableGet
 	opTableSet
-	opString // a fresh copy of the string in tr
+	opString // leaves the inner loop for a fresh copy of the string in tr
 )
 
 // A proto is a function's code, loaded into one interpreter.

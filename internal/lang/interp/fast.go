@@ -376,6 +376,19 @@ func (m *Interp) fast() {
 			}
 			set(x, y.P, y.N)
 			goto next
+		case opTableGet, opTableSet:
+			x, y = reg(base, i.b), reg(base, i.c)
+			if x.P == nil || x.P.Kind != value.KTable || x.Table().View != nil || y.P == nil {
+				goto out
+			}
+			if y = x.Table().Hit(*y); y == nil {
+				goto out
+			}
+			if x = reg(base, i.a); i.op == opTableSet {
+				x, y = y, x
+			}
+			set(x, y.P, y.N)
+			goto next
 		case opStringGet:
 			x, y = reg(base, i.b), reg(base, i.c)
 			if y.P != i.tb || x.P == nil || x.P.Kind != value.KString || y.N >= uint64(len(x.Str().Bytes)) {

@@ -164,7 +164,7 @@ func (w *World) Dot(x Value, name *Cid) (Value, error) {
 
 func badDot(x Value) error {
 	if x.Kind() != KCvalue {
-		return suggest.Text(errors.New("invalid left operand to ."), "it is "+x.Describe())
+		return suggest.Text(errors.New("invalid left operand to ."), "it is "+x.Describe()) //nolint:staticcheck // the language fixes the text
 	}
 	err := errors.New("attempt to apply dot to a cvalue")
 	if x.IsPointer() {

@@ -53,7 +53,9 @@ func (s *Shape) Pointee() *Shape {
 }
 
 // isHeldArray reports whether v is an array that no pointer can point at, as it is not in memory.
-func (v Value) isHeldArray() bool { return v.Kind() == KAggregate && v.Shape().Bare.Kind == ctype.Array }
+func (v Value) isHeldArray() bool {
+	return v.Kind() == KAggregate && v.Shape().Bare.Kind == ctype.Array
+}
 
 // Deref returns the lvalue *p.
 func Deref(p Value) (Value, error) {

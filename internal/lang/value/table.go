@@ -126,6 +126,17 @@ func (t *Table) find(key Value) (*int32, uint32) {
 	return nil, hash
 }
 
+// Hit returns where the value of an integer key is, if the first probe finds
+// it. It is small enough to be inlined, which the interpreter's inner loop needs.
+func (t *Table) Hit(key Value) *Value {
+	if i := int(uint64(mix(key.N)) * uint64(len(t.index)) >> 32); i < len(t.index) {
+		if at := uint(t.index[i] - 1); at < uint(len(t.entries)) && t.entries[at].key == key {
+			return &t.entries[at].val
+		}
+	}
+	return nil
+}
+
 // Get returns the value under key, and whether there is one.
 func (t *Table) Get(key Value) (Value, bool) {
 	if t.View != nil {
