@@ -8,7 +8,7 @@ TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib li
 	git tcpdump inform6-compiler
 BENCH_PACKAGES = $(DEMO_PACKAGES) gdb python3-drgn lua5.4 python3.11-dbg libc6-dbg
 
-.PHONY: build demo test lint bench clean
+.PHONY: build demo test lint bench docs clean
 
 build:
 	go build -o bin/cqct ./cmd/cqct
@@ -32,6 +32,10 @@ lint:
 bench: build
 	@.ci/packages $(BENCH_PACKAGES)
 	go run ./bench
+
+# Rewrites the generated page, docs/builtins.md.
+docs:
+	go test ./internal/builtin -run TestReference -update
 
 clean:
 	rm -rf bin

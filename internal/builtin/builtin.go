@@ -9,6 +9,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/domain"
 	"github.com/cqct/cqct/internal/builtin/encoding"
 	"github.com/cqct/cqct/internal/builtin/file"
+	"github.com/cqct/cqct/internal/builtin/interactive"
 	"github.com/cqct/cqct/internal/builtin/system"
 	"github.com/cqct/cqct/internal/builtin/text"
 	"github.com/cqct/cqct/internal/builtin/types"
@@ -19,6 +20,7 @@ import (
 func All() []*interp.Library {
 	return []*interp.Library{
 		core.Library,
+		interactive.Library,
 		text.Library,
 		collection.Library,
 		types.Library,

@@ -15,7 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cqct/cqct/internal/builtin"
+	"github.com/cqct/cqct/internal/builtin/interactive"
 	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/repl"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/lib"
 )
@@ -31,6 +33,9 @@ const (
 type app struct {
 	m      *interp.Interp // made by start
 	signal atomic.Int32   // the one that told us to end
+
+	loop      repl.Loop
+	prompting atomic.Bool // the loop is running on a terminal
 
 	target   targetFlags
 	warnings bool
@@ -99,6 +104,7 @@ func (a *app) command() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return suggest.Text(err, "see "+cmd.CommandPath()+" --help")
 	})
+	root.SetHelpCommand(helpCommand())
 	root.AddCommand(a.checkCommand())
 	return root
 }
@@ -114,6 +120,8 @@ func (a *app) languageFlags(cmd *cobra.Command) {
 func (a *app) start(args []string) {
 	a.m = interp.New(interp.Config{Stdout: os.Stdout, Stderr: os.Stderr, Args: args, Warnings: a.warnings, Modules: lib.Modules,
 		LoadPath: append(a.includes, filepath.SplitList(os.Getenv("CQCTPATH"))...), Libraries: builtin.All()})
+	a.loop = repl.Loop{Interp: a.m, Report: func(err error) { a.report(err) }, Ending: func() bool { return a.signal.Load() != 0 }}
+	interp.State[interactive.Prompt](a.m).Run = a.nestedPrompt
 	signals := make(chan os.Signal, 4)
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE} {
 		if !signal.Ignored(sig) {
@@ -122,7 +130,11 @@ func (a *app) start(args []string) {
 	}
 	go func() {
 		for sig := range signals {
-			if sig != syscall.SIGPIPE { // that one comes back as the error of a write
+			switch {
+			case sig == syscall.SIGPIPE: // it comes back as the error of a write
+			case sig == syscall.SIGINT && a.prompting.Load():
+				a.m.Interrupt()
+			default:
 				a.signal.Store(int32(sig.(syscall.Signal)))
 				a.m.Interrupt()
 			}

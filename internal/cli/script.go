@@ -7,13 +7,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/cqct/cqct/internal/lang/format"
+	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/repl"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -23,7 +25,8 @@ func (a *app) scriptCommand() *cobra.Command {
 		Use:   "cqct [FILE [ARG...] | -e CODE] [-p PID | -- PROGRAM ARG...]",
 		Short: "Look inside running systems, with C expressions in a small scripting language",
 		Long: "cqct runs a Cinquecento script. Given a process to attach to or a program to launch,\n" +
-			"the script sees it as the variable target. A FILE of - is standard input.",
+			"the script sees it as the variable target. A FILE of - is standard input.\n" +
+			"With no script, cqct prompts for statements and shows their values.",
 		Example: "  cqct -e 'target`jobs' -p 4242\n  cqct trace.cqct -- ./queue 1000",
 		Args:    cobra.ArbitraryArgs,
 
@@ -49,7 +52,8 @@ func (a *app) scriptCommand() *cobra.Command {
 			return a.runScript(&syntax.Source{Name: "-e", Dir: ".", Text: []byte(code)}, true)
 		}
 		if theirs == nil {
-			theirs = []string{"-"}
+			a.start([]string{"-"})
+			return a.interact()
 		}
 		a.start(theirs)
 		source, err := a.readScript(cmd, theirs[0])
@@ -93,13 +97,7 @@ func (a *app) readScript(cmd *cobra.Command, path string) (*syntax.Source, error
 	}
 	source, err := a.m.ReadSource(path)
 	if err != nil {
-		return nil, suggest.Name(fmt.Errorf("cannot read %s: %w", path, err), path, func(yield func(string) bool) {
-			for _, sub := range cmd.Commands() {
-				if !yield(sub.Name()) {
-					return
-				}
-			}
-		})
+		return nil, suggest.Name(fmt.Errorf("cannot read %s: %w", path, err), path, slices.Values(commandNames(cmd)))
 	}
 	if bytes.HasPrefix(source.Text, []byte(elf.ELFMAG)) {
 		return nil, suggest.Text(fmt.Errorf("%s is a program, not a script", path), "to launch it, put -- before it")
@@ -112,14 +110,47 @@ func (a *app) runScript(source *syntax.Source, inline bool) error {
 	if _, err := a.openTarget(); err != nil {
 		return err
 	}
-	v, err := a.m.Run(source, inline)
-	if err == nil && inline && !v.IsNil() && !a.m.Printed {
-		var text string
-		if text, err = format.Show(a.m, v, format.DefaultFollow); err == nil {
-			_, err = fmt.Fprintln(a.m.Out, text)
-		}
+	if inline {
+		return scriptStatus(repl.Eval(a.m, source), statusFailed)
+	}
+	_, err := a.m.Run(source, false)
+	return scriptStatus(err, statusFailed)
+}
+
+// interact opens the target and runs the REPL.
+func (a *app) interact() error {
+	if repl.OnTerminal() {
+		debug.SessionOf(a.m).Interactive()
+	}
+	if _, err := a.openTarget(); err != nil {
+		return err
+	}
+	err := a.prompt()
+	if errors.Is(err, repl.ErrFailed) {
+		return &exit{status: statusFailed}
 	}
 	return scriptStatus(err, statusFailed)
+}
+
+// prompt runs the REPL. On a terminal, Ctrl-C stops a statement and not us for that time.
+func (a *app) prompt() error {
+	if repl.OnTerminal() {
+		debug.SessionOf(a.m).Interactive()
+		defer a.prompting.Store(a.prompting.Swap(true))
+	}
+	return a.loop.Run()
+}
+
+// nestedPrompt is the built-in repl. A statement that failed in it is no failure of the script's.
+func (a *app) nestedPrompt() error {
+	err := a.prompt()
+	switch {
+	case errors.Is(err, repl.ErrFailed):
+		return nil
+	case err != nil && !interp.Unwinding(err):
+		return &interp.Error{Msg: err.Error(), Cause: err}
+	}
+	return err
 }
 
 // scriptStatus gives the outcome of a script its exit status, which is failed for an error.

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cqct/cqct/internal/builtin"
+	"github.com/cqct/cqct/internal/builtin/interactive"
+	"github.com/cqct/cqct/internal/suggest"
+)
+
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND | FUNCTION | TOPIC]",
+		Short:   "Explain a command, a built-in function or a method",
+		Example: "  cqct help check\n  cqct help split\n  cqct help target.cont",
+		RunE:    help,
+
+		DisableFlagsInUseLine: true,
+	}
+}
+
+func help(cmd *cobra.Command, args []string) error {
+	root, manual, name := cmd.Root(), interactive.Manual(builtin.All()), strings.Join(args, " ")
+	text, err := manual.Help(name)
+	switch sub, rest, _ := root.Find(args); {
+	case len(args) == 0:
+		if err := root.Help(); err != nil {
+			return err
+		}
+		text = "\nTopics of the built-ins, for cqct help TOPIC:\n" + manual.Topics()
+	case sub != root && len(rest) == 0:
+		// A function may have the name of a command.
+		sub.InitDefaultHelpFlag()
+		if err := sub.Help(); err != nil || !slices.Contains(manual.Names(), name) {
+			return err
+		}
+		text = "\nIn scripts:\n" + text
+	case err != nil:
+		return suggest.Name(err, name, slices.Values(append(commandNames(root), manual.Names()...)))
+	}
+	_, err = fmt.Fprint(cmd.OutOrStdout(), text)
+	return err
+}
+
+func commandNames(cmd *cobra.Command) (names []string) {
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return names
+}
