@@ -113,7 +113,7 @@ func TestPrompt(t *testing.T) {
 	term := openTerminal(t, home)
 	term.enter("answer = 6 * 7", `42\n`)
 	term.enter("@define twice(n) {", "")
-	term.enter("n * 2; }", `<closure twice>\n`)
+	term.enter("n * 2; }", `<procedure twice>\n`)
 	term.enter("twi\t(answ\t)", `84\n`)
 	term.enter("1 / 0", `<stdin>:5:3: divide by zero\n`)
 	term.enter(`printf("no end")`, `no end\n`)

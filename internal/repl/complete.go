@@ -233,7 +233,7 @@ func (s subject) declared(keyword string) (names []string) {
 		wanted, names = ctype.Typedef, slices.Collect(s.names.SymNames())
 	}
 	for kind, name := range s.names.TypeNames() {
-		if kind == wanted {
+		if kind == wanted && !strings.HasPrefix(name, "$anon") {
 			names = append(names, name)
 		}
 	}
