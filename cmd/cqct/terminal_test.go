@@ -120,9 +120,11 @@ func TestPrompt(t *testing.T) {
 
 	term.enter("[1,", "")
 	term.expect(`\.\.\. `)
-	term.press("2\x03")
+	term.press("222")
+	term.expect("222")
+	term.press("\x03")
 	term.expect(`\^C`)
-	term.enter(`print("go"); for(;;);`, `go\n`)
+	term.enter(`printf("go\n"); for(;;);`, `go\n`)
 	term.press("\x03")
 	term.expect(`interrupted\n`)
 	term.enter("answer + 1", `43\n`)

@@ -117,15 +117,16 @@ func (in *input) freshLine(interrupted bool) error {
 
 // line prompts for a line, and returns it without its end.
 func (in *input) line(prompt string) (string, error) {
+	// The mode comes first, so that keys pressed on seeing a result reach the editor.
+	if in.editor != nil && in.reading == nil {
+		if err := in.editing.ApplyMode(); err != nil {
+			return "", fmt.Errorf("cannot set up the terminal: %w", err)
+		}
+	}
 	if err := in.freshLine(false); err != nil {
 		return "", err
 	}
 	if in.reading == nil {
-		if in.editor != nil {
-			if err := in.editing.ApplyMode(); err != nil {
-				return "", fmt.Errorf("cannot set up the terminal: %w", err)
-			}
-		}
 		reading := make(chan reply, 1)
 		in.reading = reading
 		go func() { reading <- in.read(prompt) }()

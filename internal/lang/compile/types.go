@@ -88,10 +88,10 @@ func (o *operands) declarations(parent, list *syntax.Node) {
 		case n.Is(syntax.Decls) || n.Is(syntax.Typedefs):
 			o.add(n.Kid[2])
 			o.specifier(n, n.Kid[0])
-			if !n.Kid[1].IsList() {
+			if n.Kid[1] == nil {
 				malformed(n)
 			}
-			for d := range n.Kid[1].Items() {
+			for d := range n.Declarators() {
 				o.declarator(d)
 			}
 		case n.Is(syntax.Bitfield) && n.Kid[3] != nil:

@@ -25,6 +25,7 @@ type Body struct {
 func NewBody(parent target.Names, defines []value.TypeKey) (*Body, error) {
 	b := &Body{FixedNames: value.NewFixedNames(parent.Model()), model: parent.Model(),
 		unclaimed: make(map[*ctype.Type]bool, len(defines)), undefined: map[value.TypeKey]*ctype.Type{}}
+	b.Reserve(len(defines), len(defines))
 	for _, key := range defines {
 		if t, _ := b.LookType(key.Kind, key.Name); t == nil {
 			t = ctype.Named(key.Kind, key.Name)

@@ -42,7 +42,7 @@ func (r *reader) defined(list *syntax.Node, keys []value.TypeKey) []value.TypeKe
 		if n.Kind == syntax.Bitfield {
 			continue
 		}
-		for d := range n.Kid[1].Items() {
+		for d := range n.Declarators() {
 			for ; d != nil && d.Kind != syntax.ID; d = d.Kid[0] {
 				if d.Kind == syntax.Fun {
 					keys = r.defined(d.Kid[1], keys)
@@ -90,7 +90,7 @@ func (r *reader) definition(n *syntax.Node) {
 		}
 		return
 	}
-	fields, attr := r.fields(n.Kid[1], nil), r.operand(n.Kid[2])
+	fields, attr := r.fields(n.Kid[1]), r.operand(n.Kid[2])
 	if attr.IsNil() && len(fields) == 0 {
 		attr = r.w.Int(0)
 	}

@@ -116,7 +116,7 @@ func (r *reader) declarator(n *syntax.Node, t *ctype.Type) (string, *ctype.Type)
 		case n.Kind == syntax.Ptr:
 			t = &ctype.Type{Kind: ctype.Ptr, Sub: t}
 		case n.Kind == syntax.Fun:
-			t = &ctype.Type{Kind: ctype.Func, Sub: t, Params: r.fields(n.Kid[1], nil)}
+			t = &ctype.Type{Kind: ctype.Func, Sub: t, Params: r.fields(n.Kid[1])}
 		case n.Kid[1] == nil || r.skipBounds:
 			t = ctype.ArrayOf(t, ctype.Unknown)
 		default:
@@ -128,8 +128,16 @@ func (r *reader) declarator(n *syntax.Node, t *ctype.Type) (string, *ctype.Type)
 	return n.Name(), t
 }
 
-// fields appends the members, parameters or symbols that a list declares.
-func (r *reader) fields(list *syntax.Node, all []ctype.Field) []ctype.Field {
+// fields returns the members or parameters that a list declares.
+func (r *reader) fields(list *syntax.Node) []ctype.Field {
+	n := 0
+	for range list.Items() {
+		n++
+	}
+	return r.appendFields(list, make([]ctype.Field, 0, n))
+}
+
+func (r *reader) appendFields(list *syntax.Node, all []ctype.Field) []ctype.Field {
 	for n := range list.Items() {
 		switch n.Kind {
 		case syntax.Bitfield:
@@ -137,7 +145,7 @@ func (r *reader) fields(list *syntax.Node, all []ctype.Field) []ctype.Field {
 		case syntax.Decls, syntax.Typedefs:
 			all = r.declaration(n, all)
 		default:
-			all = r.fields(n, all)
+			all = r.appendFields(n, all)
 		}
 	}
 	return all
@@ -146,14 +154,19 @@ func (r *reader) fields(list *syntax.Node, all []ctype.Field) []ctype.Field {
 // declaration appends a field for each declarator of n, or a nameless one if there is none.
 func (r *reader) declaration(n *syntax.Node, all []ctype.Field) []ctype.Field {
 	attr, spec := r.operand(n.Kid[2]), r.specifier(n.Kid[0])
-	for list := n.Kid[1]; ; attr = value.Nil {
+	declare := func(d *syntax.Node) {
 		var f ctype.Field
-		f.Name, f.Type = r.declarator(list.Kid[0], spec)
+		f.Name, f.Type = r.declarator(d, spec)
 		r.fail(value.SetOffset(&f, attr))
-		if all, list = append(all, f), list.Kid[1]; !list.Is(syntax.Elist) {
-			return all
-		}
+		all, attr = append(all, f), value.Nil
 	}
+	if n.Kid[1].Kind == syntax.Null {
+		declare(nil)
+	}
+	for d := range n.Declarators() {
+		declare(d)
+	}
+	return all
 }
 
 func (r *reader) bitfield(n *syntax.Node) (f ctype.Field) {

@@ -122,7 +122,7 @@ func (p *parser) declarator(how naming) (n *Node) {
 		n = p.declarator(how)
 		p.expect(tRparen, "')'")
 	case how == named || how == eitherWay && p.afterID(at) > at:
-		n = p.id()
+		n = p.declaredID()
 	}
 	for depth := 0; ; depth++ {
 		switch at = p.i; {
@@ -153,9 +153,8 @@ func (p *parser) parameters() *Node {
 
 func (p *parser) parameter(attr *Node) *Node {
 	n := p.node(p.here(), Decls, p.specifier(), nil, attr)
-	n.Kid[1] = p.node(p.here(), Null)
-	if d := p.declarator(eitherWay); d != nil {
-		n.Kid[1] = p.node(p.here(), Elist, d, n.Kid[1])
+	if n.Kid[1] = p.declarator(eitherWay); n.Kid[1] == nil {
+		n.Kid[1] = p.node(p.here(), Null)
 	}
 	return n
 }
@@ -179,7 +178,7 @@ func (p *parser) attributed(rest func(attr *Node) *Node) *Node {
 		return rest(nil)
 	}
 	if next := p.kindAt(p.i + 1); p.kind() == tLiteral && (next == tIdent || next == tSemi || next >= tVoid) {
-		return rest(p.leaf(Val))
+		return rest(p.sharedLeaf(Val))
 	}
 	if n := p.try(Decls, func() *Node {
 		p.inAttr = true
@@ -233,8 +232,16 @@ func (p *parser) symbols(attr *Node) *Node {
 	return n
 }
 
+// declarators returns a list, or the declarator itself if there is just one.
 func (p *parser) declarators() *Node {
-	return p.commas(func() *Node { return p.declarator(named) })
+	height, first := len(p.stack), p.declarator(named)
+	if p.kind() != tComma && first.Kind != Stxsplice {
+		return first
+	}
+	for p.push(first); p.accept(tComma); {
+		p.push(p.declarator(named))
+	}
+	return p.popList(height)
 }
 
 func (p *parser) specifier() (n *Node) {
@@ -242,11 +249,11 @@ func (p *parser) specifier() (n *Node) {
 	p.enter()
 	switch at, k := p.i, p.kind(); {
 	case k.isBaseWord():
-		n = p.baseWords()
+		n = p.sharedBase()
 	case k.isTagWord():
 		p.i++
 		if n = p.node(at, Struct+Kind(k-tStruct)); p.kind() != tLbrace {
-			n.Kid[0] = p.id()
+			n.Kid[0] = p.declaredID()
 		}
 		if k == tEnum && p.accept(tLbrace) {
 			n.Kid[1] = p.enumerators()
@@ -254,7 +261,7 @@ func (p *parser) specifier() (n *Node) {
 			p.members(n)
 		}
 	case p.afterID(at) > at:
-		n = p.node(at, Typedef, p.id())
+		n = p.node(at, Typedef, p.declaredID())
 	default:
 		p.giveUp("a type")
 	}
@@ -292,8 +299,8 @@ func (p *parser) members(n *Node) {
 		m := p.node(p.here(), Decls, p.specifier(), nil, attr)
 		if p.kind() == tSemi {
 			m.Kid[1] = p.node(p.here(), Null)
-		} else if m.Kid[1] = p.declarators(); attr == nil && p.kind() == tColon {
-			return p.width(m.Kid[0], m.Kid[1].Kid[0], nil)
+		} else if m.Kid[1] = p.declarators(); attr == nil && p.kind() == tColon && !m.Kid[1].IsList() {
+			return p.width(m.Kid[0], m.Kid[1], nil)
 		}
 		p.expect(tSemi, "';'")
 		return m

@@ -22,7 +22,7 @@ type lexer struct {
 	toks    []token
 	sources []*Source
 	values  []any
-	words   map[string]token // each word met so far
+	words   map[string]token // each word and number met so far
 	size    int
 
 	// The file being read.
@@ -89,7 +89,7 @@ func (l *lexer) file(s *Source) {
 		len(l.text) > 1 && (l.text[0] == 0) != (l.text[1] == 0) {
 		l.fail("the file is UTF-16; save it as UTF-8")
 	}
-	l.toks = slices.Grow(l.toks, len(l.text)/4)
+	l.toks = slices.Grow(l.toks, len(l.text)/2) // what stays unused is never touched
 	for l.skip(); l.at < len(l.text); l.skip() {
 		l.token()
 	}
@@ -165,11 +165,14 @@ func (l *lexer) word() []byte {
 	}
 }
 
+// alone is the punctuation that starts no longer token.
+var alone = [256]tok{';': tSemi, ',': tComma, '(': tLparen, ')': tRparen, '[': tLbrack, ']': tRbrack, '{': tLbrace, '}': tRbrace}
+
 func (l *lexer) token() {
 	switch c := l.text[l.at]; {
-	case c == ';':
+	case alone[c] != tEOF:
 		l.at++
-		l.emit(tSemi, nil)
+		l.emit(alone[c], nil)
 	case c == '"' || c == 'L' && l.peek(1) == '"':
 		l.stringLiteral()
 	case c == 'L' && l.peek(1) == '\'':
@@ -177,7 +180,7 @@ func (l *lexer) token() {
 	case l.startsWord(0):
 		l.identifier()
 	case isDigit(c) || c == '.' && isDigit(l.peek(1)):
-		l.emit(tLiteral, l.number())
+		l.numberToken()
 	case c == '\'':
 		l.charOrCid()
 	case c == '@':

@@ -11,7 +11,24 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 )
 
-func (l *lexer) number() Number {
+// numberToken reads a number. Those of one spelling share their value.
+func (l *lexer) numberToken() {
+	text := l.numeral()
+	if t, ok := l.words[string(text)]; ok {
+		t.src, t.off = l.src, int32(l.start)
+		l.toks = append(l.toks, t)
+		return
+	}
+	l.at = l.start
+	if l.emit(tLiteral, l.number()); len(text) <= maxSharedNumeral {
+		l.words[string(text)] = l.toks[len(l.toks)-1]
+	}
+}
+
+// maxSharedNumeral is long enough for offsets, which recur, and not for addresses, which do not.
+const maxSharedNumeral = 6
+
+func (l *lexer) numeral() []byte {
 	from := l.at
 	hex := l.peek(0) == '0' && l.peek(1)|0x20 == 'x'
 	for c := l.peek(0); isDigit(c) || isLetter(c) || c == '.' && l.peek(1) != '.' && !hex; c = l.peek(0) {
@@ -19,9 +36,14 @@ func (l *lexer) number() Number {
 			l.at++
 		}
 	}
-	n, ok := ParseNumber(string(l.text[from:l.at]), 0)
+	return l.text[from:l.at]
+}
+
+func (l *lexer) number() Number {
+	text := string(l.numeral())
+	n, ok := ParseNumber(text, 0)
 	if !ok {
-		l.failHint(string(l.text[from:l.at]) + " is not a number")
+		l.failHint(text + " is not a number")
 	}
 	return n
 }

@@ -160,7 +160,8 @@ const (
 	Names
 
 	// Inside @names: Decls(spec, [declarators], attr) declares symbols,
-	// members or a parameter, and Typedefs(spec, [declarators]) typedefs;
+	// members or a parameter, and Typedefs(spec, [declarators]) typedefs,
+	// where a lone declarator stands without a list;
 	// Bitfield(spec, declarator, position, width) and Enumel(id, value) are
 	// what they say. A definition is Struct(tag, [members], size) or
 	// Enum(tag, [enumels]).
@@ -262,6 +263,17 @@ func (n *Node) Name() string {
 func (n *Node) Items() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
 		for l := n; l.Is(Elist) && yield(l.Kid[0]); l = l.Kid[1] {
+		}
+	}
+}
+
+// Declarators yields those of a Decls or Typedefs node.
+func (n *Node) Declarators() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		if !n.Kid[1].IsList() {
+			yield(n.Kid[1])
+		}
+		for l := n.Kid[1]; l.Is(Elist) && yield(l.Kid[0]); l = l.Kid[1] {
 		}
 	}
 }

@@ -56,6 +56,8 @@ type parser struct {
 	// guesses do not take exponential time.
 	failed map[guess]bool
 
+	shared sharing
+
 	inAttr bool // at the top level of an attribute, preferring (name) not to be a cast
 }
 

@@ -32,6 +32,12 @@ func NewFixedNames(m *ctype.Model) *FixedNames {
 	return &FixedNames{model: m, types: map[TypeKey]*ctype.Type{}, syms: map[string]int{}}
 }
 
+// Reserve makes room in an empty name space for so many types and symbols.
+func (f *FixedNames) Reserve(types, syms int) {
+	f.types, f.typeOrder = make(map[TypeKey]*ctype.Type, types), make([]TypeKey, 0, types)
+	f.syms, f.symOrder = make(map[string]int, syms), make([]*target.Symbol, 0, syms)
+}
+
 // AddType adds a typedef or a tagged type.
 func (f *FixedNames) AddType(t *ctype.Type) { f.AddTypeAs(TypeKey{t.Kind, t.Name}, t) }
 
