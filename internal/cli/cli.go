@@ -106,6 +106,7 @@ func (a *app) command() *cobra.Command {
 	})
 	root.SetHelpCommand(helpCommand())
 	root.AddCommand(a.checkCommand())
+	root.AddCommand(namesCommand())
 	return root
 }
 

@@ -22,7 +22,7 @@ var Library = &interp.Library{Topic: "Targets", Extension: true}
 // The classes are filled in here because their methods refer back to them.
 func init() {
 	targetClass.Methods, frameClass.Methods, threadClass.Methods = targetMethods, frameMethods, threadMethods
-	Library.Builtins = slices.Concat(opening, running)
+	Library.Builtins = slices.Concat(opening, naming, running)
 	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass}
 }
 

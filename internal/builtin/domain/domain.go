@@ -2,6 +2,7 @@
 package domain
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -38,10 +39,19 @@ func part(pick func(*value.Domain) value.Value) func(*interp.Call) (value.Value,
 	}
 }
 
+// A relocatable name space is a binary's, whose symbols are wherever an address space has it loaded.
+type relocatable interface {
+	Relocated(*value.Space) *value.Namespace
+}
+
 var domains = []*interp.Builtin{
 	interp.Def("mkdom(ns: namespace, as: addressspace, name?: text) -> domain", "Returns a new domain.", `mkdom(c32le, mkzas(4), "d") => <domain d>`,
 		func(c *interp.Call) (value.Value, error) {
-			return value.NewDomain(c.Args[0].Namespace(), c.Args[1].Space(), c.String(2)).Value(), nil
+			ns, space := c.Args[0].Namespace(), c.Args[1].Space()
+			if r, ok := ns.Names.(relocatable); ok {
+				ns = cmp.Or(r.Relocated(space), ns)
+			}
+			return value.NewDomain(ns, space, c.String(2)).Value(), nil
 		}),
 	interp.Def("nameof(o) -> string", "Returns the name of a domain, name space or address space, or nil.", `nameof(c32le) => "c32le"`, func(c *interp.Call) (value.Value, error) {
 		switch v := c.Args[0]; v.Kind() {

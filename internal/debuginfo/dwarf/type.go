@@ -83,7 +83,11 @@ func (e Entry) decodeType(depth int) *ctype.Type {
 	}
 	switch e.Tag() {
 	case TagBase:
-		return e.baseType()
+		t := e.baseType()
+		if t.Kind == ctype.Undef {
+			t.Size = int64(e.Attr(AttrByteSize).N) // it cannot be read, but it has its room
+		}
+		return t
 	case TagConst, TagVolatile, TagRestrict, TagAtomic:
 		return e.subtype(depth)
 	case TagPointer:
