@@ -10,6 +10,8 @@ import (
 	"github.com/cqct/cqct/internal/builtin/encoding"
 	"github.com/cqct/cqct/internal/builtin/file"
 	"github.com/cqct/cqct/internal/builtin/interactive"
+	"github.com/cqct/cqct/internal/builtin/library"
+	"github.com/cqct/cqct/internal/builtin/stx"
 	"github.com/cqct/cqct/internal/builtin/system"
 	"github.com/cqct/cqct/internal/builtin/text"
 	"github.com/cqct/cqct/internal/builtin/types"
@@ -23,6 +25,8 @@ func All() []*interp.Library {
 		interactive.Library,
 		text.Library,
 		collection.Library,
+		stx.Library,
+		library.Library,
 		types.Library,
 		domain.Library,
 		file.Library,

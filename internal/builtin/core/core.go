@@ -14,10 +14,11 @@ import (
 // Library is the built-ins of this package.
 var Library = &interp.Library{
 	Topic:    "Values and control",
-	Builtins: slices.Concat(kinds(), equality(), operators(), control, evaluation),
+	Builtins: slices.Concat(kinds(), equality(), operators(), control, evaluation, reflection),
 	Setup: func(m *interp.Interp) {
 		m.Define("args", value.Map(m.Config.Args, value.String), false)
 		m.Define("NULL", m.ULong(0), false)
+		setupReflection(m)
 	},
 }
 

@@ -35,7 +35,8 @@ func Of(v value.Value) *File {
 }
 
 // Library is the built-ins of this package.
-var Library = &interp.Library{Topic: "Output and files", Builtins: slices.Concat(printing, files, descriptors, paths), Setup: standardFiles}
+var Library = &interp.Library{Topic: "Output and files", Builtins: slices.Concat(printing, files, descriptors, paths, streams),
+	Classes: []*interp.Class{streamClass}, Setup: standardFiles}
 
 func standardFiles(m *interp.Interp) {
 	count := func(n int, err error) (value.Value, error) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/lang/compile"
@@ -17,12 +18,22 @@ import (
 // modulesDir stands for Config.Modules in the paths of sources.
 const modulesDir = "<lib>"
 
+// predefined reports whether a file name is that of a module which the original
+// implementation loads at start-up. Its names are built in, so it reads as empty.
+func predefined(file string) bool {
+	name, ok := strings.CutSuffix(file, ".cqct")
+	return ok && slices.Contains(strings.Fields(
+		"util ctype cqct control dispatch callcc dynamicwind io sysio syslib inet malloc rand record xsas gc library"), name)
+}
+
 // ReadSource reads a script, or a module by the path that Which gave.
 func (m *Interp) ReadSource(name string) (*syntax.Source, error) {
 	var text []byte
 	var err error
 	if module, ok := strings.CutPrefix(name, modulesDir+"/"); ok && m.Config.Modules != nil {
-		text, err = fs.ReadFile(m.Config.Modules, module)
+		if !predefined(module) {
+			text, err = fs.ReadFile(m.Config.Modules, module)
+		}
 	} else if info, statErr := os.Stat(name); statErr == nil && info.Size() > syntax.MaxSource {
 		err = fmt.Errorf("a script may have at most %d bytes", syntax.MaxSource)
 	} else {
@@ -49,7 +60,7 @@ func (m *Interp) Which(name string) (string, bool) {
 		return "", false
 	}
 	_, err := fs.Stat(m.Config.Modules, name)
-	return path.Join(modulesDir, name), err == nil
+	return path.Join(modulesDir, name), err == nil || predefined(name)
 }
 
 func (m *Interp) include(name, dir string, search bool) (*syntax.Source, error) {
