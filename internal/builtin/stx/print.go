@@ -102,6 +102,9 @@ func (p *printer) enclose(n *syntax.Node, parentheses bool) {
 
 // list prints each item by a layout, which gets the item as child 0.
 func (p *printer) list(list *syntax.Node, layout string) {
+	if list != nil && !list.IsList() { // a lone declarator
+		list = syntax.NewList(nil, list)
+	}
 	for l := list; l.Is(syntax.Elist); l = l.Kid[1] {
 		if l.Kid[0].Is(syntax.Ellipsis) {
 			p.put(" ...")
@@ -213,8 +216,7 @@ func (p *printer) expression(n *syntax.Node) {
 func (p *printer) table(entries *syntax.Node) {
 	separator := "["
 	for entry := range entries.Items() {
-		p.form(separator+"$i0", syntax.New(nil, syntax.Pair, entry.Slice()...))
-		p.form(" : $i1", syntax.New(nil, syntax.Pair, entry.Slice()...))
+		p.form(separator+"$i0 : $i1", syntax.New(nil, syntax.Pair, entry.Slice()...))
 		separator = ", "
 	}
 	if separator == "[" {
