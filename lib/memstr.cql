@@ -54,14 +54,16 @@ maxstring = 256;
 		@local t, key;
 		t = target(p);
 		key = [p, t];
-		if(p == 0 || isvoid(t) || isfunc(t) || isundeftype(t))
+		if(isvoid(t) || isfunc(t) || isundeftype(t))
 			return sprintfa("0x%x", p);
+		if(!ismapped(p, 1))
+			return sprintfa("0x%x (not mapped)", p);
 		if(ischar(t))
 			return sprintfa("0x%x %s", p, guarded(@lambda() { quoted(stringof(p)); }));
 		if(seen[key])
 			return sprintfa("0x%x (shown above)", p);
 		seen[key] = 1;
-		return sprintfa("0x%x -> %s", p, ismapped(p, 1) ? object(p, depth) : "<not mapped>");
+		return sprintfa("0x%x -> %s", p, object(p, depth));
 	}
 	@defloc object(p, depth)
 	{
@@ -70,7 +72,7 @@ maxstring = 256;
 		if(issu(t))
 			return braces(depth, @lambda() { map(@lambda(f) { member(p, f, depth); }, fields(t)); });
 		if(isptr(t))
-			return pointer(*p, depth);
+			return *p ? pointer(*p, depth) : "0x0";
 		if(!isarray(t))
 			return sprintfa(isenum(t) ? "%e" : "%a", *p);
 		if(!arraynelm(t))
