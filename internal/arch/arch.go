@@ -27,6 +27,13 @@ type Arch struct {
 
 	// Trap is the breakpoint instruction.
 	Trap []byte
+
+	// RedZone is how far below the stack pointer a function may keep data.
+	RedZone int
+
+	// SyscallArgs are the registers of a system call's arguments.
+	SyscallArgs []int
+	syscalls    string
 }
 
 // A Register is a name, a number and a size in bytes. Those with a Size of at

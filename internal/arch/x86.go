@@ -19,7 +19,9 @@ var AMD64 = &Arch{
 	Registers: slices.Concat(
 		named(0, 8, "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"),
 		series(17, 16, "xmm", 0, 16), series(33, 10, "st", 0, 8),
-		named(49, 8, "eflags es cs ss ds fs gs"), named(58, 8, "fs_base gs_base"), named(OrigAX, 8, "orig_rax")),
+		named(49, 8, "eflags es cs ss ds fs gs"), named(58, 8, "fs_base gs_base"), named(OrigAX, 8, "orig_rax"),
+		named(64, 4, "mxcsr"), series(67, 16, "xmm", 16, 32), series(118, 8, "k", 0, 8), series(200, 32, "ymm", 0, 32), series(300, 64, "zmm", 0, 32)),
+	RedZone: 128, SyscallArgs: []int{5, 4, 1, 10, 8, 9}, syscalls: amd64Syscalls,
 	PC: 16, SP: 7, ThreadPointer: 58,
 	Preserved: 1<<3 | 1<<6 | 0xf<<12 | 0x3f<<50 | 3<<58,
 	Trap:      []byte{0xcc},
@@ -32,7 +34,9 @@ var I386 = &Arch{
 	Registers: slices.Concat(
 		named(0, 4, "eax ecx edx ebx esp ebp esi edi eip eflags"),
 		series(11, 10, "st", 0, 8), series(21, 16, "xmm", 0, 8),
-		named(40, 4, "es cs ss ds fs gs"), named(58, 4, "fs_base gs_base"), named(OrigAX, 4, "orig_eax")),
+		named(40, 4, "es cs ss ds fs gs"), named(58, 4, "fs_base gs_base"), named(OrigAX, 4, "orig_eax"),
+		named(64, 4, "mxcsr"), series(200, 32, "ymm", 0, 8)),
+	SyscallArgs: []int{3, 1, 2, 6, 7, 5}, syscalls: i386Syscalls,
 	PC: 8, SP: 4, ThreadPointer: 59,
 	Preserved: 1<<3 | 7<<5 | 0x3f<<40 | 3<<58,
 	Trap:      []byte{0xcc},

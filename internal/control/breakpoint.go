@@ -2,12 +2,10 @@ package control
 
 import (
 	"cmp"
+	"debug/elf"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/arch/x86"
@@ -26,6 +24,8 @@ type Breakpoint struct {
 	spec     spec
 	handler  Handler
 	sites    []*site
+	helpers  []interface{ Remove() error }            // what goes when it does
+	inherit  func(child *Target) (*Breakpoint, error) // sets it in a followed child
 	internal bool
 	removed  bool
 	everSet  bool
@@ -33,18 +33,6 @@ type Breakpoint struct {
 
 // A Handler runs at a hit, with every thread stopped. An error ends the run.
 type Handler func(*Frame) error
-
-// A spec is a parsed "where".
-type spec struct {
-	text      string
-	function  string
-	file      string
-	line      int
-	addr      uint64
-	condition string
-}
-
-func (s *spec) byName() bool { return s.function != "" || s.file != "" }
 
 // A site is one address of a breakpoint.
 type site struct {
@@ -60,51 +48,43 @@ type site struct {
 	looping map[int]bool
 }
 
-var (
-	conditionStart = regexp.MustCompile(`\s+if\b\s*`)
-	fileLine       = regexp.MustCompile(`^(.*[^:]):(\d+)$`)
-)
-
-func parseSpec(where string) (s spec, err error) {
-	parts := conditionStart.Split(strings.TrimSpace(where), 2)
-	if s.text = parts[0]; len(parts) > 1 {
-		if s.condition = parts[1]; s.condition == "" {
-			return s, fmt.Errorf("no condition follows the if in %q", where)
-		}
-	}
-	switch match := fileLine.FindStringSubmatch(s.text); {
-	case match != nil:
-		s.file = match[1]
-		s.line, err = strconv.Atoi(match[2])
-	case s.text == "" || s.text[0] == '*' || s.text[0]-'0' < 10:
-		s.addr, err = strconv.ParseUint(strings.TrimPrefix(s.text, "*"), 0, 64)
-	default:
-		s.function = s.text
-	}
-	if err != nil {
-		return s, fmt.Errorf("%q is not a function, a file:line or an address", s.text)
-	}
-	return s, nil
-}
-
 // At sets a breakpoint at a function, a "file.c:42" or an address, with an
 // optional " if CONDITION". With no handler, a hit ends the run.
 func (t *Target) At(where string, handler Handler) (*Breakpoint, error) {
+	return t.at(where, false, handler)
+}
+
+// AtHardware is At, by the processor's debug registers: the code is not changed.
+func (t *Target) AtHardware(where string, handler Handler) (*Breakpoint, error) {
+	return t.at(where, true, handler)
+}
+
+func (t *Target) at(where string, hardware bool, handler Handler) (*Breakpoint, error) {
 	s, err := parseSpec(where)
 	if err != nil {
 		return nil, err
 	}
+	s.hardware = hardware
+	return t.set(&Breakpoint{target: t, spec: s, handler: handler, inherit: func(c *Target) (*Breakpoint, error) { return c.at(where, hardware, handler) }})
+}
+
+// trap sets a breakpoint of our own at an address.
+func (t *Target) trap(addr uint64, handler Handler) (*Breakpoint, error) {
+	b := &Breakpoint{target: t, internal: true, handler: handler}
+	return b, b.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{PC: addr}}})
+}
+
+func (t *Target) set(b *Breakpoint) (*Breakpoint, error) {
 	if _, err := t.Runner(); err != nil {
 		return nil, err
 	}
 	if _, err := t.Threads(); err != nil {
 		return nil, err
 	}
-	b := &Breakpoint{target: t, spec: s, handler: handler}
 	if err := b.resolve(t.Program.Modules()); err != nil {
 		return nil, errors.Join(err, b.Remove())
 	}
-	if b.sites == nil {
+	if b.sites == nil && b.helpers == nil && !b.internal && t.parent == nil {
 		if t.linker.rendezvous == 0 {
 			return nil, b.Unresolved()
 		}
@@ -172,6 +152,9 @@ func (b *Breakpoint) resolve(modules []*debuginfo.Module) error {
 func (b *Breakpoint) find(m *debuginfo.Module) ([]debuginfo.Site, error) {
 	s := &b.spec
 	if s.function != "" {
+		if b.internal && (m.File == nil || m.File.Named(s.function) == nil) {
+			return nil, nil // not worth reading the debug info for
+		}
 		return m.FunctionSites(s.function), nil
 	}
 	sites, line := m.LineSites(s.file, s.line)
@@ -186,7 +169,11 @@ func (b *Breakpoint) find(m *debuginfo.Module) ([]debuginfo.Site, error) {
 
 func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 	if found.Indirect {
-		return fmt.Errorf("%s is an IFUNC: name one of its implementations", b.spec.text)
+		return b.addIndirect(found.Entry)
+	}
+	if b.spec.calls && found.Outer != nil {
+		b.target.warn("%s is inlined in %s, where it has no return to stop at", b.spec.text, found.Outer.Name())
+		return nil
 	}
 	if slices.ContainsFunc(b.sites, func(s *site) bool { return s.PC == found.PC && s.loop == nil }) {
 		return nil
@@ -204,6 +191,29 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 		}
 	}
 	return b.insert(s)
+}
+
+// addIndirect breaks on the implementation that an IFUNC's resolver picks: by
+// asking it, and by listening to it, since it may be too early to ask.
+func (b *Breakpoint) addIndirect(resolver uint64) error {
+	t := b.target
+	chosen := func(addr uint64) error {
+		if m := t.Program.ModuleAt(addr); m != nil {
+			return b.add(m.SiteAtEntry(addr))
+		}
+		return nil
+	}
+	r := t.newReturns(func(f *Frame, _ *debuginfo.Place) error {
+		addr, _ := f.regs.Get(t.resultRegister())
+		return chosen(addr)
+	})
+	entry, err := t.trap(resolver, r.enter)
+	b.helpers, b.everSet = append(b.helpers, entry, r), true
+	if f, _ := t.Top(nil); err != nil || t.linker.busy || f == nil || f.PC() == t.linker.entry && t.linker.fixed[0].File.Segment(elf.PT_INTERP) == nil {
+		return err
+	}
+	addr, err := t.Resolve(resolver)
+	return cmp.Or(err, chosen(addr))
 }
 
 // loopsTo returns the jumps by which a function comes back to the site at its start.
@@ -237,7 +247,13 @@ func (s *site) counts(thread target.Thread, a *arch.Arch) (bool, error) {
 
 func (b *Breakpoint) insert(s *site) error {
 	t := b.target
-	if err := t.Process.(target.Runner).Break(s.PC); err != nil {
+	set := t.Process.(target.Runner).Break
+	if w, ok := t.Process.(target.Watcher); b.spec.hardware && !ok {
+		return fmt.Errorf("%s has no hardware breakpoints: %w", t.Name(), errors.ErrUnsupported)
+	} else if b.spec.hardware {
+		set = w.BreakHard
+	}
+	if err := set(s.PC); err != nil {
 		return err
 	}
 	b.everSet = true
@@ -270,7 +286,14 @@ func (b *Breakpoint) Remove() error {
 		return err
 	}
 	b.removed, t.breakpoints = true, slices.DeleteFunc(slices.Clone(t.breakpoints), func(o *Breakpoint) bool { return o == b })
-	return b.drop(func(*site) bool { return true })
+	return errors.Join(b.drop(func(*site) bool { return true }), removeAll(b.helpers))
+}
+
+func removeAll[T interface{ Remove() error }](all []T) (err error) {
+	for _, r := range all {
+		err = errors.Join(err, r.Remove())
+	}
+	return err
 }
 
 // modulesChanged takes breakpoints out of the modules that have gone, and sets them in the new ones.
@@ -286,13 +309,16 @@ func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 			return err
 		}
 	}
+	for _, m := range added {
+		if err := t.notify(Event{Kind: Loaded, Target: t, Thread: t.current, Path: m.Path}, old != nil); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
 // hit runs the handlers of the sites at which a thread has stopped, and reports whether one ends the run.
 func (t *Target) hit(thread target.Thread, addr uint64) (stop bool, err error) {
-	t.handling++
-	defer func() { t.handling-- }()
 	for _, s := range t.sites[addr] {
 		b := s.breakpoint
 		if b.removed || t.ended != nil {

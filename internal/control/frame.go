@@ -172,6 +172,15 @@ func (f *Frame) Register(n int) ([]byte, error) {
 	return nil, fmt.Errorf("%w: %s was not saved by the function that this frame called", dwarf.ErrOptimisedOut, r.Name)
 }
 
+// SetWideRegister changes a floating-point or vector register of an innermost frame.
+func (f *Frame) SetWideRegister(r arch.Register, p []byte) error {
+	w, ok := f.Thread.(target.WideRegWriter)
+	if !ok || f.callee != nil {
+		return fmt.Errorf("cannot set %s in this frame", r.Name)
+	}
+	return cmp.Or(f.Valid(), w.SetWideReg(r, p))
+}
+
 // SetRegister changes a general register as this frame has it, wherever that is now.
 func (f *Frame) SetRegister(n int, v uint64) error {
 	if err := f.Valid(); err != nil {

@@ -20,6 +20,7 @@ type linker struct {
 	debug      uint64              // the address of struct r_debug
 	rendezvous uint64              // the function that it calls around each change
 	watch      *Breakpoint
+	busy       bool // it has mapped libraries, and not yet relocated them
 }
 
 // Entries of the auxiliary vector.
@@ -159,15 +160,18 @@ func (t *Target) watchLinker() error {
 	if l.watch != nil || l.rendezvous == 0 {
 		return nil
 	}
-	l.watch = &Breakpoint{target: t, internal: true, handler: func(*Frame) error {
+	var err error
+	l.watch, err = t.trap(l.rendezvous, func(*Frame) error {
 		const consistent = 0
 		state, err := target.Load(t, t.Program.Model().Bases[ctype.Int], t.findDebug()+3*uint64(t.Program.Arch.ABI.Ptr))
 		if err != nil || state != consistent {
 			return nil //nolint:nilerr // the list is not ready; the linker will call again
 		}
+		t.linker.busy = true
+		defer func() { t.linker.busy = false }()
 		return t.refreshModules()
-	}}
-	return l.watch.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{PC: l.rendezvous}}})
+	})
+	return err
 }
 
 // execed starts afresh with a new program, and looks for the breakpoints' places in it.
@@ -175,13 +179,15 @@ func (t *Target) execed() error {
 	clear(t.sites)
 	kept := t.breakpoints[:0]
 	for _, b := range t.breakpoints {
-		if b.sites = nil; b.spec.byName() {
+		if b.sites, b.helpers = nil, nil; b.spec.byName() {
 			kept = append(kept, b)
 		}
 	}
-	t.breakpoints, t.linker = kept, linker{}
+	t.breakpoints, t.watches, t.linker = nil, nil, linker{}
 	if err := t.loadProgram(); err != nil {
 		return err
 	}
+	t.breakpoints, t.linker.busy = kept, true
+	defer func() { t.linker.busy = false }()
 	return t.modulesChanged(nil)
 }

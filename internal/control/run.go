@@ -5,53 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/target"
 )
-
-// An Event is why a run ended.
-type Event struct {
-	Kind   EventKind
-	Target *Target
-	Thread target.Thread // nil if the target has ended
-	Status int           // of Exited
-	Signal int           // of Killed and Signalled
-}
-
-// An EventKind says what happened.
-type EventKind uint8
-
-// The kinds of Event.
-const (
-	Stopped   EventKind = iota // by a breakpoint with no handler, or by Stop
-	Signalled                  // a signal is about to kill the program
-	Exited
-	Killed
-	Detached // by a handler
-)
-
-// SignalName returns a name such as SIGSEGV.
-func SignalName(signal int) string {
-	return cmp.Or(unix.SignalName(syscall.Signal(signal)), fmt.Sprint("signal ", signal))
-}
-
-// String completes the sentence "The program ...".
-func (e Event) String() string {
-	switch e.Kind {
-	case Signalled:
-		return "received " + SignalName(e.Signal)
-	case Exited:
-		return fmt.Sprint("exited with status ", e.Status)
-	case Killed:
-		return "was killed by " + SignalName(e.Signal)
-	case Detached:
-		return "was detached"
-	}
-	return "stopped"
-}
 
 // Ended returns how the target ended, or nil if it has not.
 func (t *Target) Ended() *Event { return t.ended }
@@ -79,31 +35,69 @@ func (t *Target) resume() error {
 	return t.Process.(target.Runner).Resume()
 }
 
-// Run runs the targets, and their handlers, until something stops one of
-// them. It returns with all of them stopped. Those that have ended are left out.
+// Resume lets the target run, and returns at once. It gets no further than its
+// first breakpoint, signal or new thread until Wait or Run takes that.
+func (t *Target) Resume() error {
+	if _, err := t.Runner(); err != nil || t.ended != nil || t.handling > 0 {
+		return cmp.Or(err, t.cannotRun())
+	}
+	err := t.resume()
+	t.state, t.paused = free, false
+	return err
+}
+
+// Interrupt pauses a target that was resumed.
+func (t *Target) Interrupt() error {
+	t.paused = t.state == free
+	return t.halt()
+}
+
+// Wait runs handlers until the next stop, which Interrupt may have made already.
+func (t *Target) Wait() (Event, error) {
+	if thread, err := t.Thread(); t.paused && err == nil {
+		t.paused = false
+		return Event{Kind: Stopped, Target: t, Thread: thread}, nil
+	}
+	return Run(t)
+}
+
+func (t *Target) cannotRun() error {
+	if t.handling > 0 {
+		return errors.New("cannot run a target from inside one of its handlers")
+	}
+	return fmt.Errorf("cannot run %s: it %s", t.Name(), t.ended)
+}
+
+// Run runs the targets, their followed children and their handlers until
+// something stops one of them, or one of the targets ends. It returns with all
+// of them stopped. Those that have ended already are left out.
 func Run(targets ...*Target) (event Event, err error) {
 	var live []*Target
 	var runners []target.Runner
-	for _, t := range targets {
-		r, err := t.Runner()
-		switch {
-		case err != nil:
-			return event, err
-		case t.handling > 0:
-			return event, errors.New("cannot run a target from inside one of its handlers")
-		case t.ended == nil && !slices.Contains(live, t):
-			t.stopping, live, runners = false, append(live, t), append(runners, r)
+	gather := func() {
+		live, runners = live[:0], runners[:0]
+		for _, t := range targets {
+			live = t.family(live)
+		}
+		for _, t := range live {
+			runners = append(runners, t.Process.(target.Runner))
 		}
 	}
-	if live == nil {
-		return event, fmt.Errorf("cannot run %s: it %s", targets[0].Name(), targets[0].ended)
+	for _, t := range targets {
+		if _, err := t.Runner(); err != nil || t.handling > 0 {
+			return event, cmp.Or(err, t.cannotRun())
+		}
+	}
+	gather()
+	for _, t := range live {
+		t.stopping, t.paused = false, false
 	}
 	defer func() {
 		for _, t := range live {
 			err = cmp.Or(err, t.halt())
 		}
 	}()
-	for {
+	for ; len(live) > 0; gather() {
 		for _, t := range live {
 			if err := t.resume(); err != nil {
 				return event, err
@@ -114,39 +108,75 @@ func Run(targets ...*Target) (event Event, err error) {
 			return event, err
 		}
 		t := live[slices.Index(runners, stop.Process)]
-		t.state, t.current = halted, stop.Thread
-		event, done, err := t.handle(stop)
-		if err != nil || done {
+		if event, err = t.handle(stop); err != nil {
 			return event, err
 		}
 		for _, o := range live {
-			if o.ended != nil {
+			if o.ended != nil && slices.Contains(targets, o) {
 				return *o.ended, nil
 			}
-			if o.stopping {
+			if o.stopping && o == t && stop.Kind == target.Signalled {
+				return event, nil
+			}
+			if o.stopping && o.ended == nil {
 				return Event{Kind: Stopped, Target: o, Thread: o.current}, nil
 			}
 		}
 	}
+	if event.Target == nil {
+		return event, targets[0].cannotRun()
+	}
+	return event, nil
 }
 
-// handle deals with one stop, and reports whether it ends the run.
-func (t *Target) handle(stop target.Stop) (event Event, done bool, err error) {
+// handle deals with one stop. If that should end the run, it sets stopping or ended.
+func (t *Target) handle(stop target.Stop) (event Event, err error) {
+	t.state, t.current = halted, stop.Thread
+	t.handling++
+	defer func() { t.handling-- }()
 	event = Event{Target: t, Thread: stop.Thread, Status: stop.Status, Signal: stop.Signal}
 	switch stop.Kind {
 	case target.Trap:
-		done, err = t.hit(stop.Thread, stop.Addr)
-		return event, done && t.ended == nil, err
+		done, err := t.hit(stop.Thread, stop.Addr)
+		t.stopping = t.stopping || done
+		return event, err
+	case target.Stepped:
+		t.step, t.stopping = &stop, true
+	case target.Watched:
+		err = t.watched(stop)
 	case target.Execed:
-		return event, false, t.execed()
+		if err = t.execed(); err == nil {
+			event.Kind, event.Path = Execed, t.Program.Modules()[0].Path
+			err = t.notify(event, true)
+		}
 	case target.Signalled:
-		event.Kind = Signalled
-		return event, true, nil
-	case target.Exited:
-		event.Kind = Exited
+		event.Kind, t.stopping = Signalled, true
+	case target.Exited, target.Killed:
+		if event.Kind = Exited; stop.Kind == target.Killed {
+			event.Kind = Killed
+		}
+		t.ended = new(event)
+		err = t.notify(event, !t.toldOfEnd)
 	default:
-		event.Kind = Killed
+		t.toldOfEnd = t.toldOfEnd || stop.Kind == target.Exiting
+		if event, err = t.hookEvent(stop, event); err == nil {
+			err = t.notify(event, true)
+		}
 	}
-	t.ended = new(event)
-	return event, true, nil
+	return event, err
+}
+
+// runTo runs until a thread reaches pc with its stack pointer at sp or above, and reports whether it did.
+func (t *Target) runTo(thread target.Thread, pc, sp uint64) (event Event, reached bool, err error) {
+	b, err := t.trap(pc, func(f *Frame) error {
+		if f.Thread == thread && f.regs.Values[t.Program.Arch.SP] >= sp {
+			reached = !t.stopping && !slices.ContainsFunc(t.sites[pc], func(s *site) bool { return s.breakpoint.handler == nil })
+			t.Stop()
+		}
+		return nil
+	})
+	if err == nil {
+		event, err = Run(t)
+	}
+	return event, reached, cmp.Or(err, b.Remove())
 }

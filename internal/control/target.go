@@ -26,6 +26,9 @@ type Target struct {
 	// Warn reports something that is not an error.
 	Warn func(text string)
 
+	// Binding belongs to the interpreter: the values by which scripts know the target.
+	Binding any
+
 	epoch   int // counts the times that the target has run
 	state   state
 	ended   *Event
@@ -37,6 +40,17 @@ type Target struct {
 	sites       map[uint64][]*site
 	stopping    bool // a handler has asked for the run to end
 	handling    int  // handlers now running
+	toldOfEnd   bool // the hooks have heard that it is exiting
+	paused      bool // by Interrupt, which Wait has yet to report
+
+	watches []*Watch
+	hooks   []*Hook
+	step    *target.Stop // the single step that has just been made
+
+	options   Options
+	following bool
+	parent    *Target
+	children  []*Target // those that are followed
 }
 
 type state uint8
@@ -57,6 +71,7 @@ type Options struct {
 // New takes charge of a stopped process. If it fails, it closes the process.
 func New(p target.Process, opts Options) (*Target, error) {
 	t := &Target{Process: p, Program: debuginfo.NewProgram(p.Arch(), &opts.Finder), Warn: opts.Warn, sites: map[uint64][]*site{}}
+	t.options = opts
 	t.Cache, t.Program.Locate, t.linker.exe = target.NewCache(stillMemory{t}), t.locateGlobal, opts.Exe
 	if err := t.loadProgram(); err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -81,15 +96,11 @@ func (t *Target) runToEntry() error {
 	if err != nil || f.PC() == t.linker.entry {
 		return err
 	}
-	b := &Breakpoint{target: t, internal: true}
-	if err := b.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{PC: t.linker.entry}}}); err != nil {
-		return err
-	}
-	event, err := Run(t)
-	if err == nil && event.Kind != Stopped {
+	event, reached, err := t.runTo(f.Thread, t.linker.entry, 0)
+	if err == nil && !reached {
 		err = fmt.Errorf("%s did not reach its entry point: it %s", t.Name(), event)
 	}
-	return cmp.Or(err, b.Remove())
+	return err
 }
 
 // Name returns the name of the executable.
@@ -145,8 +156,12 @@ func (m stillMemory) Write(addr uint64, p []byte) error {
 	return target.Write(m.Process, addr, p)
 }
 
-func (t *Target) Read(addr uint64, p []byte) error  { return t.Cache.Read(addr, p) }
-func (t *Target) Write(addr uint64, p []byte) error { return t.Cache.Write(addr, p) }
+func (t *Target) Read(addr uint64, p []byte) error { return t.Cache.Read(addr, p) }
+
+func (t *Target) Write(addr uint64, p []byte) error {
+	defer t.refreshWatches()
+	return t.Cache.Write(addr, p)
+}
 
 // Mappings lists the target's readable memory.
 func (t *Target) Mappings() ([]target.Mapping, error) {
@@ -201,7 +216,12 @@ func (t *Target) release(how func(target.Runner) error, outcome *Event) error {
 	t.invalidate()
 	t.state, t.ended = halted, outcome
 	clear(t.sites)
-	return how(r)
+	t.watches = nil
+	err = how(r)
+	for _, child := range t.children {
+		err = errors.Join(err, child.release(how, &Event{Kind: outcome.Kind, Target: child, Signal: outcome.Signal}))
+	}
+	return err
 }
 
 // Detach restores the process's code and lets it run on.
@@ -212,4 +232,28 @@ func (t *Target) Detach() error {
 // Kill ends the process.
 func (t *Target) Kill() error {
 	return t.release(target.Runner.Kill, &Event{Kind: Killed, Target: t, Signal: int(syscall.SIGKILL)})
+}
+
+// Snapshot returns a frozen copy of the target. It is released when it is dropped.
+func (t *Target) Snapshot() (*Target, error) {
+	s, ok := t.Process.(target.Snapshotter)
+	if !ok {
+		return nil, fmt.Errorf("cannot take a snapshot of %s: %w", t.Name(), errors.ErrUnsupported)
+	}
+	current, err := t.Thread()
+	if err != nil {
+		return nil, err
+	}
+	p, err := s.Snapshot()
+	if err != nil {
+		return nil, err
+	}
+	c := &Target{Process: p, Program: t.Program.Clone(), Warn: t.Warn, place: t.place, linker: linker{fixed: t.linker.fixed}}
+	c.Cache, c.Program.Locate = target.NewCache(stillMemory{c}), c.locateGlobal
+	for _, thread := range p.Threads() {
+		if thread.ID() == current.ID() {
+			c.current = thread
+		}
+	}
+	return c, nil
 }

@@ -4,7 +4,11 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
+	"strings"
 
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -21,8 +25,58 @@ func (t *Target) threadBlock(thread target.Thread, m *debuginfo.Module) (uint64,
 	case !known || pointer == 0 || segment == nil:
 		return 0, errors.New("the thread has no thread-local storage yet")
 	case m != t.Program.Modules()[0]:
-		return 0, fmt.Errorf("it is a thread-local of %s, and only the executable's can be found", m.Name())
+		return t.libraryBlock(pointer, m)
 	}
 	// On x86 the executable's block ends at the thread pointer.
 	return pointer - segment.Memsz - -(segment.Vaddr+segment.Memsz)%max(segment.Align, 1), nil
+}
+
+// glibcField returns the offset of a field of glibc's own structures, which it publishes for debuggers.
+func (t *Target) glibcField(name string) (uint64, bool) {
+	for _, m := range t.Program.Modules() {
+		if m.File != nil && m.File.Named(name) != nil {
+			offset, err := target.Load(t, t.Program.Model().Bases[ctype.UInt], m.File.Named(name)[0].Addr+m.Bias+8)
+			return offset, err == nil
+		}
+	}
+	return 0, false
+}
+
+// libraryBlock finds a library's block: at a fixed distance from the thread
+// pointer if the linker gave it one, and otherwise through the thread's vector.
+func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, error) {
+	size, words := uint64(t.Program.Arch.ABI.Ptr), t.Program.Model().Ptr
+	read := func(addr uint64) uint64 {
+		v, _ := t.word(addr) // what cannot be read is no block
+		return v
+	}
+	unallocated := fmt.Errorf("the thread has not yet used the thread-local storage of %s, so it is not allocated", m.Name())
+	vector := read(pointer + size)
+	idField, glibc := t.glibcField("_thread_db_link_map_l_tls_modid")
+	if !glibc {
+		if !slices.ContainsFunc(t.Program.Modules(), func(o *debuginfo.Module) bool { return strings.Contains(o.Path+o.LoadedAs, "musl") }) {
+			return 0, fmt.Errorf("it is a thread-local of %s, and this C library does not say where those are", m.Name())
+		}
+		id := uint64(0) // musl numbers the modules in order, and never unloads one
+		for _, o := range t.Program.Modules()[:slices.Index(t.Program.Modules(), m)+1] {
+			if o.File != nil && o.File.Segment(elf.PT_TLS) != nil {
+				id++
+			}
+		}
+		if block := read(vector + id*size); block != 0 {
+			return block, nil
+		}
+		return 0, unallocated
+	}
+	if field, ok := t.glibcField("_thread_db_link_map_l_tls_offset"); ok {
+		if offset := read(m.LinkMap + field); offset != 0 && offset < words.Wrap(math.MaxUint64-1) {
+			return pointer - offset, nil
+		}
+	}
+	id := read(m.LinkMap + idField)
+	block := read(vector + 2*id*size)
+	if id == 0 || id > read(vector-2*size) || block == 0 || block == words.Wrap(math.MaxUint64) {
+		return 0, unallocated
+	}
+	return block, nil
 }

@@ -126,7 +126,10 @@ func (c *context) store(p dwarf.Piece, offset uint64, data []byte) error {
 	if big {
 		offset += uint64(len(whole)) - p.Bits/8
 	}
-	copy(whole[offset:], data)
+	copy(whole[min(offset, uint64(len(whole))):], data)
+	if r := c.Arch().Numbered(p.Register); !r.General() && r.Size != 10 {
+		return c.SetWideRegister(r, whole)
+	}
 	return c.SetRegister(p.Register, ctype.Uint(whole[:min(len(whole), 8)], big))
 }
 

@@ -210,3 +210,24 @@ func (p *Place) Explain(name string) string {
 	}
 	return p.Program.Explain(name)
 }
+
+// StartsStatement reports whether the place is where the compiler would put a breakpoint for a line.
+func (p *Place) StartsStatement() bool {
+	if len(p.Path) == 0 {
+		return false
+	}
+	row, ok := p.Function().Unit.Lines().At(p.PC - p.Module.Bias)
+	return ok && row.Stmt && row.Line != 0 && row.Addr == p.PC-p.Module.Bias
+}
+
+// Behind returns the place with the scopes and the line of the instruction
+// before, which is the one to blame when a thread stops after an access.
+func (p *Place) Behind() *Place {
+	before := p.PlaceAt(p.PC - 1)
+	if len(p.Path) == 0 || before.Function() != p.Function() {
+		return p
+	}
+	q := p.Module.newPlace(p.PC, p.Function().Unit, before.Path)
+	q.setLine(before.Line())
+	return q
+}

@@ -62,6 +62,13 @@ func (p *Program) SetModules(modules []*Module) {
 	p.modules, p.symbols, p.types = modules, map[string]*Variable{}, map[typeKey]*ctype.Type{}
 }
 
+// Clone returns a program with the same modules, which stay when p's change.
+func (p *Program) Clone() *Program {
+	c := &Program{Arch: p.Arch, Finder: p.Finder, model: p.model}
+	c.SetModules(p.modules)
+	return c
+}
+
 // SetArch makes p a program of another instruction set, as an exec can.
 func (p *Program) SetArch(a *arch.Arch) {
 	if a != p.Arch {
@@ -102,7 +109,7 @@ func (p *Program) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 // LookSym finds a variable, a function or an enum constant.
 func (p *Program) LookSym(name string) (*target.Symbol, error) {
 	v, err := p.Variable(name)
-	return v.Symbol(), err
+	return v.symbolIn(p), err
 }
 
 // Variable finds what a name means, or returns nil.

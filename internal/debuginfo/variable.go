@@ -38,11 +38,18 @@ func (v *Variable) Symbol() *target.Symbol {
 	if v == nil {
 		return nil
 	}
+	return v.symbolIn(v.Module.program)
+}
+
+func (v *Variable) symbolIn(p *Program) *target.Symbol {
+	if v == nil {
+		return nil
+	}
 	if v.symbol != nil {
 		return v.symbol
 	}
 	s := &target.Symbol{Name: v.Name, Object: target.Object{Type: v.Type, Addr: v.Addr}, Missing: v.Missing}
-	switch locate := v.Module.program.Locate; {
+	switch locate := p.Locate; {
 	case v.Fixed || v.Missing != nil:
 		v.symbol = s
 	case locate == nil:

@@ -91,7 +91,7 @@ func (w *View) copied(v *Variable) bool {
 // LookSym finds a symbol from the view.
 func (w *View) LookSym(name string) (*target.Symbol, error) {
 	v, err := w.Variable(name)
-	return v.Symbol(), err
+	return v.symbolIn(w.Program), err
 }
 
 // LookType finds a type from the view.

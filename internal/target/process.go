@@ -42,6 +42,11 @@ type WideRegs interface {
 	WideReg(r arch.Register) ([]byte, error)
 }
 
+// A WideRegWriter is a Thread whose other registers can be set too.
+type WideRegWriter interface {
+	SetWideReg(r arch.Register, p []byte) error
+}
+
 // A Runner is a Process that can run. All of its threads stop together.
 type Runner interface {
 	Process
@@ -69,14 +74,55 @@ type Waiter interface {
 // ErrWoken is the error of a Wait that was told to return.
 var ErrWoken = errors.New("interrupted")
 
+// A Stepper is a Runner that can run a thread by the instruction.
+type Stepper interface {
+	// StepNext makes the thread report Stepped after one instruction, once the process is resumed. With nil it cancels that.
+	StepNext(t Thread)
+}
+
+// A Watcher is a Runner that can report accesses to memory, and break without changing the code.
+type Watcher interface {
+	// Watch reports Watched after each write in a range, or with reads set after each access.
+	Watch(addr, size uint64, reads bool) (id int, err error)
+	Unwatch(id int) error
+	// BreakHard is Break, by a debug register.
+	BreakHard(addr uint64) error
+}
+
+// A Reporter is a Runner that can tell of more than it must.
+type Reporter interface {
+	// Report sets which kinds of Stop are wanted, from Signal on, and whether children are traced too.
+	Report(kinds []StopKind, follow bool)
+}
+
+// A Caller is a Runner that can have a thread call a function while the others stay still.
+type Caller interface {
+	// Call runs prepare, which sets the registers; lets the thread run until it
+	// reaches back, passing any breakpoints; runs collect; and restores the thread.
+	Call(t Thread, back uint64, prepare, collect func() error) error
+}
+
+// A Snapshotter is a Process that can make a frozen copy of itself.
+type Snapshotter interface {
+	Snapshot() (Process, error)
+}
+
 // A Stop is something that happened to a Runner.
 type Stop struct {
 	Kind    StopKind
 	Process Runner
 	Thread  Thread // nil if the process has ended
 	Addr    uint64 // of a Trap
-	Status  int    // of Exited
-	Signal  int    // of Signalled and Killed
+	Status  int    // of Exited and Exiting
+	Signal  int    // of Signalled, Signal, Killed and Exiting
+
+	// ID is that of a watch, a system call's number, or a child's process id.
+	ID    int
+	Child Runner // of Forked, if it is followed
+
+	// Handler says that a step went into a signal handler. Unsure says that a
+	// watched range may not have been touched, which only a change can show.
+	Handler, Unsure bool
 }
 
 // A StopKind says what happened.
@@ -86,9 +132,18 @@ type StopKind uint8
 const (
 	Trap      StopKind = iota // a thread reached a breakpoint
 	Signalled                 // a signal is about to kill the process; it is delivered on Resume
-	Execed                    // the process is a new program, with no breakpoints
+	Execed                    // the process is a new program, with no breakpoints or watches
 	Exited
 	Killed
+	Stepped
+	Watched
+
+	Signal // any signal is about to be delivered
+	SyscallEntry
+	SyscallExit
+	ThreadStart
+	Forked
+	Exiting // the last thread is about to go; memory can still be read
 )
 
 // ParseAuxv decodes an auxiliary vector.

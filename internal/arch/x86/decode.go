@@ -4,6 +4,7 @@ package x86
 import (
 	"bytes"
 	"errors"
+	"fmt"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -163,4 +164,21 @@ func JumpsTo(code []byte, addr, target uint64, mode int) map[uint64]Inst {
 		code, addr = code[in.Len:], addr+uint64(in.Len)
 	}
 	return found
+}
+
+// Text returns the instruction that starts code in AT&T syntax, and its length. What cannot be named is given as bytes.
+func Text(code []byte, addr uint64, mode int, symbol func(uint64) (name string, start uint64)) (string, int) {
+	in, err := Decode(code, addr, mode)
+	if err != nil {
+		in.Len = 1
+	}
+	switch x, xErr := x86asm.Decode(code, mode); {
+	case err == nil && in.Flow == Nop && in.Len == 4 && code[0] == 0xf3:
+		return map[byte]string{0xfa: "endbr64", 0xfb: "endbr32"}[code[3]], in.Len
+	case bytes.HasPrefix(code, []byte{0xc5, 0xf8, 0x77}):
+		return "vzeroupper", in.Len
+	case err == nil && xErr == nil && x.Len == in.Len:
+		return x86asm.GNUSyntax(x, addr, symbol), in.Len
+	}
+	return fmt.Sprintf(".byte %# x", code[:in.Len]), in.Len
 }

@@ -21,6 +21,7 @@ import (
 type breakpoint struct {
 	addr     uint64
 	original byte
+	hard     bool // in a debug register, and not in the code
 
 	planned bool
 	inst    x86.Inst
@@ -53,6 +54,9 @@ func (p *process) Break(addr uint64) error {
 func (p *process) Unbreak(addr uint64) error {
 	b := p.breaks[addr]
 	delete(p.breaks, addr)
+	if b != nil && b.hard {
+		return p.assignDebugRegs()
+	}
 	var now [1]byte
 	if b == nil || p.readRaw(addr, now[:]) != nil || now[0] != trap {
 		return nil //nolint:nilerr // the code has been unloaded or rewritten, and the trap with it
@@ -159,6 +163,11 @@ func (t *thread) pass() error {
 	if t.passed = 0; b == nil || t.raw.Rip != b.addr {
 		return nil
 	}
+	if b.hard {
+		const resumeFlag = 1 << 16
+		t.raw.Eflags, t.dirty = t.raw.Eflags|resumeFlag, true
+		return nil
+	}
 	if !b.planned {
 		b.plan(t)
 	}
@@ -167,12 +176,16 @@ func (t *thread) pass() error {
 		return t.stepOver(b)
 	case b.inst.Flow == x86.Plain:
 		t.setPC(b.copy)
+		return nil
 	case b.inst.Flow == x86.Nop, b.inst.Flow == x86.Branch && !b.inst.Taken(t.raw.Eflags):
 		t.setPC(next)
 	case b.inst.Flow == x86.Call && !t.push(next):
 		return t.stepOver(b)
 	default:
 		t.setPC(b.inst.Target)
+	}
+	if t.stepping {
+		t.stepped(false)
 	}
 	return nil
 }
@@ -191,7 +204,7 @@ func (t *thread) push(v uint64) bool {
 // passAlone gets the thread past a breakpoint while the process is meant to be running.
 func (t *thread) passAlone() error {
 	p := t.process
-	if b := p.breaks[t.passed]; b == nil || b.planned && !b.slow && b.inst.Flow != x86.Call {
+	if b := p.breaks[t.passed]; !t.needsTending() && !t.stepping && (b == nil || b.planned && !b.slow && b.inst.Flow != x86.Call) {
 		return cmp.Or(t.pass(), t.resume())
 	}
 	if err := p.Halt(); err != nil || p.gone != nil {
@@ -210,11 +223,21 @@ func (t *thread) stepOver(b *breakpoint) error {
 	if p.gone == nil {
 		err = cmp.Or(err, p.writeRaw(b.addr, []byte{trap}))
 	}
-	if err != nil || status == 0 {
+	if err != nil {
 		return err
+	}
+	if status == 0 {
+		if t.reportWatches(); t.stepping {
+			t.stepped(false)
+		}
+		return nil
 	}
 	if err := t.report(status); err != nil { // something came before the instruction could finish
 		return err
+	}
+	if t.state == stopped && t.fault != 0 {
+		t.passed = b.addr
+		return t.tendGuards()
 	}
 	if t.state == stopped && t.fetched && t.raw.Rip == b.addr {
 		t.owe()

@@ -3,9 +3,6 @@
 package ptrace
 
 import (
-	"cmp"
-	"errors"
-	"os"
 	"slices"
 	"unsafe"
 
@@ -28,9 +25,7 @@ func (t *thread) report(status unix.WaitStatus) error {
 	var err error
 	switch sig, event := status.StopSignal(), int(status>>16); {
 	case event == unix.PTRACE_EVENT_EXIT:
-		t.unpin()
-		t.forget() // a leader reports nothing more until the others have gone
-		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
+		return t.exiting()
 	case event == unix.PTRACE_EVENT_EXEC:
 		err = t.execed()
 	case event == unix.PTRACE_EVENT_STOP:
@@ -45,10 +40,24 @@ func (t *thread) report(status unix.WaitStatus) error {
 	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 {
 		return err
 	}
-	if t.passed != 0 {
+	if t.passed != 0 || t.needsTending() {
 		return t.passAlone()
 	}
 	return t.resume()
+}
+
+// exiting lets a thread go. A leader reports nothing more until the others have gone too.
+func (t *thread) exiting() error {
+	p := t.process
+	t.unpin()
+	if t.where = atExiting; len(p.threads) > 1 || t.guest || p.reports>>target.Exiting&1 == 0 {
+		t.forget()
+		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
+	}
+	message, err := unix.PtraceGetEventMsg(t.tid)
+	status := unix.WaitStatus(message)
+	p.queue(target.Stop{Kind: target.Exiting, Thread: t, Status: max(status.ExitStatus(), 0), Signal: max(int(status.Signal()), 0)})
+	return err
 }
 
 func (t *thread) ended(status unix.WaitStatus) {
@@ -98,8 +107,8 @@ func (t *thread) paused(sig unix.Signal) error {
 	} else {
 		t.noteSleep()
 	}
-	// It may have hit a breakpoint just before. That signal must be taken now, while the breakpoint is there.
-	if t.process.breaks[t.raw.Rip-1] != nil && t.trapPending() {
+	// It may have trapped just before. That signal must be taken now, while its cause is known.
+	if p := t.process; (p.breaks[t.raw.Rip-1] != nil || t.singleStepped || p.debugRegs.control != 0 || len(p.guarded) > 0) && t.trapPending() {
 		t.state, t.interrupted = running, true
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}
@@ -118,7 +127,9 @@ func (t *thread) trapPending() bool {
 	}{count: int32(len(infos))}
 	n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.tid),
 		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&infos)), 0, 0)
-	return errno == 0 && slices.ContainsFunc(infos[:n], func(i unix.Siginfo) bool { return i.Signo == int32(unix.SIGTRAP) && i.Code == fromKernel })
+	return errno == 0 && slices.ContainsFunc(infos[:n], func(i unix.Siginfo) bool {
+		return (i.Signo == int32(unix.SIGTRAP) || i.Signo == int32(unix.SIGSEGV)) && i.Code > 0
+	})
 }
 
 func (t *thread) inSyscall(previous position) error {
@@ -126,11 +137,16 @@ func (t *thread) inSyscall(previous position) error {
 	if err := t.fetch(); err != nil {
 		return err
 	}
+	t.leavePad()
+	stop, restarting := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax))}, t.sleeping || t.exposed
 	if t.where = atEntry; int32(t.raw.Rax) != -int32(unix.ENOSYS) || previous == atEntry {
 		t.where = atExit
 		t.noteSleep()
+		stop.Kind, restarting = target.SyscallExit, t.sleeping
 	}
-	t.leavePad()
+	if t.guardSyscall(); !restarting && !t.guest && (t.redo == nil || t.where == atEntry) {
+		t.process.offer(stop)
+	}
 	return nil
 }
 
@@ -150,15 +166,21 @@ func (t *thread) signalled(sig unix.Signal) error {
 		}
 		return nil
 	}
-	t.unpin()
 	t.leavePad()
+	if sig == unix.SIGTRAP && t.debugTrap() || sig == unix.SIGSEGV && t.guardFault() {
+		return nil
+	}
+	t.unpin()
 	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {
 		return nil
 	}
 	if t.passed != 0 {
 		t.owe()
 	}
-	if t.signal = sig; !t.guest && p.fatal(sig) {
+	if t.signal = sig; !t.guest {
+		p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
+	}
+	if !t.guest && p.fatal(sig) {
 		p.queue(target.Stop{Kind: target.Signalled, Thread: t, Signal: int(sig)})
 	}
 	return nil
@@ -167,7 +189,16 @@ func (t *thread) signalled(sig unix.Signal) error {
 // trapped reports whether a SIGTRAP just past b came from b. Only after an
 // instruction of one byte could the thread be there for any other reason.
 func (t *thread) trapped(b *breakpoint) bool {
-	return b.planned && b.inst.Len > 1 || t.signalCode() == fromKernel
+	return !b.hard && (b.planned && b.inst.Len > 1 || t.signalCode() == fromKernel)
+}
+
+// stepped reports that the thread has made its step, and the breakpoint at which it has arrived, if any.
+func (t *thread) stepped(intoHandler bool) {
+	p, pc := t.process, t.raw.Rip
+	if t.stepping = false; p.breaks[pc] != nil {
+		p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: pc})
+	}
+	p.queue(target.Stop{Kind: target.Stepped, Thread: t, Addr: pc, Handler: intoHandler})
 }
 
 // signalCode returns the si_code of the signal at hand.
@@ -175,68 +206,4 @@ func (t *thread) signalCode() int32 {
 	var info unix.Siginfo
 	_ = ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) // a thread that has been killed has none
 	return info.Code
-}
-
-// spawned handles a new thread or child, which the kernel has traced and stopped for us.
-func (t *thread) spawned(event int) error {
-	p := t.process
-	id, err := unix.PtraceGetEventMsg(t.tid)
-	if err = cmp.Or(err, t.fetch()); err != nil {
-		return err
-	}
-	tid := int(id)
-	t.leavePad()
-	status, born := p.tracer.early[tid]
-	if delete(p.tracer.early, tid); !born {
-		if status, err = waitFor(tid, 0); err != nil || !status.Stopped() {
-			return nil //nolint:nilerr // it was killed at birth
-		}
-	}
-	child := &thread{process: p, tid: tid}
-	switch {
-	case unix.Tgkill(p.pid, tid, 0) == nil && !t.guest:
-		p.threads = append(p.threads, child)
-	case event == unix.PTRACE_EVENT_VFORK || p.sharesMemory(tid):
-		child.guest, p.guests = true, append(p.guests, child)
-		t.vforking = event == unix.PTRACE_EVENT_VFORK
-	default:
-		return p.release(child)
-	}
-	p.tracer.threads[tid] = child
-	return child.report(status)
-}
-
-func (p *process) sharesMemory(tid int) bool {
-	const sameMemory = 1
-	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(p.member()), uintptr(tid), sameMemory, 0, 0, 0)
-	return errno == 0 && differ == 0
-}
-
-// release lets a forked child go, without its copy of the breakpoints.
-func (p *process) release(child *thread) error {
-	mem, err := os.OpenFile(procPath(child.tid, "mem"), os.O_WRONLY, 0)
-	if err == nil {
-		for addr, b := range p.breaks {
-			_, _ = mem.WriteAt([]byte{b.original}, int64(addr)) // the child may not have inherited that page
-		}
-		err = mem.Close()
-	}
-	return errors.Join(err, child.detach())
-}
-
-// execed handles a thread that has become a new program, and its only thread.
-func (t *thread) execed() error {
-	p := t.process
-	if t.guest {
-		return t.detach()
-	}
-	former, _ := unix.PtraceGetEventMsg(t.tid)
-	delete(p.tracer.threads, int(former))
-	for _, o := range p.threads {
-		o.state = dead
-	}
-	*t = thread{process: p, tid: p.pid, where: atEvent}
-	p.threads, p.tracer.threads[p.pid], p.breaks, p.pads = []*thread{t}, t, map[uint64]*breakpoint{}, nil
-	p.queue(target.Stop{Kind: target.Execed, Thread: t})
-	return p.load()
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"unsafe"
@@ -33,7 +34,7 @@ func (t *thread) step() (unix.WaitStatus, error) {
 	}
 	defer func() { _ = ptraceAt(unix.PTRACE_SETSIGMASK, t.tid, 8, unsafe.Pointer(&mask)) }() // it may have ended
 	for {
-		if err := ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, 0); err != nil {
+		if err := cmp.Or(t.loadDebugRegs(), ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, 0)); err != nil {
 			return 0, err
 		}
 		status, err := waitFor(t.tid, 0)
@@ -42,6 +43,9 @@ func (t *thread) step() (unix.WaitStatus, error) {
 		case err != nil:
 			return 0, err
 		case trapped && status>>16 == unix.PTRACE_EVENT_STOP: // an interrupt left over from before
+		case trapped && t.cloning && (status>>16 == unix.PTRACE_EVENT_CLONE || status>>16 == unix.PTRACE_EVENT_FORK):
+			id, _ := unix.PtraceGetEventMsg(t.tid) // as we see it, which a container's own result is not
+			t.clone = int(id)
 		case trapped && status>>16 == 0:
 			return 0, t.fetch()
 		default:
@@ -52,7 +56,7 @@ func (t *thread) step() (unix.WaitStatus, error) {
 
 // canCall reports whether the thread is at a stop from which it can make a system call for us.
 func (t *thread) canCall() bool {
-	return t.state == stopped && t.signal == 0 && (t.where == atSignal || t.where == atInterrupt || t.where == atExit)
+	return t.state == stopped && (t.where == atSignal || t.where == atInterrupt || t.where == atExit)
 }
 
 // syscallInstruction finds one in the target's own code, so that nothing need be patched.
@@ -61,11 +65,15 @@ func (p *process) syscallInstruction() (uint64, error) {
 	if p.arch == arch.I386 {
 		wanted = []byte{0xcd, 0x80}
 	}
+	if now := make([]byte, 2); p.syscallAt != 0 && p.readRaw(p.syscallAt, now) == nil && bytes.Equal(now, wanted) {
+		return p.syscallAt, nil
+	}
 	maps, err := p.Mappings()
 	for _, m := range slices.Backward(maps) { // the vDSO and the dynamic linker come last
 		if code := make([]byte, min(m.End-m.Start, 1<<20)); m.Exec && p.readRaw(m.Start, code) == nil {
 			if i := bytes.Index(code, wanted); i >= 0 {
-				return m.Start + uint64(i), nil
+				p.syscallAt = m.Start + uint64(i)
+				return p.syscallAt, nil
 			}
 		}
 	}
@@ -75,13 +83,14 @@ func (p *process) syscallInstruction() (uint64, error) {
 // syscall has the thread make the system call that has the given numbers on x86-64 and i386.
 func (t *thread) syscall(amd64, i386 uint64, args ...uint64) (uint64, error) {
 	p := t.process
-	if !t.canCall() || status(t.tid, "Seccomp") == "1" {
+	if !t.canCall() || len(p.guarded) == 0 && status(t.tid, "Seccomp") == "1" {
 		return 0, errors.New("the target cannot make a system call here")
 	}
 	at, err := p.syscallInstruction()
 	if err = cmp.Or(err, t.fetch()); err != nil {
 		return 0, err
 	}
+	defer t.keepSignal()()
 	saved, r := t.raw, &t.raw
 	slots := []*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}
 	if r.Rax, r.Orig_rax = amd64, math.MaxUint64; p.arch == arch.I386 {
@@ -130,4 +139,65 @@ func (t *thread) unmap(addr, size uint64) error {
 	const munmap = 91
 	_, err := t.syscall(unix.SYS_MUNMAP, munmap, addr, size)
 	return err
+}
+
+// keepSignal sets aside the signal that the thread is about to take, and returns the function that puts it back.
+func (t *thread) keepSignal() func() {
+	var info unix.Siginfo
+	signal := t.signal
+	if t.signal = 0; signal == 0 || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) != nil {
+		return func() {}
+	}
+	return func() {
+		if ptraceAt(unix.PTRACE_SETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) == nil {
+			t.signal = signal
+		}
+	}
+}
+
+// ready brings a thread to a stop from which it can run code for us. One at
+// the start of a system call is taken back to before it, to make it afresh.
+func (t *thread) ready() error {
+	if err := t.settle(); err != nil || t.canCall() {
+		return err
+	}
+	saved, entering := t.raw, t.where == atEntry
+	if t.where != atEvent && !entering || t.vforking {
+		return fmt.Errorf("thread %d is stopped or ending, and cannot run code for us", t.tid)
+	}
+	if entering {
+		t.raw.Orig_rax, t.dirty = math.MaxUint64, true
+	}
+	if err := cmp.Or(t.flush(), ptrace(unix.PTRACE_SYSCALL, t.tid, 0, 0)); err != nil {
+		return err
+	}
+	status, err := waitFor(t.tid, 0)
+	if err != nil || status.StopSignal() != unix.SIGTRAP|0x80 {
+		return cmp.Or(err, t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
+	}
+	if t.where, t.fetched = atExit, false; entering {
+		t.raw, t.fetched = saved, true
+		t.rewindSyscall(saved.Orig_rax)
+		t.sleeping = true // so that its entry is not reported twice
+	}
+	return t.fetch()
+}
+
+// rewindSyscall has a thread that is leaving a system call make the numbered one next.
+func (t *thread) rewindSyscall(number uint64) {
+	t.raw.Rax, t.raw.Orig_rax = number, math.MaxUint64
+	t.setPC(t.raw.Rip - 2)
+}
+
+// helper returns a thread that is ready to run code for us.
+func (p *process) helper() (t *thread, err error) {
+	if i := slices.IndexFunc(p.threads, (*thread).canCall); i >= 0 {
+		return p.threads[i], nil
+	}
+	for _, t = range slices.Clone(p.threads) {
+		if err = t.ready(); err == nil {
+			return t, nil
+		}
+	}
+	return nil, cmp.Or(err, p.gone, errors.New("the target has no threads"))
 }

@@ -4,6 +4,7 @@ package ptrace
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +24,7 @@ type process struct {
 	arch     *arch.Arch
 	mem      *os.File
 	launched bool
+	foreign  bool // a followed child, which is its own parent's to reap
 	stray    bool // launched, detached and not yet reaped
 
 	threads []*thread
@@ -36,6 +38,11 @@ type process struct {
 
 	breaks map[uint64]*breakpoint
 	pads   []*pad
+
+	reports   uint32 // a bit for each optional target.StopKind
+	follow    bool
+	syscallAt uint64 // a system call instruction of the target's own
+	watching
 }
 
 func (tr *Tracer) newProcess(pid int) *process {
@@ -68,7 +75,8 @@ func (p *process) readRaw(addr uint64, data []byte) error {
 	}
 	n, err := unix.ProcessVMReadv(p.member(), []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}},
 		[]unix.RemoteIovec{{Base: uintptr(addr), Len: len(data)}}, 0)
-	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) { // some containers allow ptrace and not this
+	// Some containers allow ptrace and not that call, and it cannot read a page that we have protected.
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) || n != len(data) && p.guards(addr, uint64(len(data))) {
 		n, err = p.mem.ReadAt(data, int64(addr))
 	}
 	switch {
@@ -93,7 +101,7 @@ func (p *process) writeRaw(addr uint64, data []byte) error {
 func (p *process) Read(addr uint64, data []byte) error {
 	err := p.readRaw(addr, data)
 	for at, b := range p.breaks {
-		if at-addr < uint64(len(data)) {
+		if at-addr < uint64(len(data)) && !b.hard {
 			data[at-addr] = b.original
 		}
 	}
@@ -103,7 +111,7 @@ func (p *process) Read(addr uint64, data []byte) error {
 func (p *process) Write(addr uint64, data []byte) error {
 	data = bytes.Clone(data)
 	for at, b := range p.breaks {
-		if at-addr < uint64(len(data)) {
+		if at-addr < uint64(len(data)) && !b.hard {
 			b.original, data[at-addr] = data[at-addr], trap
 		}
 		if at-addr+x86.MaxLen < uint64(len(data))+x86.MaxLen {
@@ -118,6 +126,27 @@ func (p *process) queue(s target.Stop) {
 	p.stops = append(p.stops, s)
 }
 
+func (p *process) Report(kinds []target.StopKind, follow bool) {
+	p.reports, p.follow = 0, follow
+	for _, k := range kinds {
+		p.reports |= 1 << k
+	}
+}
+
+// offer queues an optional kind of stop, if it is wanted.
+func (p *process) offer(s target.Stop) {
+	if p.reports>>s.Kind&1 != 0 || s.Child != nil {
+		p.queue(s)
+	}
+}
+
+func (p *process) StepNext(next target.Thread) {
+	for _, t := range p.threads {
+		t.stepping = t == next
+	}
+	p.stops = slices.DeleteFunc(p.stops, func(s target.Stop) bool { return s.Kind == target.Stepped })
+}
+
 // take returns the oldest stop that still means something.
 func (p *process) take() (target.Stop, bool) {
 	for len(p.stops) > 0 {
@@ -127,7 +156,7 @@ func (p *process) take() (target.Stop, bool) {
 		if t != nil && t.state == dead || s.Kind == target.Trap && p.breaks[s.Addr] == nil {
 			continue
 		}
-		if s.Kind == target.Trap {
+		if s.Kind == target.Trap || s.Kind == target.Stepped {
 			t.passed = s.Addr
 		}
 		return s, true
@@ -172,7 +201,7 @@ func (p *process) Resume() error {
 	// Getting past a breakpoint can need the others still, and can bring news.
 	for _, t := range p.all() {
 		if t.state == stopped && len(p.stops) == 0 {
-			if err := ignoreGone(t.pass()); err != nil {
+			if err := ignoreGone(cmp.Or(t.tendGuards(), t.pass())); err != nil {
 				return err
 			}
 		}
@@ -213,6 +242,12 @@ func (p *process) Kill() error {
 		p.end("has ended")
 		return ignoreGone(err)
 	}
+	p.reports = 0
+	for _, t := range p.threads {
+		if t.where == atExiting && t.state == stopped { // it is past the reach of signals
+			_ = ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
+		}
+	}
 	for p.gone == nil {
 		if err := p.tracer.next(); err != nil {
 			return err
@@ -234,6 +269,9 @@ func (p *process) Detach() error {
 			err = errors.Join(err, p.Unbreak(addr))
 		}
 	}
+	for len(p.watches) > 0 && p.usable() {
+		err = errors.Join(err, p.Unwatch(p.watches[0].id))
+	}
 	for _, t := range slices.Clone(p.guests) {
 		err = errors.Join(err, t.detach())
 	}
@@ -244,7 +282,7 @@ func (p *process) Detach() error {
 	if p.gone == nil {
 		delete(p.tracer.threads, p.pid) // a leader that exited before the rest
 		p.end("has been detached")
-		p.stray = p.launched
+		p.stray = p.launched && !p.foreign
 	}
 	p.stops = nil
 	return err

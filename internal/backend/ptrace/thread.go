@@ -7,13 +7,12 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // A thread is one traced task.
@@ -32,6 +31,14 @@ type thread struct {
 	dirty    bool
 	passed   uint64 // a breakpoint whose hit has been reported
 	sleeping bool   // it was waiting in a system call, and will go back to that
+
+	stepping      bool // it is to report after one instruction
+	singleStepped bool // it was last resumed so
+	guarding
+
+	// While it makes a snapshot for us, cloning is set, and clone gets the child's id.
+	cloning bool
+	clone   int
 
 	interrupted bool // a PTRACE_INTERRUPT is on its way
 	guest       bool
@@ -63,6 +70,7 @@ const (
 	atExit
 	atEvent // inside a system call
 	atGroupStop
+	atExiting
 )
 
 func (p *process) addThread(tid int) *thread {
@@ -164,40 +172,28 @@ func (t *thread) SetReg(n int, v uint64) error {
 	return t.flush()
 }
 
-// WideReg reads an x87 or SSE register.
-func (t *thread) WideReg(r arch.Register) ([]byte, error) {
-	if err := t.settle(); err != nil {
-		return nil, err
-	}
-	var area [512]byte
-	if err := ptraceAt(unix.PTRACE_GETFPREGS, t.tid, 0, unsafe.Pointer(&area)); err != nil {
-		return nil, err
-	}
-	for prefix, start := range map[string]int{"st": 32, "xmm": 160} {
-		if digits, ok := strings.CutPrefix(r.Name, prefix); ok {
-			i, _ := strconv.Atoi(digits)
-			return area[start+16*i:][:r.Size], nil
-		}
-	}
-	return nil, fmt.Errorf("cannot read %s", r.Name)
-}
-
 // resume lets a stopped thread run.
 func (t *thread) resume() error {
-	if err := t.flush(); err != nil {
+	if err := cmp.Or(t.flush(), t.loadDebugRegs()); err != nil {
 		return err
 	}
+	p := t.process
 	request, next := unix.PTRACE_CONT, running
 	switch {
 	case t.where == atGroupStop:
 		request, next = unix.PTRACE_LISTEN, parked
+	case t.where == atExiting:
+		t.forget()
+		return ptrace(request, t.tid, 0, 0)
+	case t.stepping && !t.exposed:
+		request = unix.PTRACE_SINGLESTEP
 	case t.vforking, t.where == atEntry && t.sleeping:
 		request, next = unix.PTRACE_SYSCALL, parked
-	case t.sleeping || t.pin.on:
+	case t.sleeping || t.pin.on || len(p.guarded) > 0 || p.reports&(1<<target.SyscallEntry|1<<target.SyscallExit) != 0:
 		request = unix.PTRACE_SYSCALL
 	}
 	signal := t.signal
-	t.state, t.signal, t.passed = next, 0, 0
+	t.state, t.signal, t.passed, t.singleStepped = next, 0, 0, request == unix.PTRACE_SINGLESTEP
 	t.fetched = t.fetched && t.vforking
 	return ptrace(request, t.tid, 0, uintptr(signal))
 }
@@ -206,5 +202,5 @@ func (t *thread) detach() error {
 	t.unpin()
 	t.forget()
 	delete(t.process.tracer.threads, t.tid)
-	return ignoreGone(cmp.Or(t.flush(), ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))
+	return ignoreGone(cmp.Or(t.flush(), t.loadDebugRegs(), ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))
 }

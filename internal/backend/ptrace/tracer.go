@@ -27,8 +27,9 @@ type Tracer struct {
 	processes []*process
 	threads   map[int]*thread
 	early     map[int]unix.WaitStatus // of children whose birth we have yet to hear of
-	cpus      unix.CPUSet             // where our thread may run
-	cpu       int                     // the one to which it is pinned, or -1
+	snapshots []*frozen
+	cpus      unix.CPUSet // where our thread may run
+	cpu       int         // the one to which it is pinned, or -1
 
 	woken, waiting atomic.Bool
 }
@@ -62,6 +63,7 @@ func (tr *Tracer) Close() (err error) {
 	for _, p := range slices.Clone(tr.processes) {
 		err = errors.Join(err, p.Close())
 	}
+	tr.reapSnapshots(true)
 	if tr.tid != 0 {
 		tr.moveTo(-1)
 		tr.tid, tr.processes = 0, nil
@@ -107,6 +109,7 @@ func (tr *Tracer) next() error {
 		if status.Stopped() {
 			tr.early[tid] = status
 		}
+		tr.snapshotReported(tid, status)
 		return nil
 	default:
 		return ignoreGone(t.report(status))

@@ -1,6 +1,8 @@
 package debug
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -103,18 +105,28 @@ var frameMethods = []*interp.Builtin{
 				return value.Nil, err
 			}
 			p, err := f.Register(r.Number)
-			if !r.General() {
+			if r.Size > 8 {
 				return value.String(p), err
 			}
 			return word(c, ctype.Uint(p, f.Program.Arch.ABI.Big)), err
 		})),
-	interp.Def("frame.setreg(name: text, v: int)", "Changes a register.", inEnqueue+`f.setreg("r11", 7); f.reg("r11") => 7`,
+	interp.Def("frame.setreg(name: text, v)", "Changes a register, to an integer or, for a wider one, to a string of its bytes.", inEnqueue+`f.setreg("r11", 7); f.reg("r11") => 7`,
 		onFrame(func(c *interp.Call, f *control.Frame) (value.Value, error) {
 			r, err := register(c, f.Program.Arch)
 			if err != nil {
 				return value.Nil, err
 			}
-			return value.Nil, f.SetRegister(r.Number, c.Args[1].N)
+			switch v := c.Args[1]; {
+			case r.General() && v.IsInt():
+				return value.Nil, f.SetRegister(r.Number, v.N)
+			case !r.General() && v.Kind() == value.KString && len(c.Bytes(1)) == r.Size:
+				return value.Nil, f.SetWideRegister(r, c.Bytes(1))
+			case !r.General() && v.IsInt() && r.Size <= 8:
+				return value.Nil, f.SetWideRegister(r, binary.LittleEndian.AppendUint64(nil, v.N))
+			case r.General():
+				return value.Nil, errors.New("operand 2 to setreg must be an integer")
+			}
+			return value.Nil, c.Wrong(1, fmt.Sprintf("string of %d bytes", r.Size))
 		})),
 	interp.Def("frame.thread() -> thread", "Returns the frame's thread.", inEnqueue+"f.thread() == t.threads()[0] => 1",
 		onFrame(func(c *interp.Call, f *control.Frame) (value.Value, error) {
@@ -153,10 +165,11 @@ func (t thread) Describe() string { return fmt.Sprintf("<thread %d>", t.ID()) }
 
 // threadValue returns the one handle of a thread, or nil.
 func (s *Session) threadValue(owner *control.Target, t target.Thread) value.Value {
-	if t != nil && s.threads[t].IsNil() {
-		s.threads[t] = value.NewHandle("thread", threadClass, thread{t, owner}).Value()
+	threads := bindingOf(owner).threads
+	if t != nil && threads[t].IsNil() {
+		threads[t] = value.NewHandle("thread", threadClass, thread{t, owner}).Value()
 	}
-	return s.threads[t]
+	return threads[t]
 }
 
 var threadMethods = []*interp.Builtin{

@@ -21,7 +21,7 @@ var Library = &interp.Library{Topic: "Targets", Extension: true}
 
 // The classes are filled in here because their methods refer back to them.
 func init() {
-	targetClass.Methods, frameClass.Methods, threadClass.Methods = targetMethods, frameMethods, threadMethods
+	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, callMethods), frameMethods, threadMethods
 	Library.Builtins = slices.Concat(opening, naming, running)
 	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass}
 }
@@ -37,18 +37,17 @@ type Session struct {
 	// Options apply to the targets opened from now on.
 	Options control.Options
 
-	m       *interp.Interp
-	tracer  ptrace.Tracer
-	domains map[*control.Target]*value.Domain
-	threads map[target.Thread]value.Value
-	event   *value.Table // the descriptor of event records
+	m         *interp.Interp
+	tracer    ptrace.Tracer
+	snapshots int          // taken so far
+	event     *value.Table // the descriptor of event records
 }
 
 // SessionOf returns the session of an interpreter, which releases its targets when it is closed.
 func SessionOf(m *interp.Interp) *Session {
 	s := interp.State[Session](m)
 	if s.m == nil {
-		s.m, s.domains, s.threads = m, map[*control.Target]*value.Domain{}, map[target.Thread]value.Value{}
+		s.m = m
 		s.event = m.NewRecordType("event", "kind", "target", "thread", "status", "signal")
 		s.Options.Warn = func(text string) { m.Warn("cqct: warning: " + show.Safe(text) + "\n") }
 		m.Defer(func() {
@@ -81,15 +80,24 @@ func (s *Session) Attach(pid int) (*control.Target, error) {
 	return control.New(p, s.Options)
 }
 
-// Value returns a target as a domain.
-func (s *Session) Value(t *control.Target) value.Value {
-	if s.domains[t] == nil {
+// A binding is the values by which scripts know a target. It hangs on the
+// target, and not on the session, so that a snapshot can be dropped.
+type binding struct {
+	domain  *value.Domain
+	threads map[target.Thread]value.Value
+}
+
+func bindingOf(t *control.Target) *binding {
+	if t.Binding == nil {
 		space := value.NewSpace(t, t.Name())
 		space.Cache, space.Class, space.Host = t.Cache, targetClass, t
-		s.domains[t] = value.NewDomain(value.NewNamespace(t.Program, t.Name()), space, t.Name())
+		t.Binding = &binding{value.NewDomain(value.NewNamespace(t.Program, t.Name()), space, t.Name()), map[target.Thread]value.Value{}}
 	}
-	return s.domains[t].Value()
+	return t.Binding.(*binding)
 }
+
+// Value returns a target as a domain.
+func (s *Session) Value(t *control.Target) value.Value { return bindingOf(t).domain.Value() }
 
 // view returns a domain with other names over a target's memory. What is read through it belongs to the target.
 func (s *Session) view(t *control.Target, names target.Names, name string) *value.Domain {
@@ -125,17 +133,4 @@ func TargetOf(v value.Value) *control.Target {
 	}
 	t, _ := v.Host().(*control.Target)
 	return t
-}
-
-func (s *Session) eventValue(e control.Event) value.Value {
-	m, kind, status, signal := s.m, "stop", value.Nil, value.Nil
-	switch e.Kind {
-	case control.Exited:
-		kind, status = "exit", m.Int(e.Status)
-	case control.Killed:
-		kind, signal = "killed", m.Int(e.Signal)
-	case control.Signalled:
-		kind, signal = "signal", m.Int(e.Signal)
-	}
-	return value.NewRecord(s.event, m.Cid(kind), s.Value(e.Target), s.threadValue(e.Target, e.Thread), status, signal).Value()
 }

@@ -1,6 +1,7 @@
 package debug
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/cqct/cqct/internal/control"
@@ -21,15 +22,20 @@ func onTarget(run func(c *interp.Call, s *Session, t *control.Target) (value.Val
 	}
 }
 
-func (s *Session) run(targets ...*control.Target) (value.Value, error) {
+// advance runs a target in one of its ways, and returns the event.
+func (s *Session) advance(t *control.Target, run func() (control.Event, error)) (value.Value, error) {
 	var event control.Event
-	if err := s.Drive(targets[0], func() (err error) {
-		event, err = control.Run(targets...)
+	if err := s.Drive(t, func() (err error) {
+		event, err = run()
 		return err
 	}); err != nil {
 		return value.Nil, err
 	}
-	return s.eventValue(event), nil
+	return s.eventValue(event)
+}
+
+func (s *Session) run(targets ...*control.Target) (value.Value, error) {
+	return s.advance(targets[0], func() (control.Event, error) { return control.Run(targets...) })
 }
 
 var running = []*interp.Builtin{
@@ -68,9 +74,9 @@ func viewMethod(find func(*debuginfo.Program, string) (*debuginfo.View, error)) 
 }
 
 var targetMethods = []*interp.Builtin{
-	interp.Def("target.at(where, fn?: closure) -> handle",
+	interp.Def("target.at(where, fn?: closure, how?: cid) -> handle",
 		`Sets a breakpoint at an address, a "function" or a "file.c:42", with an optional " if CONDITION" in plain C. `+
-			"fn(frame) runs at each hit, and then the target goes on; without fn, a hit stops it.",
+			"fn(frame) runs at each hit, and then the target goes on; without fn, a hit stops it. With 'hardware it uses one of the four debug registers, and leaves the code alone.",
 		queue+"n = 0; t.at(\"enqueue if item->id % 5 == 0\", @lambda(f) { n += f`item->id; }); t.cont(); n => 50",
 		onTarget(func(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 			where, err := Where(c, 0)
@@ -81,7 +87,13 @@ var targetMethods = []*interp.Builtin{
 			if fn := c.Arg(1); !fn.IsNil() {
 				handler = func(f *control.Frame) error { return s.Call(fn, s.FrameValue(f)) }
 			}
-			b, err := t.At(where, handler)
+			at := t.At
+			if c.Has(2) {
+				if at = t.AtHardware; c.Args[2] != c.Cid("hardware") {
+					return value.Nil, errors.New("operand 3 to at must be 'hardware")
+				}
+			}
+			b, err := at(where, handler)
 			return value.NewHandle("breakpoint", handleClass, b).Value(), err
 		})),
 	interp.Def("target.cont() -> event",
@@ -127,7 +139,7 @@ func onHost[T any](run func(c *interp.Call, host T) (value.Value, error)) func(*
 }
 
 var handleClass = &interp.Class{Name: "handle", Methods: []*interp.Builtin{
-	interp.Def("handle.remove()", "Removes what at set.", queue+`t.at("enqueue").remove(); t.cont().kind => exit`,
+	interp.Def("handle.remove()", "Removes what at, atreturn, watch or on set.", queue+`t.at("enqueue").remove(); t.cont().kind => exit`,
 		onHost(func(_ *interp.Call, h interface{ Remove() error }) (value.Value, error) { return value.Nil, h.Remove() })),
 	interp.Def("handle.hits() -> long", "Returns how often the breakpoint has been reached with its condition true.",
 		queue+`h = t.at("enqueue", list); t.cont(); h.hits() => 20`,

@@ -252,3 +252,20 @@ func (e Entry) descendants(yield func(Entry) bool) {
 		}
 	}
 }
+
+// Variadic reports whether function e takes more arguments than it names.
+func (e Entry) Variadic() bool {
+	const unspecifiedParameters = 0x18
+	for c := range e.Children() {
+		if c.Tag() == unspecifiedParameters {
+			return true
+		}
+	}
+	return e.Has(AttrOrigin) && e.Origin() != e && !e.Origin().Has(AttrOrigin) && e.Origin().Variadic()
+}
+
+// InAssembly reports whether e was written in assembly, so that its type is not described.
+func (e Entry) InAssembly() bool {
+	const assembler = 0x8001
+	return e.Valid() && e.Unit.Root().Attr(AttrLanguage).N == assembler
+}

@@ -1,0 +1,88 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// Call implements target.Caller.
+func (p *process) Call(caller target.Thread, back uint64, prepare, collect func() error) (err error) {
+	t := caller.(*thread)
+	if err := t.ready(); err != nil {
+		return err
+	}
+	vectors, err := t.xsave()
+	if err != nil {
+		return err
+	}
+	saved, passed, sleeping, stepping, stops := t.raw, t.passed, t.sleeping, t.stepping, p.stops
+	restoreSignal, ours := t.keepSignal(), p.breaks[back] == nil
+	t.passed, t.stepping, p.stops = 0, false, nil
+	defer func() {
+		if t.state == dead || !p.usable() {
+			p.stops = append(stops, p.stops...)
+			return
+		}
+		if ours {
+			err = errors.Join(err, p.Unbreak(back))
+		}
+		t.raw, t.fetched, t.dirty, t.signal, t.fault = saved, true, true, 0, 0
+		t.passed, t.sleeping, t.stepping, p.stops = passed, sleeping, stepping, stops
+		restoreSignal()
+		_, regsErr := t.Regs()
+		err = errors.Join(err, regsErr, t.flush(), t.setXsave(vectors))
+	}()
+	const direction = 1 << 10
+	t.raw.Orig_rax, t.raw.Eflags, t.dirty = math.MaxUint64, t.raw.Eflags&^direction, true
+	if err := cmp.Or(p.Break(back), prepare()); err != nil {
+		return err
+	}
+	if err := t.runAlone(back); err != nil {
+		return err
+	}
+	return collect()
+}
+
+// runAlone runs the thread, in a halted process, until it traps at addr.
+func (t *thread) runAlone(addr uint64) error {
+	p, tr := t.process, t.process.tracer
+	tr.waiting.Store(true)
+	defer tr.waiting.Store(false)
+	for {
+		if err := cmp.Or(t.tendGuards(), t.pass(), t.resume()); err != nil {
+			return err
+		}
+		for t.state != stopped && t.state != dead && !tr.woken.Load() {
+			if err := tr.next(); err != nil {
+				return err
+			}
+		}
+		if tr.woken.Swap(false) {
+			return cmp.Or(t.ready(), target.ErrWoken)
+		}
+		if t.state == dead || t.where == atExiting || t.process.breaks[addr] == nil {
+			return errors.New("the thread ended or ran another program during the call")
+		}
+		for _, s := range p.stops {
+			if s.Kind == target.Trap && s.Thread == t {
+				t.passed = s.Addr
+			}
+		}
+		fatal := slices.ContainsFunc(p.stops, func(s target.Stop) bool { return s.Kind == target.Signalled })
+		if p.stops = nil; t.passed == addr {
+			return nil
+		}
+		if t.signal != 0 && (fatal || faults>>(t.signal-1)&1 != 0) {
+			return fmt.Errorf("the call received %s at %#x, and was abandoned", unix.SignalName(t.signal), t.raw.Rip)
+		}
+	}
+}

@@ -1,0 +1,205 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A guard is a run of pages whose protection we have lowered, so that an
+// access to a watch in them faults. The access is then stepped with the
+// protection lifted and the other threads still.
+//
+// The kernel's own accesses would fail in place of faulting. So the guards are
+// also lifted around a system call that may touch them, and while a signal's
+// frame is pushed on a stack that has one.
+type guard struct {
+	addr, size        uint64
+	original, lowered uint64
+}
+
+// guarding is what a thread has to do with the guards.
+type guarding struct {
+	debugRegs debugRegs // as last loaded
+	fault     uint64    // the guarded address at which it has faulted
+	redo      *uint64   // the system call to make again, with the guards lifted
+	exposed   bool      // it is making that call
+	unguarded bool      // it is being stepped with the guards lifted
+}
+
+func (p *process) guards(addr, size uint64) bool {
+	return slices.ContainsFunc(p.guarded, func(g guard) bool { return addr-g.addr < g.size || g.addr-addr < size })
+}
+
+// assignGuards protects the pages of the watches that have no debug register.
+func (p *process) assignGuards() error {
+	if p.guarded == nil && !slices.ContainsFunc(p.watches, func(w *watch) bool { return w.paged }) {
+		return nil
+	}
+	t, err := p.helper()
+	if err != nil {
+		return err
+	}
+	if err := t.setGuards(false); err != nil {
+		return err
+	}
+	regions, err := p.regions()
+	p.guarded = nil
+	for _, reads := range []bool{false, true} { // the stricter last
+		for _, w := range p.watches {
+			low, high := w.addr&^(target.PageSize-1), (w.addr+w.size+target.PageSize-1)&^(target.PageSize-1)
+			for _, m := range regions {
+				if w.paged && w.reads == reads && m.Start < high && low < m.End {
+					p.guarded = append(p.guarded, newGuard(m, max(low, m.Start), min(high, m.End), reads))
+				}
+			}
+		}
+	}
+	return cmp.Or(err, t.setGuards(true))
+}
+
+func newGuard(m target.Mapping, low, high uint64, reads bool) guard {
+	g := guard{addr: low, size: high - low}
+	for bit, set := range map[uint64]bool{unix.PROT_READ: m.Read, unix.PROT_WRITE: m.Write, unix.PROT_EXEC: m.Exec} {
+		if set {
+			g.original |= bit
+		}
+	}
+	if !reads {
+		g.lowered = g.original &^ unix.PROT_WRITE
+	}
+	return g
+}
+
+func (t *thread) setGuards(on bool) error {
+	const mprotect = 125
+	p := t.process
+	if on && slices.ContainsFunc(p.threads, func(o *thread) bool { return o.exposed }) {
+		return nil
+	}
+	for _, g := range p.guarded {
+		protection := g.original
+		if on {
+			protection = g.lowered
+		}
+		if _, err := t.syscall(unix.SYS_MPROTECT, mprotect, g.addr, g.size, protection); err != nil && !errors.Is(err, unix.ENOMEM) { // it may be unmapped by now
+			return fmt.Errorf("cannot change the protection of the watched pages: %w", err)
+		}
+	}
+	return nil
+}
+
+// guardFault reports whether a SIGSEGV is a guard's doing.
+func (t *thread) guardFault() bool {
+	const accessError = 2
+	var info struct {
+		_, _, code, _ int32
+		addr          uint64
+		_             [104]byte
+	}
+	if t.process.guarded == nil || t.unguarded || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) != nil ||
+		info.code != accessError || !t.process.guards(info.addr, 1) {
+		return false
+	}
+	t.fault = info.addr
+	return true
+}
+
+// guardSyscall decides, at either end of a system call, whether it must be made with the guards lifted.
+func (t *thread) guardSyscall() {
+	p, r := t.process, &t.raw
+	if p.guarded == nil || t.exposed || t.redo != nil {
+		return
+	}
+	if t.where == atExit {
+		if int32(r.Rax) == -int32(unix.EFAULT) { // through a pointer that its arguments do not show
+			t.redo = new(r.Orig_rax)
+		}
+		return
+	}
+	regs, _ := t.Regs() // they have been fetched
+	for i, n := range p.arch.SyscallArgs[:5] {
+		if size := regs.Values[p.arch.SyscallArgs[i+1]]; p.guards(regs.Values[n], 256) || size < 1<<31 && p.guards(regs.Values[n], size) && regs.Values[n] >= 1<<16 {
+			t.redo = new(r.Orig_rax)
+			r.Orig_rax, t.dirty = math.MaxUint64, true
+			return
+		}
+	}
+}
+
+// needsTending reports whether the thread can go on only after tendGuards.
+func (t *thread) needsTending() bool {
+	const frameRoom = 1 << 15
+	return t.fault != 0 || t.where == atExit && (t.redo != nil || t.exposed && !t.sleeping) ||
+		t.signal != 0 && t.process.guards(t.raw.Rsp-frameRoom, frameRoom)
+}
+
+// tendGuards does what a thread needs of the guards before it goes on. The process is halted.
+func (t *thread) tendGuards() error {
+	switch {
+	case !t.needsTending():
+		return nil
+	case t.redo != nil:
+		t.rewindSyscall(*t.redo)
+		t.redo, t.exposed = nil, true
+		t.where = atInterrupt
+		return t.setGuards(false)
+	case t.fault == 0 && t.signal == 0:
+		t.exposed = false
+		t.touched(0)
+		return t.setGuards(true)
+	}
+	if err := t.setGuards(false); err != nil {
+		return err
+	}
+	fault, stepping := t.fault, t.stepping
+	t.fault, t.stepping, t.unguarded = 0, false, true
+	err := t.stepUnguarded()
+	if t.stepping, t.unguarded = stepping, false; err != nil || t.state != stopped {
+		return err
+	}
+	if t.touched(fault); stepping {
+		t.stepped(fault == 0)
+	}
+	return t.setGuards(true)
+}
+
+// stepUnguarded runs one instruction, or enters the handler of the signal at hand.
+func (t *thread) stepUnguarded() error {
+	if b := t.process.breaks[t.raw.Rip]; b != nil && !b.hard && t.signal == 0 {
+		t.passed = 0
+		return t.stepOver(b)
+	}
+	var status unix.WaitStatus
+	var err error
+	if t.signal == 0 {
+		status, err = t.step()
+	} else if err = cmp.Or(t.flush(), ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, uintptr(t.signal))); err == nil {
+		t.signal, t.singleStepped = 0, true
+		status, err = waitFor(t.tid, 0)
+	}
+	if err != nil || status == 0 {
+		t.reportWatches()
+		return err
+	}
+	return t.report(status)
+}
+
+// touched queues the paged watches, after an access that started at addr, or at 0 for the kernel's.
+func (t *thread) touched(addr uint64) {
+	const widestAccess = 64
+	for _, w := range t.process.watches {
+		if inside := addr-w.addr < w.size; w.paged && (inside || addr == 0 || w.addr-addr < widestAccess) && !t.guest {
+			t.process.queue(target.Stop{Kind: target.Watched, Thread: t, ID: w.id, Unsure: !inside})
+		}
+	}
+}

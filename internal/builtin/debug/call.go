@@ -1,0 +1,110 @@
+package debug
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/lang/format"
+	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/target"
+)
+
+var callMethods = []*interp.Builtin{
+	interp.Def("target.call(function, arg...)",
+		"Calls a function of the target, given by name or by pointer, on the thread that last stopped, and returns its value. A string is passed as a "+
+			"temporary copy. Other threads stay still and breakpoints are passed. Without debug info, the value is the integer result register.",
+		inEnqueue+`t.call("atoi", "42") => 42`, onTarget(call)).Effects(),
+}
+
+func call(c *interp.Call, s *Session, t *control.Target) (_ value.Value, err error) {
+	fn := c.Args[0]
+	if fn.Kind() == value.KString || fn.Kind() == value.KCid {
+		name, _ := format.Append(c.Interp, nil, []byte("%s"), c.Args[:1])
+		if fn, err = value.Tick(c.This, string(name), false); err == nil {
+			fn, err = value.Load(fn)
+		}
+		if err != nil {
+			return value.Nil, err
+		}
+	}
+	if !fn.IsPointer() || fn.Shape().Bare.Sub.Strip().Kind != ctype.Func {
+		return value.Nil, c.Wrong(0, "function or its name")
+	}
+	addr, err := t.Resolve(fn.N)
+	if err != nil {
+		return value.Nil, err
+	}
+	signature := fn.Shape().Bare.Sub.Strip()
+	result, params := signature.Sub, signature.Params
+	described := t.Program.PlaceAt(addr).Function()
+	if bare := params == nil && result.Kind == ctype.Void && !described.Valid(); bare || addr != fn.N || described.InAssembly() {
+		result, params = t.Program.Model().Bases[ctype.PtrInt], nil
+	}
+	args, err := arguments(t.Program.Model(), params, c.Args[1:], params == nil || described.Variadic() || !described.Valid())
+	if err != nil {
+		return value.Nil, err
+	}
+	var returned *target.Object
+	c.Blocking(t.Wake, func() { returned, err = t.Call(addr, result, args) })
+	if err != nil {
+		return value.Nil, err
+	}
+	return s.load(t, returned)
+}
+
+// arguments converts values as a C call would.
+func arguments(model *ctype.Model, params []ctype.Field, values []value.Value, variadic bool) ([]control.Argument, error) {
+	if len(params) == 1 && params[0].Type.Kind == ctype.Void {
+		params = nil
+	}
+	if len(values) < len(params) || len(values) > len(params) && !variadic {
+		return nil, fmt.Errorf("the function takes %d arguments, and %d were given", len(params), len(values))
+	}
+	args := make([]control.Argument, len(values))
+	for i, v := range values {
+		var want *ctype.Type
+		if i < len(params) {
+			want = params[i].Type
+		}
+		var err error
+		if args[i], err = argument(model, want, v); err != nil {
+			return nil, fmt.Errorf("argument %d: %w", i+1, err)
+		}
+	}
+	return args, nil
+}
+
+// argument converts v to the wanted type, or if that is nil by the default promotions.
+func argument(model *ctype.Model, want *ctype.Type, v value.Value) (arg control.Argument, err error) {
+	pointer := model.PointerTo(model.Void)
+	switch {
+	case v.Kind() == value.KString && (want == nil || want.Strip().Kind == ctype.Ptr):
+		return control.Argument{Type: pointer, Pointee: append(bytes.Clone(v.Str().Bytes), 0)}, nil
+	case v.Kind() == value.KAggregate && want != nil && want.Strip().Reference:
+		if v, err = value.Address(v, false); err != nil {
+			return arg, err
+		}
+	case v.Kind() == value.KAggregate && (want == nil || ctype.Equal(want.Strip(), v.Shape().Bare)):
+		size, _ := v.Shape().Type.Sizeof()
+		data, err := value.ReadBytes(v.Shape().Memory(), v.N, uint64(size))
+		return control.Argument{Type: v.Shape().Type, Bytes: data}, err
+	}
+	switch {
+	case v.Kind() != value.KCvalue || want != nil && !want.Strip().IsScalar():
+		return arg, fmt.Errorf("what is %s cannot be passed here", v.Describe())
+	case want != nil:
+	case v.IsPointer():
+		want = pointer
+	case v.Shape().Rep.IsFloat():
+		want = model.Bases[ctype.Double]
+	default:
+		want = model.Promote(model.Bases[v.Shape().Bare.Base])
+	}
+	bare := want.Strip()
+	arg = control.Argument{Type: want, Bytes: make([]byte, bare.Rep.Size())}
+	bare.Encode(arg.Bytes, ctype.Convert(v.N, v.Shape().Rep, bare))
+	return arg, nil
+}

@@ -1,0 +1,125 @@
+package control
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// An Argument is the bytes of a value to pass. If Pointee is set, the value
+// is instead a pointer to a copy of that, on the target's stack.
+type Argument struct {
+	Type    *ctype.Type
+	Bytes   []byte
+	Pointee []byte
+}
+
+// Call has the current thread call the function at addr while the others stay
+// still, and returns its value, or nil if it has none. Breakpoints are passed,
+// and the thread and its frames are as they were afterwards.
+func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *target.Object, err error) {
+	caller, ok := t.Process.(target.Caller)
+	if !ok {
+		return nil, fmt.Errorf("%s cannot call functions: %w", t.Name(), errors.ErrUnsupported)
+	}
+	f, err := t.Top(nil)
+	if err != nil {
+		return nil, err
+	}
+	types := make([]*ctype.Type, len(args))
+	for i, arg := range args {
+		types[i] = arg.Type
+	}
+	layout, err := t.Program.Arch.Layout(result, types)
+	if err != nil {
+		return nil, err
+	}
+	c := injection{Frame: f, sp: f.regs.Values[t.Program.Arch.SP] - uint64(t.Program.Arch.RedZone)}
+	defer t.refreshWatches()
+	defer t.Cache.Drop()
+	err = caller.Call(f.Thread, t.linker.entry, func() error { return c.prepare(addr, result, args, layout) }, func() (err error) {
+		t.Cache.Drop()
+		if f, err = t.Top(f.Thread); err == nil {
+			value, err = f.result(result)
+		}
+		return err
+	})
+	return value, cmp.Or(err, t.refreshModules())
+}
+
+// An injection builds a call below a frame. It keeps the first error.
+type injection struct {
+	*Frame
+	sp  uint64
+	err error
+}
+
+// push puts data on the stack, and returns a pointer to it.
+func (c *injection) push(data []byte) []byte {
+	c.sp = (c.sp - uint64(len(data))) &^ 15
+	c.err = cmp.Or(c.err, c.Write(c.sp, data))
+	return c.word(c.sp)
+}
+
+func (c *injection) word(v uint64) []byte {
+	abi := &c.Program.Arch.ABI
+	p := make([]byte, abi.Ptr)
+	ctype.PutUint(p, v, abi.Big)
+	return p
+}
+
+// place puts a value in its slots; stack is the image of the stack arguments.
+func (c *injection) place(slots []arch.Slot, data, stack []byte) {
+	for _, s := range slots {
+		part := data[:min(len(data), max(s.Size, c.Program.Arch.ABI.Ptr))]
+		switch r := c.Program.Arch.Numbered(s.Register); {
+		case s.Register == arch.Stack:
+			copy(stack[s.Offset:], part)
+		case r.General():
+			c.err = cmp.Or(c.err, c.SetRegister(r.Number, ctype.Uint(part, false)))
+		default:
+			c.err = cmp.Or(c.err, c.SetWideRegister(r, part))
+		}
+		data = data[len(part):]
+	}
+}
+
+func (c *injection) prepare(addr uint64, result *ctype.Type, args []Argument, layout *arch.Layout) error {
+	a, stack := c.Program.Arch, make([]byte, layout.StackSize)
+	if size, _ := result.Sizeof(); layout.Hidden.Size != 0 {
+		c.place([]arch.Slot{layout.Hidden}, c.push(make([]byte, size)), stack)
+	}
+	for i, arg := range args {
+		if bare := arg.Type.Strip(); arg.Pointee != nil {
+			arg.Bytes = c.push(arg.Pointee)
+		} else if bare.Rep.IsInt() && len(arg.Bytes) < a.ABI.Ptr {
+			arg.Bytes = c.word(bare.Decode(arg.Bytes)) // callers extend small integers
+		}
+		c.place(layout.Args[i], arg.Bytes, stack)
+	}
+	c.push(stack)
+	c.sp -= uint64(a.ABI.Ptr)
+	return cmp.Or(c.err, c.Write(c.sp, c.word(c.Target.linker.entry)), c.SetRegister(a.SP, c.sp),
+		c.SetRegister(c.Target.resultRegister(), uint64(layout.Vectors)), c.SetRegister(a.PC, addr))
+}
+
+// Resolve returns the implementation that the IFUNC at addr picks, and any other function's address as it is.
+func (t *Target) Resolve(addr uint64) (uint64, error) {
+	m := t.Program.ModuleAt(addr)
+	if m == nil || !slices.ContainsFunc(m.File.Symbols(), func(s objfile.Symbol) bool { return s.Addr+m.Bias == addr && s.Type == elf.STT_GNU_IFUNC }) {
+		return addr, nil
+	}
+	word := t.Program.Model().Bases[ctype.PtrInt]
+	o, err := t.Call(addr, word, nil)
+	if err != nil {
+		return 0, err
+	}
+	return target.Load(o.Held, word, 0)
+}

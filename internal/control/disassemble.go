@@ -1,0 +1,44 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
+)
+
+// An Instruction is one line of a disassembly.
+type Instruction struct {
+	Addr  uint64
+	Bytes []byte
+	Text  string
+}
+
+// Disassemble returns count instructions from addr on, or fewer where memory ends.
+func (t *Target) Disassemble(addr uint64, count int) (all []Instruction, err error) {
+	a := t.Program.Arch
+	if a != arch.AMD64 && a != arch.I386 {
+		return nil, fmt.Errorf("cannot disassemble %s: %w", a.Name, errors.ErrUnsupported)
+	}
+	for len(all) < count {
+		code := make([]byte, x86.MaxLen)
+		for err = t.Read(addr, code); err != nil && len(code) > 1; err = t.Read(addr, code) {
+			code = code[:len(code)-1]
+		}
+		if err != nil {
+			break
+		}
+		text, n := x86.Text(code, addr, 8*a.ABI.Ptr, func(to uint64) (string, uint64) {
+			if m := t.Program.ModuleAt(to); m != nil && m.SymbolAt(to) != nil {
+				return m.SymbolAt(to).Name, m.SymbolAt(to).Addr + m.Bias
+			}
+			return "", 0
+		})
+		all, addr = append(all, Instruction{addr, code[:n], text}), addr+uint64(n)
+	}
+	if all != nil {
+		return all, nil
+	}
+	return nil, err
+}

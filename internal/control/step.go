@@ -1,0 +1,241 @@
+package control
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/debuginfo/unwind"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A stepper moves one thread through the program. The other threads run meanwhile.
+type stepper struct {
+	*Target
+	thread target.Thread
+
+	// When something else ends the run first, over is set, and event or err says what.
+	over  bool
+	event Event
+	err   error
+}
+
+func (t *Target) newStepper() (*stepper, *Frame) {
+	s := &stepper{Target: t}
+	if _, ok := t.Process.(target.Stepper); !ok {
+		s.fail(fmt.Errorf("%s cannot step: %w", t.Name(), errors.ErrUnsupported))
+		return s, nil
+	}
+	s.thread, s.err = t.Thread()
+	s.over = s.err != nil
+	return s, s.top()
+}
+
+func (s *stepper) fail(err error) {
+	if err != nil && !s.over {
+		s.over, s.err = true, err
+	}
+}
+
+// top returns the thread's frame, or nil if the stepping is over.
+func (s *stepper) top() (f *Frame) {
+	if !s.over {
+		var err error
+		f, err = s.Top(s.thread)
+		s.fail(err)
+	}
+	return f
+}
+
+func (s *stepper) result() (Event, error) {
+	if !s.over {
+		s.event = Event{Kind: Stopped, Target: s.Target, Thread: s.thread}
+	}
+	return s.event, s.err
+}
+
+// instruction runs one instruction. A signal handler that comes first is run to its end.
+func (s *stepper) instruction() *Frame {
+	backend := s.Process.(target.Stepper)
+	s.step = nil
+	backend.StepNext(s.thread)
+	s.event, s.err = Run(s.Target)
+	backend.StepNext(nil)
+	if s.over = s.err != nil || s.step == nil; s.over || !s.step.Handler {
+		return s.top()
+	}
+	if trampoline := s.caller(s.top()); trampoline != nil {
+		return s.runToFrame(s.caller(trampoline))
+	}
+	return nil
+}
+
+// caller returns the frame of the function that really made the call which f is in.
+func (s *stepper) caller(f *Frame) *Frame {
+	if f == nil {
+		return nil
+	}
+	for f.Outer != nil {
+		f = &Frame{f.Outer, f.activation}
+	}
+	caller, err := f.Caller()
+	if caller == nil {
+		s.fail(cmp.Or(err, errors.New("the outermost frame has no caller to return to")))
+	}
+	return caller
+}
+
+// runToFrame runs until an outer frame is the innermost again.
+func (s *stepper) runToFrame(f *Frame) *Frame {
+	if f == nil {
+		return nil
+	}
+	return s.run(f.PC(), f.regs.Values[s.Program.Arch.SP])
+}
+
+func (s *stepper) run(pc, sp uint64) *Frame {
+	var reached bool
+	s.event, reached, s.err = s.runTo(s.thread, pc, sp)
+	s.over = s.err != nil || !reached
+	return s.top()
+}
+
+// StepInstruction runs one instruction of the current thread.
+func (t *Target) StepInstruction() (Event, error) {
+	s, f := t.newStepper()
+	if f != nil {
+		s.instruction()
+	}
+	return s.result()
+}
+
+// A line is where a step by lines is coming from.
+type line struct {
+	file   string
+	number int
+	cfa    uint64
+	path   dwarf.Path // as far as its own function, real or inlined
+}
+
+func (s *stepper) lineOf(f *Frame) (l line) {
+	var err error
+	l.file, l.number = f.Line()
+	l.cfa, err = f.CFA()
+	l.path = f.Path[:slices.Index(f.Path, f.Scope())+1]
+	s.fail(err)
+	return l
+}
+
+// holds reports whether p is in l's function, or in a call inlined there.
+func (l *line) holds(p *debuginfo.Place) bool {
+	return len(p.Path) >= len(l.path) && slices.Equal(p.Path[:len(l.path)], l.path)
+}
+
+// StepLine runs the current thread to the start of another line: into the
+// functions that it calls, if into is set and they have lines, or else over them.
+func (t *Target) StepLine(into bool) (Event, error) {
+	s, f := t.newStepper()
+	for f != nil && len(f.Path) == 0 { // with no lines here, go out to where there are some
+		f = s.runToFrame(s.caller(f))
+	}
+	if f != nil {
+		s.toNextLine(s.lineOf(f), into)
+	}
+	return s.result()
+}
+
+func (s *stepper) toNextLine(from line, into bool) {
+	for !s.over {
+		f := s.instruction()
+		if f = s.outOfCalls(f, &from, into); f == nil || len(f.Path) == 0 {
+			return
+		}
+		cfa, err := f.CFA()
+		if s.fail(err); cfa < from.cfa || cfa == from.cfa && f.Function() != from.path[0] {
+			site := f.Module.SiteAtEntry(f.PC())
+			if site.PC != f.PC() {
+				s.run(site.PC, 0)
+			}
+			return
+		}
+		place := f.Place
+		for !into && cfa == from.cfa && from.holds(place) && place.Outer != nil && from.holds(place.Outer) {
+			place = place.Outer
+		}
+		here := s.lineOf(&Frame{place, f.activation})
+		switch moved := here.number != from.number || here.file != from.file || cfa != from.cfa; {
+		case moved && f.StartsStatement() && here.number != 0:
+			s.place = place
+			return
+		case cfa != from.cfa: // back in the middle of the caller's line
+			from = here
+		}
+	}
+}
+
+// outOfCalls runs to the end of a call that f has just entered, unless it is one to step into.
+func (s *stepper) outOfCalls(f *Frame, from *line, into bool) *Frame {
+	if f == nil {
+		return nil
+	}
+	cfa, err := f.CFA()
+	if err == nil && (cfa > from.cfa || cfa == from.cfa && f.Function() == from.path[0]) {
+		return f
+	}
+	if err != nil { // code with no call-frame information, at its first instruction
+		f.row, f.cfa = unwind.AtCall(s.Program.Arch), f.regs.Values[s.Program.Arch.SP]+uint64(s.Program.Arch.ABI.Ptr)
+	}
+	caller := s.caller(f)
+	for into && f != nil && s.isLinkage(f) {
+		if f = s.instruction(); f != nil && s.isLinkage(f) {
+			if inner, _ := f.CFA(); inner < cfa && f.AtEntry() { // the linker's own calls
+				f = s.runToFrame(s.caller(f))
+			}
+		}
+	}
+	if f == nil || into && len(f.Path) > 0 && f.Describe().Source() != "" {
+		return f
+	}
+	return s.runToFrame(caller)
+}
+
+// isLinkage reports whether f is on the way from a call to a library's function: in a PLT, or in the dynamic linker.
+func (s *stepper) isLinkage(f *Frame) bool {
+	m := f.Module
+	if m == nil {
+		return false
+	}
+	if len(s.linker.fixed) > 1 && m == s.linker.fixed[1] && s.linker.rendezvous-m.Low < m.High-m.Low {
+		return true
+	}
+	return slices.ContainsFunc(m.File.Sections, func(section *elf.Section) bool {
+		return strings.Contains(section.Name, "plt") && f.PC()-m.Bias-section.Addr < section.Size
+	})
+}
+
+// Finish runs the current thread until its innermost function has returned.
+func (t *Target) Finish() (Event, error) {
+	s, f := t.newStepper()
+	if f == nil {
+		return s.result()
+	}
+	if f.Inlined() {
+		for from := s.lineOf(f); f != nil && from.holds(f.Place); {
+			f = s.outOfCalls(s.instruction(), &from, false)
+		}
+		return s.result()
+	}
+	callee := f.Place
+	if f = s.runToFrame(s.caller(f)); f == nil {
+		return s.result()
+	}
+	t.place = f.Behind()
+	event, err := s.result()
+	event.Value, _ = f.Returned(callee) // one that cannot be known is left out
+	return event, err
+}
