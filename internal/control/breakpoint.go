@@ -28,6 +28,7 @@ type Breakpoint struct {
 	inherit  func(child *Target) (*Breakpoint, error) // sets it in a followed child
 	internal bool
 	removed  bool
+	goal     bool // where a step is running to, which a thread may also reach by returning from a signal handler
 	everSet  bool
 }
 
@@ -318,10 +319,11 @@ func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 }
 
 // hit runs the handlers of the sites at which a thread has stopped, and reports whether one ends the run.
-func (t *Target) hit(thread target.Thread, addr uint64) (stop bool, err error) {
-	for _, s := range t.sites[addr] {
+func (t *Target) hit(trap target.Stop) (stop bool, err error) {
+	thread := trap.Thread
+	for _, s := range t.sites[trap.Addr] {
 		b := s.breakpoint
-		if b.removed || t.ended != nil {
+		if b.removed || t.ended != nil || trap.Repeat && !b.goal {
 			continue
 		}
 		if counts, err := s.counts(thread, t.Program.Arch); err != nil {

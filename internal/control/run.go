@@ -90,7 +90,7 @@ func Run(targets ...*Target) (event Event, err error) {
 	}
 	gather()
 	for _, t := range live {
-		t.stopping, t.paused = false, false
+		t.stopping, t.arrived, t.paused = false, false, false
 	}
 	defer func() {
 		for _, t := range live {
@@ -118,7 +118,7 @@ func Run(targets ...*Target) (event Event, err error) {
 			if o.stopping && o == t && stop.Kind == target.Signalled {
 				return event, nil
 			}
-			if o.stopping && o.ended == nil {
+			if (o.stopping || o.arrived) && o.ended == nil {
 				return Event{Kind: Stopped, Target: o, Thread: o.current}, nil
 			}
 		}
@@ -137,11 +137,11 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 	event = Event{Target: t, Thread: stop.Thread, Status: stop.Status, Signal: stop.Signal}
 	switch stop.Kind {
 	case target.Trap:
-		done, err := t.hit(stop.Thread, stop.Addr)
+		done, err := t.hit(stop)
 		t.stopping = t.stopping || done
 		return event, err
 	case target.Stepped:
-		t.step, t.stopping = &stop, true
+		t.step, t.arrived = &stop, true
 	case target.Watched:
 		err = t.watched(stop)
 	case target.Execed:
@@ -169,14 +169,11 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 // runTo runs until a thread reaches pc with its stack pointer at sp or above, and reports whether it did.
 func (t *Target) runTo(thread target.Thread, pc, sp uint64) (event Event, reached bool, err error) {
 	b, err := t.trap(pc, func(f *Frame) error {
-		if f.Thread == thread && f.regs.Values[t.Program.Arch.SP] >= sp {
-			reached = !t.stopping && !slices.ContainsFunc(t.sites[pc], func(s *site) bool { return s.breakpoint.handler == nil })
-			t.Stop()
-		}
+		t.arrived = f.Thread == thread && f.regs.Values[t.Program.Arch.SP] >= sp
 		return nil
 	})
-	if err == nil {
+	if b.goal = true; err == nil {
 		event, err = Run(t)
 	}
-	return event, reached, cmp.Or(err, b.Remove())
+	return event, t.arrived && !t.stopping, cmp.Or(err, b.Remove())
 }

@@ -108,8 +108,10 @@ func (s *stepper) run(pc, sp uint64) *Frame {
 // StepInstruction runs one instruction of the current thread.
 func (t *Target) StepInstruction() (Event, error) {
 	s, f := t.newStepper()
-	if f != nil {
-		s.instruction()
+	for again := f != nil; again; {
+		pc := f.PC()
+		f = s.instruction()
+		again = f != nil && s.step.Handler && f.PC() == pc
 	}
 	return s.result()
 }

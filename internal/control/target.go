@@ -40,6 +40,7 @@ type Target struct {
 	sites       map[uint64][]*site
 	stopping    bool // a handler has asked for the run to end
 	handling    int  // handlers now running
+	arrived     bool // a step has got where it was going
 	toldOfEnd   bool // the hooks have heard that it is exiting
 	paused      bool // by Interrupt, which Wait has yet to report
 

@@ -217,7 +217,7 @@ func (p *Place) StartsStatement() bool {
 		return false
 	}
 	row, ok := p.Function().Unit.Lines().At(p.PC - p.Module.Bias)
-	return ok && row.Stmt && row.Line != 0 && row.Addr == p.PC-p.Module.Bias
+	return ok && row.Stmt && !row.Continues && row.Line != 0 && row.Addr == p.PC-p.Module.Bias
 }
 
 // Behind returns the place with the scopes and the line of the instruction

@@ -123,6 +123,9 @@ type Stop struct {
 	// Handler says that a step went into a signal handler. Unsure says that a
 	// watched range may not have been touched, which only a change can show.
 	Handler, Unsure bool
+
+	// Repeat says that a thread is back from a signal handler at a Trap that it had reported before.
+	Repeat bool
 }
 
 // A StopKind says what happened.

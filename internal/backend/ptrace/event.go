@@ -158,11 +158,11 @@ func (t *thread) signalled(sig unix.Signal) error {
 	t.where, t.sleeping = atSignal, false
 	if addr := t.raw.Rip - 1; sig == unix.SIGTRAP && p.breaks[addr] != nil && t.trapped(p.breaks[addr]) {
 		t.setPC(addr)
-		if t.guest || t.repays() {
+		if t.guest {
 			t.passed = addr
 		} else {
 			t.considerPinning()
-			p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: addr})
+			p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: addr, Repeat: t.repays()})
 		}
 		return nil
 	}

@@ -280,7 +280,14 @@ func (p *process) Detach() error {
 		err = errors.Join(err, t.detach())
 	}
 	if p.gone == nil {
-		delete(p.tracer.threads, p.pid) // a leader that exited before the rest
+		// Those left were exiting, and would stay zombies of ours. A leader ends only with the rest.
+		for tid, t := range p.tracer.threads {
+			if t.process == p {
+				if delete(p.tracer.threads, tid); tid != p.pid {
+					_, _ = waitFor(tid, 0)
+				}
+			}
+		}
 		p.end("has been detached")
 		p.stray = p.launched && !p.foreign
 	}

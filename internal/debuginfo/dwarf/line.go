@@ -24,6 +24,7 @@ type Row struct {
 
 	Stmt        bool // a good place for a breakpoint
 	PrologueEnd bool
+	Continues   bool // it only tells apart the blocks of the line that the row before has begun
 	End         bool // past the last instruction of a run of code
 }
 
@@ -147,7 +148,8 @@ func (t *LineTable) Rows() []Row {
 // sequence runs the line program to the end of one run of code.
 func (t *LineTable) sequence() (rows []Row) {
 	const extended, emit, advancePC, advanceLine, setFile, negateStmt, constAddPC, fixedAdvancePC, prologueEnd = 0, 1, 2, 3, 4, 6, 8, 9, 10
-	const endSequence, setAddress = 1, 2
+	const endSequence, setAddress, setDiscriminator = 1, 2, 4
+	var discriminated, pending bool // for the line so far, and for the next row
 	r, h := &t.program, &t.header
 	row, special := Row{File: 1, Line: 1, Stmt: h.stmt}, len(h.operands)+1
 	for r.More() {
@@ -157,6 +159,9 @@ func (t *LineTable) sequence() (rows []Row) {
 			row.Line += int32(h.lineBase + (op-special)%h.lineRange)
 			fallthrough
 		case op == emit:
+			same := len(rows) > 0 && rows[len(rows)-1].Line == row.Line && rows[len(rows)-1].File == row.File
+			discriminated, pending = pending || discriminated && same, false
+			row.Continues = same && discriminated
 			rows, row.PrologueEnd = append(rows, row), false
 		case op == extended:
 			body := Reader{Data: r.Bytes(r.ULEB()), Big: r.Big}
@@ -165,6 +170,8 @@ func (t *LineTable) sequence() (rows []Row) {
 				return append(rows, row)
 			} else if op == setAddress {
 				row.Addr = body.Uint(len(body.Data) - 1)
+			} else if op == setDiscriminator {
+				pending = body.ULEB() != 0
 			}
 		case op == advancePC:
 			row.Addr += r.ULEB() * uint64(h.step)
