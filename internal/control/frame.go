@@ -98,6 +98,9 @@ func (f *Frame) CFA() (_ uint64, err error) {
 	default:
 		err = unwind.ErrNoInfo
 	}
+	if err != nil && f.isSignalReturn() {
+		row, err = unwind.AtSignalReturn(), nil
+	}
 	if err != nil {
 		return 0, fmt.Errorf("%w at %#x", err, f.PC())
 	}
@@ -105,6 +108,13 @@ func (f *Frame) CFA() (_ uint64, err error) {
 		f.row = row
 	}
 	return f.cfa, err
+}
+
+// isSignalReturn reports whether the frame is at the x86-64 code that ends a signal handler, which musl does not describe.
+func (f *Frame) isSignalReturn() bool {
+	const sigreturn = "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" // mov $15,%rax; syscall
+	code := make([]byte, len(sigreturn))
+	return f.Program.Arch == arch.AMD64 && f.Read(f.PC(), code) == nil && string(code) == sigreturn
 }
 
 // Caller returns the next frame out, or nil at the end of the stack. An error says why it cannot be found.

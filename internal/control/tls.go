@@ -75,8 +75,30 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 	}
 	id := read(m.LinkMap + idField)
 	block := read(vector + 2*id*size)
-	if id == 0 || id > read(vector-2*size) || block == 0 || block == words.Wrap(math.MaxUint64) {
+	if id == 0 || id > read(vector-2*size) || block == 0 || block == words.Wrap(math.MaxUint64) || read(vector) < t.slotGeneration(id) {
 		return 0, unallocated
 	}
 	return block, nil
+}
+
+// slotGeneration returns when a module's slot was last given out. A thread's
+// vector that is older than that still has the block of the slot's last owner.
+func (t *Target) slotGeneration(id uint64) uint64 {
+	size, list := uint64(t.Program.Arch.ABI.Ptr), uint64(0)
+	field, known := t.glibcField("_thread_db_rtld_global__dl_tls_dtv_slotinfo_list")
+	for _, m := range t.linker.fixed {
+		if known && m.File != nil && m.File.Named("_rtld_global") != nil {
+			list, _ = t.word(m.File.Named("_rtld_global")[0].Addr + m.Bias + field)
+		}
+	}
+	for list != 0 {
+		length, _ := t.word(list)
+		if id < length || length == 0 {
+			generation, _ := t.word(list + 2*size + 2*size*id)
+			return generation
+		}
+		id -= length
+		list, _ = t.word(list + size)
+	}
+	return 0
 }

@@ -3,6 +3,7 @@ package unwind
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -17,6 +18,17 @@ func AtCall(a *arch.Arch) *Row {
 	word := int64(a.ABI.Ptr)
 	return &Row{CFARule: Rule{Kind: FromRegister, Register: a.SP, Offset: word}, returnColumn: a.PC,
 		rules: map[int]Rule{a.PC: {Kind: AtOffset, Offset: -word}}}
+}
+
+// AtSignalReturn returns the row of x86-64's signal trampoline, whose stack pointer is at the kernel's ucontext.
+func AtSignalReturn() *Row {
+	const registers = 40 // where they start in it
+	row := &Row{Signal: true, CFARule: Rule{Kind: FromRegister, Register: arch.AMD64.SP}, returnColumn: arch.AMD64.PC, rules: map[int]Rule{}}
+	for i, name := range strings.Fields("r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip") {
+		r, _ := arch.AMD64.Register(name)
+		row.rules[r.Number] = Rule{Kind: AtOffset, Offset: int64(registers + 8*i)}
+	}
+	return row
 }
 
 // CFA returns the canonical frame address of f, whose registers are regs.
