@@ -1,14 +1,12 @@
 package control
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
-	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -63,6 +61,9 @@ type context struct {
 	*Frame
 	home    *debuginfo.Module
 	nesting int // of expressions that refer to others
+
+	// via is set for a function that has left by a tail call, and has no frame: it is the call of that function.
+	via *callSite
 }
 
 const maxNesting = 16
@@ -145,60 +146,4 @@ func (c *context) FrameBase() (uint64, error) {
 func (c *context) ThreadLocal(offset uint64) (uint64, error) {
 	block, err := c.Target.threadBlock(c.Thread, c.home)
 	return block + offset, err
-}
-
-// EntryValue asks the caller's description of the call, unless the function has yet to run.
-func (c *context) EntryValue(register int, parameter dwarf.Entry) (uint64, error) {
-	if _, atEntry := c.position(); atEntry && register >= 0 {
-		p, err := c.Register(register)
-		return ctype.Uint(p[:min(len(p), 8)], c.Arch().ABI.Big), err
-	}
-	outermost := c.Frame
-	for outermost.Outer != nil {
-		outermost = &Frame{outermost.Outer, c.activation}
-	}
-	caller, _ := outermost.Caller()
-	if caller == nil || !caller.Function().Valid() || c.nesting > maxNesting {
-		return 0, dwarf.ErrOptimisedOut
-	}
-	outer := &context{caller, caller.module, c.nesting + 1}
-	site := caller.Function().CallSite(caller.PC() - outer.Bias())
-	if !site.Valid() || !outer.calls(site, c) {
-		return 0, dwarf.ErrOptimisedOut
-	}
-	for p := range site.Children() {
-		n, inRegister := p.Attr(dwarf.AttrLocation).ExprAt(0, false).Register()
-		named := cmp.Or(p.Attr(dwarf.AttrCallParameter).Entry(), p.Attr(dwarf.AttrOrigin).Entry())
-		if inRegister && n == register || parameter.Valid() && named == parameter {
-			return firstOf(p, dwarf.AttrCallValue, dwarf.AttrGNUCallValue).Value(outer)
-		}
-	}
-	return 0, dwarf.ErrOptimisedOut
-}
-
-func firstOf(e dwarf.Entry, standard, gnu dwarf.Attr) dwarf.Expr {
-	if !e.Has(standard) {
-		standard = gnu
-	}
-	return e.Attr(standard).ExprAt(0, false)
-}
-
-// calls reports whether a call site of c's function leads straight to the
-// callee's. After a tail call, the site's arguments are another call's.
-func (c *context) calls(site dwarf.Entry, callee *context) bool {
-	function := callee.Function()
-	entry, _ := function.EntryPC()
-	if function.TailCallsItself() {
-		return false
-	}
-	origin := cmp.Or(site.Attr(dwarf.AttrCallOrigin).Entry(), site.Attr(dwarf.AttrOrigin).Entry())
-	if !origin.Valid() {
-		addr, err := firstOf(site, dwarf.AttrCallTarget, dwarf.AttrGNUCallTarget).Value(c)
-		return err == nil && addr == entry+callee.Bias()
-	}
-	if pc, ok := origin.EntryPC(); ok {
-		return pc+c.Bias() == entry+callee.Bias()
-	}
-	name := cmp.Or(origin.Inherited(dwarf.AttrLinkageName).String(), origin.Name())
-	return slices.ContainsFunc(callee.home.Symbols(name), func(s *objfile.Symbol) bool { return s.Addr == entry })
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // faults is the mask of the signals that an instruction can raise. Blocking
@@ -117,8 +118,9 @@ func (t *thread) syscall(amd64, i386 uint64, args ...uint64) (uint64, error) {
 	return ctype.IntRep(p.arch.ABI.Ptr, false, false).Wrap(result), nil
 }
 
-// mapNear maps memory in the target, in the nearest gap below addr if it can.
-// The gap above a program is left alone, since its heap grows there.
+// mapNear maps memory in the target, deep in the nearest wide gap below addr.
+// There it is in the way of neither the heap nor the program's next mappings,
+// which get the addresses that they would have had.
 func (t *thread) mapNear(addr, size uint64, protection int) (uint64, error) {
 	const mmap2 = 192
 	regions, err := t.process.regions()
@@ -127,8 +129,8 @@ func (t *thread) mapNear(addr, size uint64, protection int) (uint64, error) {
 	}
 	var hint, end uint64
 	for _, m := range regions {
-		if m.Start <= addr && m.Start-end >= size {
-			hint = m.Start - size
+		if gap := m.Start - end; m.Start <= addr && gap >= 1<<20+2*size {
+			hint = (m.Start - min(gap/2, 1<<28)) &^ (target.PageSize - 1)
 		}
 		end = m.End
 	}

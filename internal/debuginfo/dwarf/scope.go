@@ -230,15 +230,24 @@ func (e Entry) CallSite(pc uint64) Entry {
 	return Entry{}
 }
 
-// TailCallsItself reports whether function e says that it ends by calling itself.
-func (e Entry) TailCallsItself() bool {
+// TailCalls returns the call sites by which function e can end.
+func (e Entry) TailCalls() (sites []Entry) {
+	if !e.Valid() {
+		return nil
+	}
 	for c := range e.descendants {
-		origin := cmp.Or(c.Attr(AttrCallOrigin).Entry(), c.Attr(AttrOrigin).Entry())
-		if (c.Has(AttrCallTailCall) || c.Has(AttrGNUTailCall)) && origin.Name() == e.Name() {
-			return true
+		if c.Has(AttrCallTailCall) || c.Has(AttrGNUTailCall) {
+			sites = append(sites, c)
 		}
 	}
-	return false
+	return sites
+}
+
+// TailCallsItself reports whether function e says that it ends by calling itself.
+func (e Entry) TailCallsItself() bool {
+	return slices.ContainsFunc(e.TailCalls(), func(c Entry) bool {
+		return cmp.Or(c.Attr(AttrCallOrigin).Entry(), c.Attr(AttrOrigin).Entry()).Name() == e.Name()
+	})
 }
 
 // descendants yields all that e contains, at any depth.
