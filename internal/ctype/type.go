@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 )
 
 // A Type is a C type. It is a definition if its base and pointer types have a
@@ -217,6 +218,9 @@ func (t *Type) Sizeof() (int64, error) {
 	case Array:
 		if t.Len != Unknown {
 			n, err := t.Sub.Sizeof()
+			if n > 0 && t.Len > math.MaxInt64/n {
+				return 0, errors.New("attempt to determine size of an array of more than 2^63 bytes")
+			}
 			return n * t.Len, err
 		}
 		what = "unspecified array"
@@ -241,17 +245,18 @@ func (t *Type) Stride() (int64, error) {
 	return elem.Sizeof()
 }
 
-// maxAnonymous bounds the descent into anonymous members, which can be circular.
-const maxAnonymous = 64
+// visited is the aggregates that a search has entered. Anonymous members can be circular.
+type visited map[*Type]bool
 
 // Field finds a member by name, in anonymous members and base classes too. The
 // offset in the result counts from the start of t.
-func (t *Type) Field(name string) (Field, bool) { return t.Resolve().field(name, 0) }
+func (t *Type) Field(name string) (Field, bool) { return t.Resolve().field(name, visited{}) }
 
-func (t *Type) field(name string, depth int) (Field, bool) {
-	if !t.IsAggregate() || depth > maxAnonymous {
+func (t *Type) field(name string, seen visited) (Field, bool) {
+	if !t.IsAggregate() || seen[t] {
 		return Field{}, false
 	}
+	seen[t] = true
 	// A C++ class's own members hide those of its bases.
 	for _, inherited := range [...]bool{false, true} {
 		for _, f := range t.Fields() {
@@ -260,7 +265,7 @@ func (t *Type) field(name string, depth int) (Field, bool) {
 			case f.Name == name:
 				return f, true
 			case f.Name == "":
-				if inner, ok := f.Type.Resolve().field(name, depth+1); ok {
+				if inner, ok := f.Type.Resolve().field(name, seen); ok {
 					return inner.within(f), true
 				}
 			}
@@ -299,15 +304,19 @@ func (f Field) Address(object uint64, read func(addr uint64, p []byte) error) (u
 
 // FieldNames yields every name that Field would find.
 func (t *Type) FieldNames() iter.Seq[string] {
-	return func(yield func(string) bool) { t.Resolve().eachName(yield, 0) }
+	return func(yield func(string) bool) { t.Resolve().eachName(yield, visited{}) }
 }
 
-func (t *Type) eachName(yield func(string) bool, depth int) bool {
+func (t *Type) eachName(yield func(string) bool, seen visited) bool {
+	if seen[t] {
+		return true
+	}
+	seen[t] = true
 	for _, f := range t.Fields() {
 		if f.Name != "" && !yield(f.Name) {
 			return false
 		}
-		if f.Name == "" && depth < maxAnonymous && !f.Type.Resolve().eachName(yield, depth+1) {
+		if f.Name == "" && !f.Type.Resolve().eachName(yield, seen) {
 			return false
 		}
 	}

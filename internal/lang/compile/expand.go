@@ -9,6 +9,9 @@ import (
 // maxDepth bounds the depth of a tree, and so a macro that expands for ever.
 const maxDepth = 10 * syntax.MaxDepth
 
+// maxNodes bounds the size of a constructed tree, whose parts may be shared many times over.
+const maxNodes = 1 << 23
+
 // An expander replaces macro uses, in source order and outermost first.
 type expander struct {
 	env   Env
@@ -18,10 +21,20 @@ type expander struct {
 // clone copies a tree, since the later passes tell nodes apart by identity.
 // Constructed nodes take the position of their nearest ancestor that has one.
 func clone(n *syntax.Node, pos syntax.Pos, depth int) *syntax.Node {
+	var c cloner
+	return c.clone(n, pos, depth)
+}
+
+type cloner struct{ nodes int }
+
+func (cl *cloner) clone(n *syntax.Node, pos syntax.Pos, depth int) *syntax.Node {
 	var root *syntax.Node
 	for link := &root; n != nil; {
 		if depth > maxDepth {
 			fail(n, "the program nests deeper than %d levels", maxDepth)
+		}
+		if cl.nodes++; cl.nodes > maxNodes {
+			panic(&Error{Pos: pos, Msg: fmt.Sprintf("constructed syntax may have at most %d nodes", maxNodes)})
 		}
 		c := *n
 		if *link = &c; c.Pos().Known() {
@@ -29,12 +42,12 @@ func clone(n *syntax.Node, pos syntax.Pos, depth int) *syntax.Node {
 		}
 		c.SetPos(pos)
 		if n.Kind == syntax.Elist {
-			c.Kid[0] = clone(n.Kid[0], pos, depth+1)
+			c.Kid[0] = cl.clone(n.Kid[0], pos, depth+1)
 			n, link = n.Kid[1], &c.Kid[1]
 			continue
 		}
 		for i, kid := range n.Kid {
-			c.Kid[i] = clone(kid, pos, depth+1)
+			c.Kid[i] = cl.clone(kid, pos, depth+1)
 		}
 		break
 	}
@@ -66,6 +79,12 @@ func (x *expander) expand(n *syntax.Node) *syntax.Node {
 		for _, hole := range syntax.Holes(n.Kid[0]) {
 			hole.Kid[0] = x.expand(hole.Kid[0])
 		}
+	case syntax.Ambig:
+		if reading := settled(n); reading != nil {
+			n = x.expand(reading)
+		} else {
+			n.Kid[0], n.Kid[1] = x.expand(n.Kid[0]), x.expand(n.Kid[1])
+		}
 	case syntax.Stxunquote:
 		expansionError(n, nil, "misplaced unquote")
 	case syntax.Stxsplice:
@@ -77,6 +96,28 @@ func (x *expander) expand(n *syntax.Node) *syntax.Node {
 	}
 	x.depth--
 	return n
+}
+
+// settled returns the one reading of sizeof(X) or @typeof(X) that is left when
+// a macro has put a type or an expression in the place of X's name, or else nil.
+func settled(n *syntax.Node) *syntax.Node {
+	inserted := n
+	for _, kid := range [...]int{0, 0, 0, 1, 0} { // sizeoft, typename, tickt, typedef, its name
+		if inserted = inserted.Kid[kid]; inserted == nil {
+			return nil
+		}
+	}
+	switch k := inserted.Kind; {
+	case k == syntax.ID:
+		return nil
+	case k >= syntax.Typename && k <= syntax.Typedef:
+		return n.Kid[0]
+	case k == syntax.Val && n.Kid[1] != nil && !n.Kid[1].Kid[0].Is(syntax.Val):
+		if _, literal := inserted.Val.(syntax.String); !literal {
+			return nil
+		}
+	}
+	return n.Kid[1]
 }
 
 func (x *expander) call(use *syntax.Node) *syntax.Node {

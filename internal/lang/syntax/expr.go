@@ -174,6 +174,10 @@ func (p *parser) measure(ofExpr, ofType Kind) *Node {
 		return p.node(at, ofType, p.parenthesisedType())
 	}
 	if class != noType {
+		if p.twofold++; p.twofold > maxTwofold {
+			p.refuse("sizeof and @typeof nest deeper than %d levels", maxTwofold)
+		}
+		defer func() { p.twofold-- }()
 		if t := p.try(Typename, p.parenthesisedType); t != nil {
 			end := p.i
 			p.i = at + 1

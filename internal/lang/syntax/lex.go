@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -58,9 +57,18 @@ func (l *lexer) use(s *Source) {
 func (l *lexer) emit(kind tok, val any) {
 	t := token{kind: kind, src: l.src, off: int32(l.start)}
 	if val != nil {
-		t.val, l.values = int32(len(l.values)), append(l.values, val)
+		t.val = int32(len(l.values))
+		l.remember(val)
 	}
 	l.toks = append(l.toks, t)
+}
+
+// remember adds to values. It doubles, since append would copy a long slice far more often.
+func (l *lexer) remember(val any) {
+	if len(l.values) == cap(l.values) {
+		l.values = append(make([]any, 0, 2*len(l.values)+16), l.values...)
+	}
+	l.values = append(l.values, val)
 }
 
 func (l *lexer) peek(n int) byte {
@@ -75,7 +83,7 @@ func (l *lexer) rest() []byte { return l.text[l.at:] }
 // file reads one source. Its text is first put in the form that a Unix editor saves.
 func (l *lexer) file(s *Source) {
 	s.Text = bytes.TrimPrefix(s.Text, []byte("\xef\xbb\xbf"))
-	if line, _, _ := bytes.Cut(s.Text, []byte("\n")); bytes.HasSuffix(line, []byte("\r")) {
+	if line, _, _ := bytes.Cut(s.Text, []byte("\n")); len(line) < len(s.Text) && bytes.HasSuffix(line, []byte("\r")) {
 		s.Text = bytes.ReplaceAll(s.Text, []byte("\r\n"), []byte("\n"))
 	} else if len(line) == len(s.Text) && !l.opts.Computed {
 		s.Text = bytes.ReplaceAll(s.Text, []byte("\r"), []byte("\n"))
@@ -89,7 +97,10 @@ func (l *lexer) file(s *Source) {
 		len(l.text) > 1 && (l.text[0] == 0) != (l.text[1] == 0) {
 		l.fail("the file is UTF-16; save it as UTF-8")
 	}
-	l.toks = slices.Grow(l.toks, len(l.text)/2) // what stays unused is never touched
+	if need := len(l.toks) + len(l.text)/3; need > cap(l.toks) {
+		// Unlike slices.Grow, make does not touch the memory that stays unused.
+		l.toks = append(make([]token, 0, need+len(l.toks)), l.toks...)
+	}
 	for l.skip(); l.at < len(l.text); l.skip() {
 		l.token()
 	}
@@ -205,7 +216,8 @@ func (l *lexer) identifier() {
 		if k := keywords[name]; k != tEOF {
 			t.kind = k
 		}
-		l.values, l.words[name] = append(l.values, name), t
+		l.words[name] = t
+		l.remember(name)
 	}
 	t.src, t.off = l.src, int32(l.start)
 	l.toks = append(l.toks, t)

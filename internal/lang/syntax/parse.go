@@ -5,6 +5,9 @@ import "fmt"
 // MaxDepth bounds the nesting of a program.
 const MaxDepth = 10000
 
+// maxTwofold bounds the nesting of forms that are read twice, since each doubles the work.
+const maxTwofold = 12
+
 // Options say how a unit is read.
 type Options struct {
 	// Include opens the file of an @include in a source whose Dir is dir.
@@ -58,6 +61,9 @@ type parser struct {
 
 	shared sharing
 
+	refused bool // no other reading need be tried
+	twofold int  // open sizeofs that are read both ways
+
 	inAttr bool // at the top level of an attribute, preferring (name) not to be a cast
 }
 
@@ -70,7 +76,7 @@ type guess struct {
 type mismatch struct{}
 
 func parse(s *Source, opts Options, top func(*parser) *Node) (n *Node, err error) {
-	p := &parser{lexer: lexer{opts: &opts, words: map[string]token{}, values: []any{nil}}, failed: map[guess]bool{}}
+	p := &parser{lexer: lexer{opts: &opts, words: make(map[string]token, min(len(s.Text)/64, 1<<18)), values: []any{nil}}, failed: map[guess]bool{}}
 	defer func() {
 		switch e := recover().(type) {
 		case nil:
@@ -147,7 +153,7 @@ func (p *parser) try(what Kind, read func() *Node) (n *Node) {
 	}
 	nest, height, inAttr := p.nest, len(p.stack), p.inAttr
 	defer func() {
-		if n != nil {
+		if n != nil || p.refused {
 			return
 		}
 		if e := recover(); e != nil && e != (mismatch{}) {
@@ -161,8 +167,14 @@ func (p *parser) try(what Kind, read func() *Node) (n *Node) {
 
 func (p *parser) enter() {
 	if p.nest++; p.nest > MaxDepth {
-		panic(&Error{Pos: p.position(p.i), Msg: fmt.Sprintf("the program nests deeper than %d levels", MaxDepth)})
+		p.refuse("the program nests deeper than %d levels", MaxDepth)
 	}
+}
+
+// refuse ends the parse at a limit.
+func (p *parser) refuse(format string, limit int) {
+	p.refused = true
+	panic(&Error{Pos: p.position(p.i), Msg: fmt.Sprintf(format, limit)})
 }
 
 func (p *parser) kindAt(i int) tok { return p.toks[min(i, len(p.toks)-1)].kind }

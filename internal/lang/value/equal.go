@@ -37,9 +37,40 @@ func (v Value) bits() uint64 {
 }
 
 // Same reports whether two values are the same under r.
-func (r Rule) Same(a, b Value) (bool, error) { return r.same(a, b, 0) }
+func (r Rule) Same(a, b Value) (bool, error) {
+	var c comparison
+	return c.same(r, a, b, 0)
+}
 
-func (r Rule) same(a, b Value, depth int) (bool, error) {
+// A comparison that grows long remembers the containers that it found equal,
+// so that heavily shared data does not take exponential time.
+type comparison struct {
+	containers int
+	equal      map[[2]*Header]bool
+}
+
+const longComparison = 1 << 20
+
+func (c *comparison) contents(a, b Value, depth int) (same bool, err error) {
+	if c.equal[[2]*Header{a.P, b.P}] {
+		return true, nil
+	}
+	if c.containers++; c.containers == longComparison {
+		c.equal = map[[2]*Header]bool{}
+	}
+	before := c.containers
+	if a.Kind() == KList || a.Kind() == KVector {
+		same, err = c.sameItems(a.List().Items, b.List().Items, depth)
+	} else {
+		same, err = c.sameChain(a, b, depth)
+	}
+	if same && c.equal != nil && c.containers-before > 64 {
+		c.equal[[2]*Header{a.P, b.P}] = true
+	}
+	return same, err
+}
+
+func (c *comparison) same(r Rule, a, b Value, depth int) (bool, error) {
 	switch {
 	case a == b:
 		return true, nil
@@ -60,7 +91,7 @@ func (r Rule) same(a, b Value, depth int) (bool, error) {
 		if r == Eq {
 			return a.Syntax() == b.Syntax(), nil
 		}
-		return sameSyntax(a.Syntax(), b.Syntax(), depth+1)
+		return c.sameSyntax(a.Syntax(), b.Syntax(), depth+1)
 	}
 	if r == Eq {
 		return false, nil
@@ -68,20 +99,18 @@ func (r Rule) same(a, b Value, depth int) (bool, error) {
 	switch a.Kind() {
 	case KString:
 		return bytes.Equal(a.Str().Bytes, b.Str().Bytes), nil
-	case KList, KVector:
-		return sameItems(a.List().Items, b.List().Items, depth+1)
-	case KPair, KRange:
-		return sameChain(a, b, depth+1)
+	case KList, KVector, KPair, KRange:
+		return c.contents(a, b, depth+1)
 	}
 	return false, nil
 }
 
-func sameItems(a, b []Value, depth int) (bool, error) {
+func (c *comparison) sameItems(a, b []Value, depth int) (bool, error) {
 	if len(a) != len(b) {
 		return false, nil
 	}
 	for i := range a {
-		if same, err := Equal.same(a[i], b[i], depth); !same {
+		if same, err := c.same(Equal, a[i], b[i], depth); !same {
 			return false, err
 		}
 	}
@@ -89,7 +118,7 @@ func sameItems(a, b []Value, depth int) (bool, error) {
 }
 
 // sameChain follows cdrs in a loop, watching for a cycle as Brent does.
-func sameChain(a, b Value, depth int) (bool, error) {
+func (c *comparison) sameChain(a, b Value, depth int) (bool, error) {
 	var markA, markB Value
 	for n, kind := 1, a.Kind(); a.Kind() == kind && b.Kind() == kind && a != b; n++ {
 		if a == markA && b == markB {
@@ -98,17 +127,17 @@ func sameChain(a, b Value, depth int) (bool, error) {
 		if n&(n-1) == 0 {
 			markA, markB = a, b
 		}
-		if same, err := Equal.same(a.Pair().Car, b.Pair().Car, depth); !same {
+		if same, err := c.same(Equal, a.Pair().Car, b.Pair().Car, depth); !same {
 			return false, err
 		}
 		a, b = a.Pair().Cdr, b.Pair().Cdr
 	}
-	return Equal.same(a, b, depth)
+	return c.same(Equal, a, b, depth)
 }
 
-func sameSyntax(a, b *syntax.Node, depth int) (bool, error) {
+func (c *comparison) sameSyntax(a, b *syntax.Node, depth int) (bool, error) {
 	for ; a.Is(syntax.Elist) && b.Is(syntax.Elist); a, b = a.Kid[1], b.Kid[1] {
-		if same, err := sameSyntax(a.Kid[0], b.Kid[0], depth+1); !same {
+		if same, err := c.sameSyntax(a.Kid[0], b.Kid[0], depth+1); !same {
 			return false, err
 		}
 	}
@@ -118,12 +147,12 @@ func sameSyntax(a, b *syntax.Node, depth int) (bool, error) {
 	case depth > 10*MaxNesting:
 		return false, errNesting
 	case a.Kind == syntax.Val:
-		return samePayload(a.Val, b.Val, depth)
+		return c.samePayload(a.Val, b.Val, depth)
 	case a.Val != b.Val:
 		return false, nil
 	}
 	for i := range a.Kid {
-		if same, err := sameSyntax(a.Kid[i], b.Kid[i], depth+1); !same {
+		if same, err := c.sameSyntax(a.Kid[i], b.Kid[i], depth+1); !same {
 			return false, err
 		}
 	}
@@ -131,11 +160,11 @@ func sameSyntax(a, b *syntax.Node, depth int) (bool, error) {
 }
 
 // samePayload compares literals, each of which may be the parser's or a program's.
-func samePayload(a, b any, depth int) (bool, error) {
+func (c *comparison) samePayload(a, b any, depth int) (bool, error) {
 	x, y := plain(a), plain(b)
 	if v, ok := x.(Value); ok {
 		if u, ok := y.(Value); ok {
-			return Equal.same(v, u, depth)
+			return c.same(Equal, v, u, depth)
 		}
 	}
 	return x == y, nil
