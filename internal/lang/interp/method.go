@@ -98,6 +98,9 @@ func (m *Interp) Method(owner, this Value, name string, args []Value) (Value, []
 	all := sources(owner)
 	for _, s := range all {
 		if fn := s.find(name); !fn.IsNil() {
+			if omitsThis(name, fn) {
+				return fn, slices.Clone(args), nil
+			}
 			return fn, append([]Value{this}, args...), nil
 		}
 	}
@@ -108,6 +111,15 @@ func (m *Interp) Method(owner, this Value, name string, args []Value) (Value, []
 	}
 	err := fmt.Errorf("object does not define method '%s' nor a dispatch method", name)
 	return value.Nil, nil, suggest.Name(err, name, slices.Values(MethodNames(owner)))
+}
+
+// omitsThis reports whether fn is a lookup in the dialect of 2009, which takes only the name.
+func omitsThis(name string, fn Value) bool {
+	if fn.Kind() != value.KClosure || name != "looksym" && name != "looktype" {
+		return false
+	}
+	p := (*closure)(unsafe.Pointer(fn.P)).proto
+	return p.Params == 1 && !p.Variadic
 }
 
 // Send calls a method of an object.
