@@ -80,6 +80,6 @@ func TestAgreesWithGDB(t *testing.T) {
 	t.Run("python", func(t *testing.T) {
 		t.Parallel()
 		testbed.Need(t, "/usr/bin/python3.11d", "/usr/lib/debug/.build-id")
-		agree(t, "listobject.c dictobject.c longobject.c marshal.c malloc.c", 900, 200, "/usr/bin/python3.11d", "-S", "-c", "sorted({str(n): n for n in range(50)})")
+		agree(t, "listobject.c dictobject.c longobject.c marshal.c malloc.c", 900, 200, "/usr/bin/python3.11d", "-S", "work.py")
 	})
 }

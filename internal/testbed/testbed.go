@@ -53,7 +53,7 @@ func Run(t testing.TB, dir string, argv ...string) string {
 	cmd.Dir, cmd.Stderr = dir, &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", strings.Join(argv, " "), err, out, &stderr)
+		t.Fatalf("%s: %v\n%s%s", strings.Join(argv, " "), err, out[max(0, len(out)-2000):], &stderr)
 	}
 	return string(out)
 }
