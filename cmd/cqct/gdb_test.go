@@ -25,7 +25,7 @@ func askGDB(t *testing.T, judge, files string, sample int, argv []string) (lines
 // excused reports whether we are right to differ from gdb.
 func excused(ours, theirs string, innermost bool) bool {
 	a, b := strings.Fields(ours), strings.Fields(theirs)
-	if b[0] != "frame" {
+	if b[0] != "#frame" {
 		// gdb takes a register that a call may change to be unchanged, and prints whatever the callee left there.
 		return strings.Contains(ours, "was not saved by the function")
 	}
@@ -48,15 +48,15 @@ func agree(t *testing.T, files string, sample, atLeast int, argv ...string) {
 	var stops, compared, wrong int
 	var frame string
 	for i, line := range theirs {
-		if strings.HasPrefix(line, "stop") {
+		if strings.HasPrefix(line, "#stop") {
 			stops++
-		} else if strings.HasPrefix(line, "frame") {
+		} else if strings.HasPrefix(line, "#frame") {
 			frame = line
 		}
 		if i >= len(again) || line != again[i] {
 			continue
 		}
-		if compared++; ours[i] != line && !excused(ours[i], line, strings.HasPrefix(theirs[max(i-1, 0)], "stop")) {
+		if compared++; ours[i] != line && !excused(ours[i], line, strings.HasPrefix(theirs[max(i-1, 0)], "#stop")) {
 			if wrong++; wrong <= 10 {
 				t.Errorf("in %s:\n  cqct %s\n   gdb %s", frame, ours[i], line)
 			}

@@ -27,10 +27,10 @@ def put(path, value, depth):
 
 def dump():
     f, n = gdb.newest_frame(), 0
-    print("@ stop", f.pc())
+    print("@ #stop", f.pc())
     while f and n < 12:
         if f.type() != gdb.TAILCALL_FRAME:
-            print("@ frame", f.pc(), f.find_sal().line, f.name())
+            print("@ #frame", f.pc(), f.find_sal().line, f.name())
             n += 1
             seen, block = set(), f.block() if f.function() else None
             while block:
