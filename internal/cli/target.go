@@ -48,6 +48,7 @@ func (f *targetFlags) given() bool { return f.pid != 0 || f.argv != nil }
 // openTarget opens the TARGET, and gives it to scripts as the variable target. It returns nil if there is none.
 func (a *app) openTarget() (t *control.Target, err error) {
 	s, f := debug.SessionOf(a.m), &a.target
+	f.options.Finder.Warn = s.Options.Warn
 	s.Options.Finder, s.Options.Exe = f.options.Finder, f.options.Exe
 	switch {
 	case f.pid != 0:

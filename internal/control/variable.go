@@ -64,6 +64,9 @@ type context struct {
 
 	// via is set for a function that has left by a tail call, and has no frame: it is the call of that function.
 	via *callSite
+
+	// untouched is set while locating a variable whose registers the call in progress is known not to use.
+	untouched bool
 }
 
 const maxNesting = 16
@@ -86,6 +89,7 @@ func (c *context) position() (pc uint64, atEntry bool) {
 }
 
 func (c *context) object(variable dwarf.Entry, t *ctype.Type) (target.Object, error) {
+	c.untouched = !c.interrupted && variable.OutlastsCall(c.PC()-c.Bias())
 	pieces, err := c.Locate(variable)
 	if err != nil || slices.ContainsFunc(pieces, func(p dwarf.Piece) bool { return p.Kind == dwarf.Missing }) {
 		if passed := c.byConvention(variable); passed != nil {
@@ -109,6 +113,26 @@ func (c *context) Locate(variable dwarf.Entry) ([]dwarf.Piece, error) {
 	defer func() { c.nesting-- }()
 	pc, atEntry := c.position()
 	return variable.Location(c, pc, atEntry)
+}
+
+// Register is the frame's, and also gives a scratch register in which gcc
+// keeps a variable across a call, having seen that the callee never uses it (-fipa-ra).
+func (c *context) Register(n int) ([]byte, error) {
+	p, err := c.Frame.Register(n)
+	for at := c.activation; err != nil && c.untouched && at.callee != nil; at = at.callee {
+		callee := &Frame{c.Program.PlaceAt(at.callee.regs.Values[c.Arch().PC] - 1), at.callee}
+		if at.callee.interrupted {
+			callee.Place = c.Program.PlaceAt(callee.PC())
+		}
+		// Anything else is a call that gcc did not make, such as one in an asm statement, and it may borrow the register.
+		if callee.Module != c.Module || !callee.Function().Valid() || callee.Function().InAssembly() {
+			break
+		}
+		if p, err := callee.Register(n); err == nil {
+			return p, nil
+		}
+	}
+	return p, err
 }
 
 // store writes part of a piece of a variable that is not simply in memory.

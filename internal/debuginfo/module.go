@@ -3,6 +3,7 @@
 package debuginfo
 
 import (
+	"errors"
 	"path/filepath"
 	"strings"
 
@@ -57,12 +58,10 @@ func (m *Module) DebugFile() *objfile.File {
 // DWARF returns the module's debug info, or nil if it has none.
 func (m *Module) DWARF() *dwarf.Data {
 	if m.data == nil && m.DebugFile() != nil {
-		alt, err := m.program.Finder.AltFile(m.debug)
-		if err != nil {
-			m.debug, m.debugErr = nil, err
+		if m.data, m.debugErr = dwarf.Open(m.File, m.debug, m.program.Finder, m.program.model); m.debugErr != nil {
+			m.debug = nil
 			return nil
 		}
-		m.data = dwarf.Open(m.debug, alt, m.program.model)
 		m.data.Complete = func(kind ctype.Kind, name string) *ctype.Type {
 			t, _ := m.program.LookType(kind, name)
 			return t
@@ -80,8 +79,12 @@ func (m *Module) Trouble() string {
 		return d.Err.Error()
 	case d != nil:
 		return ""
-	case m.File.Has(".gnu_debuglink") || m.File.Has(".debug_info"):
+	}
+	missing, searched := errors.AsType[*objfile.NotFound](m.debugErr)
+	if !searched || missing.Refused || m.File.Has(".gnu_debuglink") || m.File.Has(".debug_info") {
 		return m.debugErr.Error()
+	} else if !m.File.Has(".symtab") && missing.Tried != nil {
+		return m.Path + " is stripped: " + missing.Error()
 	}
 	return m.Path + " has no debug info; build it with -g"
 }

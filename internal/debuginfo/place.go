@@ -130,7 +130,7 @@ func (p *Place) Line() (string, int) {
 func (p *Place) File() string {
 	file, _ := p.Line()
 	if p.Unit != nil {
-		file = strings.TrimPrefix(file, filepath.Clean(p.Unit.Root().Attr(dwarf.AttrCompDir).String())+"/")
+		file = strings.TrimPrefix(file, filepath.Clean(p.Unit.Dir())+"/")
 	}
 	return file
 }

@@ -50,6 +50,7 @@ func SessionOf(m *interp.Interp) *Session {
 		s.m = m
 		s.event = m.NewRecordType("event", "kind", "target", "thread", "status", "signal")
 		s.Options.Warn = func(text string) { m.Warn("cqct: warning: " + show.Safe(text) + "\n") }
+		s.Options.Finder.Warn = s.Options.Warn
 		m.Defer(func() {
 			if err := s.tracer.Close(); err != nil {
 				s.Options.Warn(err.Error())

@@ -46,15 +46,17 @@ func (t *abbrevTable) find(code uint64) *abbrev {
 	return t.sparse[code]
 }
 
-func (d *Data) abbrevTable(u *Unit) *abbrevTable {
+func (src *source) abbrevTable(u *Unit) *abbrevTable {
 	key := abbrevKey{u.abbrevOffset, u.encoding}
-	if t := d.abbrevs[key]; t != nil {
+	if t := src.abbrevs[key]; t != nil {
 		return t
+	} else if src.abbrevs == nil {
+		src.abbrevs = map[abbrevKey]*abbrevTable{}
 	}
 	t := &abbrevTable{dense: make([]abbrev, 0, 32)}
-	d.abbrevs[key] = t
+	src.abbrevs[key] = t
 	specs := make([]spec, 0, 128)
-	r := d.reader(secAbbrev, u.abbrevOffset)
+	r := src.reader(secAbbrev, u.abbrevOffset)
 	for code := r.ULEB(); code != 0; code = r.ULEB() {
 		a := abbrev{tag: Tag(r.ULEB()), children: r.Byte() != 0, sibling: -1}
 		if specs = specs[len(specs):]; cap(specs) < 16 {
@@ -74,7 +76,7 @@ func (d *Data) abbrevTable(u *Unit) *abbrevTable {
 			if a.size += int(s.size); s.size < 0 || a.size < int(s.size) {
 				a.size = -1
 			}
-			t.crossUnit = t.crossUnit || s.attr == AttrOrigin && (s.form == formRefAddr || s.form == formGNURefAlt)
+			t.crossUnit = t.crossUnit || s.attr == AttrOrigin && s.form.leavesUnit()
 			t.lists = t.lists || s.attr == AttrLocation && !s.form.isBlock()
 			specs = append(specs, s)
 		}
@@ -118,6 +120,10 @@ func (e encoding) size(f form) int {
 		return e.offsetSize
 	}
 	return -1
+}
+
+func (f form) leavesUnit() bool {
+	return f == formRefAddr || f == formGNURefAlt || f == formRefSup4 || f == formRefSup8
 }
 
 func (f form) isBlock() bool {

@@ -98,6 +98,18 @@ const (
 	AttrGNUTailCall    Attr = 0x2115
 )
 
+// Attributes that only this package reads.
+const (
+	attrMacroInfo     Attr = 0x43
+	attrDwoName       Attr = 0x76
+	attrMacros        Attr = 0x79
+	attrGNUMacros     Attr = 0x2119
+	attrGNUDwoName    Attr = 0x2130
+	attrGNUDwoID      Attr = 0x2131
+	attrGNURangesBase Attr = 0x2132
+	attrGNUAddrBase   Attr = 0x2133
+)
+
 type form uint16
 
 const (

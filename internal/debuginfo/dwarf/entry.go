@@ -1,6 +1,7 @@
 package dwarf
 
 import (
+	"fmt"
 	"iter"
 	"unsafe"
 
@@ -48,6 +49,14 @@ func (e Entry) Tag() Tag {
 
 // key identifies e among the entries of all files.
 func (e Entry) key() *byte { return &e.Unit.info[e.Offset] }
+
+// Label tells e apart from the other entries of its module.
+func (e Entry) Label() string {
+	if e.Unit.isType {
+		return fmt.Sprintf("%x_%x", e.Unit.id, e.Offset-e.Unit.start)
+	}
+	return fmt.Sprintf("%s%x", e.Unit.source.label, e.Offset)
+}
 
 func (e Entry) reader() Reader {
 	return Reader{Data: e.Unit.info, Pos: e.attrs, Big: e.Unit.data.File.Arch.ABI.Big}
@@ -186,11 +195,11 @@ func (v Value) String() string {
 	case formString:
 		return unsafe.String(unsafe.SliceData(v.Block), len(v.Block))
 	case formStrp:
-		return objfile.CString(u.data.section(secStr), v.N)
+		return objfile.CString(u.source.section(secStr), v.N)
 	case formLineStrp:
-		return objfile.CString(u.data.section(secLineStr), v.N)
+		return objfile.CString(u.source.section(secLineStr), v.N)
 	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4, formGNUStrIndex:
-		return objfile.CString(u.data.section(secStr), u.indexed(secStrOffsets, u.strBase, v.N, u.offsetSize))
+		return objfile.CString(u.source.section(secStr), u.indexed(secStrOffsets, u.strBase, v.N, u.offsetSize))
 	case formGNUStrpAlt, formStrpSup:
 		if u.data.alt != nil {
 			return objfile.CString(u.data.alt.section(secStr), v.N)
@@ -216,12 +225,14 @@ func (v Value) Entry() Entry {
 	case formRef1, formRef2, formRef4, formRef8, formRefUdata:
 		return u.entry(u.start + int(v.N))
 	case formRefAddr:
-		return u.data.at(v.N)
+		return u.source.at(v.N)
 	case formGNURefAlt, formRefSup4, formRefSup8:
-		return u.data.alt.at(v.N)
+		if u.data.alt != nil {
+			return u.data.alt.own.at(v.N)
+		}
 	case formRefSig8:
-		if e, ok := u.data.signatures[v.N]; ok {
-			return e.Unit.entry(e.Offset)
+		if home := u.data.signatures[v.N]; home != nil {
+			return home.entry(home.subject)
 		}
 	}
 	return Entry{}

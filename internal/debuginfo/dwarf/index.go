@@ -32,7 +32,7 @@ func (d *Data) names() *index {
 	if d.index == nil {
 		d.index = &index{names: make(map[string]chain, len(d.section(secInfo))/256)}
 		seen := map[*Unit]bool{}
-		for _, u := range slices.Concat(d.Units, d.typeUnits) {
+		for _, u := range d.allUnits() {
 			d.index.scan(u.Root(), seen, 0)
 		}
 	}

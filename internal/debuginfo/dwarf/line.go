@@ -39,8 +39,8 @@ type lineHeader struct {
 func (u *Unit) Lines() *LineTable {
 	if u.lines == nil {
 		u.lines = &LineTable{unit: u}
-		if v := u.Root().Attr(AttrStmtList); v.Present() {
-			u.lines.readHeader(u.data.reader(secLine, v.N))
+		if v := u.stub().Attr(AttrStmtList); v.Present() {
+			u.lines.readHeader(v.unit.source.reader(secLine, v.N))
 		}
 	}
 	return u.lines
@@ -77,7 +77,7 @@ func (t *LineTable) readHeader(r Reader) {
 	}
 	h.stmt, h.lineBase, h.lineRange = r.Byte() != 0, int(r.Int(1)), int(r.Byte())
 	h.operands = r.Bytes(uint64(r.Byte() - 1))
-	home := t.unit.Root().Attr(AttrCompDir).String()
+	home := t.unit.Dir()
 	if h.version >= 5 {
 		t.Files = t.readPaths(&r, t.readPaths(&r, []string{home}))
 	} else {
@@ -113,7 +113,7 @@ func (t *LineTable) readPaths(r *Reader, dirs []string) (paths []string) {
 			dir = dirs[0]
 		}
 		for _, s := range format {
-			if v := t.unit.read(r, t.header.encoding, s.form, 0); s.attr == contentPath {
+			if v := cmp.Or(t.unit.skeleton, t.unit).read(r, t.header.encoding, s.form, 0); s.attr == contentPath {
 				name = v.String()
 			} else if s.attr == contentDir && v.N < uint64(len(dirs)) {
 				dir = dirs[v.N]

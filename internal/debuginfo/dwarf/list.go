@@ -54,8 +54,14 @@ func (e Entry) EntryPC() (uint64, bool) {
 // list yields the entries of the range list or location list that v refers to.
 func (v Value) list(locations bool) iter.Seq2[Range, []byte] {
 	u := v.unit
-	if u.version < 5 {
-		return u.oldList(v.N, locations)
+	switch {
+	case u.version >= 5:
+	case !locations:
+		return u.oldList(u.rnglistBase+v.N, false)
+	case u.source.split:
+		return u.gnuList(v.N)
+	default:
+		return u.oldList(v.N, true)
 	}
 	s, base := secRnglists, u.rnglistBase
 	if locations {
@@ -65,7 +71,7 @@ func (v Value) list(locations bool) iter.Seq2[Range, []byte] {
 	if v.form == formRnglistx || v.form == formLoclistx {
 		offset = base + u.indexed(s, base, v.N, u.offsetSize)
 	}
-	return u.newList(u.data.reader(s, offset), locations)
+	return u.newList(u.source.reader(s, offset), locations)
 }
 
 func (u *Unit) oldList(offset uint64, locations bool) iter.Seq2[Range, []byte] {
@@ -75,7 +81,7 @@ func (u *Unit) oldList(offset uint64, locations bool) iter.Seq2[Range, []byte] {
 			s = secLoc
 		}
 		largest, _ := ctype.IntRep(u.addrSize, false, false).Mask()
-		for r, base := u.data.reader(s, offset), u.base; ; {
+		for r, base := u.source.reader(s, offset), u.base; ; {
 			var expr []byte
 			switch low, high := r.Uint(u.addrSize), r.Uint(u.addrSize); {
 			case low == 0 && high == 0:
@@ -89,6 +95,33 @@ func (u *Unit) oldList(offset uint64, locations bool) iter.Seq2[Range, []byte] {
 				if r.Bad || !yield(Range{base + low, base + high}, expr) {
 					return
 				}
+			}
+		}
+	}
+}
+
+// gnuList reads a location list of a split unit of DWARF 4.
+func (u *Unit) gnuList(offset uint64) iter.Seq2[Range, []byte] {
+	const baseIndex, startEndIndex, startIndexLength, offsetPair = 1, 2, 3, 4
+	return func(yield func(Range, []byte) bool) {
+		for r, base := u.source.reader(secLoc, offset), u.base; ; {
+			var span Range
+			switch r.Byte() {
+			case baseIndex:
+				base = u.address(r.ULEB())
+				continue
+			case startEndIndex:
+				span = Range{u.address(r.ULEB()), u.address(r.ULEB())}
+			case startIndexLength:
+				span.Low = u.address(r.ULEB())
+				span.High = span.Low + r.Uint(4)
+			case offsetPair:
+				span = Range{base + r.Uint(4), base + r.Uint(4)}
+			default:
+				return
+			}
+			if expr := r.Bytes(r.Uint(2)); r.Bad || !yield(span, expr) {
+				return
 			}
 		}
 	}

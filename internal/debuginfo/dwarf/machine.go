@@ -282,7 +282,7 @@ func (m *machine) programOp(op byte) bool {
 	case opCFA:
 		m.push(m.check(m.f.CFA()))
 	case opTLSAddress, opGNUTLSAddress:
-		m.push(m.check(m.f.ThreadLocal(m.pop().bits)))
+		m.push(m.check(m.f.ThreadLocal(m.check(m.unit.threadOffset(m.pop().bits)))))
 	case opImplicitValue:
 		m.piece = Piece{Kind: Constant, Bytes: r.Bytes(r.ULEB())}
 	case opStackValue:
@@ -335,13 +335,13 @@ func (m *machine) unitOp(op byte) bool {
 	case opConstx, opGNUConstIndex:
 		m.push(u.address(r.ULEB()))
 	case opImplicitPointer, opGNUImplicitPointer:
-		m.piece = Piece{Kind: Pointer, Target: u.data.at(r.Uint(u.size(formRefAddr))), Addr: uint64(r.SLEB())}
+		m.piece = Piece{Kind: Pointer, Target: u.source.at(r.Uint(u.size(formRefAddr))), Addr: uint64(r.SLEB())}
 	case opEntryValue, opGNUEntryValue:
 		m.entryValue(Expr{r.Bytes(r.ULEB()), u})
 	case opGNUParameterRef:
 		m.push(m.check(m.f.EntryValue(-1, u.entry(u.start+int(r.Uint(4))))))
 	case opGNUVariableValue:
-		m.push(m.check(variableValue(m.f, u.data.at(r.Uint(u.size(formRefAddr))))))
+		m.push(m.check(variableValue(m.f, u.source.at(r.Uint(u.size(formRefAddr))))))
 	case opConstType, opGNUConstType:
 		m.pushRaw(m.baseType(), r.Uint(int(r.Byte())))
 	case opRegvalType, opGNURegvalType:

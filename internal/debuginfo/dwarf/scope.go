@@ -41,7 +41,7 @@ func (d *Data) UnitAt(pc uint64) *Unit {
 
 // code returns the addresses of a unit. Before DWARF 3, only its functions can say, if they are scattered.
 func (u *Unit) code() []Range {
-	root := u.Root()
+	root := u.stub()
 	ranges := root.Ranges()
 	if u.version == 2 && !root.Has(AttrRanges) && !root.Has(AttrHighPC) {
 		for _, f := range u.functionSpans() {
@@ -56,7 +56,7 @@ func (u *Unit) functionSpans() []functionSpan {
 		return u.functions
 	}
 	u.functions = []functionSpan{}
-	for at := u.first; at < len(u.info); {
+	for at := u.Root().Offset; at < len(u.info); {
 		e := u.entry(at)
 		if at = e.attrs; !e.Valid() {
 			continue

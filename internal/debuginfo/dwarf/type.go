@@ -2,7 +2,6 @@ package dwarf
 
 import (
 	"cmp"
-	"debug/elf"
 	"fmt"
 	"slices"
 	"strings"
@@ -265,10 +264,7 @@ func (e Entry) tag() string {
 	if name := e.Name(); name != "" {
 		return name
 	}
-	if e.Unit.data.File.Type == elf.ET_REL {
-		return fmt.Sprintf("$anon_s%x", e.Offset) // in a file shared by dwz, whose offsets start again
-	}
-	return fmt.Sprintf("$anon_%x", e.Offset)
+	return "$anon_" + e.Label()
 }
 
 func (e Entry) enumType(depth int) *ctype.Type {

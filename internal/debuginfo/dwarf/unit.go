@@ -6,7 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"sort"
+	"slices"
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -16,7 +16,7 @@ import (
 type Data struct {
 	File  *objfile.File
 	Model *ctype.Model
-	Units []*Unit
+	Units []*Unit // but for type units
 
 	// Complete finds the definition of a struct or union that this file only declares.
 	Complete func(kind ctype.Kind, name string) *ctype.Type
@@ -24,45 +24,36 @@ type Data struct {
 	// Err is the first damage met. What could be read is still usable.
 	Err error
 
+	program    *objfile.File
+	finder     *objfile.Finder
+	own        *source
 	alt        *Data // what dwz shares
-	sections   [numSections][]byte
-	loaded     [numSections]bool
-	abbrevs    map[abbrevKey]*abbrevTable
+	pack       *pack // the .dwp file, once it has been looked for
+	macros     map[*byte][]macroStep
 	typeUnits  []*Unit
-	signatures map[uint64]Entry
+	signatures map[uint64]*Unit
 	index      *index
 	spans      []unitSpan
 	types      map[*byte]*ctype.Type
 }
 
-type section int
-
-const (
-	secInfo section = iota
-	secTypes
-	secAbbrev
-	secStr
-	secLineStr
-	secStrOffsets
-	secAddr
-	secLine
-	secRanges
-	secRnglists
-	secLoc
-	secLoclists
-	numSections
-)
-
-var sectionNames = [numSections]string{".debug_info", ".debug_types", ".debug_abbrev", ".debug_str", ".debug_line_str",
-	".debug_str_offsets", ".debug_addr", ".debug_line", ".debug_ranges", ".debug_rnglists", ".debug_loc", ".debug_loclists"}
-
 // A Unit is a compilation unit, a partial unit or a type unit.
 type Unit struct {
-	data *Data
-	info []byte // the section, up to the unit's end
+	// Missing says why a split unit is no more than its skeleton.
+	Missing error
+
+	data   *Data
+	source *source
+	info   []byte // the section, up to the unit's end
 	encoding
 	start, first int // of the header, and of the root entry
 	abbrevOffset uint64
+	id           uint64 // of a split unit or its skeleton; a type unit's signature
+	isType       bool
+	subject      int // the offset of a type unit's type
+
+	joined   bool  // its split part has been looked for
+	skeleton *Unit // what the program's own file has of a split unit
 
 	opened                                      bool
 	abbrevs                                     *abbrevTable
@@ -78,14 +69,26 @@ type encoding struct {
 	version, addrSize, offsetSize int
 }
 
-// Open reads the unit headers of a file. If dwz has moved part of its debug info, alt has that part.
-func Open(f, alt *objfile.File, model *ctype.Model) *Data {
-	d := &Data{File: f, Model: model, abbrevs: map[abbrevKey]*abbrevTable{}, signatures: map[uint64]Entry{}, types: map[*byte]*ctype.Type{}}
-	if alt != nil {
-		d.alt = Open(alt, nil, model)
-		d.alt.Complete = d.definition
+// Open reads the unit headers of f, the debug file of program. The finder is asked for the other files that it refers to.
+func Open(program, f *objfile.File, finder *objfile.Finder, model *ctype.Model) (*Data, error) {
+	alt, err := finder.AltFile(f)
+	if err != nil {
+		return nil, err
 	}
-	d.Units, d.typeUnits = d.readUnits(secInfo), d.readUnits(secTypes)
+	d := newData(f, finder, model)
+	if d.program = program; alt != nil {
+		d.alt = newData(alt, finder, model)
+		d.alt.Complete, d.alt.own.label = d.definition, "s"
+	}
+	return d, nil
+}
+
+func newData(f *objfile.File, finder *objfile.Finder, model *ctype.Model) *Data {
+	d := &Data{File: f, Model: model, finder: finder, signatures: map[uint64]*Unit{}, types: map[*byte]*ctype.Type{}}
+	d.own = &source{data: d, file: f}
+	d.own.list(d.own.readUnits(secInfo, d.section(secInfo)))
+	d.addTypeUnits(slices.Concat(d.own.units, d.own.readUnits(secTypes, d.section(secTypes))))
+	d.Units = slices.DeleteFunc(slices.Clone(d.own.units), func(u *Unit) bool { return u.isType })
 	return d
 }
 
@@ -95,23 +98,14 @@ func (d *Data) damaged(format string, args ...any) {
 	}
 }
 
-func (d *Data) section(s section) []byte {
-	if !d.loaded[s] {
-		var err error
-		d.sections[s], err = d.File.Contents(sectionNames[s])
-		d.loaded[s], d.Err = true, cmp.Or(d.Err, err)
-	}
-	return d.sections[s]
-}
+func (d *Data) section(s section) []byte { return d.own.section(s) }
 
-func (d *Data) reader(s section, offset uint64) Reader {
-	return Reader{Data: d.section(s), Pos: int(offset), Big: d.File.Arch.ABI.Big}
-}
-
-func (d *Data) readUnits(s section) (units []*Unit) {
+// readUnits reads the headers in info, which is the contents of a section of kind s.
+func (src *source) readUnits(s section, info []byte) (units []*Unit) {
 	const typeUnit, skeletonUnit, splitUnit, splitTypeUnit = 2, 4, 5, 6
-	for r := d.reader(s, 0); r.More(); {
-		u := &Unit{data: d, start: r.Pos}
+	d := src.data
+	for r := (Reader{Data: info, Big: d.File.Arch.ABI.Big}); r.More(); {
+		u := &Unit{data: d, source: src, start: r.Pos}
 		var end int
 		end, u.offsetSize = r.Length()
 		u.version, u.info = int(r.Uint(2)), r.Data[:end]
@@ -125,11 +119,10 @@ func (d *Data) readUnits(s section) (units []*Unit) {
 			d.damaged("the unit at %#x has a bad header", u.start)
 			break
 		}
-		if s == secTypes || kind == typeUnit || kind == splitTypeUnit {
-			signature := r.Uint(8)
-			d.signatures[signature] = Entry{Unit: u, Offset: u.start + int(r.Uint(u.offsetSize))}
+		if u.isType = s == secTypes || kind == typeUnit || kind == splitTypeUnit; u.isType {
+			u.id, u.subject = r.Uint(8), u.start+int(r.Uint(u.offsetSize))
 		} else if kind == skeletonUnit || kind == splitUnit {
-			r.Uint(8)
+			u.id = r.Uint(8)
 		}
 		u.first, r.Pos, units = r.Pos, end, append(units, u)
 	}
@@ -138,21 +131,36 @@ func (d *Data) readUnits(s section) (units []*Unit) {
 
 // open reads what the unit's entries need.
 func (u *Unit) open() {
-	u.opened, u.abbrevs = true, u.data.abbrevTable(u)
-	root := u.Root()
-	u.strBase, u.addrBase = root.Attr(AttrStrOffsetsBase).N, root.Attr(AttrAddrBase).N
+	u.opened, u.abbrevs = true, u.source.abbrevTable(u)
+	root := u.entry(u.first)
+	if u.source.split {
+		u.openSplit()
+		return
+	}
+	u.strBase, u.addrBase = root.Attr(AttrStrOffsetsBase).N, root.Attr(AttrAddrBase).N|root.Attr(attrGNUAddrBase).N
 	u.rnglistBase, u.loclistBase = root.Attr(AttrRnglistsBase).N, root.Attr(AttrLoclistsBase).N
 	u.base, _ = root.Attr(AttrLowPC).Address()
 }
 
 // Root returns the entry that describes the unit itself.
-func (u *Unit) Root() Entry { return u.entry(u.first) }
+func (u *Unit) Root() Entry {
+	if !u.joined {
+		u.join()
+	}
+	return u.entry(u.first)
+}
+
+// stub returns the unit's root as the program's own file has it, without reading a split part.
+func (u *Unit) stub() Entry {
+	u = cmp.Or(u.skeleton, u)
+	return u.entry(u.first)
+}
+
+// Dir returns the directory in which the unit was compiled.
+func (u *Unit) Dir() string { return u.stub().Attr(AttrCompDir).String() }
 
 // Name returns the path of the unit's source file.
-func (u *Unit) Name() string {
-	root := u.Root()
-	return joinPath(root.Attr(AttrCompDir).String(), root.Attr(AttrName).String())
-}
+func (u *Unit) Name() string { return joinPath(u.Dir(), u.Root().Attr(AttrName).String()) }
 
 func joinPath(dir, name string) string {
 	if path.IsAbs(name) || name == "" {
@@ -161,21 +169,9 @@ func joinPath(dir, name string) string {
 	return path.Join(dir, name)
 }
 
-// at returns the entry at an offset in .debug_info.
-func (d *Data) at(offset uint64) Entry {
-	if d == nil {
-		return Entry{}
-	}
-	i := sort.Search(len(d.Units), func(i int) bool { return uint64(len(d.Units[i].info)) > offset })
-	if i == len(d.Units) {
-		return Entry{}
-	}
-	return d.Units[i].entry(int(offset))
-}
-
 // indexed returns element i of the table at base in a section.
 func (u *Unit) indexed(s section, base, i uint64, size int) uint64 {
-	r := u.data.reader(s, base+i*uint64(size))
+	r := u.source.reader(s, base+i*uint64(size))
 	v := r.Uint(size)
 	if r.Bad {
 		u.data.damaged("index %d lies outside %s", i, sectionNames[s])

@@ -107,14 +107,37 @@ func (f *File) Contents(name string) ([]byte, error) {
 	if ok || s == nil {
 		return data, nil
 	}
-	if data = f.Slice(s.Offset, s.FileSize); data == nil {
-		return nil, fmt.Errorf("%s is truncated: section %s lies past its end", f.Path, name)
+	data, err := f.read(s)
+	if err == nil {
+		f.sections[name] = data
+	}
+	return data, err
+}
+
+// Parts is Contents for a file that was never linked, and may have several sections of one name.
+func (f *File) Parts(name string) (parts [][]byte, err error) {
+	first := f.find(name)
+	for _, s := range f.Sections {
+		if first != nil && s.Name == first.Name {
+			data, err := f.read(s)
+			if err != nil {
+				return nil, err
+			}
+			parts = append(parts, data)
+		}
+	}
+	return parts, nil
+}
+
+func (f *File) read(s *elf.Section) ([]byte, error) {
+	data := f.Slice(s.Offset, s.FileSize)
+	if data == nil {
+		return nil, fmt.Errorf("%s is truncated: section %s lies past its end", f.Path, s.Name)
 	}
 	data, err := f.inflate(s, data)
 	if err != nil {
-		return nil, fmt.Errorf("cannot inflate section %s of %s: %w", name, f.Path, err)
+		return nil, fmt.Errorf("cannot inflate section %s of %s: %w", s.Name, f.Path, err)
 	}
-	f.sections[name] = data
 	return data, nil
 }
 

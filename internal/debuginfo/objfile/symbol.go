@@ -28,7 +28,7 @@ type symbolTable struct {
 	byAddr []*Symbol
 }
 
-// Symbols returns what both of the file's symbol tables define.
+// Symbols returns what all of the file's symbol tables define.
 func (f *File) Symbols() []Symbol {
 	if f.symbols == nil {
 		f.symbols = &symbolTable{}
@@ -37,6 +37,7 @@ func (f *File) Symbols() []Symbol {
 				f.readSymbols(s)
 			}
 		}
+		f.symbols.all = append(f.symbols.all, f.miniSymbols()...)
 	}
 	return f.symbols.all
 }

@@ -1,0 +1,49 @@
+package dwarf
+
+import (
+	"debug/elf"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+)
+
+// byGCC reports whether gcc wrote the unit.
+func (u *Unit) byGCC() bool { return strings.HasPrefix(u.Root().Attr(AttrProducer).String(), "GNU ") }
+
+// threadOffset corrects the operand of a thread-local's location. In a split
+// unit gcc 12 gives the variable's address in the file, not its offset in the block.
+func (u *Unit) threadOffset(v uint64) (uint64, error) {
+	if u == nil || !u.source.split || !u.byGCC() {
+		return v, nil
+	}
+	block := u.data.program.Segment(elf.PT_TLS)
+	if block == nil || v-block.Vaddr >= block.Memsz {
+		return v, nil
+	}
+	starts := func(offset uint64) bool {
+		return slices.ContainsFunc(u.data.File.Symbols(), func(s objfile.Symbol) bool { return s.Type == elf.STT_TLS && s.Addr == offset })
+	}
+	switch moved := v - block.Vaddr; {
+	case v >= block.Memsz, starts(moved) && !starts(v):
+		return moved, nil
+	case starts(v) && !starts(moved):
+		return v, nil
+	}
+	return 0, errors.New("gcc's split debug info leaves its place in the thread's block in doubt")
+}
+
+// OutlastsCall reports whether variable e stays where it is throughout the call
+// that returns to pc. gcc ends a location just short of pc if the call can
+// destroy it, so one that goes on is in registers that gcc knows the callee to leave alone.
+func (e Entry) OutlastsCall(pc uint64) bool {
+	if v := e.Attr(AttrLocation); v.IsList() {
+		for r := range v.list(true) {
+			if r.Contains(pc - 1) {
+				return r.Contains(pc) && e.Unit.byGCC()
+			}
+		}
+	}
+	return false
+}
