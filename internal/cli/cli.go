@@ -60,7 +60,9 @@ func Main(args []string) (status int) {
 				status = a.report(fmt.Errorf("cannot write the output: %w", err))
 			}
 		}
-		if bug != nil {
+		if path := faultingFile(bug); path != "" {
+			status = a.report(fmt.Errorf("cannot read %s: it was cut short, or its device failed, while in use", path))
+		} else if bug != nil {
 			fmt.Fprintf(os.Stderr, "cqct: internal error: %v\nThis is a bug in cqct. Its targets have been released. Please report it with this trace:\n%s", bug, debug.Stack())
 			status = statusWrong
 		}

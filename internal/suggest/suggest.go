@@ -37,7 +37,7 @@ func Hint(err error) string {
 
 // DidYouMean proposes the candidate nearest to name, or returns "" if none is near.
 func DidYouMean(name string, candidates iter.Seq[string]) string {
-	best, limit := "", max(1, (len(name)+1)/3)
+	best, limit := "", min(len(name)-1, max(1, (len(name)+1)/3)) // something of the name must be left
 	folded := strings.ToLower(name)
 	for c := range candidates {
 		if c == name || c == "" || len(c) > len(name)+limit || len(name) > len(c)+limit {

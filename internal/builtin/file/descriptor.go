@@ -95,6 +95,20 @@ func Adopt(m *interp.Interp, c interface {
 	return System(m, fd, name).Value(), err
 }
 
+// hangUp lets the reader of w see its end. The null device takes over the
+// descriptor, so that no file opened later is mistaken for it.
+func hangUp(w io.Writer) error {
+	f, ok := w.(*os.File)
+	if !ok {
+		return nil
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Dup2(int(null.Fd()), int(f.Fd())), null.Close())
+}
+
 func (d *descriptor) await(events int16) error {
 	if err := d.m.Out.Flush(); err != nil || d.regular {
 		return err

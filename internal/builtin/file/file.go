@@ -53,7 +53,7 @@ func standardFiles(m *interp.Interp) {
 		_ = m.Out.Flush() // the error stays in Out
 		return count(m.Config.Stderr.Write(s))
 	}}
-	stdout.Close = m.Out.Flush
+	stdout.Close = func() error { return cmp.Or(m.Out.Flush(), hangUp(m.Config.Stdout)) }
 	m.DefineLazily("stdin", false, func() (value.Value, error) { return System(m, 0, "<stdin>").Value(), nil })
 	m.DefineLazily("ions", false, func() (value.Value, error) {
 		return m.Run(&syntax.Source{Name: "ions", Text: []byte("@names clp64le { enum Fflag { Fread = 4, Fwrite = 8 }; };")}, false)

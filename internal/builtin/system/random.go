@@ -3,7 +3,6 @@ package system
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
@@ -38,6 +37,15 @@ func (g *generator) draw() int64 {
 	return g.words[g.j]
 }
 
+// wide returns a number below n, which is more than one draw can cover.
+func (g *generator) wide(n uint64) uint64 {
+	for {
+		if x := uint64(g.draw())<<62 | uint64(g.draw())<<31 | uint64(g.draw()); x >= -n%n {
+			return x % n
+		}
+	}
+}
+
 var random = []*interp.Builtin{
 	interp.Def("randseed(n: int)", "Restarts the random numbers from a seed. The first seed is 1.", "randseed(2718); rand(1000000) => 460426", func(c *interp.Call) (value.Value, error) {
 		seed := c.Args[0]
@@ -47,13 +55,13 @@ var random = []*interp.Builtin{
 		interp.State[generator](c.Interp).seed(int64(seed.N))
 		return value.Nil, nil
 	}).Counted(),
-	interp.Def("rand(n) -> int", "Returns a pseudo-random number from 0 to n-1. The sequence is the same on every run.", "rand(1000) => 474", func(c *interp.Call) (value.Value, error) {
+	interp.Def("rand(n) -> int", "Returns a pseudo-random number from 0 to n-1, an unsigned long if n is too big for an int. The sequence is the same on every run.", "rand(1000) => 474", func(c *interp.Call) (value.Value, error) {
 		n := c.Args[0]
 		if !n.IsInt() || n.IsNegative() || n.N == 0 {
 			return value.Nil, errors.New("argument 1 must be a positive integer")
 		}
 		if n.N > modulus {
-			return value.Nil, fmt.Errorf("argument 1 must be at most %d", modulus)
+			return c.ULong(interp.State[generator](c.Interp).wide(n.N)), nil
 		}
 		for g := interp.State[generator](c.Interp); ; {
 			if x := uint64(g.draw()); x > modulus%n.N {

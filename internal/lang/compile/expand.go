@@ -63,7 +63,7 @@ func (x *expander) expand(n *syntax.Node) *syntax.Node {
 		return n
 	}
 	if x.depth++; x.depth > maxDepth {
-		expansionError(n, nil, "macro expansion nests deeper than %d levels", maxDepth)
+		expansionError(n, nil, "the program, with its macros expanded, nests deeper than %d levels", maxDepth)
 	}
 	switch n.Kind {
 	case syntax.Elist:

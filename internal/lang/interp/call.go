@@ -148,7 +148,8 @@ func (m *Interp) grow(n int) error {
 	if n >= limit-1 {
 		return fmt.Errorf("stack overflow: the stack holds at most %d values", MaxStack)
 	}
-	if size := min(max(2*len(m.stack), n+2), limit); size <= cap(m.stack) {
+	// Copying, under the collector's write barrier, is most of what deep recursion costs: so grow in big steps.
+	if size := min(max(4*len(m.stack), n+2), limit); size <= cap(m.stack) {
 		m.stack = m.stack[:size]
 	} else {
 		m.stack = append(make([]Value, 0, size+reserve*int(bit(size >= MaxStack))), m.stack...)[:size]

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -71,7 +72,7 @@ type scriptedSpace struct {
 // NewSpace returns the address space that a table of methods defines.
 func (m *Interp) NewSpace(methods *value.Table, name string) (*value.Space, error) {
 	if !complete(methods, "get", "put", "map", "ismapped") {
-		return nil, errors.New("incompletely defined address space")
+		return nil, suggest.Text(errors.New("incompletely defined address space"), "it needs get, put, map and ismapped, or else dispatch")
 	}
 	mem := &scriptedSpace{m: m}
 	s := value.NewSpace(mem, name)
