@@ -1,6 +1,8 @@
 package main
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"testing"
@@ -18,6 +20,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cqct": main}
 //	need TOOL...        skip unless the machine has them
 //	await FILE PATTERN  wait until a file matches; $MATCH is then the pattern's last group
 //	status N COMMAND... run a command that must end with that exit status
+//	debuginfod DIR      serve a directory on loopback, as the one server in $DEBUGINFOD_URLS
 //
 // $ROOT is the top of the source tree.
 func TestScripts(t *testing.T) {
@@ -35,6 +38,11 @@ func TestScripts(t *testing.T) {
 			},
 			"await":  await,
 			"status": status,
+			"debuginfod": func(ts *testscript.TestScript, _ bool, args []string) {
+				server := httptest.NewServer(http.FileServer(http.Dir(ts.MkAbs(args[0]))))
+				ts.Defer(server.Close)
+				ts.Setenv("DEBUGINFOD_URLS", server.URL)
+			},
 		},
 	})
 }

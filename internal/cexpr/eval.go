@@ -28,7 +28,9 @@ func (e *Expr) Object(env Env) (o target.Object, err error) {
 	case String:
 		return target.Object{Type: e.Type, Held: &target.Bytes{Data: append([]byte(e.Name), 0)}}, nil
 	case Deref:
-		o.Addr, err = e.A.Value(env)
+		if o.Addr, err = e.A.Value(env); err != nil {
+			o, err = e.A.implied(env, err)
+		}
 	case Member:
 		if o, err = e.A.Object(env); err == nil {
 			o.Addr, err = e.Field.Address(o.Addr, o.In(env).Read)
@@ -41,6 +43,27 @@ func (e *Expr) Object(env Env) (o target.Object, err error) {
 		o.Addr += i * e.Bits
 	}
 	o.Type = e.Type
+	return o, err
+}
+
+// implied returns what pointer e would point at, had it not been optimised away with the given error.
+func (e *Expr) implied(env Env, failure error) (target.Object, error) {
+	base, index := e, uint64(0)
+	if e.Op == Binary && e.Plan.Op == ctype.Add {
+		var err error
+		if index, err = e.B.Value(env); err != nil {
+			return target.Object{}, err
+		}
+		base = e.A
+	}
+	o, ok := target.Implied(failure, base.Type.Strip())
+	if !ok || base.Op != Load {
+		return o, failure
+	} else if _, err := base.A.Object(env); err != nil { // the failure was that of another pointer
+		return o, err
+	}
+	size, err := base.Type.Stride()
+	o.Addr += index * uint64(size)
 	return o, err
 }
 

@@ -57,6 +57,9 @@ func (e *Expr) IsObject() bool { return e.Op <= Element }
 
 // Compile reads an expression whose names are those of scope. Only their types are looked at.
 func Compile(text string, scope target.Names) (e *Expr, err error) {
+	if text, err = preprocess(text, scope); err != nil {
+		return nil, err
+	}
 	n, err := syntax.ParseC(&syntax.Source{Name: "expression", Text: []byte(text)}, func(name string) bool {
 		if s, _ := scope.LookSym(name); s != nil {
 			return false

@@ -219,11 +219,11 @@ func (p *Program) SymNames() iter.Seq[string] {
 }
 
 // Explain says why a name may be missing.
-func (p *Program) Explain(string) string {
+func (p *Program) Explain(name string) string {
 	for i, m := range p.modules {
 		if trouble := m.Trouble(); trouble != "" && (i == 0 || m.Err != nil || m.data != nil) {
 			return trouble
 		}
 	}
-	return ""
+	return p.explainConstant(name)
 }

@@ -57,6 +57,23 @@ func (o Object) In(m Memory) Memory {
 	return m
 }
 
+// An ImplicitPointer is the error of reading a pointer that the compiler removed while it kept what that points at.
+type ImplicitPointer struct {
+	Err    error
+	Target Object
+}
+
+func (p *ImplicitPointer) Error() string { return p.Err.Error() }
+func (p *ImplicitPointer) Unwrap() error { return p.Err }
+
+// Implied returns what a pointer of stripped type t points at, if err says that it is an ImplicitPointer.
+func Implied(err error, t *ctype.Type) (Object, bool) {
+	if p, ok := err.(*ImplicitPointer); ok && t.Kind == ctype.Ptr { //nolint:errorlint // one that is wrapped is about another pointer
+		return Object{t.Sub, p.Target.Addr, p.Target.Held}, true
+	}
+	return Object{}, false
+}
+
 // Define looks up the type spelt like name in ns. It gives nil if a part of it is unknown.
 func Define(ns Names, name *ctype.Type) (*ctype.Type, error) {
 	return ns.Model().Rebuild(name, func(n *ctype.Type) (*ctype.Type, error) { return ns.LookType(n.Kind, n.Name) })

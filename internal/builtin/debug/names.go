@@ -26,6 +26,17 @@ var naming = []*interp.Builtin{
 			}
 			return value.NewNamespace(fileNames{p}, m.Name()).Value(), nil
 		}).Effects(),
+	interp.Def("openprogram(path: text) -> domain",
+		"Returns a program or a library that has not been run, with the initial values of its variables, at the addresses for which it was linked. "+
+			"Relocations are applied; reading what only the dynamic linker can fill in is an error.",
+		"openprogram(\"./queue\")`jobs.length => 0", func(c *interp.Call) (value.Value, error) {
+			p, err := debuginfo.Open(c.String(0), &SessionOf(c.Interp).Options.Finder)
+			if err != nil {
+				return value.Nil, err
+			}
+			m := p.Modules()[0]
+			return value.NewDomain(value.NewNamespace(p, m.Name()), value.NewSpace(m.File.Image(), m.Name()), m.Name()).Value(), nil
+		}).Effects(),
 	interp.Def("loadbias(t) -> ulong", "Returns how far above its linked addresses a target's executable is loaded.",
 		queue+"loadbias(t) + symoff(looksym(loadnames(\"./queue\"), 'jobs)) == &t`jobs => 1", func(c *interp.Call) (value.Value, error) {
 			t := TargetOf(c.Args[0])

@@ -18,6 +18,7 @@ const maxHeld = 1 << 20
 type held struct {
 	data   []byte
 	gaps   []gap
+	depth  int     // of implicit pointers that led here
 	pieces []Piece // with their sizes filled in
 	store  func(p Piece, offset uint64, data []byte) error
 }
@@ -34,11 +35,31 @@ var ErrImplicitPointer = fmt.Errorf("%w: it points at a value that is not in mem
 // Assemble returns the object of type t that the pieces make up. If it is not
 // simply in memory, writing it calls store, which may be nil, for each piece.
 func Assemble(f Frame, pieces []Piece, t *ctype.Type, store func(p Piece, offset uint64, data []byte) error) target.Object {
+	return assemble(f, pieces, t, store, 0)
+}
+
+// implicitPointer returns the error of reading p, which has p's target if that can be found.
+func implicitPointer(f Frame, p *Piece, depth int) error {
+	const maxChain = 4
+	pieces, err := f.Locate(p.Target)
+	if err != nil || depth == maxChain {
+		return ErrOptimisedOut
+	}
+	t := p.Target.Type()
+	if pieces[0].Kind == Constant && len(pieces) == 1 && !p.Target.Inherited(AttrType).Present() { // a string literal
+		t = ctype.ArrayOf(&ctype.Type{Kind: ctype.Basic, Base: ctype.Char, Rep: ctype.U8LE}, int64(len(pieces[0].Bytes)))
+	}
+	o := assemble(f, pieces, t, nil, depth+1)
+	o.Addr += p.Addr
+	return &target.ImplicitPointer{Err: ErrImplicitPointer, Target: o}
+}
+
+func assemble(f Frame, pieces []Piece, t *ctype.Type, store func(Piece, uint64, []byte) error, depth int) target.Object {
 	if p := pieces[0]; len(pieces) == 1 && p.Kind == InMemory && p.Bits == 0 {
 		return target.Object{Type: t, Addr: p.Addr}
 	}
 	size, _ := t.Sizeof()
-	h := &held{data: make([]byte, min(max(size, 0), maxHeld)), store: store, pieces: pieces}
+	h := &held{data: make([]byte, min(max(size, 0), maxHeld)), store: store, pieces: pieces, depth: depth}
 	at, end := uint64(0), 8*uint64(len(h.data))
 	for i := range pieces {
 		p := &pieces[i]
@@ -63,7 +84,7 @@ func (h *held) fill(f Frame, p *Piece, at uint64) (err error) {
 	case Missing:
 		return cmp.Or(p.Err, ErrOptimisedOut)
 	case Pointer:
-		return ErrImplicitPointer
+		return implicitPointer(f, p, h.depth)
 	case InMemory:
 		src, from = make([]byte, (from%8+p.Bits+7)/8), from%8
 		err = f.Read(p.Addr+p.Offset/8, src)

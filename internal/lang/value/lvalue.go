@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
@@ -23,6 +24,9 @@ func Tick(d Value, name string, typeOnly bool) (Value, error) {
 		sym, err = s.LookSymAs(d, name)
 	} else {
 		sym, err = names.LookSym(name)
+	}
+	if sym == nil && err == nil && d.Kind() == KDomain {
+		sym, err = cexpr.MacroSymbol(name, names, d.Domain().Space.Mem)
 	}
 	switch {
 	case err != nil:
@@ -177,6 +181,12 @@ func Load(v Value) (Value, error) {
 		return out.Of(s.wrap(v.N)), nil
 	}
 	bits, err := target.Load(s.Memory(), s.Bare, s.wrap(v.N))
+	if o, ok := target.Implied(err, s.Bare); ok && s.Bare.Reference {
+		return Load(s.Dom.Lvalue(o))
+	} else if ok { // an array stands in for the pointer: it can be followed, and has no numeric value
+		o.Type = ctype.ArrayOf(o.Type, 1)
+		return s.Dom.shape(KAggregate, o.Type, o.In(s.Dom.Space.Mem)).Of(o.Addr), nil
+	}
 	if s.Bare.Reference && err == nil {
 		return Load(out.Pointee().Of(bits))
 	}
