@@ -23,7 +23,7 @@ type suite struct {
 	run       func()
 }
 
-var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"language", "language", language}, {"load", "language", load}}
+var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"first", "debugger", first}, {"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
 	if err != nil {

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"errors"
 	"iter"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -68,7 +69,7 @@ func (p *ImplicitPointer) Unwrap() error { return p.Err }
 
 // Implied returns what a pointer of stripped type t points at, if err says that it is an ImplicitPointer.
 func Implied(err error, t *ctype.Type) (Object, bool) {
-	if p, ok := err.(*ImplicitPointer); ok && t.Kind == ctype.Ptr { //nolint:errorlint // one that is wrapped is about another pointer
+	if p, ok := errors.AsType[*ImplicitPointer](err); ok && t.Kind == ctype.Ptr {
 		return Object{t.Sub, p.Target.Addr, p.Target.Held}, true
 	}
 	return Object{}, false
