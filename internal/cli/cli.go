@@ -71,8 +71,11 @@ func Main(args []string) (status int) {
 		}
 	}()
 	debug.SetPanicOnFault(true) // a mapped file can be cut short under us
-	// The ballast is never touched, so it takes no memory. It keeps the collector from running again and again while the heap is small.
-	defer runtime.KeepAlive(make([]byte, 16<<20))
+	// The ballast is never touched, so it takes no memory. It keeps the collector from running again and again while
+	// the heap is small. Making it starts a collection, so it waits for the first: a short run then has none.
+	ballast := new([]byte)
+	runtime.AddCleanup(new([64]byte), func(b *[]byte) { *b = make([]byte, 16<<20) }, ballast)
+	defer runtime.KeepAlive(ballast)
 	root := a.command()
 	root.SetArgs(args)
 	return a.report(root.Execute())

@@ -59,7 +59,8 @@ func (d *Data) readPackIndex(f *objfile.File, name string, add func(id uint64, s
 		return
 	}
 	r := Reader{Data: data, Big: f.Arch.ABI.Big}
-	known := packColumns[r.Uint(2)|r.Uint(2)] // the version has two bytes or four
+	first, second := r.Uint(2), r.Uint(2) // the version has two bytes or four
+	known := packColumns[first|second]
 	columns, rows, slots := r.Uint(4), r.Uint(4), r.Uint(4)
 	table := func(size uint64) Reader { return Reader{Data: r.Bytes(size), Big: r.Big} }
 	ids, numbers, kinds, offsets, sizes := table(8*slots), table(4*slots), table(4*columns), table(4*columns*rows), table(4*columns*rows)

@@ -216,9 +216,7 @@ func (p *parser) node(i int, kind Kind, kids ...*Node) *Node {
 	p.slab = p.slab[1:]
 	n.Kind = kind
 	n.SetPos(p.position(i))
-	for k, kid := range kids {
-		n.Kid[k] = kid
-	}
+	copy(n.Kid[:], kids)
 	return n
 }
 

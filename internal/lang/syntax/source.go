@@ -17,6 +17,10 @@ type Source struct {
 	LineShift int
 
 	starts []int32 // of the lines, found when first needed
+
+	// ballast is never touched, so it takes no memory. It puts off the collector
+	// while a big text turns into a tree, nearly all of which stays live.
+	ballast []byte
 }
 
 // A Pos is a place in a Source. The zero Pos is nowhere.
