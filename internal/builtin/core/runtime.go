@@ -18,7 +18,7 @@ func nothing(*interp.Call) (value.Value, error) { return value.Nil, nil }
 
 var reflection = []*interp.Builtin{
 	interp.Def("backtrace()", "Prints the current stack, by calling whatever printstack holds. Of a deep stack it shows both ends.",
-		"printstack = length; @define f() { [backtrace()]; } f() => [ 1 ]", func(c *interp.Call) (value.Value, error) {
+		"printstack = length; @define f() { [backtrace()]; } f() => [ 2 ]", func(c *interp.Call) (value.Value, error) {
 			frames, _ := c.Trace()
 			return c.Tail(c.Intern("printstack").Global, stackValue(frames))
 		}),

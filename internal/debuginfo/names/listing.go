@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/show"
 )
 
 // A Listing is the types and symbols of a binary, in the terms of a root name space.
@@ -88,7 +87,10 @@ func (l *Listing) String() string {
 	return fmt.Sprintf("// The names of %s\n@names %s {\n%s};\n", comment(l.Binary), parent, &body)
 }
 
-func comment(text string) string { return strings.ReplaceAll(show.Safe(text), "\n", " ") }
+func comment(text string) string {
+	quoted := strconv.Quote(text)
+	return quoted[1 : len(quoted)-1]
+}
 
 func (t *Type) writeAggregate(b *strings.Builder) {
 	fmt.Fprintf(b, "\t%s %s {\n", t.Kind, t.Name)

@@ -226,12 +226,14 @@ func (g *generator) call(n *syntax.Node, d int) {
 		g.inTemp(arg)
 	}
 	i := Instr{Op: Call, A: slot, B: g.top - slot - 1}
-	if name := callee.Name(); d != tail && name != "" && name != "nil" && g.scope.lookup(name) == nil {
+	// The top level keeps its frame, so that an error in a module still has a position in the script.
+	last := d == tail && g.fn.parent != nil
+	if name := callee.Name(); !last && name != "" && name != "nil" && g.scope.lookup(name) == nil {
 		i.Op, i.Aux = CallGlobal, name
 	} else {
 		g.gen(callee, slot)
 	}
-	if d == tail {
+	if last {
 		i.Op = TailCall
 	}
 	// A built-in called in tail position returns here, so that an error in it has a position.
