@@ -66,23 +66,19 @@ func (c checker) convert(e *Expr, t *ctype.Type) *Expr {
 		fail("cannot convert to %s", t)
 	}
 	if !e.IsObject() || e.Type.Strip().Wide == ctype.Narrow {
-		e = c.value(e)
+		e = c.downcast(c.upcast(c.value(e), t), t)
 	}
 	return &Expr{Op: Convert, Type: t, A: e}
-}
-
-// referent sees through a C++ reference.
-func (c checker) referent(e *Expr) *Expr {
-	if t := e.Type.Strip(); t.Reference {
-		return &Expr{Op: Deref, Type: t.Sub, A: &Expr{Op: Load, Type: t, A: e}}
-	}
-	return e
 }
 
 func (c checker) expr(n *syntax.Node) *Expr {
 	a, b, truth := n.Kid[0], n.Kid[1], c.model.Bases[ctype.Int]
 	if op, ok := n.Kind.Binary(); ok {
-		return c.binary(op, c.scalar(a), c.scalar(b))
+		x, y := c.scalar(a), c.scalar(b)
+		if op.Compares() {
+			x, y = c.upcast(x, y.Type), c.upcast(y, x.Type)
+		}
+		return c.binary(op, x, y)
 	}
 	if n.Kind.Assigns() {
 		return c.assignment(n)
@@ -138,8 +134,7 @@ func (c checker) object(n *syntax.Node) *Expr {
 		if kind := e.Type.Strip().Kind; kind == ctype.Ptr || kind == ctype.Array { // as in gdb, either operator serves for both
 			e = c.deref(e)
 		}
-		f := must(target.Field(e.Type, b.Name()))
-		return c.referent(&Expr{Op: Member, Type: f.Type, A: e, Field: f})
+		return c.member(e, must(target.Field(e.Type, b.Name())))
 	}
 	fail("%s is Cinquecento, and this must be plain C", n.KindName())
 	return nil
@@ -163,6 +158,12 @@ func (c checker) name(name string) *Expr {
 		return c.constant(ctype.Int, 0)
 	case s == nil:
 		panic(failure{target.NoSymbol(c.scope, name)})
+	case s.Behind != nil:
+		e := c.name("this")
+		for _, f := range s.Behind {
+			e = c.member(c.deref(e), f)
+		}
+		return e
 	case s.Type.Kind != ctype.Const:
 		return c.referent(&Expr{Op: Var, Type: s.Type, Name: name})
 	case int64(s.Addr) == int64(int32(s.Addr)) && (int64(s.Addr) >= 0 || s.Type.Sub.Strip().Rep.Signed()):

@@ -28,7 +28,12 @@ func (f *Frame) Symbol(v *debuginfo.Variable) *target.Symbol {
 		return v.Symbol()
 	}
 	s := &target.Symbol{Name: v.Name, Object: target.Object{Type: v.Type}}
-	v.Place(s, func() (target.Object, error) { return f.context(v.Module).object(v.Entry, v.Type) })
+	v.Place(s, func() (target.Object, error) {
+		if v.Member != nil {
+			return v.Member.Locate(f.Symbol(v.Member.This), f)
+		}
+		return f.context(v.Module).object(v.Entry, v.Type)
+	})
 	return s
 }
 

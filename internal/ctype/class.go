@@ -97,6 +97,14 @@ func (t *Type) BaseClass(base *Type) (Field, bool) {
 	return found[0].Field, true
 }
 
+// Reversed returns, for the base class f of derived, where derived is as seen from f.
+func (f Field) Reversed(derived *Type) (Field, error) {
+	if f.NoOff {
+		return f, fmt.Errorf("cannot cast to %s from %s, a virtual or ambiguous base; dynamic(p) finds the whole object", derived, f.Type)
+	}
+	return Field{Type: derived, Off: -f.Off}, nil
+}
+
 // unplaced returns f as a member whose every use fails.
 func unplaced(f Field, why error) Field {
 	f.NoOff, f.Static = true, ""

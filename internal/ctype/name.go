@@ -50,7 +50,7 @@ func (t *Type) specifier() string {
 		return "void"
 	case t.Kind == Basic && t.Base != NoBase:
 		return t.Base.String()
-	case t.IsTagged():
+	case t.IsTagged() && t.Class == nil:
 		return t.Kind.String() + " " + t.Name
 	}
 	return t.Name

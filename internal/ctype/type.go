@@ -42,6 +42,9 @@ type Type struct {
 	// Reference marks a Ptr that is a C++ reference.
 	Reference bool
 
+	// Class is set on an aggregate of C++.
+	Class *Class
+
 	// Attr belongs to the interpreter: what a script wrote for the size or bound.
 	Attr any
 
@@ -99,6 +102,9 @@ type Field struct {
 
 	NoOff     bool // listed, but with no place in the aggregate
 	Inherited bool // a C++ base class
+
+	// Static is the full name of a C++ static member.
+	Static string
 
 	// Locate finds a member whose place is not a fixed offset (a C++ virtual
 	// base or static member), given the aggregate's address. NoOff is set too.
@@ -250,24 +256,26 @@ type visited map[*Type]bool
 
 // Field finds a member by name, in anonymous members and base classes too. The
 // offset in the result counts from the start of t.
-func (t *Type) Field(name string) (Field, bool) { return t.Resolve().field(name, visited{}) }
+func (t *Type) Field(name string) (Field, bool) {
+	if t = t.Resolve(); t.Class != nil {
+		return t.member(name)
+	}
+	return t.field(name, visited{})
+}
 
 func (t *Type) field(name string, seen visited) (Field, bool) {
 	if !t.IsAggregate() || seen[t] {
 		return Field{}, false
 	}
 	seen[t] = true
-	// A C++ class's own members hide those of its bases.
-	for _, inherited := range [...]bool{false, true} {
-		for _, f := range t.Fields() {
-			switch {
-			case f.Inherited != inherited:
-			case f.Name == name:
-				return f, true
-			case f.Name == "":
-				if inner, ok := f.Type.Resolve().field(name, seen); ok {
-					return inner.within(f), true
-				}
+	for _, f := range t.Fields() {
+		switch {
+		case f.Inherited:
+		case f.Name == name:
+			return f, true
+		case f.Name == "":
+			if inner, ok := f.Type.Resolve().field(name, seen); ok {
+				return inner.within(f), true
 			}
 		}
 	}

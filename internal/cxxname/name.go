@@ -37,6 +37,11 @@ func Demangle(symbol string) string {
 	return demangle.Filter(symbol, demangle.NoParams, demangle.NoABITags)
 }
 
+// Signature is Demangle with the parameters.
+func Signature(symbol string) string {
+	return demangle.Filter(symbol, demangle.NoClones, demangle.NoABITags)
+}
+
 // OfSymbol returns the name of a mangled function or variable. It fails for
 // what the compiler made up, such as a thunk or a vtable.
 func OfSymbol(symbol string) (Name, bool) {
@@ -44,8 +49,7 @@ func OfSymbol(symbol string) (Name, bool) {
 		return Name{}, false
 	}
 	bare := Demangle(symbol)
-	whole := demangle.Filter(symbol, demangle.NoClones, demangle.NoABITags)
-	if _, params, ok := strings.Cut(whole, bare+"("); ok { // a template's result comes first
+	if _, params, ok := strings.Cut(Signature(symbol), bare+"("); ok { // a template's result comes first
 		return Parse(bare + "(" + params), true
 	}
 	return Parse(bare), bare != symbol

@@ -46,7 +46,7 @@ func ambiguous(name string, meanings []string) error {
 
 // settle does for a C++ name what search leaves undone: it refuses to pick among overloads,
 // and finds what is only declared, or not described at all, by its mangled symbol.
-func (p *Program) settle(name string, v *Variable) (*Variable, error) {
+func (p *Program) settle(name string, v *Variable, unit *dwarf.Unit) (*Variable, error) {
 	switch {
 	case v == nil:
 		return p.undescribed(name)
@@ -54,7 +54,7 @@ func (p *Program) settle(name string, v *Variable) (*Variable, error) {
 	case v.Entry.Tag() == dwarf.TagSubprogram:
 		var overloads []string
 		for n := range v.Module.DWARF().Lookup(name) {
-			if n.Tag() == dwarf.TagSubprogram && !slices.Contains(overloads, n.Signature()) {
+			if n.Tag() == dwarf.TagSubprogram && (unit == nil || unit.Imports(n.Unit)) && !slices.Contains(overloads, n.Signature()) {
 				overloads = append(overloads, n.Signature())
 			}
 		}
@@ -134,7 +134,7 @@ func (p *Program) exactly(name string) (*Variable, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.settle(name, v)
+	return p.settle(name, v, nil)
 }
 
 // abbreviated finds a variable whose name lacks outer scopes or template arguments, or is that of an inherited static member.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 )
 
@@ -39,12 +40,20 @@ func (m *Module) siteAt(path dwarf.Path) Site {
 func (m *Module) FunctionSites(name string) (sites []Site) {
 	if d := m.DWARF(); d != nil {
 		for _, path := range d.Instances(name) {
-			if !m.continuesCall(path, name) {
+			if !m.continuesCall(path) {
 				sites = append(sites, m.siteAt(path))
 			}
 		}
 	}
-	for _, s := range m.Symbols(name) {
+	asked := cxxname.Parse(name)
+	symbols, described := m.Symbols(strings.TrimPrefix(name, "::")), sites != nil
+	for _, s := range m.demangled(asked, false) {
+		// What the debug info describes has been weighed already, with more knowledge.
+		if f := m.placeAt(s.Addr + m.Bias).Function(); !described || f.Name() == "" || f.IsLocal() {
+			symbols = append(slices.Clip(symbols), s)
+		}
+	}
+	for _, s := range symbols {
 		addr := s.Addr + m.Bias
 		if !m.File.IsCode(s.Addr) || slices.ContainsFunc(sites, func(o Site) bool { return o.Entry == addr }) {
 			continue
@@ -55,7 +64,23 @@ func (m *Module) FunctionSites(name string) (sites []Site) {
 		}
 		sites = append(sites, site)
 	}
+	if strings.HasPrefix(asked.Key(), "~") {
+		all := slices.Clone(sites)
+		sites = slices.DeleteFunc(sites, func(s Site) bool { return m.delegates(s, all) })
+	}
 	return sites
+}
+
+// delegates reports whether a site is in the variant of a destructor that the delete operator calls,
+// and that in turn runs the plain one. Both would otherwise count the one destruction.
+func (m *Module) delegates(site Site, all []Site) bool {
+	s, f := m.SymbolAt(site.Entry), site.Function()
+	if s == nil || site.Outer != nil || !strings.HasSuffix(s.Name, "D0Ev") {
+		return false
+	}
+	return f.Valid() && f.MayCall(f.Name()) || slices.ContainsFunc(all, func(o Site) bool {
+		return o.Outer != nil && o.Function() == f && o.Name() == site.Name()
+	})
 }
 
 // SiteAtEntry returns the site of the function that starts at addr.
@@ -69,7 +94,7 @@ func (m *Module) SiteAtEntry(addr uint64) Site {
 
 // continuesCall reports whether a copy of a function is the part that gcc split
 // off, which runs in the course of a call that was counted at another copy.
-func (m *Module) continuesCall(path dwarf.Path, name string) bool {
+func (m *Module) continuesCall(path dwarf.Path) bool {
 	scope := path[len(path)-1]
 	if scope.Tag() == dwarf.TagSubprogram {
 		pc, _ := scope.EntryPC()
@@ -80,7 +105,7 @@ func (m *Module) continuesCall(path dwarf.Path, name string) bool {
 	for _, outer := range slices.Backward(path[:len(path)-1]) {
 		if outer.Tag() != dwarf.TagBlock {
 			const callColumn, declColumn = 0x57, 0x39
-			return outer.Name() == name && scope.Attr(dwarf.AttrCallLine).N == scope.Inherited(dwarf.AttrDeclLine).N &&
+			return outer.Qualified() == scope.Qualified() && scope.Attr(dwarf.AttrCallLine).N == scope.Inherited(dwarf.AttrDeclLine).N &&
 				scope.Attr(callColumn).N == scope.Inherited(declColumn).N
 		}
 	}

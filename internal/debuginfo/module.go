@@ -62,6 +62,7 @@ func (m *Module) DWARF() *dwarf.Data {
 			m.debug = nil
 			return nil
 		}
+		m.data.Static = m.program.staticAddress
 		m.data.Complete = func(kind ctype.Kind, name string) *ctype.Type {
 			t, _ := m.program.LookType(kind, name)
 			return t

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -102,11 +103,11 @@ func (p *Place) Scope() dwarf.Entry {
 // Name returns the name of the function, or "" if it is unknown.
 func (p *Place) Name() string {
 	if p.name == "" {
-		p.name = p.Scope().Name()
+		p.name = p.Scope().Qualified()
 	}
 	if p.name == "" && p.Module != nil {
 		if s := p.Module.SymbolAt(p.PC); s != nil {
-			p.name = s.Name
+			p.name = cxxname.Demangle(s.Name)
 		}
 	}
 	return p.name
@@ -151,17 +152,13 @@ func (p *Place) Variable(name string) (*Variable, error) {
 	if v := p.variables[name]; v != nil {
 		return v, nil
 	}
-	var v *Variable
-	for n := range p.Declared {
-		if n.Name() == name {
-			if v = p.Module.Variable(n); v != nil {
-				break
-			}
-		}
-	}
+	v := p.local(name)
 	if v == nil {
 		var err error
-		if v, err = p.View.Variable(name); v == nil || err != nil || v.Module != p.Module && v.Module != p.modules[0] {
+		if v, err = p.inScope(name); v == nil && err == nil {
+			v, err = p.View.Variable(name)
+		}
+		if v == nil || err != nil || v.Module != p.Module && v.Module != p.modules[0] {
 			return v, err // not kept: that module may be unloaded
 		}
 	}
@@ -176,7 +173,11 @@ func (p *Place) Variable(name string) (*Variable, error) {
 func (p *Place) LookSym(name string) (*target.Symbol, error) {
 	v, err := p.Variable(name)
 	if v != nil && !v.Fixed && v.Missing == nil {
-		return &target.Symbol{Name: name, Object: target.Object{Type: v.Type}, Missing: errors.New(name + " needs a frame")}, err
+		s := &target.Symbol{Name: name, Object: target.Object{Type: v.Type}, Missing: errors.New(name + " needs a frame")}
+		if v.Member != nil {
+			s.Behind = v.Member.Path
+		}
+		return s, err
 	}
 	return v.Symbol(), err
 }
@@ -184,9 +185,12 @@ func (p *Place) LookSym(name string) (*target.Symbol, error) {
 // LookType finds a type as seen from here.
 func (p *Place) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 	for n := range p.Declared {
-		if k, ok := n.TypeKind(); ok && k == kind && n.Name() == name {
+		if n.Declares(kind) && n.Name() == name {
 			return n.AsType(), nil
 		}
+	}
+	if t := p.typeInScope(kind, name); t != nil {
+		return t, nil
 	}
 	return p.View.LookType(kind, name)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/target"
@@ -26,6 +27,7 @@ type Program struct {
 	model   *ctype.Model
 	symbols map[string]*Variable
 	types   map[typeKey]*ctype.Type
+	classes map[uint64]*ctype.Type // by their vtables
 }
 
 type typeKey struct {
@@ -60,6 +62,7 @@ func (p *Program) Modules() []*Module { return p.modules }
 // SetModules replaces the modules.
 func (p *Program) SetModules(modules []*Module) {
 	p.modules, p.symbols, p.types = modules, map[string]*Variable{}, map[typeKey]*ctype.Type{}
+	p.classes = map[uint64]*ctype.Type{}
 }
 
 // Clone returns a program with the same modules, which stay when p's change.
@@ -102,6 +105,15 @@ func (p *Program) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 			t = p.model.FixedWidth(name)
 		}
 	}
+	if t == nil && !ok {
+		full, err := p.unabbreviate(name, func(n dwarf.Named) bool { return n.Declares(kind) })
+		if err != nil {
+			return nil, err
+		}
+		if p.types[key] = nil; full != "" {
+			t, _ = p.LookType(kind, full)
+		}
+	}
 	p.types[key] = t
 	return t, nil
 }
@@ -117,7 +129,10 @@ func (p *Program) Variable(name string) (*Variable, error) {
 	if v, ok := p.symbols[name]; ok {
 		return v, nil
 	}
-	v, err := p.search(p.modules, name)
+	v, err := p.exactly(name)
+	if v == nil && err == nil {
+		v, err = p.abbreviated(name)
+	}
 	if err == nil {
 		p.symbols[name] = v
 	}
@@ -150,9 +165,9 @@ func (p *Program) Symbolize(addr uint64) string {
 	case s == nil:
 		return ""
 	case s.Addr+m.Bias == addr:
-		return s.Name
+		return cxxname.Demangle(s.Name)
 	default:
-		return fmt.Sprintf("%s+%d", s.Name, addr-m.Bias-s.Addr)
+		return fmt.Sprintf("%s+%d", cxxname.Demangle(s.Name), addr-m.Bias-s.Addr)
 	}
 }
 
@@ -160,11 +175,9 @@ func (p *Program) Symbolize(addr uint64) string {
 func (p *Program) each(yield func(string, dwarf.Named) bool) {
 	for _, m := range p.modules {
 		if d := m.DWARF(); d != nil {
-			for _, name := range d.Names() {
-				for n := range d.Lookup(name) {
-					if !yield(name, n) {
-						return
-					}
+			for name, n := range d.All {
+				if !yield(name, n) {
+					return
 				}
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/suggest"
@@ -29,6 +30,9 @@ type Variable struct {
 	Addr    uint64
 	Fixed   bool
 	Missing error
+
+	// Member is set, and Entry is not, for a member of a C++ method's object.
+	Member *Member
 
 	symbol *target.Symbol
 }
@@ -88,7 +92,7 @@ func (m *Module) Variable(n dwarf.Named) *Variable {
 			v.Missing = fmt.Errorf("%s has no address: it was inlined everywhere or discarded", v.Name)
 		}
 		v.Addr += m.Bias
-	case dwarf.TagVariable, dwarf.TagParameter:
+	case dwarf.TagVariable, dwarf.TagParameter, dwarf.TagMember:
 		v.Type = n.Type()
 		location := n.Inherited(dwarf.AttrLocation)
 		if !location.IsList() {
@@ -109,10 +113,12 @@ func (v *Variable) external() bool { return v.Entry.Inherited(dwarf.AttrExternal
 // rank orders the meanings of one name in a module; the highest wins.
 func (v *Variable) rank() int {
 	switch {
-	case v.Entry.Has(dwarf.AttrDeclaration):
+	case v.Entry.Has(dwarf.AttrDeclaration) && !v.Entry.Has(dwarf.AttrConstValue):
 		return 0
 	case v.Missing != nil:
 		return 1
+	case v.Entry.Has(dwarf.AttrDeclaration): // a constant, which may also be defined with an address
+		return 2
 	case v.external():
 		return 3
 	}
@@ -158,7 +164,7 @@ func (v *Variable) source() string { return filepath.Base(v.Entry.Unit.Name()) }
 // bare returns an ELF symbol that no debug info describes. Its address is all that is known.
 func (m *Module) bare(s *objfile.Symbol) *Variable {
 	void := m.program.model.Void
-	v := &Variable{Name: s.Name, Module: m, Addr: s.Addr + m.Bias, Fixed: true, Type: &ctype.Type{Kind: ctype.Func, Sub: void}}
+	v := &Variable{Name: cxxname.Demangle(s.Name), Module: m, Addr: s.Addr + m.Bias, Fixed: true, Type: &ctype.Type{Kind: ctype.Func, Sub: void}}
 	if !s.IsFunc() {
 		why := cmp.Or(m.Trouble(), "the file that defines it has no debug info; build it with -g")
 		v.Type = &ctype.Type{Kind: ctype.Undef, Sub: ctype.Named(ctype.Typedef, "<type of "+s.Name+": "+why+">")}

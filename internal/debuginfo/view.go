@@ -61,21 +61,37 @@ func (p *Program) UnitView(name string) (*View, error) {
 
 // Variable finds what a name means from the view, or returns nil.
 func (w *View) Variable(name string) (*Variable, error) {
-	if w.Module == nil {
-		return w.Program.Variable(name)
-	}
-	if w.Unit != nil {
-		// A global is left to the program, since the executable may have a copy of it or its own.
-		if v, err := w.Module.described(name, w.Unit); v != nil && v.rank() > 0 && !v.external() {
-			return v, err
-		}
-		return w.Program.Variable(name)
-	}
-	v, err := w.search([]*Module{w.Module}, name)
-	if err != nil || v != nil && v.Missing == nil && !w.copied(v) {
+	if v, err := w.own(name); v != nil || err != nil {
 		return v, err
 	}
 	return w.Program.Variable(name)
+}
+
+// exactly is Variable for a full name.
+func (w *View) exactly(name string) (*Variable, error) {
+	if v, err := w.own(name); v != nil || err != nil {
+		return v, err
+	}
+	return w.Program.exactly(name)
+}
+
+// own finds a name that the view's module or source file has a better claim to than the program.
+func (w *View) own(name string) (v *Variable, err error) {
+	if w.Module == nil {
+		return nil, nil
+	}
+	if w.Unit != nil {
+		// A global is left to the program, since the executable may have a copy of it or its own.
+		if v, err = w.Module.described(name, w.Unit); v == nil || v.rank() == 0 || v.external() {
+			return nil, nil
+		}
+	} else if v, err = w.search([]*Module{w.Module}, name); v == nil || v.Missing != nil || w.copied(v) {
+		return nil, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	return w.settle(name, v, w.Unit)
 }
 
 // copied reports whether a library's variable is stale because the executable exports one of its name.
@@ -96,12 +112,19 @@ func (w *View) LookSym(name string) (*target.Symbol, error) {
 
 // LookType finds a type from the view.
 func (w *View) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
+	if t := w.ownType(kind, name); t != nil {
+		return t, nil
+	}
+	return w.Program.LookType(kind, name)
+}
+
+func (w *View) ownType(kind ctype.Kind, name string) *ctype.Type {
 	if w.Module != nil && w.Module.DWARF() != nil {
 		for n := range w.Module.DWARF().Lookup(name) {
-			if k, ok := n.TypeKind(); ok && k == kind && (w.Unit == nil || w.Unit.Imports(n.Unit)) {
-				return n.AsType(), nil
+			if n.Declares(kind) && (w.Unit == nil || w.Unit.Imports(n.Unit)) {
+				return n.AsType()
 			}
 		}
 	}
-	return w.Program.LookType(kind, name)
+	return nil
 }

@@ -27,6 +27,12 @@ type Explainer interface {
 	Explain(name string) string
 }
 
+// A Classifier is a name space that knows the classes of C++ objects.
+type Classifier interface {
+	// Dynamic returns the whole object that o is a base class of, or o itself.
+	Dynamic(mem Memory, o Object) (Object, error)
+}
+
 // A Symbol is a variable, a function or an enum constant. A constant has a
 // type of kind ctype.Const, and its value in Addr.
 type Symbol struct {
@@ -35,6 +41,9 @@ type Symbol struct {
 
 	// Missing, if set, says why the symbol has no place: its type is all that is known.
 	Missing error
+
+	// Behind is set on a bare member in a C++ method: the symbol is this->Behind[0]->Behind[1]...
+	Behind []ctype.Field
 
 	// Attr belongs to the interpreter: what a script wrote for the address.
 	Attr any

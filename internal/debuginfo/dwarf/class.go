@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/cxxname"
-	"github.com/cqct/cqct/internal/arch"
 )
 
 // describeClass fills in what the C++ class e has besides its fields.

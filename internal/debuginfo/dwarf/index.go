@@ -4,12 +4,15 @@ import (
 	"iter"
 	"maps"
 	"slices"
+
+	"github.com/cqct/cqct/internal/cxxname"
 )
 
-// An index finds top-level entries by name.
+// An index finds entries by name, leaving out the scopes and template arguments of C++.
 type index struct {
 	names map[string]chain
 	links []link
+	cxx   bool // some unit is in C++
 }
 
 // A chain is the first and last link of one name, counting from 1.
@@ -49,6 +52,8 @@ func (x *index) scan(parent Entry, seen map[*Unit]bool, depth int) {
 		}
 		seen[parent.Unit] = true
 	}
+	cxx := parent.IsCXX()
+	x.cxx = x.cxx || cxx
 	for e := range parent.Children() {
 		switch e.Tag() {
 		case TagImportedUnit:
@@ -64,6 +69,13 @@ func (x *index) scan(parent Entry, seen map[*Unit]bool, depth int) {
 			if !e.Has(AttrDeclaration) {
 				x.add(e, 0)
 			}
+			if cxx && e.IsClass() {
+				x.scan(e, seen, depth+1)
+			}
+		case TagMember:
+			if e.Has(AttrDeclaration) {
+				x.add(e, 0)
+			}
 		case TagVariable:
 			x.add(e, 0)
 		}
@@ -74,6 +86,9 @@ func (x *index) add(e Entry, parent int) {
 	name := e.Name()
 	if name == "" {
 		return
+	}
+	if x.cxx {
+		name = cxxname.Key(name)
 	}
 	x.links = append(x.links, link{unit: e.Unit, offset: e.Offset, parent: int32(parent)})
 	c, at := x.names[name], int32(len(x.links))
@@ -86,9 +101,31 @@ func (x *index) add(e Entry, parent int) {
 	x.names[name] = c
 }
 
-// Lookup yields the top-level types, functions, variables and enumerators of a name, in the order of the file.
+// Lookup yields the types, functions, variables and enumerators of a full name, in the order of the file.
 func (d *Data) Lookup(name string) iter.Seq[Named] {
 	x := d.names()
+	if !x.cxx {
+		return x.chain(name)
+	}
+	asked := cxxname.Parse(name)
+	return func(yield func(Named) bool) {
+		for n := range x.chain(asked.Key()) {
+			if n.Fit(asked) == cxxname.Exact && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// Resembling returns what a C++ name describes best, even if it is abbreviated.
+func (d *Data) Resembling(name cxxname.Name) []Named {
+	if !d.names().cxx {
+		return nil
+	}
+	return cxxname.Best(slices.Collect(d.index.chain(name.Key())), true, func(n Named) cxxname.Fit { return n.Fit(name) })
+}
+
+func (x *index) chain(name string) iter.Seq[Named] {
 	return func(yield func(Named) bool) {
 		for at := x.names[name].first; at != 0; at = x.links[at-1].next {
 			l := x.links[at-1]
@@ -103,8 +140,20 @@ func (d *Data) Lookup(name string) iter.Seq[Named] {
 	}
 }
 
-// Names returns every name that Lookup knows, sorted.
-func (d *Data) Names() []string { return slices.Sorted(maps.Keys(d.names().names)) }
+// All yields everything that Lookup knows, with its full name, sorted by the last part of that.
+func (d *Data) All(yield func(string, Named) bool) {
+	x := d.names()
+	for _, name := range slices.Sorted(maps.Keys(x.names)) {
+		for n := range x.chain(name) {
+			if x.cxx {
+				name = n.Qualified()
+			}
+			if !yield(name, n) {
+				return
+			}
+		}
+	}
+}
 
 // Imports reports whether u is other, or includes it as a partial unit.
 func (u *Unit) Imports(other *Unit) bool { return u.imports(other, map[*Unit]bool{}) }

@@ -8,10 +8,21 @@ import (
 func (e Entry) aggregateType() *ctype.Type {
 	kind, _ := e.TypeKind()
 	t := ctype.Named(kind, e.tag())
-	if e.Has(AttrDeclaration) {
+	if e.IsCXX() {
+		t.Class = &ctype.Class{}
+	}
+	if d := e.Unit.data; e.Has(AttrDeclaration) {
 		t.DefineLater(func(t *ctype.Type) {
-			if def := e.Unit.data.definition(kind, t.Name); def != nil && def.Defined() {
-				t.Size = def.Size
+			name := t.Name
+			if t.Class != nil {
+				if name = "::" + name; d.LookType(kind, name) == nil && defineString(t, d.Model) {
+					return
+				}
+			}
+			if def := d.definition(kind, name); def != nil && def.Defined() {
+				if t.Size = def.Size; def.Class != nil {
+					t.Class = def.Class
+				}
 				t.Define(def.Fields())
 			}
 		})
@@ -27,7 +38,9 @@ func (e Entry) aggregateType() *ctype.Type {
 				fields = append(fields, c.member())
 			}
 		}
-		t.Define(fields)
+		if t.Define(fields); t.Class != nil {
+			e.describeClass(t.Class, fields)
+		}
 	})
 	return t
 }
@@ -40,7 +53,9 @@ func (e Entry) member() ctype.Field {
 	case at.Present():
 		r := Reader{Data: at.Block}
 		op, off := r.Byte(), r.ULEB()
-		f.Off, f.NoOff = int64(off), op != opPlusUconst || r.More()
+		if f.Off, f.NoOff = int64(off), op != opPlusUconst || r.More(); f.NoOff {
+			f.Off, f.Locate = 0, Expr{at.Block, e.Unit}.virtualBase()
+		}
 	}
 	if width := int(e.Attr(AttrBitSize).N); width > 0 && width <= 64 {
 		e.bitfield(&f, width)

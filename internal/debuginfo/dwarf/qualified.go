@@ -10,12 +10,13 @@ import (
 
 // Tags and attributes of C++.
 const (
-	tagImportedDeclaration Tag = 0x08
-	tagTemplateType        Tag = 0x2f
-	tagTemplateValue       Tag = 0x30
-	tagImportedModule      Tag = 0x3a
-	tagTemplatePack        Tag = 0x4107
-	tagParameterPack       Tag = 0x4108
+	tagImportedDeclaration   Tag = 0x08
+	tagUnspecifiedParameters Tag = 0x18
+	tagTemplateType          Tag = 0x2f
+	tagTemplateValue         Tag = 0x30
+	tagImportedModule        Tag = 0x3a
+	tagTemplatePack          Tag = 0x4107
+	tagParameterPack         Tag = 0x4108
 
 	attrContainingType    Attr = 0x1d
 	attrCallingConvention Attr = 0x36
@@ -133,7 +134,9 @@ func (e Entry) Enclosing() Entry {
 }
 
 // IsClass reports whether e is a struct, a class or a union.
-func (e Entry) IsClass() bool { return e.Tag() == TagStruct || e.Tag() == TagClass || e.Tag() == TagUnion }
+func (e Entry) IsClass() bool {
+	return e.Tag() == TagStruct || e.Tag() == TagClass || e.Tag() == TagUnion
+}
 
 // LinkageName returns the mangled name of e, or "".
 func (e Entry) LinkageName() string {
@@ -262,7 +265,7 @@ func (e Entry) spell(resolve bool, depth int) string {
 	case sub.Tag() == TagSubroutine && derived:
 		params, _ := sub.parameters(resolve)
 		return sub.Attr(AttrType).Entry().spell(resolve, depth+1) + "(" + suffix + ")(" + strings.Join(params, ",") + ")"
-	case derived, e.Tag() == TagTypedef && resolve && sub.Name()+sub.declaration().Name() != "" || e.Tag() == TagTypedef && resolve && !sub.IsClass():
+	case derived, e.Tag() == TagTypedef && resolve && (!sub.IsClass() || sub.declaration().Name() != ""):
 		return sub.spell(resolve, depth+1) + suffix
 	case e.Tag() == TagArray:
 		return e.AsType().String()
@@ -287,3 +290,6 @@ func (e Entry) Using(name string) (meanings []string) {
 	}
 	return meanings
 }
+
+// IsLocal reports whether e was declared inside a function, where the index does not look.
+func (e Entry) IsLocal() bool { return e.nest().local() }

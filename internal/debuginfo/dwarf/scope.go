@@ -5,6 +5,8 @@ import (
 	"iter"
 	"slices"
 	"sort"
+
+	"github.com/cqct/cqct/internal/cxxname"
 )
 
 type unitSpan struct {
@@ -109,10 +111,11 @@ func (p Path) Extend(pc uint64, inlined bool) Path {
 // called, with their clones, and those that were inlined.
 func (d *Data) Instances(name string) (paths []Path) {
 	homes := map[*Unit]bool{}
-	for n := range d.Lookup(name) {
-		if n.Tag() != TagSubprogram {
-			continue
-		}
+	asked := cxxname.Parse(name)
+	functions := slices.DeleteFunc(slices.Collect(d.names().chain(asked.Key())), func(n Named) bool { return n.Tag() != TagSubprogram })
+	fit, spelt := cxxname.Short, map[string]bool{}
+	for _, n := range cxxname.Best(functions, false, func(n Named) cxxname.Fit { return n.Fit(asked) }) {
+		fit, spelt[n.Name()] = min(fit, n.Fit(asked)), true
 		if _, ok := n.EntryPC(); ok {
 			paths = append(paths, Path{n.Entry})
 		} else {
@@ -129,7 +132,7 @@ func (d *Data) Instances(name string) (paths []Path) {
 				continue
 			}
 			inner := append(p, c) //nolint:gocritic // the room is reused on purpose; what is kept is cloned
-			if c.Tag() == TagInlined && c.Name() == name {
+			if c.Tag() == TagInlined && spelt[c.Name()] && c.Fit(asked) >= fit {
 				if _, ok := c.EntryPC(); ok {
 					paths = append(paths, slices.Clone(inner))
 				}
@@ -156,10 +159,10 @@ func (e Entry) Declared() iter.Seq[Named] {
 	return func(yield func(Named) bool) {
 		own := map[Entry]Entry{}
 		var order []Entry
-		for c := range e.Attr(AttrOrigin).Entry().Children() {
+		for c := range e.Attr(AttrOrigin).Entry().contents {
 			own[c], order = c, append(order, c)
 		}
-		for c := range e.Children() {
+		for c := range e.contents {
 			if origin := c.Attr(AttrOrigin).Entry(); own[origin].Valid() {
 				own[origin] = c
 			} else {
@@ -178,6 +181,23 @@ func (e Entry) Declared() iter.Seq[Named] {
 				if constant.Tag() == TagEnumerator && !yield(Named{constant, c}) {
 					return
 				}
+			}
+		}
+	}
+}
+
+// contents yields e's children, and in place of a C++ parameter pack its parameters.
+func (e Entry) contents(yield func(Entry) bool) {
+	for c := range e.Children() {
+		if c.Tag() != tagParameterPack && !yield(c) {
+			return
+		}
+		for p := range c.Children() {
+			if c.Tag() != tagParameterPack {
+				break
+			}
+			if !yield(p) {
+				return
 			}
 		}
 	}
@@ -230,6 +250,16 @@ func (e Entry) CallSite(pc uint64) Entry {
 	return Entry{}
 }
 
+// MayCall reports whether function e says that it calls one of a name, or was not optimised and so says nothing.
+func (e Entry) MayCall(name string) bool {
+	for c := range e.descendants {
+		if (c.Tag() == TagCallSite || c.Tag() == TagGNUCallSite) && cmp.Or(c.Attr(AttrCallOrigin).Entry(), c.Origin()).Name() == name {
+			return true
+		}
+	}
+	return !e.Unit.abbrevs.lists
+}
+
 // TailCalls returns the call sites by which function e can end.
 func (e Entry) TailCalls() (sites []Entry) {
 	if !e.Valid() {
@@ -264,9 +294,8 @@ func (e Entry) descendants(yield func(Entry) bool) {
 
 // Variadic reports whether function e takes more arguments than it names.
 func (e Entry) Variadic() bool {
-	const unspecifiedParameters = 0x18
 	for c := range e.Children() {
-		if c.Tag() == unspecifiedParameters {
+		if c.Tag() == tagUnspecifiedParameters {
 			return true
 		}
 	}

@@ -24,10 +24,16 @@ func (e Entry) TypeKind() (ctype.Kind, bool) {
 	return 0, false
 }
 
+// Declares reports whether e is a named type of a kind. In C++ a tag also serves as a typedef.
+func (e Entry) Declares(kind ctype.Kind) bool {
+	k, ok := e.TypeKind()
+	return ok && (k == kind || kind == ctype.Typedef && e.IsCXX())
+}
+
 // LookType returns the first definition of a named type, or nil.
 func (d *Data) LookType(kind ctype.Kind, name string) *ctype.Type {
 	for n := range d.Lookup(name) {
-		if k, ok := n.TypeKind(); ok && k == kind {
+		if n.Declares(kind) {
 			return n.AsType()
 		}
 	}
@@ -96,7 +102,9 @@ func (e Entry) decodeType(depth int) *ctype.Type {
 	case TagUnspecified:
 		return model.PointerTo(model.Void)
 	case TagTypedef:
-		return &ctype.Type{Kind: ctype.Typedef, Name: e.Name(), Sub: e.subtype(depth)}
+		return &ctype.Type{Kind: ctype.Typedef, Name: e.Qualified(), Sub: e.subtype(depth)}
+	case TagPtrToMember:
+		return e.memberPointer(depth)
 	case TagArray:
 		return e.arrayType(depth, nil)
 	case TagSubroutine, TagSubprogram, TagInlined:
@@ -261,7 +269,7 @@ func (e Entry) functionType(depth int) *ctype.Type {
 
 // tag returns e's name, or for an anonymous type one made from where it is.
 func (e Entry) tag() string {
-	if name := e.Name(); name != "" {
+	if name := e.Qualified(); name != "" {
 		return name
 	}
 	return "$anon_" + e.Label()

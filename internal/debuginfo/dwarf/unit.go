@@ -21,6 +21,9 @@ type Data struct {
 	// Complete finds the definition of a struct or union that this file only declares.
 	Complete func(kind ctype.Kind, name string) *ctype.Type
 
+	// Static finds the address of a C++ class's static member.
+	Static func(name string) (uint64, error)
+
 	// Err is the first damage met. What could be read is still usable.
 	Err error
 
@@ -62,6 +65,8 @@ type Unit struct {
 
 	lines     *LineTable
 	functions []functionSpan
+	nested    []*nest
+	language  uint64 // one more than DW_AT_language, once that is read
 }
 
 // An encoding is what the sizes of forms depend on.
