@@ -155,6 +155,15 @@ func (d *Data) All(yield func(string, Named) bool) {
 	}
 }
 
+// Names returns the full name of everything that Lookup knows.
+func (d *Data) Names() (names []string) {
+	for name := range d.All {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // Imports reports whether u is other, or includes it as a partial unit.
 func (u *Unit) Imports(other *Unit) bool { return u.imports(other, map[*Unit]bool{}) }
 
