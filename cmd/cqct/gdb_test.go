@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -22,8 +23,13 @@ func askGDB(t *testing.T, judge, files string, sample int, argv []string) (lines
 	return lines
 }
 
+var templateArgs = regexp.MustCompile(`<[^<>]*>`)
+
 // excused reports whether we are right to differ from gdb.
 func excused(ours, theirs string, innermost bool) bool {
+	for templateArgs.MatchString(ours) || templateArgs.MatchString(theirs) { // gdb respells them
+		ours, theirs = templateArgs.ReplaceAllString(ours, ""), templateArgs.ReplaceAllString(theirs, "")
+	}
 	a, b := strings.Fields(ours), strings.Fields(theirs)
 	if b[0] != "#frame" {
 		// gdb takes a register that a call may change to be unchanged, and prints whatever the callee left there.
@@ -32,7 +38,8 @@ func excused(ours, theirs string, innermost bool) bool {
 	// gdb names a function by its linkage name, and C++ ones with their parameters. At the
 	// first instruction of an inlined call it gives the line of the call, as though that had not begun.
 	return len(a) > 3 && a[1] == b[1] && (a[2] == b[2] || innermost) &&
-		(strings.Contains(strings.Join(b[3:], " "), strings.TrimLeft(a[3], "_")) || strings.HasPrefix(b[3], "__GI_"))
+		(strings.Contains(strings.Join(b[3:], " "), strings.TrimLeft(a[3], "_")) || strings.HasPrefix(b[3], "__GI_") ||
+			strings.HasSuffix(ours, "::operator()") && strings.Contains(theirs, "operator()"))
 }
 
 // agree compares frames and variables at a sample of the addresses in some source files.
@@ -75,6 +82,14 @@ func TestAgreesWithGDB(t *testing.T) {
 			program := filepath.Join(t.TempDir(), "fixture")
 			testbed.Run(t, "testdata/judge", append(strings.Fields(compiler), "-g", "fixture.c", "-o", program)...)
 			agree(t, "fixture.c", 1000, 50, program)
+		})
+	}
+	for _, compiler := range []string{"g++ -O2", "clang++ -O2", "g++ -O0"} {
+		t.Run(compiler, func(t *testing.T) {
+			t.Parallel()
+			program := filepath.Join(t.TempDir(), "classes")
+			testbed.Run(t, "testdata/judge", append(strings.Fields(compiler), "-g", "-std=c++17", "classes.cc", "-o", program)...)
+			agree(t, "classes.cc stl_vector.h", 400, 40, program)
 		})
 	}
 	t.Run("python", func(t *testing.T) {

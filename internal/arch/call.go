@@ -135,7 +135,7 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 			return nil, err
 		}
 		var direct bool
-		if l.Result, direct = a.result(result, int(size)); !direct {
+		if l.Result, direct = a.result(result, int(size)); !direct || result.IsPinned() {
 			l.Result = []Slot{{Size: word}}
 			l.Hidden = place(ctype.PointerTo(result, ctype.IntRep(word, false, false)), word)[0]
 		}
@@ -144,6 +144,9 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 		size, err := t.Sizeof()
 		if err != nil {
 			return nil, err
+		}
+		if t.IsPinned() {
+			return nil, fmt.Errorf("cannot pass a %s by value: it has a copy constructor or a destructor", t)
 		}
 		l.Args = append(l.Args, place(t, int(size)))
 	}

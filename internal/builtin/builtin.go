@@ -9,6 +9,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/domain"
 	"github.com/cqct/cqct/internal/builtin/encoding"
 	"github.com/cqct/cqct/internal/builtin/file"
+	"github.com/cqct/cqct/internal/builtin/inspect"
 	"github.com/cqct/cqct/internal/builtin/interactive"
 	"github.com/cqct/cqct/internal/builtin/library"
 	"github.com/cqct/cqct/internal/builtin/stx"
@@ -33,5 +34,6 @@ func All() []*interp.Library {
 		system.Library,
 		encoding.Library,
 		debug.Library,
+		inspect.Library,
 	}
 }

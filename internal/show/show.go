@@ -14,7 +14,7 @@ import (
 
 // What is left out of a large structure; "..." stands in its place.
 const (
-	maxElements = 200 // of an array, and bytes of a string
+	MaxElements = 200 // of an array, and bytes of a string
 	maxValues   = 5000
 	maxNesting  = 64
 )
@@ -31,7 +31,7 @@ type Printer struct {
 	// OneLine keeps the result on one line.
 	OneLine bool
 
-	// Custom, if set, is offered every struct and union first.
+	// Custom, if set, is offered every struct and union first. If it declines, its text goes before the members.
 	Custom func(o target.Object) (text string, ok bool)
 
 	// Fatal, if set, picks out the errors that must end the printing. Err is the first.
@@ -41,6 +41,7 @@ type Printer struct {
 	seen    map[place]bool // true while it is being printed
 	values  int
 	nesting int
+	inUnion bool
 }
 
 type place struct {
@@ -61,7 +62,8 @@ func (p *Printer) failed(err error) string {
 	return "<" + Safe(err.Error()) + ">"
 }
 
-func (p *Printer) group(items []string) string {
+// Group puts items between braces.
+func (p *Printer) Group(items []string) string {
 	if p.OneLine {
 		return "{" + strings.Join(items, ", ") + "}"
 	}
@@ -168,16 +170,24 @@ func (p *Printer) pointer(t *ctype.Type, addr uint64) string {
 	case addr == 0:
 		return "NULL"
 	case to.IsChar() && !isSmallInteger(t.Sub) && !t.Reference:
-		s, err := target.CString(p.Mem, addr, maxElements+1)
+		s, err := target.CString(p.Mem, addr, MaxElements+1)
 		if err != nil {
 			return fmt.Sprintf("%#x %s", addr, p.failed(err))
 		}
-		return fmt.Sprintf("%#x %s", addr, text(s))
+		return fmt.Sprintf("%#x %s", addr, Text(s))
 	case t.Reference:
 	case p.Follow <= 0 || to.Kind == ctype.Void || to.Kind == ctype.Func || to.Kind == ctype.Undef || to.IsAggregate() && !to.Defined():
 		return p.address(addr)
 	}
-	if open, seen := p.seen[place{addr, to.Name}]; open {
+	o, class := target.Object{Type: t.Sub, Addr: addr}, ""
+	if classes, ok := p.Names.(target.Classifier); ok && to.HasVtable() {
+		if whole, err := classes.Dynamic(p.Mem, o); err != nil {
+			class = p.failed(err) + " "
+		} else if whole.Type.Strip().Name != to.Name {
+			o, class = whole, "("+Safe(whole.Type.Name)+") "
+		}
+	}
+	if open, seen := p.seen[place{o.Addr, o.Type.Strip().Name}]; open {
 		return p.address(addr) + " <cycle>"
 	} else if seen {
 		return p.address(addr) + " <shown above>"
@@ -187,12 +197,13 @@ func (p *Printer) pointer(t *ctype.Type, addr uint64) string {
 	}
 	p.Follow--
 	defer func() { p.Follow++ }()
-	return p.address(addr) + " -> " + p.Object(target.Object{Type: t.Sub, Addr: addr})
+	return p.address(addr) + " -> " + class + p.Object(o)
 }
 
-func text(s []byte) string {
-	if len(s) > maxElements {
-		return Quote(string(s[:maxElements])) + "..."
+// Text quotes the start of a string.
+func Text(s []byte) string {
+	if len(s) > MaxElements {
+		return Quote(string(s[:MaxElements])) + "..."
 	}
 	return Quote(string(s))
 }
@@ -201,11 +212,6 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 	if !t.Defined() {
 		return "<incomplete type " + t.String() + ">"
 	}
-	if p.Custom != nil {
-		if s, ok := p.Custom(o); ok {
-			return s
-		}
-	}
 	if here := (place{o.Addr, t.Name}); o.Held == nil {
 		if p.seen == nil {
 			p.seen = map[place]bool{}
@@ -213,13 +219,20 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 		p.seen[here] = true
 		defer func() { p.seen[here] = false }()
 	}
+	var remark string
+	if p.Custom != nil && !p.inUnion {
+		var ok bool
+		if remark, ok = p.Custom(o); ok {
+			return remark
+		}
+	}
 	if t.Kind == ctype.Union { // at most one member is meant, so no pointer is trusted
-		defer func(follow int) { p.Follow = follow }(p.Follow)
-		p.Follow = 0
+		defer func(follow int, inUnion bool) { p.Follow, p.inUnion = follow, inUnion }(p.Follow, p.inUnion)
+		p.Follow, p.inUnion = 0, true
 	}
 	var items []string
 	for _, f := range t.Fields() {
-		if f.NoOff && !f.Inherited {
+		if f.NoOff && !f.Inherited || f.IsVtablePointer() {
 			continue
 		}
 		label := f.Name + " = "
@@ -230,14 +243,14 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 		}
 		if addr, err := f.Address(o.Addr, o.In(p.Mem).Read); err != nil {
 			items = append(items, Safe(label)+p.failed(err))
-		} else {
-			items = append(items, Safe(label)+p.Object(target.Object{Type: f.Type, Addr: addr, Held: o.Held}))
+		} else if text := p.Object(target.Object{Type: f.Type, Addr: addr, Held: o.Held}); text != "{}" || !f.Inherited {
+			items = append(items, Safe(label)+text)
 		}
 		if p.values > maxValues {
 			break
 		}
 	}
-	return p.group(items)
+	return remark + p.Group(items)
 }
 
 func (p *Printer) array(o target.Object, t *ctype.Type) string {
@@ -248,21 +261,21 @@ func (p *Printer) array(o target.Object, t *ctype.Type) string {
 	case t.Len <= 0:
 		return fmt.Sprintf("%#x []", o.Addr)
 	case t.Sub.IsChar() && !isSmallInteger(t.Sub):
-		data := make([]byte, min(t.Len, maxElements+1))
+		data := make([]byte, min(t.Len, MaxElements+1))
 		if err := o.In(p.Mem).Read(o.Addr, data); err != nil {
 			return p.failed(err)
 		}
-		return text(bytes.TrimRight(data, "\x00"))
+		return Text(bytes.TrimRight(data, "\x00"))
 	}
 	var items []string
 	for i := range t.Len {
-		if i == maxElements || p.values > maxValues {
+		if i == MaxElements || p.values > maxValues {
 			items = append(items, fmt.Sprintf("... %d more", t.Len-i))
 			break
 		}
 		items = append(items, p.Object(target.Object{Type: t.Sub, Addr: o.Addr + uint64(i*size), Held: o.Held}))
 	}
-	return p.group(collapse(items))
+	return p.Group(collapse(items))
 }
 
 // collapse writes a long run of equal items once.

@@ -12,11 +12,6 @@ import (
 // DefaultFollow is how many pointers deep Show goes unless it is told.
 const DefaultFollow = 8
 
-// Printers is an interpreter's hook into Show: Custom is offered each struct and union in a domain.
-type Printers struct {
-	Custom func(aggregate value.Value, follow int) (text string, ok bool, err error)
-}
-
 // A Describer is the Host of a handle or domain that has its own text for Show.
 type Describer interface {
 	Describe() string
@@ -71,17 +66,7 @@ func (s *shower) show(v value.Value) string {
 func (s *shower) object(v value.Value) (text string) {
 	d := v.Shape().Dom
 	p := show.Printer{Mem: d.Space.Mem, Names: d.NS.Names, Follow: s.follow, Fatal: interp.Unwinding}
-	if custom := interp.State[Printers](s.m).Custom; custom != nil {
-		p.Custom = func(o target.Object) (string, bool) {
-			aggregate, err := value.Load(d.Lvalue(o))
-			if s.fail(err); s.err != nil {
-				return "", false
-			}
-			text, ok, err := custom(aggregate, p.Follow)
-			s.fail(err)
-			return text, ok
-		}
-	}
+	p.Custom = func(o target.Object) (string, bool) { return s.printed(&p, d, o) }
 	if v.Kind() == value.KAggregate {
 		text = p.Object(v.Object())
 	} else {

@@ -173,6 +173,8 @@ func (l *lexer) word() []byte {
 			if l.at += 2; l.peek(0) == '~' {
 				l.at++
 			}
+		case c == '<' && l.templateArguments(l.text[from:l.at]) > 0:
+			l.at += l.templateArguments(l.text[from:l.at])
 		default:
 			return l.text[from:l.at]
 		}

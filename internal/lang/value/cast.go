@@ -35,6 +35,9 @@ func Cast(t *ctype.Type, v Value) (Value, error) {
 		return Nil, errors.New("attempt to cast to undefined type")
 	}
 	bits, err := convert(v, to)
+	if to.Kind == ctype.Ptr && s.PointsAtClass() && err == nil {
+		bits, err = castClass(v, to.Sub)
+	}
 	return s.Dom.Cvalue(t, bits), err
 }
 

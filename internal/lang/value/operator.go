@@ -30,6 +30,9 @@ func (w *World) Operation(op ctype.Op, a, b *Shape) (*Operation, error) {
 		return o, nil
 	}
 	dom, x, y, err := w.oneDomain(op, a, b)
+	if err == nil && op.Compares() {
+		err = comparableClasses(a, b)
+	}
 	if err != nil {
 		return nil, err
 	}
