@@ -23,7 +23,8 @@ type suite struct {
 	run       func()
 }
 
-var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"first", "debugger", first}, {"language", "language", language}, {"load", "language", load}}
+var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"first", "debugger", first}, {"snap", "debugger", snap},
+	{"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
 	if err != nil {
