@@ -130,12 +130,18 @@ var stdString = cxxname.Parse("::std::__cxx11::basic_string<char, std::char_trai
 // defineString gives std::string its members, if t is that. clang leaves them to libstdc++'s
 // own debug info, which is seldom installed; the library's ABI fixes them.
 func defineString(t *ctype.Type, model *ctype.Model) bool {
-	if !strings.Contains(t.Name, "basic_string") || stdString.Match(cxxname.Parse(t.Name)) != cxxname.Exact {
+	name, inner := strings.CutSuffix(t.Name, "::_Alloc_hider")
+	if !strings.Contains(name, "basic_string") || stdString.Match(cxxname.Parse(name)) != cxxname.Exact {
 		return false
 	}
 	char, word := model.Bases[ctype.Char], int64(model.Ptr.Size())
-	data := &ctype.Type{Kind: ctype.Struct, Name: t.Name + "::_Alloc_hider", Size: word, Class: &ctype.Class{}}
+	data := &ctype.Type{Kind: ctype.Struct, Name: name + "::_Alloc_hider", Size: word, Class: &ctype.Class{}}
 	data.Define([]ctype.Field{{Name: "_M_p", Type: model.PointerTo(char)}})
+	if inner {
+		t.Size = word
+		t.Define(data.Fields())
+		return true
+	}
 	t.Size, t.Class.Args, t.Class.Pinned = 2*word+16, []*ctype.Type{char}, true
 	t.Define([]ctype.Field{{Name: "_M_dataplus", Type: data}, {Name: "_M_string_length", Type: model.Bases[ctype.PtrInt], Off: word},
 		{Name: "_M_local_buf", Type: ctype.ArrayOf(char, 16), Off: 2 * word}, {Name: "_M_allocated_capacity", Type: model.Bases[ctype.PtrInt], Off: 2 * word}})
