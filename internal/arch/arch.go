@@ -31,6 +31,9 @@ type Arch struct {
 	// RedZone is how far below the stack pointer a function may keep data.
 	RedZone int
 
+	// CoreRegisters is the order of the registers in a core's NT_PRSTATUS, with -1 for one that has no number.
+	CoreRegisters []int
+
 	// SyscallArgs are the registers of a system call's arguments.
 	SyscallArgs []int
 	syscalls    string

@@ -22,7 +22,8 @@ var AMD64 = &Arch{
 		named(49, 8, "eflags es cs ss ds fs gs"), named(58, 8, "fs_base gs_base"), named(OrigAX, 8, "orig_rax"),
 		named(64, 4, "mxcsr"), series(67, 16, "xmm", 16, 32), series(118, 8, "k", 0, 8), series(200, 32, "ymm", 0, 32), series(300, 64, "zmm", 0, 32)),
 	RedZone: 128, SyscallArgs: []int{5, 4, 1, 10, 8, 9}, syscalls: amd64Syscalls,
-	PC: 16, SP: 7, ThreadPointer: 58,
+	CoreRegisters: []int{15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5, OrigAX, 16, 51, 49, 7, 52, 58, 59, 53, 50, 54, 55},
+	PC:            16, SP: 7, ThreadPointer: 58,
 	Preserved: 1<<3 | 1<<6 | 0xf<<12 | 0x3f<<50 | 3<<58,
 	Trap:      []byte{0xcc},
 }
@@ -37,7 +38,8 @@ var I386 = &Arch{
 		named(40, 4, "es cs ss ds fs gs"), named(58, 4, "fs_base gs_base"), named(OrigAX, 4, "orig_eax"),
 		named(64, 4, "mxcsr"), series(200, 32, "ymm", 0, 8)),
 	SyscallArgs: []int{3, 1, 2, 6, 7, 5}, syscalls: i386Syscalls,
-	PC: 8, SP: 4, ThreadPointer: 59,
+	CoreRegisters: []int{3, 1, 2, 6, 7, 5, 0, 43, 40, 44, 45, OrigAX, 8, 41, 9, 4, 42},
+	PC:            8, SP: 4, ThreadPointer: 59,
 	Preserved: 1<<3 | 7<<5 | 0x3f<<40 | 3<<58,
 	Trap:      []byte{0xcc},
 }

@@ -22,7 +22,7 @@ import (
 func (a *app) scriptCommand() *cobra.Command {
 	var code string
 	cmd := &cobra.Command{
-		Use:   "cqct [FILE [ARG...] | -e CODE] [-p PID | -- PROGRAM ARG...]",
+		Use:   "cqct [FILE [ARG...] | -e CODE] [-p PID | --core FILE | -- PROGRAM ARG...]",
 		Short: "Look inside running systems, with C expressions in a small scripting language",
 		Long: "cqct runs a Cinquecento script. Given a process to attach to or a program to launch,\n" +
 			"the script sees it as the variable target. A FILE of - is standard input.\n" +

@@ -15,12 +15,14 @@ import (
 type targetFlags struct {
 	pid     int
 	argv    []string
+	core    string
 	options control.Options
 }
 
 func (f *targetFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVarP(&f.pid, "pid", "p", 0, "attach to process `PID`, and leave it running afterwards")
+	flags.StringVar(&f.core, "core", "", "open the core of a process, or the dump of a kernel, in `FILE`")
 	flags.StringVar(&f.options.Exe, "exe", "", "read the executable's names from `PATH`")
 	flags.StringVar(&f.options.Finder.Sysroot, "sysroot", "", "look for the target's files under `DIR`")
 	flags.StringArrayVar(&f.options.Finder.Dirs, "debug-dir", nil, "look for separate debug files in `DIR` too")
@@ -32,6 +34,8 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 	switch {
 	case cmd.Flags().Changed("pid") && f.pid <= 0:
 		return nil, fmt.Errorf("%d is not a process id", f.pid)
+	case cmd.Flags().Changed("core") && (f.core == "" || f.pid != 0 || dash >= 0):
+		return nil, errors.New("--core takes a FILE, and goes with neither -p PID nor -- PROGRAM")
 	case dash < 0:
 		return args, nil
 	case dash == len(args):
@@ -43,7 +47,7 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 	return args[:dash], nil
 }
 
-func (f *targetFlags) given() bool { return f.pid != 0 || f.argv != nil }
+func (f *targetFlags) given() bool { return f.pid != 0 || f.argv != nil || f.core != "" }
 
 // openTarget opens the TARGET, and gives it to scripts as the variable target. It returns nil if there is none.
 func (a *app) openTarget() (t *control.Target, err error) {
@@ -53,6 +57,8 @@ func (a *app) openTarget() (t *control.Target, err error) {
 	switch {
 	case f.pid != 0:
 		t, err = s.Attach(f.pid)
+	case f.core != "":
+		t, err = control.OpenCore(f.core, s.Options)
 	case f.argv != nil:
 		t, err = s.Launch(ptrace.Command{Argv: f.argv})
 	}

@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/cqct/cqct/internal/backend/core"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -33,7 +34,7 @@ func (t *Target) loadProgram() error {
 		return err
 	}
 	t.Program.SetArch(t.Process.Arch())
-	exe, err := t.openFile("", 0)
+	exe, err := t.openFile("", 0, 0)
 	if t.linker.exe != "" {
 		exe, err = objfile.Open(t.linker.exe)
 	}
@@ -62,7 +63,10 @@ func (t *Target) loadProgram() error {
 	return t.refreshModules()
 }
 
-func (t *Target) openFile(path string, addr uint64) (*objfile.File, error) {
+func (t *Target) openFile(path string, addr, bias uint64) (*objfile.File, error) {
+	if dump, ok := t.Process.(*core.Core); ok {
+		return dump.Image(path, addr, bias)
+	}
 	f, name, err := t.Process.Open(path, addr)
 	if err != nil {
 		return nil, err
@@ -72,7 +76,7 @@ func (t *Target) openFile(path string, addr uint64) (*objfile.File, error) {
 
 // openModule opens the library that is mapped at addr.
 func (t *Target) openModule(path string, addr, bias uint64) *debuginfo.Module {
-	f, err := t.openFile(path, addr)
+	f, err := t.openFile(path, addr, bias)
 	if err != nil {
 		t.warn("cannot read %s: %v", path, err)
 		return &debuginfo.Module{Path: path, Bias: bias, Err: err}

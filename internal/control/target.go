@@ -183,7 +183,9 @@ func (t *Target) Threads() ([]target.Thread, error) {
 		return nil, err
 	}
 	threads := t.Process.Threads()
-	if len(threads) == 0 {
+	if dump, ok := t.Process.(interface{ NoThreads() error }); ok && len(threads) == 0 {
+		return nil, dump.NoThreads()
+	} else if len(threads) == 0 {
 		return nil, cmp.Or(t.Process.Read(0, nil), errors.New("the target has no threads"))
 	}
 	return threads, nil

@@ -76,6 +76,8 @@ func (m *Module) Trouble() string {
 	switch d := m.DWARF(); {
 	case m.Err != nil:
 		return m.Err.Error()
+	case d == nil && m.File.Absent != nil:
+		return m.File.Absent.Error()
 	case d != nil && d.Err != nil:
 		return d.Err.Error()
 	case d != nil:

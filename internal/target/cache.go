@@ -25,11 +25,15 @@ type Cache struct {
 	// Observe, if set, is told of every Read. Slots stays empty meanwhile.
 	Observe func(addr uint64, n int)
 
+	// Lend, if set, may return a page that the target holds for good, which saves a copy.
+	Lend func(addr uint64) *Page
+
 	mem   Memory
 	pages map[uint64]*Page
 	slabs [][]byte
 	slab  int // the one being filled
 	used  int // bytes of it
+	lent  int // pages borrowed since Slots last grew
 }
 
 const (
@@ -107,6 +111,13 @@ func (c *Cache) page(n uint64) (*Page, error) {
 		return s.Page, nil
 	}
 	page := c.pages[n]
+	if page == nil && c.Lend != nil {
+		if page = c.Lend(n * PageSize); page != nil {
+			if c.lent++; c.lent > len(c.Slots)/2 && len(c.Slots) < maxPages {
+				c.Slots, c.lent = make([]Slot, 8*len(c.Slots)), 0
+			}
+		}
+	}
 	if page == nil {
 		if len(c.pages) >= maxPages {
 			c.Drop()

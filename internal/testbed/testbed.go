@@ -11,7 +11,7 @@ import (
 )
 
 // Missing returns the first of the needs that this machine lacks, or "". A
-// need is a program, an absolute path, or "ptrace".
+// need is a program, an absolute path, "ptrace", or "cores": the kernel writes them to the working directory.
 func Missing(needs ...string) string {
 	for _, need := range needs {
 		var err error
@@ -19,6 +19,10 @@ func Missing(needs ...string) string {
 		case need == "ptrace":
 			if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
 				return need
+			}
+		case need == "cores":
+			if pattern, _ := os.ReadFile("/proc/sys/kernel/core_pattern"); string(pattern) != "core\n" {
+				return "kernel.core_pattern to be core"
 			}
 		case filepath.IsAbs(need):
 			_, err = os.Stat(need)

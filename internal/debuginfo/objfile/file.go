@@ -11,6 +11,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/zlib"
@@ -32,6 +33,9 @@ type File struct {
 	Arch *arch.Arch
 	Data []byte
 
+	// Absent is set if this is only an Outline, and says why.
+	Absent error
+
 	sections map[string][]byte
 	symbols  *symbolTable
 }
@@ -45,8 +49,16 @@ func Open(path string) (*File, error) {
 	return Map(f, path)
 }
 
-// Map reads an open file, and closes it.
-func Map(f *os.File, path string) (*File, error) {
+// MapPath returns the bytes of a file of any kind.
+func MapPath(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return mapAll(f, path)
+}
+
+func mapAll(f *os.File, path string) ([]byte, error) {
 	defer func() { _ = f.Close() }()
 	info, err := f.Stat()
 	if err != nil {
@@ -58,6 +70,15 @@ func Map(f *os.File, path string) (*File, error) {
 	data, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
 	if err != nil {
 		return nil, fmt.Errorf("cannot map %s: %w", path, err)
+	}
+	return data, nil
+}
+
+// Map reads an open file, and closes it.
+func Map(f *os.File, path string) (*File, error) {
+	data, err := mapAll(f, path)
+	if err != nil {
+		return nil, err
 	}
 	file, err := New(data, path)
 	if err != nil {
@@ -211,7 +232,7 @@ func (f *File) IsCode(addr uint64) bool {
 			return true
 		}
 	}
-	return false
+	return len(f.Sections) == 0 && slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Flags&elf.PF_X != 0 && addr-p.Vaddr < p.Memsz })
 }
 
 // A Note is an entry of a PT_NOTE segment.
@@ -238,12 +259,21 @@ func ParseNotes(data []byte, order binary.ByteOrder) (notes []Note) {
 // BuildID returns the file's build ID, or nil.
 func (f *File) BuildID() []byte {
 	const buildID = 3
+	var parts [][]byte
 	for _, s := range f.Sections {
 		if s.Type == elf.SHT_NOTE {
-			for _, n := range ParseNotes(f.Slice(s.Offset, s.FileSize), f.ByteOrder) {
-				if n.Name == "GNU" && n.Type == buildID {
-					return n.Desc
-				}
+			parts = append(parts, f.Slice(s.Offset, s.FileSize))
+		}
+	}
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_NOTE && len(f.Sections) == 0 {
+			parts = append(parts, f.Slice(p.Off, p.Filesz))
+		}
+	}
+	for _, part := range parts {
+		for _, n := range ParseNotes(part, f.ByteOrder) {
+			if n.Name == "GNU" && n.Type == buildID {
+				return n.Desc
 			}
 		}
 	}

@@ -1,0 +1,54 @@
+package target
+
+import (
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
+)
+
+// A Siginfo is a signal, by Linux's numbers.
+type Siginfo struct {
+	Number int
+
+	// Detailed says that the rest is known. A Code above 0 is from the
+	// kernel, and then a fault has an Addr; any other signal has a Sender.
+	Detailed bool
+	Code     int
+	Addr     uint64
+	Sender   int
+}
+
+// A Signaller is a Thread that can say which signal it is about to take, or died of.
+type Signaller interface {
+	// Siginfo returns nil if there is none.
+	Siginfo() *Siginfo
+}
+
+// SignalOf returns a thread's signal, or nil.
+func SignalOf(t Thread) *Siginfo {
+	if s, ok := t.(Signaller); ok {
+		return s.Siginfo()
+	}
+	return nil
+}
+
+// ParseSiginfo decodes a siginfo_t, or returns nil if data is too short for one.
+func ParseSiginfo(data []byte, a *arch.Arch) *Siginfo {
+	word := a.ABI.Ptr
+	if len(data) < 8+2*word {
+		return nil
+	}
+	field := func(at int) int { return int(int32(ctype.Uint(data[at:at+4], a.ABI.Big))) }
+	s := &Siginfo{Number: field(0), Detailed: true, Code: field(8)}
+	if s.Code > 0 {
+		s.Addr = ctype.Uint(data[8+word:8+2*word], a.ABI.Big)
+	} else {
+		s.Sender = field(8 + word)
+	}
+	return s
+}
+
+// A Secretive is a Process that has asked for some of its memory to be left out of cores.
+type Secretive interface {
+	// Undumpable returns where those mappings start.
+	Undumpable() []uint64
+}
