@@ -5,7 +5,7 @@ LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Debian packages.
 DEMO_PACKAGES = gcc libc6-dev
 TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
-	zstd xz-utils git tcpdump inform6-compiler
+	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler
 BENCH_PACKAGES = $(DEMO_PACKAGES) gdb python3-drgn lua5.4 python3.11-dbg libc6-dbg
 
 .PHONY: build demo test lint bench docs clean
@@ -21,6 +21,7 @@ demo: build
 
 test:
 	@.ci/packages $(TEST_PACKAGES)
+	@.ci/kernels
 	go test ./...
 
 lint:

@@ -6,6 +6,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/collection"
 	"github.com/cqct/cqct/internal/builtin/core"
 	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/builtin/diagnose"
 	"github.com/cqct/cqct/internal/builtin/domain"
 	"github.com/cqct/cqct/internal/builtin/encoding"
 	"github.com/cqct/cqct/internal/builtin/file"
@@ -34,6 +35,7 @@ func All() []*interp.Library {
 		system.Library,
 		encoding.Library,
 		debug.Library,
+		diagnose.Library,
 		inspect.Library,
 	}
 }

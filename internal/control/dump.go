@@ -6,6 +6,7 @@ import (
 
 	"github.com/cqct/cqct/internal/backend/core"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -67,4 +68,27 @@ func (t *Target) OwnID(thread target.Thread) int {
 	pointer, _ := regs.Get(t.Program.Arch.ThreadPointer)
 	id, _ := target.Load(t, t.Program.Model().Bases[ctype.Int], pointer+field)
 	return cmp.Or(int(id), thread.ID())
+}
+
+// ThreadBlock returns the address of a thread's block of a module's thread-local variables.
+func (t *Target) ThreadBlock(thread target.Thread, m *debuginfo.Module) (uint64, error) {
+	return t.threadBlock(thread, m)
+}
+
+// Backtrace returns a thread's frames. The error says why they end early, if they do.
+func (t *Target) Backtrace(thread target.Thread) ([]*Frame, error) {
+	top, err := t.Top(thread)
+	if err != nil {
+		return nil, err
+	}
+	return top.Stack(0)
+}
+
+// Interrupted reports whether the frame was stopped by a signal or by us, and is not waiting for a call to return.
+func (f *Frame) Interrupted() bool { return f.interrupted }
+
+// inData reports whether the frame has just jumped to memory that cannot be run.
+func (f *Frame) inData() bool {
+	mappings, _ := f.Target.Mappings()
+	return f.interrupted && slices.ContainsFunc(mappings, func(m target.Mapping) bool { return !m.Exec && f.PC()-m.Start < m.End-m.Start })
 }

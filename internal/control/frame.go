@@ -100,6 +100,8 @@ func (f *Frame) CFA() (_ uint64, err error) {
 	}
 	if err != nil && f.isSignalReturn() {
 		row, err = unwind.AtSignalReturn(), nil
+	} else if err != nil && f.inData() {
+		row, err = unwind.AtCall(f.Program.Arch), nil
 	}
 	if err != nil {
 		return 0, fmt.Errorf("%w at %#x", err, f.PC())

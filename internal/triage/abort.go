@@ -1,0 +1,70 @@
+package triage
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// allocator is the functions of glibc's malloc, as plainName gives them.
+var allocator = strings.Fields("malloc_printerr malloc_assert int_malloc int_free int_free_chunk int_free_merge_chunk int_realloc int_memalign mid_memalign " +
+	"malloc_consolidate unlink_chunk sysmalloc tcache_get tcache_get_n munmap_chunk malloc free cfree calloc realloc memalign")
+
+// What glibc's malloc says before it aborts starts with one of these.
+var heapMessages = []string{"free()", "malloc()", "malloc:", "realloc()", "calloc()", "double free", "corrupted ", "munmap_chunk()", "mremap_chunk()",
+	"malloc_consolidate()", "invalid fastbin", "int_mallinfo()", "break adjusted", "tcache_thread_shutdown()", "Fatal glibc error: malloc", "malloc.c:"}
+
+func (c *Case) word(addr uint64) (uint64, error) {
+	return target.Load(c.Target, c.Target.Program.Model().Bases[ctype.PtrInt], addr)
+}
+
+// abortMessage returns what glibc printed before it aborted, which it keeps for debuggers after a word of size.
+func (c *Case) abortMessage() string {
+	for _, m := range c.Target.Program.Modules() {
+		if m.File != nil && m.File.Named("__abort_msg") != nil {
+			at, _ := c.word(m.File.Named("__abort_msg")[0].Addr + m.Bias)
+			if text, _ := target.CString(c.Target, at+4, 1024); at != 0 {
+				return strings.TrimSpace(string(text))
+			}
+		}
+	}
+	return ""
+}
+
+func (c *Case) examineAbort() {
+	message := c.abortMessage()
+	if message != "" {
+		c.Note("message", true, "the C library said: "+message, "it keeps its last words in __abort_msg")
+	}
+	asserting := c.calls("assert_fail", "assert_perror_fail", "assert_fail_base", "assert", "std::__glibcxx_assert_fail", "g_assertion_message")
+	_, claim, asserted := strings.Cut(message, "Assertion ")
+	switch {
+	case slices.ContainsFunc(heapMessages, func(s string) bool {
+		return strings.HasPrefix(message, s) || asserted && strings.Contains(message, " "+s) && s == "malloc.c:"
+	}):
+		c.conclude(HeapCorruption, "malloc found its heap damaged or misused (%s)", message)
+	case asserted:
+		c.conclude(Assertion, "the assertion %s", strings.TrimSuffix(claim, "."))
+	case asserting != nil:
+		c.conclude(Assertion, "an assertion failed")
+		c.Note("assertion", true, "an assertion failed, and its text went to standard error", "the stack has "+asserting.Name())
+	case strings.Contains(message, "stack smashing"):
+		c.conclude(Abort, "a buffer on the stack overflowed onto the function's guard word")
+	case message != "":
+		c.conclude(Abort, "the C library aborted (%s)", message)
+	case c.calls("cxa_throw", "cxa_rethrow") != nil:
+		c.conclude(Abort, "a C++ exception was not caught")
+		c.Note("exception", true, "an exception was thrown and nothing caught it", "abort was called from inside __cxa_throw")
+	case c.calls(allocator...) != nil && c.calls("abort") != nil:
+		c.conclude(HeapCorruption, "the allocator aborted")
+		c.Note("heap", false, "the allocator found its heap damaged", "it left no message, but the stack has "+c.calls(allocator...).Name())
+	case c.calls("abort") != nil:
+		c.conclude(Abort, "the program called abort")
+		c.Note("abort", true, "the program called abort itself", "the stack has abort, and the C library left no message")
+	default:
+		c.conclude(Abort, "the program received SIGABRT")
+		c.Note("abort", false, "the program aborted", "the signal is SIGABRT, but abort is not among the frames that have names")
+	}
+}

@@ -1,0 +1,228 @@
+package triage
+
+import (
+	"cmp"
+	"debug/elf"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/whatis"
+)
+
+// A wait is a thread that sleeps until another does something.
+type wait struct {
+	thread   target.Thread
+	lock     uint64 // the address of what it waits for; 0 in pthread_join
+	what     string // "mutex `a`"
+	ownerID  int
+	owner    target.Thread // nil if there is none of that id
+	mayWake  bool          // the wait has a time limit, or the owner may be in another process
+	evidence string
+}
+
+// In glibc's pthread_mutex_t the owner is the third int on every ABI.
+const mutexOwner = 8
+
+// The operations of futex, without their flags.
+const futexWait, futexLockPI, futexWaitBitset, futexLockPI2, futexOperation = 0, 6, 9, 13, 0x7f
+
+func (c *Case) integer(addr uint64) int {
+	v, _ := target.Load(c.Target, c.Target.Program.Model().Bases[ctype.Int], addr) // what cannot be read has no owner
+	return int(int32(v))
+}
+
+func hasTypedef(t *ctype.Type, names ...string) bool {
+	for ; t != nil && t.Kind == ctype.Typedef; t = t.Sub {
+		if slices.Contains(names, t.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+func isLock(t *ctype.Type) bool {
+	name := t.Resolve().Name
+	return hasTypedef(t, "pthread_mutex_t", "pthread_rwlock_t", "mtx_t") || strings.HasPrefix(name, "std::") && strings.HasSuffix(name, "mutex")
+}
+
+// lockName names a lock by a global, or by how a thread's own frames reach it.
+func (c *Case) lockName(addr uint64, frames []*control.Frame) string {
+	if name := c.Atlas.Global(addr, isLock); name != "" {
+		return "`" + name + "`"
+	}
+	direct := ""
+	for _, f := range frames[:min(len(frames), innerCalls)] {
+		if f.Module == nil || isSystem(f) {
+			continue
+		}
+		for _, s := range append(whatis.Variables(f), pointees(f)...) {
+			switch name := strings.Replace(whatis.Within(s.Name, s.Object, addr, isLock), "->.", "->", 1); {
+			case strings.HasSuffix(name, "->"): // a pointer to the lock says little, unless there is nothing else
+				direct = fmt.Sprintf("`*%s` (%#x)", strings.TrimSuffix(name, "->"), addr)
+			case name != "":
+				return fmt.Sprintf("`%s` (%#x)", name, addr)
+			}
+		}
+	}
+	return cmp.Or(direct, fmt.Sprintf("at %#x", addr))
+}
+
+// pointees returns what the pointers of a frame and of its line point at, under names such as "p->".
+func pointees(f *control.Frame) (all []*target.Symbol) {
+	for _, s := range pointers(append(sourceSuspects(f), evaluate(f, variables(f))...)) {
+		if s.known {
+			all = append(all, &target.Symbol{Name: s.text + "->", Object: target.Object{Type: s.typ.Sub, Addr: s.value}})
+		}
+	}
+	return all
+}
+
+// waitOf returns what a thread waits for, or nil. A thread asleep in futex still has the call's arguments in its registers.
+func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
+	a, frames := c.Target.Program.Arch, c.Atlas.Stack(thread)
+	regs, err := thread.Regs()
+	if err != nil || len(a.SyscallArgs) < 4 {
+		return nil
+	}
+	inside := func(words ...string) bool {
+		return slices.ContainsFunc(frames[:min(len(frames), 8)], func(f *control.Frame) bool {
+			return slices.ContainsFunc(words, func(w string) bool { return strings.HasPrefix(plainName(f), w) })
+		})
+	}
+	if number, known := regs.Get(arch.OrigAX); known && !strings.HasPrefix(a.SyscallName(int(number)), "futex") || !known && !inside("lll_lock_wait", "futex_") {
+		return nil
+	}
+	addr, operation, expected := regs.Values[a.SyscallArgs[0]], regs.Values[a.SyscallArgs[1]]&futexOperation, int(int32(regs.Values[a.SyscallArgs[2]]))
+	w, inherits := &wait{thread: thread, lock: addr, mayWake: regs.Values[a.SyscallArgs[3]] != 0}, operation == futexLockPI || operation == futexLockPI2
+	switch owner := c.integer(addr + mutexOwner); {
+	case !inherits && (operation != futexWait && operation != futexWaitBitset || c.integer(addr) != expected):
+		return nil // it is about to wake
+	case inside("pthread_rwlock_"):
+		const phase, writers = 8, 12 // the two futexes of a pthread_rwlock_t
+		writer := uint64(map[int]int{8: 24, 4: 28}[a.ABI.Ptr])
+		if w.lock -= phase; c.integer(w.lock+4) != 0 && c.integer(addr-writers)&2 != 0 && byID[c.integer(addr-writers+writer)] != nil || w.lock%uint64(a.ABI.Ptr) != 0 {
+			w.lock = addr - writers
+		}
+		w.what, w.ownerID = "read-write lock "+c.lockName(w.lock, frames), c.integer(w.lock+writer)
+	case inside("pthread_mutex_", "mtx_lock"), byID[owner] != nil && (inherits || expected == 2 || expected < 0):
+		const shared, robust = 128, 16
+		kind := c.integer(addr + 8 + uint64(a.ABI.Ptr))
+		w.what, w.ownerID = "mutex "+c.lockName(addr, frames), owner
+		w.mayWake = w.mayWake || kind&(shared|robust) != 0 && byID[owner] == nil
+	case byID[expected] != nil && operation == futexWaitBitset && (inside("pthread_join", "pthread_clockjoin") || expected > 16):
+		w.lock, w.ownerID = 0, expected
+	default:
+		return nil
+	}
+	w.owner = byID[w.ownerID]
+	w.evidence = fmt.Sprintf("it sleeps in futex on %#x, and the lock's owner field holds %d", addr, w.ownerID)
+	return w
+}
+
+func (w *wait) String() string {
+	switch {
+	case w.lock == 0:
+		return fmt.Sprintf("thread %d waits for thread %d to end", w.thread.ID(), w.owner.ID())
+	case w.owner == w.thread:
+		return fmt.Sprintf("thread %d waits for %s, which it holds itself", w.thread.ID(), w.what)
+	case w.owner != nil:
+		return fmt.Sprintf("thread %d waits for %s, which thread %d holds", w.thread.ID(), w.what, w.owner.ID())
+	case w.ownerID > 0:
+		return fmt.Sprintf("thread %d waits for %s, held by thread %d, which is not in this process (it has exited, or a fork left it behind)", w.thread.ID(), w.what, w.ownerID)
+	}
+	return fmt.Sprintf("thread %d waits for %s, whose holders are not recorded", w.thread.ID(), w.what)
+}
+
+// examineLocks notes who holds and who awaits each lock. It returns the threads of a deadlock, if there is one.
+func (c *Case) examineLocks(threads []target.Thread) (stuck []target.Thread) {
+	byID, waits := map[int]target.Thread{}, map[target.Thread]*wait{}
+	for _, thread := range threads {
+		byID[c.Target.OwnID(thread)] = thread
+	}
+	for _, thread := range threads {
+		waits[thread] = c.waitOf(thread, byID)
+	}
+	var story []string
+	for _, thread := range threads {
+		cycle := deadlock(waits, thread)
+		if cycle == nil || slices.Contains(stuck, cycle[0].thread) {
+			continue
+		}
+		var steps []string
+		for _, w := range cycle {
+			stuck, steps = append(stuck, w.thread), append(steps, w.String())
+		}
+		story = append(story, strings.Join(steps, "; "))
+		evidence := "each is asleep with no time limit, and only the next could wake it"
+		if len(cycle) == 1 {
+			evidence = "it is asleep with no time limit, and no thread that could unlock it is left"
+		}
+		c.Note("deadlock", cycle[0].owner != nil, "deadlock: "+story[len(story)-1], evidence)
+	}
+	if stuck != nil && (c.Cause == None || c.Cause == Abort && c.abortMessage() == "") {
+		c.Cause, c.Summary = Deadlock, story[0]
+		c.focus(c.Atlas.Stack(stuck[0]))
+	}
+	awaited := map[uint64]bool{}
+	for _, thread := range threads {
+		if w := waits[thread]; w != nil && w.lock != 0 {
+			where := ""
+			if f := own(c.Atlas.Stack(thread)); f != nil {
+				where = "in " + at(f) + ", "
+			}
+			awaited[w.lock] = true
+			c.Note("wait", true, w.String(), where+w.evidence)
+		}
+	}
+	c.heldLocks(byID, awaited)
+	return stuck
+}
+
+// deadlock follows the waits from a thread, and returns those that can never end: a cycle, or one for a thread that has gone.
+func deadlock(waits map[target.Thread]*wait, thread target.Thread) (chain []*wait) {
+	for w := waits[thread]; w != nil && !w.mayWake; w = waits[w.owner] {
+		if i := slices.Index(chain, w); i >= 0 {
+			return chain[i:]
+		}
+		if chain = append(chain, w); w.owner == nil && w.ownerID > 0 {
+			return chain[len(chain)-1:]
+		}
+	}
+	return nil
+}
+
+// heldLocks notes the executable's global mutexes that are locked, and that no one waits for.
+func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
+	const limit = 16 << 20
+	exe, big := c.Target.Program.Modules()[0], c.Target.Program.Arch.ABI.Big
+	for _, p := range exe.File.Progs {
+		if p.Type != elf.PT_LOAD || p.Flags&elf.PF_W == 0 {
+			continue
+		}
+		start := (p.Vaddr + exe.Bias) &^ 3
+		data := make([]byte, min(p.Memsz+4, limit))
+		for len(data) > 0 && c.Target.Read(start, data) != nil {
+			data = data[:len(data)-min(len(data), max(target.PageSize, len(data)/8))]
+		}
+		for i := 0; i+mutexOwner+4 <= len(data); i += 4 {
+			if ctype.Uint(data[i:i+4], big) == 0 {
+				continue
+			}
+			addr, id := start+uint64(i), int(ctype.Uint(data[i+mutexOwner:i+mutexOwner+4], big))
+			if byID[id] == nil || awaited[addr] {
+				continue
+			}
+			if s, _ := c.Target.Program.LookAddr(addr); s != nil {
+				if _, t, rest := whatis.Member(s.Type, int64(addr-s.Addr), isLock); isLock(t) && rest == 0 {
+					c.Note("hold", true, fmt.Sprintf("thread %d holds mutex %s, and no thread waits for it", byID[id].ID(), c.lockName(addr, nil)),
+						fmt.Sprint("it is locked, and its owner field holds ", id))
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,250 @@
+package triage
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cqct/cqct/internal/cexpr"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/whatis"
+)
+
+// A suspect is an expression of the source, such as s->peer, with what the line does to it.
+type suspect struct {
+	text   string
+	object string // what the line reaches through it, such as s->peer->port, if anything
+	before string // the token before it
+	called bool
+
+	typ     *ctype.Type
+	value   uint64
+	known   bool
+	holder  *uint64
+	guessed bool
+}
+
+func (s *suspect) subject() string {
+	if s.guessed {
+		return "a pointer, probably `" + s.text + "`,"
+	}
+	return "`" + s.text + "`"
+}
+
+var lexeme = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*|/\*.*?\*/|\w+|->|\+\+|--|[/%]=|\S`)
+})
+
+func isName(token string) bool { return token != "" && (token[0] == '_' || (token[0]|0x20)-'a' < 26) }
+
+// chains returns every prefix of each postfix expression in a line of C. None has side effects.
+func chains(line string) (all []*suspect) {
+	tokens := slices.Concat([]string{"", ""}, lexeme().FindAllString(line, 200), []string{"", ""})
+	for i := 2; i < len(tokens)-2; i++ {
+		if !isName(tokens[i]) || tokens[i-1] == "." || tokens[i-1] == "->" {
+			continue
+		}
+		s, start := &suspect{text: tokens[i]}, len(all)
+		var waiting []*suspect // pointers whose object may go on through members
+		j := i + 1
+		for step := ""; ; s = (&suspect{text: s.text + step}) {
+			all = append(all, s)
+			if step, j = postfix(tokens, j); step == "" {
+				break
+			}
+			if step[0] != '.' {
+				waiting = append(waiting[:0], s)
+			}
+			for _, w := range waiting {
+				w.object = s.text + step
+			}
+		}
+		last := all[len(all)-1]
+		last.before, last.called = tokens[i-1], tokens[j] == "(" || tokens[j] == ")" && tokens[j+1] == "("
+		if unary := !isName(tokens[i-2]) && tokens[i-2] != "]" || tokens[i-2] == "return"; last.before == "*" && unary {
+			last.object = "*" + last.text
+		} else if last.before == "&" && unary && len(all) > start+1 {
+			all[len(all)-2].object = "" // only its address is taken
+		}
+	}
+	return all
+}
+
+// postfix returns the member or the subscript at tokens[j], or "", and where that ends.
+func postfix(tokens []string, j int) (string, int) {
+	if (tokens[j] == "." || tokens[j] == "->") && isName(tokens[j+1]) {
+		return tokens[j] + tokens[j+1], j + 2
+	}
+	for k, depth := j, 0; tokens[j] == "[" && k < len(tokens) && !slices.Contains([]string{"++", "--", "=", "/=", "%="}, tokens[k]); k++ {
+		if depth += strings.Count(tokens[k], "[") - strings.Count(tokens[k], "]"); depth == 0 {
+			return strings.Join(tokens[j:k+1], ""), k + 1
+		}
+	}
+	return "", j
+}
+
+// variables returns a frame's variables and the members that they lead to, for want of its source.
+func variables(f *control.Frame) (all []*suspect) {
+	for _, s := range whatis.Variables(f) {
+		all = append(all, &suspect{text: s.Name})
+		t, operator := s.Type.Strip(), "."
+		if t.Kind == ctype.Ptr {
+			t, operator = t.Sub, "->"
+		}
+		for name := range t.FieldNames() {
+			all = append(all, &suspect{text: s.Name + operator + name})
+		}
+	}
+	return all
+}
+
+// evaluate keeps the suspects that are scalars or arrays in a frame, and gives them their values where those are known.
+func evaluate(f *control.Frame, all []*suspect) []*suspect {
+	return slices.DeleteFunc(all, func(s *suspect) bool {
+		e, err := cexpr.Compile(s.text, f.Place)
+		if err != nil || !e.IsObject() {
+			return true
+		}
+		o, err := e.Object(f)
+		if s.typ = e.Type.Strip(); s.typ.Kind == ctype.Array {
+			s.value, s.known, s.typ = o.Addr, err == nil && o.Held == nil, f.Model().PointerTo(s.typ.Sub)
+			return !s.known
+		}
+		if err == nil && s.typ.IsScalar() {
+			if s.value, err = target.Load(o.In(f), s.typ, o.Addr); o.Held == nil {
+				s.holder = &o.Addr
+			}
+		}
+		s.known = err == nil
+		return !s.typ.IsScalar() || target.IsFault(err)
+	})
+}
+
+func sourceSuspects(f *control.Frame) []*suspect { return evaluate(f, chains(f.Describe().Source())) }
+
+func pointers(all []*suspect) []*suspect {
+	return slices.DeleteFunc(all, func(s *suspect) bool { return s.typ.Kind != ctype.Ptr })
+}
+
+// touches reports whether the line would reach addr through s, were its value the given one.
+func (s *suspect) touches(f *control.Frame, value, addr uint64) bool {
+	e, err := cexpr.Compile(s.object, f.Place)
+	if err != nil || !e.IsObject() {
+		return false
+	}
+	size, _ := e.Type.Sizeof()
+	if s.known {
+		o, err := e.Object(f)
+		if e.Type.Kind == ctype.Bitfield {
+			size = int64(e.Type.Pos+e.Type.Width+7) / 8
+		}
+		return err == nil && addr-o.Addr < uint64(max(size, 1))
+	}
+	for ; e.Op == cexpr.Member; e = e.A {
+		value += uint64(e.Field.Off)
+	}
+	return e.Op == cexpr.Deref && (e.A.Op != cexpr.Load || addr-value < uint64(max(size, 1)))
+}
+
+// pick returns the suspects that pass a test, each text once.
+func pick(all []*suspect, test func(*suspect) bool) (some []*suspect) {
+	for _, s := range all {
+		if test(s) && !slices.ContainsFunc(some, func(o *suspect) bool { return o.text == s.text }) {
+			some = append(some, s)
+		}
+	}
+	return some
+}
+
+// accuse notes which of some suspects is bad, and returns the first. It is sure only of one that is alone.
+func (c *Case) accuse(some []*suspect, sure bool, value uint64, evidence string) *suspect {
+	if some == nil {
+		return nil
+	}
+	names := make([]string, min(len(some), 4))
+	for i := range names {
+		names[i] = "`" + some[i].text + "`"
+	}
+	s := some[0]
+	if !s.known {
+		s.value = value
+	}
+	s.guessed = !sure || len(some) > 1
+	c.Note("pointer", !s.guessed, fmt.Sprintf("%s is %s", strings.Join(names, " or "), spellPointer(s.value)), evidence)
+	return s
+}
+
+// badPointer finds the expression through which the program made an access. The registers suggest that its value is base.
+func (c *Case) badPointer(a access, base uint64) *suspect {
+	top := c.Frames[0]
+	line := pointers(sourceSuspects(top))
+	if some := pick(line, func(s *suspect) bool { return s.known && s.touches(top, s.value, a.addr) }); some != nil {
+		return c.accuse(some, true, base, fmt.Sprintf("the line uses %s, which is at the faulting address%s", some[0].object, subscripts(top, some[0])))
+	}
+	if a.register == "" && a.addr < target.PageSize {
+		base = 0
+	}
+	if some := pick(line, func(s *suspect) bool { return !s.known && s.touches(top, base, a.addr) }); some != nil {
+		return c.accuse(some, false, base, fmt.Sprintf("its value is optimised out, but the line uses %s, which has the offset of the faulting access", some[0].object))
+	}
+	// A library was handed the pointer, or the line follows it in a way that chains does not see.
+	const rounding = 64 // a string function rounds its pointer down
+	for _, f := range []*control.Frame{top, c.Own} {
+		if f == nil {
+			continue
+		}
+		leads := func(s *suspect) bool { return s.known && a.addr+rounding-s.value < rounding+target.PageSize }
+		line := pointers(sourceSuspects(f))
+		if some := pick(line, func(s *suspect) bool {
+			return leads(s) && (!c.readable(s.value) || c.Atlas.Mapping(s.value) == c.Atlas.Mapping(a.addr))
+		}); some != nil {
+			return c.accuse(some, true, base, fmt.Sprintf("it is on the line of %s, and leads to the faulting address", at(f)))
+		}
+		fits := func(s *suspect) bool {
+			_, _, rest := whatis.Member(s.typ.Sub, int64(a.addr-s.value), nil)
+			return leads(s) && (f != top || s.value == base && rest == 0)
+		}
+		if some := pick(pointers(evaluate(f, variables(f))), fits); some != nil && (f == c.Own || c.Own == nil) {
+			return c.accuse(some, false, base, fmt.Sprintf("among the variables of %s, its value and type fit the faulting access", at(f)))
+		}
+	}
+	return nil
+}
+
+// subscripts gives the value of the index that a suspect's object starts with, if that is a variable.
+func subscripts(f *control.Frame, s *suspect) string {
+	index, _, _ := strings.Cut(strings.TrimPrefix(s.object, s.text+"["), "]")
+	if found := evaluate(f, []*suspect{{text: index}}); index != s.object && len(found) == 1 && found[0].known {
+		return fmt.Sprintf("; %s is %s", index, found[0].typ.ScalarText(found[0].value))
+	}
+	return ""
+}
+
+// calledPointer finds the function pointer on the calling line that has a value.
+func (c *Case) calledPointer(value uint64) (_ *suspect, certain bool) {
+	if c.Own == nil {
+		return nil, false
+	}
+	some := pick(pointers(sourceSuspects(c.Own)), func(s *suspect) bool {
+		return s.called && s.typ.Sub.Strip().Kind == ctype.Func && (!s.known || s.value == value)
+	})
+	if some == nil {
+		return nil, false
+	}
+	return some[0], len(some) == 1 && some[0].known
+}
+
+// zeroDivisor returns " (`n` is 0)" for a divisor on the line that is, or "".
+func (c *Case) zeroDivisor() string {
+	for _, s := range sourceSuspects(cmp.Or(c.Own, c.Frames[0])) {
+		if strings.ContainsAny(s.before, "/%") && s.known && s.value == 0 {
+			return " (`" + s.text + "` is 0)"
+		}
+	}
+	return ""
+}

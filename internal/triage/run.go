@@ -1,0 +1,83 @@
+package triage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// Run runs a program until it is about to die, has deadlocked, is woken by someone
+// else, or has had its time, if that is not 0. It returns the event if the program is gone.
+func Run(t *control.Target, limit time.Duration) (*control.Event, error) {
+	var suspicious atomic.Bool
+	done := make(chan struct{})
+	defer close(done)
+	go watch(t.Process.Pid(), t.Program.Arch, done, func() {
+		suspicious.Store(true)
+		t.Wake()
+	})
+	deadline := time.Now().Add(limit)
+	if limit > 0 {
+		defer time.AfterFunc(limit, t.Wake).Stop()
+	}
+	for {
+		_, err := control.Run(t)
+		if !errors.Is(err, target.ErrWoken) {
+			return t.Ended(), err
+		}
+		if !suspicious.Swap(false) || limit > 0 && time.Now().After(deadline) {
+			return nil, nil
+		}
+		if c, err := Examine(t); err == nil && c.Cause == Deadlock {
+			return nil, nil
+		}
+	}
+}
+
+// watch calls wake when a process's threads have settled into new waits for locks.
+// It only reads /proc, since stopping a program makes some system calls fail.
+func watch(pid int, a *arch.Arch, done <-chan struct{}, wake func()) {
+	var last, reported string
+	for tick := time.Tick(200 * time.Millisecond); ; {
+		select {
+		case <-done:
+			return
+		case <-tick:
+		}
+		now := sleepers(pid, a)
+		if now != "" && now == last && now != reported {
+			reported = now
+			wake()
+		}
+		last = now
+	}
+}
+
+// sleepers lists the threads that are in futex, or returns "" if none seems to wait for a lock.
+func sleepers(pid int, a *arch.Arch) string {
+	var list strings.Builder
+	tasks, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", pid))
+	locking := false
+	for _, task := range tasks {
+		text, _ := os.ReadFile(task) // the thread may have gone
+		var number int
+		var addr, operation, expected uint64
+		if n, _ := fmt.Sscanf(string(text), "%d %v %v %v", &number, &addr, &operation, &expected); n == 4 && strings.HasPrefix(a.SyscallName(number), "futex") {
+			operation &= futexOperation
+			locking = locking || operation == futexLockPI || operation == futexLockPI2 || expected == 2 || expected == 3 || int32(expected) < 0
+			fmt.Fprintln(&list, task, addr)
+		}
+	}
+	if !locking {
+		return ""
+	}
+	return fmt.Sprint(len(tasks), list.String())
+}

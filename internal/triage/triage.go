@@ -1,0 +1,187 @@
+// Package triage says why a program crashed, or why it hangs. It works on any
+// stopped target; what it knows of one instruction set is in x86.go.
+package triage
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/whatis"
+)
+
+// A Case is a diagnosis in the making, with the facts that further rules may want. It is good until the target runs.
+type Case struct {
+	Report
+	Target *control.Target
+	Atlas  *whatis.Atlas
+
+	// Frames is the stack of the thread at fault, from the fault outwards. Own is the first of them in the program's own code.
+	Frames []*control.Frame
+	Own    *control.Frame
+
+	// Pointer is the value that could not be followed or called, and Holder the address at which the program had it. Either may be nil.
+	Pointer, Holder *uint64
+
+	info *target.Siginfo
+}
+
+// Linux's numbers for signals.
+const sigILL, sigTRAP, sigABRT, sigBUS, sigFPE, sigSEGV, sigSYS = 4, 5, 6, 7, 8, 11, 31
+
+// Examine diagnoses a stopped target.
+func Examine(t *control.Target) (*Case, error) {
+	threads, err := t.Threads()
+	if err != nil {
+		return nil, err
+	}
+	c := &Case{Report: Report{Cause: None, Findings: []Finding{}}, Target: t, Atlas: whatis.New(t)}
+	first, _ := t.Thread() // there are some
+	if c.info = target.SignalOf(first); c.info != nil {
+		c.Signal = new(control.SignalName(c.info.Number))
+		c.focus(c.Atlas.Stack(first))
+	}
+	switch {
+	case c.info == nil:
+		c.Summary = fmt.Sprintf("%s has not crashed, and there is no deadlock among the locks of its %s", t.Name(), count(len(threads), "thread"))
+	case c.Frames == nil:
+		_, err := first.Regs()
+		return nil, fmt.Errorf("%s died of %s: %w", t.Name(), *c.Signal, err)
+	default:
+		c.examineSignal()
+	}
+	leading := append(c.examineLocks(threads), first)
+	c.shown = max(1, len(leading)-1)
+	if c.Cause != Deadlock {
+		leading, c.shown = []target.Thread{first}, 1
+	}
+	seen := map[target.Thread]bool{}
+	for _, thread := range append(leading, threads...) {
+		if frames := c.Atlas.Stack(thread); !seen[thread] {
+			c.Threads, seen[thread] = append(c.Threads, describe(thread.ID(), frames, c.Atlas.Trouble(thread))), true
+		}
+	}
+	if c.Own != nil {
+		c.Where = new(c.Own.Describe())
+		c.Source = c.Where.Source()
+	}
+	return c, nil
+}
+
+// Ended returns the report on a program that has gone without a chance to look at it.
+func Ended(name string, e control.Event) *Report {
+	r := &Report{Cause: None, Summary: fmt.Sprintf("%s %s, and did not crash", name, e), Threads: []Thread{}, Findings: []Finding{}}
+	if e.Kind == control.Killed {
+		r.Signal, r.Summary = new(control.SignalName(e.Signal)), fmt.Sprintf("%s %s, which leaves nothing to examine", name, e)
+	}
+	return r
+}
+
+func (c *Case) focus(frames []*control.Frame) { c.Frames, c.Own = frames, own(frames) }
+
+// own returns the innermost frame that is not a system library's.
+func own(frames []*control.Frame) *control.Frame {
+	frames = frames[:min(len(frames), innerCalls)]
+	for _, needLine := range []bool{true, false} {
+		for _, f := range frames {
+			path, line := f.Line()
+			if f.Module != nil && !isSystem(f) && (!needLine || line != 0 && !strings.Contains(path, "/usr/include/") && !strings.Contains(path, "/include/c++/")) {
+				return f
+			}
+		}
+	}
+	if i := slices.IndexFunc(frames, func(f *control.Frame) bool { return f.Module != nil }); i >= 0 {
+		return frames[i]
+	}
+	return nil
+}
+
+func isSystem(f *control.Frame) bool {
+	return f.Module != f.Program.Modules()[0] && slices.ContainsFunc([]string{"/lib", "/usr/lib", "[", "linux-"},
+		func(dir string) bool {
+			return strings.HasPrefix(strings.TrimPrefix(f.Module.Path, f.Program.Finder.Sysroot), dir)
+		})
+}
+
+// Note adds a finding.
+func (c *Case) Note(kind string, certain bool, text, evidence string) {
+	c.Findings = append(c.Findings, Finding{kind, text, evidence, certain})
+}
+
+// conclude names the cause. The sentence is completed with where it happened.
+func (c *Case) conclude(cause, format string, args ...any) {
+	if c.Cause, c.Summary = cause, fmt.Sprintf(format, args...); c.Own != nil {
+		c.Summary += ", in " + at(c.Own)
+	}
+}
+
+// calls returns the innermost of the frames inside the program's own that has one of the names, or nil.
+// It ignores the prefixes of glibc's aliases.
+func (c *Case) calls(names ...string) *control.Frame {
+	for _, f := range c.Frames[:min(len(c.Frames), 24)] {
+		if slices.Contains(names, plainName(f)) {
+			return f
+		}
+	}
+	return nil
+}
+
+func plainName(f *control.Frame) string {
+	name, _, _ := strings.Cut(f.Name(), ".") // as in _int_free.part.0
+	return strings.TrimPrefix(strings.TrimLeft(strings.TrimPrefix(name, "__GI_"), "_"), "libc_")
+}
+
+// fromProcessor reports whether the signal is that of a faulting instruction.
+func (c *Case) fromProcessor() bool {
+	return slices.Contains([]int{sigILL, sigTRAP, sigBUS, sigFPE, sigSEGV}, c.info.Number) && (!c.info.Detailed || c.info.Code > 0)
+}
+
+// fromOutside reports whether someone else sent the signal.
+func (c *Case) fromOutside() bool {
+	self := c.Target.Process.Pid()
+	return c.info.Detailed && c.info.Code <= 0 && c.info.Sender != self && c.info.Sender != c.Target.OwnID(c.Target.Process.Threads()[0])
+}
+
+func (c *Case) examineSignal() {
+	if !c.fromProcessor() && !c.fromOutside() {
+		c.behindHandler()
+	}
+	switch sender := ""; {
+	case c.fromProcessor():
+		c.examineFault()
+	case c.info.Number == sigABRT && !c.fromOutside():
+		c.examineAbort()
+	case c.info.Number == sigSYS && c.info.Code > 0:
+		c.conclude(Abort, "a seccomp filter forbade a system call")
+	case c.fromOutside():
+		sender = fmt.Sprint(" from process ", c.info.Sender)
+		fallthrough
+	default:
+		cause := None
+		if c.info.Number == sigABRT || c.info.Detailed && c.info.Code <= 0 && !c.fromOutside() && c.calls("raise", "kill", "pthread_kill") != nil {
+			cause = Abort
+		}
+		c.conclude(cause, "%s%s ended the program, which had not faulted", *c.Signal, sender)
+		c.Note("signal", c.info.Detailed, *c.Signal+" was sent"+sender+", and not caused by an instruction", fmt.Sprint("its si_code is ", c.info.Code))
+	}
+}
+
+// behindHandler turns to the fault that came first, if the program died in a handler of that.
+func (c *Case) behindHandler() {
+	for i, f := range c.Frames[:min(len(c.Frames), innerCalls)] {
+		if i == 0 || !f.Interrupted() || c.Frames[i-1].Inlined() {
+			continue
+		}
+		if info := savedFault(c.Frames[i-1], f); info != nil {
+			name := control.SignalName(info.Number)
+			c.Note("handler", true, fmt.Sprintf("the program died of %s inside its own handler of %s; this report is on that fault", *c.Signal, name),
+				fmt.Sprintf("%s was called by a signal frame, which records the fault", cmp.Or(c.Frames[max(i-2, 0)].Name(), "the handler")))
+			c.info, c.Signal = info, &name
+			c.focus(c.Frames[i:])
+			return
+		}
+	}
+}
