@@ -5,22 +5,36 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/backend/core"
+	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
 
-// OpenCore opens the core of a process. Its current thread is the one that took the signal.
+func openKernel(file *core.File, layout *core.ELF, opts core.Options) (*Target, error) {
+	k, err := kernel.Open(file, layout, opts)
+	if err != nil {
+		return nil, err
+	}
+	t := &Target{Process: k, Program: k.Program, Warn: opts.Warn, current: k.Current()}
+	t.Cache, t.Program.Locate = target.NewCache(k), t.locateGlobal
+	return t, nil
+}
+
+// OpenCore opens the core of a process or the dump of a kernel. Its current thread is the one that took the signal, or panicked.
 func OpenCore(path string, opts Options) (*Target, error) {
 	file, err := core.Map(path)
 	if err != nil {
 		return nil, err
 	}
 	layout, err := file.ELF()
-	if err != nil {
+	where := core.Options{Exe: opts.Exe, Finder: &opts.Finder, Warn: opts.Warn}
+	if kernel.Is(file, layout) {
+		return openKernel(file, layout, where)
+	} else if err != nil {
 		return nil, err
 	}
-	c := core.New(layout, core.Options{Exe: opts.Exe, Finder: &opts.Finder, Warn: opts.Warn})
+	c := core.New(layout, where)
 	opts.Exe = "" // the back end checks that it is the right one
 	t, err := New(c, opts)
 	if err != nil {

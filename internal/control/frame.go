@@ -144,7 +144,7 @@ func (f *Frame) unwind() (*Frame, error) {
 		return nil, err
 	case f.depth == MaxFrames:
 		return nil, fmt.Errorf("the stack has more than %d frames", MaxFrames)
-	case f.callee != nil && !f.row.Signal && !f.callee.row.Signal && cfa <= f.callee.cfa && !f.callee.interrupted:
+	case f.callee != nil && !f.row.Signal && !f.row.Switches && !f.callee.row.Signal && cfa <= f.callee.cfa && !f.callee.interrupted:
 		return nil, errors.New("the stack is damaged: a frame lies inside the one that it called")
 	}
 	pc := regs.Values[f.Program.Arch.PC]

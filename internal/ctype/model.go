@@ -181,3 +181,18 @@ func (m *Model) Rebuild(name *Type, look func(name *Type) (*Type, error)) (*Type
 	}
 	return &t, nil
 }
+
+// Bitfield returns the type of a compiler's bit-field, which starts pos bits into its first byte.
+func (m *Model) Bitfield(declared *Type, width, pos int) *Type {
+	promoted := declared
+	if rep := declared.Strip().Rep; width < 32 || width == 32 && rep.Size() > 4 {
+		if promoted = m.Bases[Int]; width == 32 && !rep.Signed() {
+			promoted = m.Bases[UInt]
+		}
+		if enum := declared.Resolve(); enum.Kind == Enum {
+			promoted = &Type{Kind: Enum, Name: enum.Name, Sub: promoted, Consts: enum.Consts}
+			promoted.Define(nil)
+		}
+	}
+	return &Type{Kind: Bitfield, Sub: promoted, Declared: declared, Width: width, Pos: pos}
+}

@@ -28,6 +28,12 @@ type Module struct {
 	// LinkMap is the address of the dynamic linker's record of the module, or 0.
 	LinkMap uint64
 
+	// Describer, if set, has types that DWARF does not.
+	Describer Describer
+
+	// Unmoved is the address below which Bias does not apply to a variable: those of a kernel's processors are offsets.
+	Unmoved uint64
+
 	program  *Program
 	searched bool
 	debug    *objfile.File

@@ -100,6 +100,8 @@ func (p *Program) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 	for i := 0; !ok && t == nil && i < len(p.modules); i++ {
 		if d := p.modules[i].DWARF(); d != nil {
 			t = d.LookType(kind, name)
+		} else if d := p.modules[i].Describer; d != nil {
+			t = d.LookType(kind, name)
 		}
 		if t == nil && kind == ctype.Typedef {
 			t = p.model.FixedWidth(name)
@@ -195,6 +197,16 @@ func (p *Program) TypeNames() iter.Seq2[ctype.Kind, string] {
 		for name, n := range p.each {
 			if kind, ok := n.TypeKind(); ok && !offer(typeKey{kind, name}) {
 				return
+			}
+		}
+		for _, m := range p.modules {
+			if m.Describer == nil {
+				continue
+			}
+			for kind, name := range m.Describer.TypeNames() {
+				if !offer(typeKey{kind, name}) {
+					return
+				}
 			}
 		}
 		for _, name := range ctype.FixedWidthNames() {

@@ -98,6 +98,9 @@ func (m *Module) Variable(n dwarf.Named) *Variable {
 		if !location.IsList() {
 			v.Addr, v.Fixed = location.ExprAt(0, false).StaticAddress()
 		}
+		if v.Fixed && v.Addr < m.Unmoved {
+			break
+		}
 		discarded := v.Fixed && (v.Addr == 0 || v.Addr+m.Bias > m.High)
 		if v.Addr += m.Bias; discarded || !location.Present() && !n.Inherited(dwarf.AttrConstValue).Present() {
 			v.Fixed, v.Missing = false, fmt.Errorf("%s is %w", v.Name, dwarf.ErrOptimisedOut)
@@ -169,6 +172,11 @@ func (m *Module) bare(s *objfile.Symbol) *Variable {
 		why := cmp.Or(m.Trouble(), "the file that defines it has no debug info; build it with -g")
 		v.Type = &ctype.Type{Kind: ctype.Undef, Sub: ctype.Named(ctype.Typedef, "<type of "+s.Name+": "+why+">")}
 	}
+	if m.Describer != nil {
+		if t := m.Describer.SymbolType(s.Name); t != nil && (t.Kind == ctype.Func) == s.IsFunc() {
+			v.Type = t
+		}
+	}
 	if s.Type == elf.STT_TLS {
 		v.Fixed, v.Missing = false, fmt.Errorf("%s is a thread-local with no debug info; build %s with -g", s.Name, m.Name())
 	}
@@ -202,6 +210,8 @@ func (p *Program) search(modules []*Module, name string) (*Variable, error) {
 	}
 	if declared != nil {
 		declared.Missing = fmt.Errorf("%s is declared, but no loaded module defines it", name)
+	} else {
+		declared = describedConstant(modules, name)
 	}
 	return declared, nil
 }

@@ -35,9 +35,7 @@ func (c *Case) executable(addr uint64) bool {
 func (c *Case) examineFault() {
 	f := c.Frames[0]
 	e := decode(f)
-	if code, err := c.Target.Disassemble(f.PC(), 1); err == nil && c.executable(f.PC()) {
-		c.Instruction = strings.Replace(fmt.Sprintf("%#x <%s>:  %s", f.PC(), f.Program.Symbolize(f.PC()), code[0].Text), " <>", "", 1)
-	}
+	c.disassemble(f)
 	if c.info.Detailed && c.info.Code != fromKernel {
 		c.Address = hex(c.info.Addr)
 	}
@@ -247,4 +245,10 @@ func (c *Case) classify(a access, e effect, pointer uint64, subject string) {
 // isInside reports whether f is called by outer, or there is no outer.
 func isInside(frames []*control.Frame, f, outer *control.Frame) bool {
 	return outer == nil || slices.Index(frames, f) <= slices.Index(frames, outer) && (f != outer || f.File() == "")
+}
+
+func (c *Case) disassemble(f *control.Frame) {
+	if code, err := c.Target.Disassemble(f.PC(), 1); err == nil && c.executable(f.PC()) {
+		c.Instruction = strings.Replace(fmt.Sprintf("%#x <%s>:  %s", f.PC(), f.Program.Symbolize(f.PC()), code[0].Text), " <>", "", 1)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whatis"
@@ -34,11 +35,14 @@ const sigILL, sigTRAP, sigABRT, sigBUS, sigFPE, sigSEGV, sigSYS = 4, 5, 6, 7, 8,
 
 // Examine diagnoses a stopped target.
 func Examine(t *control.Target) (*Case, error) {
+	c := &Case{Report: Report{Cause: None, Findings: []Finding{}}, Target: t, Atlas: whatis.New(t)}
+	if k, ok := t.Process.(*kernel.Kernel); ok {
+		return c.examineKernel(k)
+	}
 	threads, err := t.Threads()
 	if err != nil {
 		return nil, err
 	}
-	c := &Case{Report: Report{Cause: None, Findings: []Finding{}}, Target: t, Atlas: whatis.New(t)}
 	first, _ := t.Thread() // there are some
 	if c.info = target.SignalOf(first); c.info != nil {
 		c.Signal = new(control.SignalName(c.info.Number))
@@ -64,11 +68,15 @@ func Examine(t *control.Target) (*Case, error) {
 			c.Threads, seen[thread] = append(c.Threads, describe(thread.ID(), frames, c.Atlas.Trouble(thread))), true
 		}
 	}
+	return c.located(), nil
+}
+
+func (c *Case) located() *Case {
 	if c.Own != nil {
 		c.Where = new(c.Own.Describe())
 		c.Source = c.Where.Source()
 	}
-	return c, nil
+	return c
 }
 
 // Ended returns the report on a program that has gone without a chance to look at it.

@@ -43,7 +43,7 @@ func Map(path string) (*File, error) {
 	}
 	file, size, raw := &File{Path: path, Modified: info.ModTime()}, info.Size(), bufio.NewReader(f)
 	r, err := unpacker(raw)
-	if err == nil && (r != raw || info.Mode()&os.ModeNamedPipe != 0) {
+	if magic, _ := raw.Peek(len(flatMagic)); err == nil && (r != raw || string(magic) == flatMagic || info.Mode()&os.ModeNamedPipe != 0) {
 		if f, size, err = spill(r); err == nil {
 			defer func() { _ = f.Close() }()
 		}
@@ -72,21 +72,40 @@ func unpacker(r *bufio.Reader) (io.Reader, error) {
 	return r, nil
 }
 
+// flatMagic starts the form in which makedumpfile and QEMU send a dump down a pipe: pieces, each after its offset and size.
+const flatMagic = "makedumpfile"
+
 // spill copies a stream to a sparse file with no name. If the stream is cut short, so is the file.
 func spill(r io.Reader) (_ *os.File, size int64, _ error) {
 	f, err := os.CreateTemp("", "cqct-core")
 	if err != nil {
 		return nil, 0, err
 	}
-	block := make([]byte, 1<<20)
-	for err = os.Remove(f.Name()); err == nil; {
+	block, in := make([]byte, 1<<20), bufio.NewReader(r)
+	head, _ := in.Peek(512)
+	_, known := isDump(head)
+	flat := bytes.HasPrefix(head, []byte(flatMagic))
+	if err = os.Remove(f.Name()); flat {
+		_, _ = in.Discard(target.PageSize) // its header; the next read fails if this does
+	}
+	for at, left := int64(0), int64(0); err == nil; {
+		if !flat {
+			left = int64(len(block))
+		} else if left == 0 {
+			var piece struct{ At, Size int64 }
+			if err = binary.Read(in, binary.BigEndian, &piece); piece.At < 0 || piece.Size < 0 {
+				err = io.EOF
+			}
+			at, left = piece.At, piece.Size
+			continue
+		}
 		var n int
-		n, err = io.ReadFull(r, block)
-		if _, known := isDump(block[:n]); size == 0 && !known {
+		if n, err = io.ReadFull(in, block[:min(left, int64(len(block)))]); !known {
 			err = cmp.Or(err, io.EOF) // its start is enough to say what it is
 		}
-		err = cmp.Or(writeSparse(f, block[:n], size), err)
-		size += int64(n)
+		err = cmp.Or(writeSparse(f, block[:n], at), err)
+		at, left = at+int64(n), left-int64(n)
+		size = max(size, at)
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = f.Truncate(size)
@@ -119,7 +138,7 @@ func isDump(data []byte) (what string, known bool) {
 	switch head := data[:min(len(data), 512)]; {
 	case starts(elf.ELFMAG):
 		return "an ELF file", true
-	case starts("KDUMP   "), starts("makedumpfile"):
+	case starts("KDUMP   "), starts(flatMagic):
 		return "a kernel dump", true
 	case starts("\x04\x22\x4d\x18"), starts("BZh"), starts("PK\x03\x04"):
 		return "compressed with lz4, bzip2 or zip; unpack it first, as only zstd, xz and gzip are read", false

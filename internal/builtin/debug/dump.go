@@ -1,6 +1,9 @@
 package debug
 
 import (
+	"cmp"
+
+	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
@@ -23,6 +26,18 @@ var dumping = []*interp.Builtin{
 			}
 			return s.Value(t), nil
 		}).Effects(),
+	interp.Def("kernellog(t) -> list", "Returns the log in a kernel's dump, as records of time (in nanoseconds), level and text. linux.cqct has more for kernels.",
+		queue+`applyk(kernellog, list, list, [t]) => [ "operand 1 to kernellog must be a kernel's dump" ]`, func(c *interp.Call) (value.Value, error) {
+			k, ok := cmp.Or(TargetOf(c.Args[0]), &control.Target{}).Process.(*kernel.Kernel)
+			if !ok {
+				return value.Nil, c.Wrong(0, "kernel's dump")
+			}
+			log, err := k.Log()
+			record := c.NewRecordType("message", "time", "level", "text")
+			return value.Map(log, func(m kernel.Message) value.Value {
+				return value.NewRecord(record, c.ULong(m.Nanoseconds), c.Int(m.Level), value.String(m.Text)).Value()
+			}), err
+		}),
 }
 
 var dumpMethods = []*interp.Builtin{

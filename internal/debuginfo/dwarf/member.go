@@ -79,15 +79,5 @@ func (e Entry) bitfield(f *ctype.Field, width int) {
 			bit += 8*unit - int64(fromTop.N) - int64(width)
 		}
 	}
-	promoted := declared
-	if rep := declared.Strip().Rep; width < 32 || width == 32 && rep.Size() > 4 {
-		if promoted = model.Bases[ctype.Int]; width == 32 && !rep.Signed() {
-			promoted = model.Bases[ctype.UInt]
-		}
-		if enum := declared.Resolve(); enum.Kind == ctype.Enum {
-			promoted = &ctype.Type{Kind: ctype.Enum, Name: enum.Name, Sub: promoted, Consts: enum.Consts}
-			promoted.Define(nil)
-		}
-	}
-	f.Off, f.Type = bit>>3, &ctype.Type{Kind: ctype.Bitfield, Sub: promoted, Declared: declared, Width: width, Pos: int(bit & 7)}
+	f.Off, f.Type = bit>>3, model.Bitfield(declared, width, int(bit&7))
 }

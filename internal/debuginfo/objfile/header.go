@@ -65,3 +65,13 @@ func Outline(start []byte, path string, why error) *File {
 	}
 	return f
 }
+
+// FromSymbols returns a file that is only a range of code and data with its symbols, as a kernel knows itself. Why says what it lacks.
+func FromSymbols(a *arch.Arch, path string, low, codeEnd, high uint64, symbols []Symbol, why error) *File {
+	f := Outline(nil, path, why)
+	f.Arch, f.symbols = a, &symbolTable{all: symbols}
+	f.Progs = []*elf.Prog{
+		{ProgHeader: elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_X, Vaddr: low, Memsz: codeEnd - low}},
+		{ProgHeader: elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R, Vaddr: codeEnd, Memsz: high - codeEnd}}}
+	return f
+}

@@ -15,6 +15,11 @@ type Row struct {
 	// was interrupted, and did not make a call.
 	Signal bool
 
+	// Switches marks a frame that has moved to another stack.
+	Switches bool
+
+	leavesKernel bool // the caller may be a process, whose frames are not the kernel's
+
 	CFARule      Rule
 	returnColumn int
 	rules        map[int]Rule
@@ -49,7 +54,13 @@ var ErrNoInfo = errors.New("no call-frame information")
 func (t *Table) Row(pc uint64) (*Row, error) {
 	if row := t.rows[pc]; row != nil {
 		return row, nil
+	} else if t.orc != nil {
+		return t.orcRow(pc)
 	}
+	return t.dwarfRow(pc)
+}
+
+func (t *Table) dwarfRow(pc uint64) (*Row, error) {
 	s, f, ok := t.find(pc)
 	if !ok {
 		return nil, ErrNoInfo

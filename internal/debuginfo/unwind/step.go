@@ -84,7 +84,7 @@ func (row *Row) Caller(f dwarf.Frame, regs *arch.Regs, cfa uint64) (*arch.Regs, 
 		}
 	}
 	pc, ok := caller.Get(row.returnColumn)
-	if !ok {
+	if !ok || row.leavesKernel && caller.Values[cs]&3 != 0 {
 		return nil, ErrOutermost
 	}
 	caller.Set(a.PC, pc)

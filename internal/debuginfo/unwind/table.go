@@ -17,6 +17,7 @@ import (
 type Table struct {
 	sections []*section
 	rows     map[uint64]*Row
+	orc      func() *ORC
 	debug    func() *objfile.File // nil once it has been asked
 }
 
