@@ -23,7 +23,7 @@ type suite struct {
 	run       func()
 }
 
-var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"first", "debugger", first}, {"snap", "debugger", snap},
+var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap},
 	{"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
@@ -106,7 +106,7 @@ func walk() {
 	check(err)
 	for _, part := range [][2]string{{"list", "5b54af49"}, {"tree", "fd9c3a81"}} {
 		ours, theirs := best(3, fmt.Sprintf("PART=%s cqct walk.cqct -p %d", part[0], cmd.Process.Pid),
-			fmt.Sprintf("PART=%s /usr/bin/python3 -m drgn -q -p %d walk_drgn.py", part[0], cmd.Process.Pid), "n=1000000 bad=0 sum="+part[1])
+			fmt.Sprintf("PART=%s "+drgn+"-p %d walk_drgn.py", part[0], cmd.Process.Pid), "n=1000000 bad=0 sum="+part[1])
 		row("walk "+part[0], "drgn", ours, theirs)
 	}
 }

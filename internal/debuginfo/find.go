@@ -124,7 +124,7 @@ func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
 		row  dwarf.Row
 	}
 	var best []candidate
-	for _, u := range m.DWARF().Units {
+	for _, u := range m.DWARF().Units() {
 		lines := u.Lines()
 		wanted := make([]bool, len(lines.Files))
 		for i, path := range lines.Files {

@@ -39,7 +39,7 @@ func (m *Module) hasMacros() bool { return m.DWARF() != nil && m.data.MayHaveMac
 
 func (m *Module) macro(name string) (found string, _ error) {
 	var first *dwarf.Unit
-	for _, u := range m.DWARF().Units {
+	for _, u := range m.DWARF().Units() {
 		switch definition := u.Macro(name, "", 0); {
 		case definition == "" || definition == found:
 		case first == nil:

@@ -146,6 +146,9 @@ func (m *Module) described(name string, unit *dwarf.Unit) (best *Variable, err e
 		case v.rank() == 2 && best.rank() == 2 && v.Entry.Unit != best.Entry.Unit && !v.sameAs(best):
 			rivals = append(rivals, v.source())
 		}
+		if best != nil && best.rank() == 3 {
+			break
+		}
 	}
 	if rivals != nil {
 		err = suggest.Text(fmt.Errorf("%s is ambiguous: it is defined in %s and %s", name, best.source(), strings.Join(rivals, " and ")),

@@ -41,7 +41,7 @@ func (p *Program) UnitView(name string) (*View, error) {
 			continue
 		}
 		var view *View
-		for _, u := range m.DWARF().Units {
+		for _, u := range m.DWARF().Units() {
 			switch names = append(names, filepath.Base(u.Name())); {
 			case !PathMatches(u.Name(), name):
 			case view == nil:

@@ -231,6 +231,7 @@ func (v Value) Entry() Entry {
 			return u.data.alt.own.at(v.N)
 		}
 	case formRefSig8:
+		u.data.Units() // which lists the type units
 		if home := u.data.signatures[v.N]; home != nil {
 			return home.entry(home.subject)
 		}

@@ -12,7 +12,8 @@ import (
 type index struct {
 	names map[string]chain
 	links []link
-	cxx   bool // some unit is in C++
+	cxx   bool   // some unit is in C++
+	only  string // if set, other names are left out
 }
 
 // A chain is the first and last link of one name, counting from 1.
@@ -29,6 +30,14 @@ type link struct {
 type Named struct {
 	Entry
 	Parent Entry
+}
+
+func (l link) named() Named {
+	n := Named{Entry: l.unit.entry(l.offset)}
+	if l.parent != 0 {
+		n.Parent = l.unit.entry(l.offset - int(l.parent))
+	}
+	return n
 }
 
 func (d *Data) names() *index {
@@ -90,6 +99,9 @@ func (x *index) add(e Entry, parent int) {
 	if x.cxx {
 		name = cxxname.Key(name)
 	}
+	if x.only != "" && name != x.only {
+		return
+	}
 	x.links = append(x.links, link{unit: e.Unit, offset: e.Offset, parent: int32(parent)})
 	c, at := x.names[name], int32(len(x.links))
 	if c.first == 0 {
@@ -103,13 +115,12 @@ func (x *index) add(e Entry, parent int) {
 
 // Lookup yields the types, functions, variables and enumerators of a full name, in the order of the file.
 func (d *Data) Lookup(name string) iter.Seq[Named] {
-	x := d.names()
-	if !x.cxx {
-		return x.chain(name)
+	if d.search(name) == nil && !d.names().cxx {
+		return d.index.chain(name)
 	}
 	asked := cxxname.Parse(name)
 	return func(yield func(Named) bool) {
-		for n := range x.chain(asked.Key()) {
+		for n := range d.find(asked.Key()) {
 			if n.Fit(asked) == cxxname.Exact && !yield(n) {
 				return
 			}
@@ -119,21 +130,17 @@ func (d *Data) Lookup(name string) iter.Seq[Named] {
 
 // Resembling returns what a C++ name describes best, even if it is abbreviated.
 func (d *Data) Resembling(name cxxname.Name) []Named {
-	if !d.names().cxx {
+	all := slices.Collect(d.find(name.Key()))
+	if !slices.ContainsFunc(all, func(n Named) bool { return n.IsCXX() }) {
 		return nil
 	}
-	return cxxname.Best(slices.Collect(d.index.chain(name.Key())), true, func(n Named) cxxname.Fit { return n.Fit(name) })
+	return cxxname.Best(all, true, func(n Named) cxxname.Fit { return n.Fit(name) })
 }
 
 func (x *index) chain(name string) iter.Seq[Named] {
 	return func(yield func(Named) bool) {
 		for at := x.names[name].first; at != 0; at = x.links[at-1].next {
-			l := x.links[at-1]
-			n := Named{Entry: l.unit.entry(l.offset)}
-			if l.parent != 0 {
-				n.Parent = l.unit.entry(l.offset - int(l.parent))
-			}
-			if !yield(n) {
+			if !yield(x.links[at-1].named()) {
 				return
 			}
 		}

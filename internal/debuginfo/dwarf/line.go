@@ -40,7 +40,7 @@ func (u *Unit) Lines() *LineTable {
 	if u.lines == nil {
 		u.lines = &LineTable{unit: u}
 		if v := u.stub().Attr(AttrStmtList); v.Present() {
-			u.lines.readHeader(v.unit.source.reader(secLine, v.N))
+			u.lines.readHeader(v.unit.source.sized(secLine, v.N))
 		}
 	}
 	return u.lines

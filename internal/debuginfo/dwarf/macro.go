@@ -2,6 +2,7 @@ package dwarf
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -29,15 +30,7 @@ func (d *Data) MayHaveMacros() bool {
 	if d.File.Has(sectionNames[secMacro]) || d.File.Has(sectionNames[secMacinfo]) {
 		return true
 	}
-	for _, u := range d.Units {
-		if !d.File.Has(sectionNames[secAddr]) { // then none is split
-			break
-		}
-		if u.HasMacros() {
-			return true
-		}
-	}
-	return false
+	return d.File.Has(sectionNames[secAddr]) && slices.ContainsFunc(d.Units(), (*Unit).HasMacros) // without it, none is split
 }
 
 // HasMacros reports whether the unit was compiled to keep its macros.

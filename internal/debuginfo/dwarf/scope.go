@@ -19,11 +19,17 @@ type functionSpan struct {
 	function Entry
 }
 
-// UnitAt returns the unit that has code at pc, or nil. It does without .debug_aranges, which clang omits.
+// UnitAt returns the unit that has code at pc, or nil. It can do without .debug_aranges, which clang omits.
 func (d *Data) UnitAt(pc uint64) *Unit {
+	const quickLookups = 256 // each reads all of .debug_aranges
+	if d.lookups++; d.spans == nil && d.lookups < quickLookups {
+		if u := d.listedAt(pc); u != nil {
+			return u
+		}
+	}
 	if d.spans == nil {
 		d.spans = []unitSpan{}
-		for _, u := range d.Units {
+		for _, u := range d.Units() {
 			for _, r := range u.code() {
 				if r.Low < r.High && d.File.IsCode(r.Low) {
 					d.spans = append(d.spans, unitSpan{r, u})
@@ -112,7 +118,7 @@ func (p Path) Extend(pc uint64, inlined bool) Path {
 func (d *Data) Instances(name string) (paths []Path) {
 	homes := map[*Unit]bool{}
 	asked := cxxname.Parse(name)
-	functions := slices.DeleteFunc(slices.Collect(d.names().chain(asked.Key())), func(n Named) bool { return n.Tag() != TagSubprogram })
+	functions := slices.DeleteFunc(slices.Collect(d.find(asked.Key())), func(n Named) bool { return n.Tag() != TagSubprogram })
 	fit, spelt := cxxname.Short, map[string]bool{}
 	for _, n := range cxxname.Best(functions, false, func(n Named) cxxname.Fit { return n.Fit(asked) }) {
 		fit, spelt[n.Name()] = min(fit, n.Fit(asked)), true
@@ -125,6 +131,7 @@ func (d *Data) Instances(name string) (paths []Path) {
 	if len(homes) == 0 {
 		return paths
 	}
+	apart := d.searchable() // no unit refers to another's functions
 	var search func(p Path)
 	search = func(p Path) {
 		for c := range p[len(p)-1].Children() {
@@ -140,8 +147,8 @@ func (d *Data) Instances(name string) (paths []Path) {
 			search(inner)
 		}
 	}
-	for _, u := range d.Units {
-		if u.Root(); !homes[u] && !u.abbrevs.crossUnit {
+	for _, u := range d.Units() {
+		if !homes[u] && (apart || u.Root().Valid() && !u.abbrevs.crossUnit) {
 			continue
 		}
 		for _, f := range u.functionSpans() {

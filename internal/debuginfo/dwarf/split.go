@@ -93,8 +93,8 @@ func (d *Data) addTypeUnits(units []*Unit) {
 
 // allUnits returns the units of every kind, having joined those that are split.
 func (d *Data) allUnits() []*Unit {
-	for _, u := range d.Units {
+	for _, u := range d.Units() {
 		u.Root()
 	}
-	return slices.Concat(d.Units, d.typeUnits)
+	return slices.Concat(d.Units(), d.typeUnits)
 }

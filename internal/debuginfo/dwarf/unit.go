@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"slices"
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -16,7 +15,6 @@ import (
 type Data struct {
 	File  *objfile.File
 	Model *ctype.Model
-	Units []*Unit // but for type units
 
 	// Complete finds the definition of a struct or union that this file only declares.
 	Complete func(kind ctype.Kind, name string) *ctype.Type
@@ -33,10 +31,15 @@ type Data struct {
 	alt        *Data // what dwz shares
 	pack       *pack // the .dwp file, once it has been looked for
 	macros     map[*byte][]macroStep
+	units      []*Unit
+	listed     int // where the next unit starts
+	allListed  bool
+	searches   map[string]*search
 	typeUnits  []*Unit
 	signatures map[uint64]*Unit
 	index      *index
 	spans      []unitSpan
+	lookups    int // of addresses
 	types      map[*byte]*ctype.Type
 }
 
@@ -74,7 +77,7 @@ type encoding struct {
 	version, addrSize, offsetSize int
 }
 
-// Open reads the unit headers of f, the debug file of program. The finder is asked for the other files that it refers to.
+// Open prepares to read f, the debug file of program. The finder is asked for the other files that it refers to.
 func Open(program, f *objfile.File, finder *objfile.Finder, model *ctype.Model) (*Data, error) {
 	alt, err := finder.AltFile(f)
 	if err != nil {
@@ -89,11 +92,8 @@ func Open(program, f *objfile.File, finder *objfile.Finder, model *ctype.Model) 
 }
 
 func newData(f *objfile.File, finder *objfile.Finder, model *ctype.Model) *Data {
-	d := &Data{File: f, Model: model, finder: finder, signatures: map[uint64]*Unit{}, types: map[*byte]*ctype.Type{}}
+	d := &Data{File: f, Model: model, finder: finder, searches: map[string]*search{}, signatures: map[uint64]*Unit{}, types: map[*byte]*ctype.Type{}}
 	d.own = &source{data: d, file: f}
-	d.own.list(d.own.readUnits(secInfo, d.section(secInfo)))
-	d.addTypeUnits(slices.Concat(d.own.units, d.own.readUnits(secTypes, d.section(secTypes))))
-	d.Units = slices.DeleteFunc(slices.Clone(d.own.units), func(u *Unit) bool { return u.isType })
 	return d
 }
 
@@ -107,31 +107,40 @@ func (d *Data) section(s section) []byte { return d.own.section(s) }
 
 // readUnits reads the headers in info, which is the contents of a section of kind s.
 func (src *source) readUnits(s section, info []byte) (units []*Unit) {
-	const typeUnit, skeletonUnit, splitUnit, splitTypeUnit = 2, 4, 5, 6
-	d := src.data
-	for r := (Reader{Data: info, Big: d.File.Arch.ABI.Big}); r.More(); {
-		u := &Unit{data: d, source: src, start: r.Pos}
-		var end int
-		end, u.offsetSize = r.Length()
-		u.version, u.info = int(r.Uint(2)), r.Data[:end]
-		var kind byte
-		if u.version >= 5 {
-			kind, u.addrSize, u.abbrevOffset = r.Byte(), int(r.Byte()), r.Uint(u.offsetSize)
-		} else {
-			u.abbrevOffset, u.addrSize = r.Uint(u.offsetSize), int(r.Byte())
-		}
-		if r.Bad || u.version < 2 || u.version > 5 || u.addrSize != 4 && u.addrSize != 8 {
-			d.damaged("the unit at %#x has a bad header", u.start)
+	for r := (Reader{Data: info, Big: src.data.File.Arch.ABI.Big}); r.More(); {
+		u := src.readUnit(s, &r)
+		if u == nil {
 			break
 		}
-		if u.isType = s == secTypes || kind == typeUnit || kind == splitTypeUnit; u.isType {
-			u.id, u.subject = r.Uint(8), u.start+int(r.Uint(u.offsetSize))
-		} else if kind == skeletonUnit || kind == splitUnit {
-			u.id = r.Uint(8)
-		}
-		u.first, r.Pos, units = r.Pos, end, append(units, u)
+		units = append(units, u)
 	}
 	return units
+}
+
+// readUnit reads a header and moves on to the next, or returns nil if it is bad.
+func (src *source) readUnit(s section, r *Reader) *Unit {
+	const typeUnit, skeletonUnit, splitUnit, splitTypeUnit = 2, 4, 5, 6
+	u := &Unit{data: src.data, source: src, start: r.Pos}
+	var end int
+	end, u.offsetSize = r.Length()
+	u.version, u.info = int(r.Uint(2)), r.Data[:end]
+	var kind byte
+	if u.version >= 5 {
+		kind, u.addrSize, u.abbrevOffset = r.Byte(), int(r.Byte()), r.Uint(u.offsetSize)
+	} else {
+		u.abbrevOffset, u.addrSize = r.Uint(u.offsetSize), int(r.Byte())
+	}
+	if r.Bad || u.version < 2 || u.version > 5 || u.addrSize != 4 && u.addrSize != 8 {
+		src.data.damaged("the unit at %#x has a bad header", u.start)
+		return nil
+	}
+	if u.isType = s == secTypes || kind == typeUnit || kind == splitTypeUnit; u.isType {
+		u.id, u.subject = r.Uint(8), u.start+int(r.Uint(u.offsetSize))
+	} else if kind == skeletonUnit || kind == splitUnit {
+		u.id = r.Uint(8)
+	}
+	u.first, r.Pos = r.Pos, end
+	return u
 }
 
 // open reads what the unit's entries need.

@@ -8,22 +8,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/zlib"
-	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/ctype"
 )
-
-// MaxSection bounds the size of a section once it is inflated.
-const MaxSection = 1 << 34
 
 // A File is an ELF file. Slices and strings that come from it point into its
 // mapping, so it stays mapped for the life of the process.
@@ -36,7 +29,7 @@ type File struct {
 	// Absent is set if this is only an Outline, and says why.
 	Absent error
 
-	sections map[string][]byte
+	sections map[string]*Stream
 	symbols  *symbolTable
 }
 
@@ -96,7 +89,7 @@ func New(data []byte, path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is a damaged ELF file: %w", path, err)
 	}
-	return &File{File: f, Path: path, Arch: arch.ForELF(&f.FileHeader), Data: data, sections: map[string][]byte{}}, nil
+	return &File{File: f, Path: path, Arch: arch.ForELF(&f.FileHeader), Data: data, sections: map[string]*Stream{}}, nil
 }
 
 // Slice returns part of the file, or nil if the file ends too soon.
@@ -120,78 +113,6 @@ func (f *File) find(name string) *elf.Section {
 
 // Has reports whether the file has the contents of a section.
 func (f *File) Has(name string) bool { return f.find(name) != nil }
-
-// Contents returns a section, inflated if need be, or nil if there is none.
-func (f *File) Contents(name string) ([]byte, error) {
-	data, ok := f.sections[name]
-	s := f.find(name)
-	if ok || s == nil {
-		return data, nil
-	}
-	data, err := f.read(s)
-	if err == nil {
-		f.sections[name] = data
-	}
-	return data, err
-}
-
-// Parts is Contents for a file that was never linked, and may have several sections of one name.
-func (f *File) Parts(name string) (parts [][]byte, err error) {
-	first := f.find(name)
-	for _, s := range f.Sections {
-		if first != nil && s.Name == first.Name {
-			data, err := f.read(s)
-			if err != nil {
-				return nil, err
-			}
-			parts = append(parts, data)
-		}
-	}
-	return parts, nil
-}
-
-func (f *File) read(s *elf.Section) ([]byte, error) {
-	data := f.Slice(s.Offset, s.FileSize)
-	if data == nil {
-		return nil, fmt.Errorf("%s is truncated: section %s lies past its end", f.Path, s.Name)
-	}
-	data, err := f.inflate(s, data)
-	if err != nil {
-		return nil, fmt.Errorf("cannot inflate section %s of %s: %w", s.Name, f.Path, err)
-	}
-	return data, nil
-}
-
-// inflate uses klauspost/compress, which takes half the time of debug/elf's own way.
-func (f *File) inflate(s *elf.Section, data []byte) ([]byte, error) {
-	method, size := elf.COMPRESS_ZLIB, s.Size
-	switch header := 12 * int(f.Class); {
-	case s.Flags&elf.SHF_COMPRESSED != 0 && len(data) >= header:
-		method, data = elf.CompressionType(f.ByteOrder.Uint32(data)), data[header:]
-	case strings.HasPrefix(s.Name, ".zdebug_") && len(data) >= 12 && bytes.HasPrefix(data, []byte("ZLIB")):
-		size, data = ctype.Uint(data[4:12], true), data[12:]
-	default:
-		return data, nil
-	}
-	if size > MaxSection || size>>16 > uint64(len(data)) {
-		return nil, fmt.Errorf("it claims %d bytes", size)
-	}
-	if method == elf.COMPRESS_ZSTD {
-		z, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
-		if err != nil {
-			return nil, err
-		}
-		defer z.Close()
-		return z.DecodeAll(data, make([]byte, 0, size))
-	}
-	z, err := zlib.NewReader(bytes.NewReader(data))
-	if err != nil {
-		return nil, err
-	}
-	out := make([]byte, size)
-	_, err = io.ReadFull(z, out)
-	return out, err
-}
 
 // Segment returns the first program header of a type, or nil.
 func (f *File) Segment(t elf.ProgType) *elf.Prog {

@@ -59,7 +59,7 @@ func Headers(data []byte) (h elf.FileHeader, progs []elf.ProgHeader, err error) 
 // extent and its build ID, by which its debug info may still be found. Why says where the rest is.
 func Outline(start []byte, path string, why error) *File {
 	h, progs, _ := Headers(start)
-	f := &File{File: &elf.File{FileHeader: h}, Path: path, Arch: arch.ForELF(&h), Data: start, Absent: why, sections: map[string][]byte{}}
+	f := &File{File: &elf.File{FileHeader: h}, Path: path, Arch: arch.ForELF(&h), Data: start, Absent: why, sections: map[string]*Stream{}}
 	for _, p := range progs {
 		f.Progs = append(f.Progs, &elf.Prog{ProgHeader: p})
 	}

@@ -50,6 +50,7 @@ func (f *File) readSymbols(s *elf.Section) {
 		versions = f.Slice(v.Offset, v.FileSize)
 	}
 	order, size := f.ByteOrder, 8+8*int(f.Class)
+	f.symbols.all = slices.Grow(f.symbols.all, len(data)/size)
 	for i := 0; (i+1)*size <= len(data); i++ {
 		e := data[i*size:]
 		sym, info, section := Symbol{Addr: uint64(order.Uint32(e[4:])), Size: uint64(order.Uint32(e[8:]))}, e[12], order.Uint16(e[14:])
