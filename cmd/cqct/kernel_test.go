@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"crypto/sha256"
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -117,7 +119,11 @@ func (d dump) sameTrace(t *testing.T, report diagnosis, from string) {
 	}
 }
 
+var sysrqLock sync.Mutex
+
 func sysrq(t *testing.T) dump {
+	sysrqLock.Lock()
+	defer sysrqLock.Unlock()
 	return panicked(t, testbed.Guest{Kernel: "stable", Modules: []string{"qemu_fw_cfg", "loop"}, Script: listScript + "echo c > /proc/sysrq-trigger"},
 		func(*testbed.Guest) {}, "elf", "kdump-zlib")
 }
@@ -128,21 +134,32 @@ func TestKernelPanic(t *testing.T) {
 	d, dir := sysrq(t), t.TempDir()
 	testbed.Need(t, "makedumpfile", "zstd")
 	testbed.Run(t, dir, "sh", "-ec", `makedumpfile -R whole < "$0"/kdump-zlib; zstd -q -1 "$0"/elf -o packed; head -c 100000000 "$0"/elf > cut`, string(d))
-	// QEMU 7.2 leaves phys_base at 0 when it is negative, and makedumpfile believes that.
-	base, _ := strconv.ParseInt(all(testbed.Run(t, "", "head", "-c", "16000", d.path("elf")), `phys_base\)=(-?\d+)`)[0], 10, 64)
-	whole, err := os.OpenFile(filepath.Join(dir, "whole"), os.O_WRONLY, 0)
-	if err == nil {
-		_, err = whole.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(base)), 4096)
-	}
-	if err = errors.Join(err, whole.Close()); err != nil {
-		t.Fatal(err)
-	}
-	testbed.Run(t, dir, "makedumpfile", "-l", "-d", "31", "whole", "filtered")
-	for _, path := range []string{d.path("elf"), d.path("kdump-zlib"), dir + "/whole", dir + "/filtered", dir + "/packed"} {
+	d.likeKdump(t, dir+"/vmcore")
+	testbed.Run(t, dir, "sh", "-ec", "makedumpfile -l -d 31 vmcore lzo; makedumpfile -E -d 31 vmcore filtered")
+	for _, path := range []string{d.path("elf"), d.path("kdump-zlib"), dir + "/whole", dir + "/lzo", dir + "/filtered", dir + "/packed"} {
 		d.sameTrace(t, d.judge(t, triage.Abort, "sysrq_handle_crash", "--core", path), "panic")
 	}
 	if out, _ := exec.Command("cqct", "triage", "--core", dir+"/cut").CombinedOutput(); !strings.Contains(string(out), "the dump is truncated") {
 		t.Errorf("a truncated dump gives %s", out)
+	}
+}
+
+// likeKdump copies QEMU's ELF dump into the layout of /proc/vmcore, which is all that makedumpfile reads:
+// the notes and the RAM right after the header, and the RAM with its virtual address.
+func (d dump) likeKdump(t *testing.T, path string) {
+	base, _ := strconv.ParseUint(testbed.Run(t, "", "cqct", "--core", d.path("elf"), "-e", "printf(\"%u\", target`page_offset_base)"), 10, 64)
+	data := []byte(testbed.Run(t, "", "cat", d.path("elf")))
+	var h elf.Header64
+	var segments [2]elf.Prog64
+	_, err := binary.Decode(data, binary.LittleEndian, &h)
+	_, err2 := binary.Decode(data[h.Phoff:], binary.LittleEndian, &segments)
+	h.Ehsize, h.Phoff, h.Phnum, h.Shoff, h.Shnum, h.Shstrndx, segments[1].Vaddr = 64, 64, 2, 0, 0, 0, base
+	_, err3 := binary.Encode(data, binary.LittleEndian, struct {
+		elf.Header64
+		Segments [2]elf.Prog64
+	}{h, segments})
+	if err := errors.Join(err, err2, err3, os.WriteFile(path, data, 0o600)); err != nil {
+		t.Fatal(err)
 	}
 }
 

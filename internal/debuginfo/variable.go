@@ -136,7 +136,8 @@ func (m *Module) described(name string, unit *dwarf.Unit) (best *Variable, err e
 	}
 	var rivals []string
 	for n := range d.Lookup(name) {
-		if unit != nil && !unit.Imports(n.Unit) {
+		// After link-time optimisation a variable's place is in another unit than its source's.
+		if unit != nil && !unit.Imports(n.Unit) && !unit.Imports(cmp.Or(n.Origin().Unit, n.Unit)) {
 			continue
 		}
 		switch v := m.Variable(n); {
