@@ -69,17 +69,20 @@ func Compile(text string, scope target.Names) (e *Expr, err error) {
 	if s, ok := errors.AsType[*syntax.Error](err); ok {
 		return nil, suggest.Text(fmt.Errorf("%s at column %d of %q", s.Msg, s.Pos.Column(), text), s.Hint)
 	}
-	defer func() {
-		switch f := recover().(type) {
-		case nil:
-		case failure:
-			e, err = nil, f.error
-		default:
-			panic(f)
-		}
-	}()
+	defer catch(&err)
 	c := checker{scope, scope.Model()}
 	return c.expr(n), nil
+}
+
+// catch, deferred, turns a failure into an error.
+func catch(err *error) {
+	switch f := recover().(type) {
+	case nil:
+	case failure:
+		*err = f.error
+	default:
+		panic(f)
+	}
 }
 
 // CompileTest is Compile for a condition, whose value is 0 or 1.

@@ -112,7 +112,7 @@ type Stop struct {
 	Kind    StopKind
 	Process Runner
 	Thread  Thread // nil if the process has ended
-	Addr    uint64 // of a Trap
+	Addr    uint64 // of a Trap; for Watched, if it is not 0, within 64 bytes of all that was touched
 	Status  int    // of Exited and Exiting
 	Signal  int    // of Signalled, Signal, Killed and Exiting
 

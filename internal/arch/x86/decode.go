@@ -38,6 +38,11 @@ type Inst struct {
 
 	// Disp is the offset in the instruction of a 32-bit displacement from its end, or 0.
 	Disp int
+
+	Ends     bool // it never goes on to the next instruction
+	Indirect bool // it jumps or calls through a register or memory
+	Kernel   bool // it enters the kernel on purpose
+	Repeats  bool // it is a string instruction that can be interrupted half done
 }
 
 var errShort = errors.New("truncated instruction")
@@ -60,6 +65,17 @@ func Decode(code []byte, addr uint64, mode int) (Inst, error) {
 	}
 	in := Inst{Len: x.Len}
 	rel, relative := x.Args[0].(x86asm.Rel)
+	switch x.Op {
+	case x86asm.JMP, x86asm.LJMP:
+		in.Ends, in.Indirect = true, !relative
+	case x86asm.RET, x86asm.LRET:
+		in.Ends = true
+	case x86asm.SYSCALL, x86asm.SYSENTER, x86asm.INT, x86asm.HLT, x86asm.UD2:
+		in.Kernel = true
+	}
+	if last := code[x.Len-1]; x.Args[0] != nil && last >= 0xa4 && last <= 0xaf && x.Opcode>>24 == uint32(last) {
+		in.Repeats = bytes.IndexByte(code[:x.Len], 0xf3) >= 0 || bytes.IndexByte(code[:x.Len], 0xf2) >= 0
+	}
 	opcode := bytes.TrimPrefix(code[:max(x.PCRelOff, 1)], []byte{0x0f})
 	switch {
 	case x.Op == x86asm.NOP:

@@ -5,13 +5,11 @@ package ptrace
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -20,8 +18,9 @@ import (
 // hit costs one stop: the instruction under it is emulated, or a copy of it runs in a pad.
 type breakpoint struct {
 	addr     uint64
-	original byte
-	hard     bool // in a debug register, and not in the code
+	original []byte // what the trap or the jump replaces
+	hard     bool   // in a debug register, and not in the code
+	detour   *target.Detour
 
 	planned bool
 	inst    x86.Inst
@@ -31,7 +30,7 @@ type breakpoint struct {
 
 const trap = 0xcc
 
-// A pad is a page that we have mapped in the target, for copies of instructions.
+// A pad is a page of an arena, for copies of instructions.
 type pad struct {
 	addr   uint64
 	owners []*breakpoint // of each slot
@@ -43,15 +42,18 @@ func (p *process) Break(addr uint64) error {
 	if p.breaks[addr] != nil {
 		return nil
 	}
-	var original [1]byte
-	if err := cmp.Or(p.readRaw(addr, original[:]), p.writeRaw(addr, []byte{trap})); err != nil {
+	original := make([]byte, 1)
+	if err := cmp.Or(p.undivertRange(addr, 0), p.readRaw(addr, original), p.writeRaw(addr, []byte{trap})); err != nil {
 		return fmt.Errorf("cannot set a breakpoint: %w", err)
 	}
-	p.breaks[addr] = &breakpoint{addr: addr, original: original[0]}
+	p.breaks[addr] = &breakpoint{addr: addr, original: original}
 	return nil
 }
 
 func (p *process) Unbreak(addr uint64) error {
+	if err := p.Undivert(addr); err != nil {
+		return err
+	}
 	b := p.breaks[addr]
 	delete(p.breaks, addr)
 	if b != nil && b.hard {
@@ -61,7 +63,7 @@ func (p *process) Unbreak(addr uint64) error {
 	if b == nil || p.readRaw(addr, now[:]) != nil || now[0] != trap {
 		return nil //nolint:nilerr // the code has been unloaded or rewritten, and the trap with it
 	}
-	return p.writeRaw(addr, []byte{b.original})
+	return p.writeRaw(addr, b.original)
 }
 
 func (p *process) mode() int { return 8 * p.arch.ABI.Ptr }
@@ -91,41 +93,25 @@ func (b *breakpoint) plan(t *thread) {
 
 // slotNear returns the address of a free slot that b can reach, or 0.
 func (p *process) slotNear(b *breakpoint, t *thread) uint64 {
-	const reach = 1 << 30
-	near := func(addr uint64) bool { return p.arch == arch.I386 || addr-b.addr+reach < 2*reach }
 	for _, pad := range p.pads {
 		// While the process is halted no thread is inside a pad, so a dead breakpoint's slot is free.
 		i := slices.IndexFunc(pad.owners, func(o *breakpoint) bool { return o == nil || o == b || p.halted && p.breaks[o.addr] != o })
-		if i >= 0 && near(pad.addr) {
+		if i >= 0 && p.reaches(pad.addr, b.addr) {
 			pad.owners[i] = b
 			return pad.addr + uint64(i)*slotSize
 		}
 	}
-	addr, err := t.mapNear(b.addr, target.PageSize, unix.PROT_READ|unix.PROT_EXEC)
+	addr, err := p.reserve(t, b.addr, target.PageSize, true)
 	if err != nil {
 		return 0
 	}
 	p.pads = append(p.pads, &pad{addr, make([]*breakpoint, target.PageSize/slotSize)})
-	if !near(addr) {
-		return 0
-	}
 	return p.slotNear(b, t)
 }
 
-// releasePads unmaps the pads, if some thread is in a position to.
-func (p *process) releasePads() (err error) {
-	i := slices.IndexFunc(p.threads, (*thread).canCall)
-	for _, pad := range p.pads {
-		if i >= 0 && p.gone == nil {
-			err = errors.Join(err, ignoreGone(p.threads[i].unmap(pad.addr, target.PageSize)))
-		}
-	}
-	p.pads = nil
-	return err
-}
-
-// leavePad moves a thread that has stopped inside a pad to the same point in the program's own code.
+// leavePad moves a thread that has stopped inside a pad or a detour to the same point in the program's own code.
 func (t *thread) leavePad() {
+	t.leaveDetour()
 	for _, pad := range t.process.pads {
 		if offset := t.raw.Rip - pad.addr; offset < target.PageSize && pad.owners[offset/slotSize] != nil {
 			b := pad.owners[offset/slotSize]
@@ -148,6 +134,13 @@ func (t *thread) owe() {
 	t.owed, t.passed = append(t.owed[max(len(t.owed)-15, 0):], t.signature()), 0
 }
 
+// forgive undoes owe, for a signal that is not to be taken now after all.
+func (t *thread) forgive() {
+	if t.repays() {
+		t.passed = t.raw.Rip
+	}
+}
+
 // repays reports whether this hit is one that the thread owes.
 func (t *thread) repays() bool {
 	i := slices.Index(t.owed, t.signature())
@@ -160,7 +153,11 @@ func (t *thread) repays() bool {
 // pass gets the thread past the breakpoint whose hit it has reported, if it is still there.
 func (t *thread) pass() error {
 	b := t.process.breaks[t.passed]
-	if t.passed = 0; b == nil || t.raw.Rip != b.addr {
+	if t.passed = 0; b != nil && b.detour != nil {
+		t.rejoin(b.detour)
+		return nil
+	}
+	if b == nil || t.raw.Rip != b.addr {
 		return nil
 	}
 	if b.hard {
@@ -204,7 +201,7 @@ func (t *thread) push(v uint64) bool {
 // passAlone gets the thread past a breakpoint while the process is meant to be running.
 func (t *thread) passAlone() error {
 	p := t.process
-	if b := p.breaks[t.passed]; !t.needsTending() && !t.stepping && (b == nil || b.planned && !b.slow && b.inst.Flow != x86.Call) {
+	if b := p.breaks[t.passed]; !t.needsTending() && !t.needsTrap() && !t.stepping && (b == nil || b.detour != nil || b.planned && !b.slow && b.inst.Flow != x86.Call) {
 		return cmp.Or(t.pass(), t.resume())
 	}
 	if err := p.Halt(); err != nil || p.gone != nil {
@@ -216,10 +213,10 @@ func (t *thread) passAlone() error {
 // stepOver runs the instruction under b in place, with the other threads still.
 func (t *thread) stepOver(b *breakpoint) error {
 	p := t.process
-	if err := p.writeRaw(b.addr, []byte{b.original}); err != nil {
+	if err := p.writeRaw(b.addr, b.original); err != nil {
 		return err
 	}
-	status, err := t.step()
+	status, err := t.stepWhole()
 	if p.gone == nil {
 		err = cmp.Or(err, p.writeRaw(b.addr, []byte{trap}))
 	}

@@ -59,10 +59,12 @@ func (p *process) adopt(tid int) (*process, error) {
 		return child, err
 	}
 	for addr, b := range p.breaks {
-		if !b.hard {
-			_ = child.writeRaw(addr, []byte{b.original}) // the child may not have inherited that page
-		}
+		_ = child.writeRaw(addr, b.original) // the child may not have inherited that page
 	}
+	for _, a := range p.arenas {
+		child.arenas = append(child.arenas, &arena{addr: a.addr})
+	}
+	child.syscallAt = p.syscallAt
 	child.guarded = p.guarded
 	err := t.setGuards(false)
 	child.guarded = nil
@@ -72,6 +74,11 @@ func (p *process) adopt(tid int) (*process, error) {
 // forked deals with a child that has memory of its own: it is followed, or let go.
 func (p *process) forked(parent *thread, tid int) error {
 	child, err := p.adopt(tid)
+	if t := child.threads[0]; err == nil && t.fetch() == nil { // it may have been born in a pad
+		t.setPC(parent.raw.Rip)
+		child.recorded, child.overlays, child.rseq = p.recorded, p.overlays, p.rseq
+		err = child.Unrecord()
+	}
 	return errors.Join(err, p.handOver(parent, child, p.follow && err == nil))
 }
 
@@ -107,8 +114,9 @@ func (t *thread) execed() error {
 		o.state = dead
 	}
 	*t = thread{process: p, tid: p.pid, where: atEvent}
-	p.threads, p.tracer.threads[p.pid], p.breaks, p.pads = []*thread{t}, t, map[uint64]*breakpoint{}, nil
-	p.watching, p.syscallAt = watching{}, 0
+	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
+	p.detoured, p.pads, p.arenas, p.spare = nil, nil, nil, nil
+	p.watching, p.recording, p.syscallAt = watching{}, recording{}, 0
 	p.queue(target.Stop{Kind: target.Execed, Thread: t})
 	return p.load()
 }

@@ -3,6 +3,7 @@
 package ptrace
 
 import (
+	"cmp"
 	"slices"
 	"unsafe"
 
@@ -40,7 +41,7 @@ func (t *thread) report(status unix.WaitStatus) error {
 	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 {
 		return err
 	}
-	if t.passed != 0 || t.needsTending() {
+	if t.passed != 0 || t.needsTending() || t.needsTrap() {
 		return t.passAlone()
 	}
 	return t.resume()
@@ -50,7 +51,7 @@ func (t *thread) report(status unix.WaitStatus) error {
 func (t *thread) exiting() error {
 	p := t.process
 	t.unpin()
-	if t.where = atExiting; len(p.threads) > 1 || t.guest || p.reports>>target.Exiting&1 == 0 {
+	if t.where = atExiting; len(p.threads) > 1 || t.guest || !p.wants(target.Exiting) {
 		t.forget()
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}
@@ -108,7 +109,7 @@ func (t *thread) paused(sig unix.Signal) error {
 		t.noteSleep()
 	}
 	// It may have trapped just before. That signal must be taken now, while its cause is known.
-	if p := t.process; (p.breaks[t.raw.Rip-1] != nil || t.singleStepped || p.debugRegs.control != 0 || len(p.guarded) > 0) && t.trapPending() {
+	if p := t.process; (p.breaks[t.raw.Rip-1] != nil || t.singleStepped || p.debugRegs.control != 0 || len(p.guarded) > 0 || p.ours(t.raw.Rip)) && t.trapPending() {
 		t.state, t.interrupted = running, true
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}
@@ -128,16 +129,24 @@ func (t *thread) trapPending() bool {
 	n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.tid),
 		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&infos)), 0, 0)
 	return errno == 0 && slices.ContainsFunc(infos[:n], func(i unix.Siginfo) bool {
-		return (i.Signo == int32(unix.SIGTRAP) || i.Signo == int32(unix.SIGSEGV)) && i.Code > 0
+		return faults>>(i.Signo-1)&uint64(1) != 0 && i.Code > 0
 	})
 }
 
 func (t *thread) inSyscall(previous position) error {
-	t.unpin()
+	p := t.process
 	if err := t.fetch(); err != nil {
 		return err
 	}
-	t.leavePad()
+	if t.leavePad(); p.recorded || p.standsIn != 0 {
+		t.recordedSyscall()
+	} else {
+		t.unpin()
+	}
+	if p.standsIn != 0 {
+		t.skipped()
+		return nil
+	}
 	stop, restarting := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax))}, t.sleeping || t.exposed
 	if t.where = atEntry; int32(t.raw.Rax) != -int32(unix.ENOSYS) || previous == atEntry {
 		t.where = atExit
@@ -145,7 +154,9 @@ func (t *thread) inSyscall(previous position) error {
 		stop.Kind, restarting = target.SyscallExit, t.sleeping
 	}
 	if t.guardSyscall(); !restarting && !t.guest && (t.redo == nil || t.where == atEntry) {
-		t.process.offer(stop)
+		if p.offer(stop); p.recorded && t.stepping && t.where == atExit {
+			t.stepped(false)
+		}
 	}
 	return nil
 }
@@ -156,13 +167,12 @@ func (t *thread) signalled(sig unix.Signal) error {
 		return err
 	}
 	t.where, t.sleeping = atSignal, false
-	if addr := t.raw.Rip - 1; sig == unix.SIGTRAP && p.breaks[addr] != nil && t.trapped(p.breaks[addr]) {
-		t.setPC(addr)
+	if b := cmp.Or(t.ownTrap(sig), t.detourTrap(sig)); b != nil {
 		if t.guest {
-			t.passed = addr
+			t.passed = b.addr
 		} else {
 			t.considerPinning()
-			p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: addr, Repeat: t.repays()})
+			p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: b.addr, Repeat: t.repays()})
 		}
 		return nil
 	}
@@ -170,14 +180,25 @@ func (t *thread) signalled(sig unix.Signal) error {
 	if sig == unix.SIGTRAP && t.debugTrap() || sig == unix.SIGSEGV && t.guardFault() {
 		return nil
 	}
+	if p.standsIn != 0 {
+		if t.raised(sig) {
+			p.queue(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
+		}
+		return nil
+	}
 	t.unpin()
 	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {
 		return nil
 	}
-	if t.passed != 0 {
+	if t.signal = sig; p.Diverted(t.passed) {
+		if err := t.stepOut(p.breaks[t.passed]); err != nil || t.state != stopped {
+			return err
+		}
+	}
+	if t.passed == t.raw.Rip {
 		t.owe()
 	}
-	if t.signal = sig; !t.guest {
+	if !t.guest {
 		p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
 	}
 	if !t.guest && p.fatal(sig) {
@@ -186,10 +207,15 @@ func (t *thread) signalled(sig unix.Signal) error {
 	return nil
 }
 
-// trapped reports whether a SIGTRAP just past b came from b. Only after an
-// instruction of one byte could the thread be there for any other reason.
-func (t *thread) trapped(b *breakpoint) bool {
-	return !b.hard && (b.planned && b.inst.Len > 1 || t.signalCode() == fromKernel)
+// ownTrap returns the breakpoint whose trap has raised a signal, and takes the thread back to it.
+// Only after an instruction of one byte could the thread be just past one for any other reason.
+func (t *thread) ownTrap(sig unix.Signal) *breakpoint {
+	b := t.process.breaks[t.raw.Rip-1]
+	if sig != unix.SIGTRAP || b == nil || b.hard || (!b.planned || b.inst.Len <= 1) && t.signalCode() != fromKernel {
+		return nil
+	}
+	t.setPC(b.addr)
+	return b
 }
 
 // stepped reports that the thread has made its step, and the breakpoint at which it has arrived, if any.

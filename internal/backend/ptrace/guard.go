@@ -67,13 +67,17 @@ func (p *process) assignGuards() error {
 	return cmp.Or(err, t.setGuards(true))
 }
 
-func newGuard(m target.Mapping, low, high uint64, reads bool) guard {
-	g := guard{addr: low, size: high - low}
+func protection(m target.Mapping) (bits uint64) {
 	for bit, set := range map[uint64]bool{unix.PROT_READ: m.Read, unix.PROT_WRITE: m.Write, unix.PROT_EXEC: m.Exec} {
 		if set {
-			g.original |= bit
+			bits |= bit
 		}
 	}
+	return bits
+}
+
+func newGuard(m target.Mapping, low, high uint64, reads bool) guard {
+	g := guard{addr: low, size: high - low, original: protection(m)}
 	if !reads {
 		g.lowered = g.original &^ unix.PROT_WRITE
 	}
@@ -155,19 +159,20 @@ func (t *thread) tendGuards() error {
 		return t.setGuards(false)
 	case t.fault == 0 && t.signal == 0:
 		t.exposed = false
-		t.touched(0)
+		t.touched(0, true)
 		return t.setGuards(true)
 	}
 	if err := t.setGuards(false); err != nil {
 		return err
 	}
 	fault, stepping := t.fault, t.stepping
+	_, long := t.repeating()
 	t.fault, t.stepping, t.unguarded = 0, false, true
 	err := t.stepUnguarded()
 	if t.stepping, t.unguarded = stepping, false; err != nil || t.state != stopped {
 		return err
 	}
-	if t.touched(fault); stepping {
+	if t.touched(fault, long || fault == 0); stepping {
 		t.stepped(fault == 0)
 	}
 	return t.setGuards(true)
@@ -182,7 +187,7 @@ func (t *thread) stepUnguarded() error {
 	var status unix.WaitStatus
 	var err error
 	if t.signal == 0 {
-		status, err = t.step()
+		status, err = t.stepWhole()
 	} else if err = cmp.Or(t.flush(), ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, uintptr(t.signal))); err == nil {
 		t.signal, t.singleStepped = 0, true
 		status, err = waitFor(t.tid, 0)
@@ -194,12 +199,16 @@ func (t *thread) stepUnguarded() error {
 	return t.report(status)
 }
 
-// touched queues the paged watches, after an access that started at addr, or at 0 for the kernel's.
-func (t *thread) touched(addr uint64) {
+// touched queues the paged watches, after an access that started at addr, or at 0 for the kernel's. A long one may have gone anywhere.
+func (t *thread) touched(addr uint64, long bool) {
 	const widestAccess = 64
 	for _, w := range t.process.watches {
-		if inside := addr-w.addr < w.size; w.paged && (inside || addr == 0 || w.addr-addr < widestAccess) && !t.guest {
-			t.process.queue(target.Stop{Kind: target.Watched, Thread: t, ID: w.id, Unsure: !inside})
+		if inside := addr-w.addr < w.size; w.paged && (inside || long || w.addr-addr < widestAccess) && !t.guest {
+			stop := target.Stop{Kind: target.Watched, Thread: t, ID: w.id, Unsure: !inside}
+			if !long {
+				stop.Addr = addr
+			}
+			t.process.queue(stop)
 		}
 	}
 }

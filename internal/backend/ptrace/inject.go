@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -24,18 +25,47 @@ const faults = 1<<(unix.SIGTRAP-1) | 1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 
 
 // step runs one instruction, with other signals held back. If something else
 // stops the thread, step returns that status for the caller to report.
-func (t *thread) step() (unix.WaitStatus, error) {
+func (t *thread) step() (unix.WaitStatus, error) { return t.runBriefly(unix.PTRACE_SINGLESTEP) }
+
+// repeating reports whether the next instruction is a repeated string instruction, and where it ends.
+func (t *thread) repeating() (end uint64, ok bool) {
+	var code [4]byte
+	if t.process.Read(t.raw.Rip, code[:]) != nil {
+		return 0, false
+	}
+	in, _ := x86.Decode(code[:], t.raw.Rip, t.process.mode())
+	return t.raw.Rip + uint64(in.Len), in.Repeats
+}
+
+// stepWhole is step, but does all the rounds of a repeated string instruction. The other threads must be still.
+func (t *thread) stepWhole() (unix.WaitStatus, error) {
+	p, next := t.process, make([]byte, 1)
+	end, repeats := t.repeating()
+	if !repeats || p.readRaw(end, next) != nil || p.writeRaw(end, []byte{trap}) != nil {
+		return t.step()
+	}
+	status, err := t.runBriefly(unix.PTRACE_CONT)
+	if status == 0 && err == nil && t.raw.Rip == end+1 { // a debug register may have stopped it short
+		t.setPC(end)
+	}
+	if p.usable() {
+		err = cmp.Or(err, p.writeRaw(end, next))
+	}
+	return status, err
+}
+
+// runBriefly resumes the thread by a request that soon ends in a SIGTRAP.
+func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 	var mask uint64
 	if err := cmp.Or(t.flush(), ptraceAt(unix.PTRACE_GETSIGMASK, t.tid, 8, unsafe.Pointer(&mask))); err != nil {
 		return 0, err
 	}
-	blocked := mask | ^uint64(faults)
-	if err := ptraceAt(unix.PTRACE_SETSIGMASK, t.tid, 8, unsafe.Pointer(&blocked)); err != nil {
+	if err := t.setMask(mask | ^uint64(faults)); err != nil {
 		return 0, err
 	}
-	defer func() { _ = ptraceAt(unix.PTRACE_SETSIGMASK, t.tid, 8, unsafe.Pointer(&mask)) }() // it may have ended
+	defer func() { _ = t.setMask(mask) }() // it may have ended
 	for {
-		if err := cmp.Or(t.loadDebugRegs(), ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, 0)); err != nil {
+		if err := cmp.Or(t.loadDebugRegs(), ptrace(request, t.tid, 0, 0)); err != nil {
 			return 0, err
 		}
 		status, err := waitFor(t.tid, 0)
@@ -177,7 +207,9 @@ func (t *thread) ready() error {
 	if err != nil || status.StopSignal() != unix.SIGTRAP|0x80 {
 		return cmp.Or(err, t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
 	}
-	if t.where, t.fetched = atExit, false; entering {
+	if t.where, t.fetched = atExit, false; t.process.standsIn != 0 {
+		t.raw, t.fetched, t.dirty = saved, true, true
+	} else if entering {
 		t.raw, t.fetched = saved, true
 		t.rewindSyscall(saved.Orig_rax)
 		t.sleeping = true // so that its entry is not reported twice

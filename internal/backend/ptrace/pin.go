@@ -31,7 +31,7 @@ func (t *thread) considerPinning() {
 		return
 	}
 	t.pin.hits = 0
-	if len(p.guests) > 0 || len(tr.processes) > 1 || slices.ContainsFunc(p.threads, func(o *thread) bool { return o != t && o.state != parked }) {
+	if len(p.guests) > 0 || slices.ContainsFunc(tr.processes, p.rival) || slices.ContainsFunc(p.threads, func(o *thread) bool { return o != t && o.state != parked }) {
 		return
 	}
 	var cpu uint32
@@ -46,6 +46,9 @@ func (t *thread) considerPinning() {
 		tr.moveTo(int(cpu))
 	}
 }
+
+// rival reports whether o may run beside p.
+func (p *process) rival(o *process) bool { return o != p && o.standsIn == 0 && o.pid != p.standsIn }
 
 // unpin undoes the pinning of any thread of t's process.
 func (t *thread) unpin() {

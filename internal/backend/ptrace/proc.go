@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,9 +22,21 @@ import (
 func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
 // status returns a field of /proc/PID/status, or "".
-func status(pid int, key string) string {
+func status(pid int, key string) string { return statusField(statusText(pid), key) }
+
+func statusText(pid int) string {
 	text, _ := os.ReadFile(procPath(pid, "status"))
-	_, rest, _ := strings.Cut(string(text), "\n"+key+":\t")
+	return string(text)
+}
+
+// signalSet returns a set of signals from that text.
+func signalSet(text, key string) uint64 {
+	set, _ := strconv.ParseUint(statusField(text, key), 16, 64)
+	return set
+}
+
+func statusField(text, key string) string {
+	_, rest, _ := strings.Cut(text, "\n"+key+":\t")
 	line, _, _ := strings.Cut(rest, "\n")
 	return line
 }
@@ -70,7 +83,7 @@ func (p *process) Auxv() (map[uint64]uint64, error) {
 // Mappings implements target.Mapper.
 func (p *process) Mappings() ([]target.Mapping, error) {
 	all, err := p.regions()
-	return slices.DeleteFunc(all, func(m target.Mapping) bool { return !m.Read }), err
+	return slices.DeleteFunc(all, func(m target.Mapping) bool { return !m.Read || p.ours(m.Start) }), err
 }
 
 // regions lists every mapping, readable or not.
@@ -104,6 +117,14 @@ func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 	}
 	all, err := p.regions()
 	i := slices.IndexFunc(all, func(m target.Mapping) bool { return addr >= m.Start && addr < m.End })
+	if i >= 0 && all[i].Path == "" && p.standsIn != 0 { // a replay maps copies of files
+		from := "cwd/"
+		if filepath.IsAbs(path) {
+			from = "root"
+		}
+		f, err := os.Open(procPath(p.member(), from+path))
+		return f, path, err
+	}
 	if i < 0 || !strings.HasPrefix(all[i].Path, "/") {
 		return nil, path, cmp.Or(err, fmt.Errorf("%s is not mapped from a file", path))
 	}
@@ -124,9 +145,6 @@ func (p *process) fatal(sig unix.Signal) bool {
 	case unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH, unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU:
 		return false
 	}
-	text, _ := os.ReadFile(procPath(p.member(), "status"))
-	var ignored, caught uint64
-	_, rest, _ := strings.Cut(string(text), "\nSigIgn:")
-	n, _ := fmt.Sscanf(rest, "%x\nSigCgt: %x", &ignored, &caught)
-	return n == 2 && (ignored|caught)>>(sig-1)&1 == 0
+	text := statusText(p.member())
+	return text != "" && (signalSet(text, "SigIgn")|signalSet(text, "SigCgt"))>>(sig-1)&1 == 0
 }

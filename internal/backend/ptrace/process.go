@@ -36,13 +36,17 @@ type process struct {
 	// gone says why the process can no longer be used.
 	gone error
 
-	breaks map[uint64]*breakpoint
-	pads   []*pad
+	breaks   map[uint64]*breakpoint
+	detoured []*breakpoint
+	pads     []*pad
+	arenas   []*arena
+	spare    []block
 
 	reports   uint32 // a bit for each optional target.StopKind
 	follow    bool
 	syscallAt uint64 // a system call instruction of the target's own
 	watching
+	recording
 }
 
 func (tr *Tracer) newProcess(pid int) *process {
@@ -52,7 +56,7 @@ func (tr *Tracer) newProcess(pid int) *process {
 }
 
 func (p *process) Arch() *arch.Arch      { return p.arch }
-func (p *process) Pid() int              { return p.pid }
+func (p *process) Pid() int              { return cmp.Or(p.standsIn, p.pid) }
 func (p *process) Waiter() target.Waiter { return p.tracer }
 
 func (p *process) Threads() []target.Thread {
@@ -101,18 +105,23 @@ func (p *process) writeRaw(addr uint64, data []byte) error {
 func (p *process) Read(addr uint64, data []byte) error {
 	err := p.readRaw(addr, data)
 	for at, b := range p.breaks {
-		if at-addr < uint64(len(data)) && !b.hard {
-			data[at-addr] = b.original
+		for i, c := range b.original {
+			if offset := at + uint64(i) - addr; offset < uint64(len(data)) {
+				data[offset] = c
+			}
 		}
 	}
 	return err
 }
 
 func (p *process) Write(addr uint64, data []byte) error {
+	if err := p.undivertRange(addr, uint64(len(data))); err != nil {
+		return err
+	}
 	data = bytes.Clone(data)
 	for at, b := range p.breaks {
 		if at-addr < uint64(len(data)) && !b.hard {
-			b.original, data[at-addr] = data[at-addr], trap
+			b.original[0], data[at-addr] = data[at-addr], trap
 		}
 		if at-addr+x86.MaxLen < uint64(len(data))+x86.MaxLen {
 			b.planned = false
@@ -135,9 +144,13 @@ func (p *process) Report(kinds []target.StopKind, follow bool) {
 
 // offer queues an optional kind of stop, if it is wanted.
 func (p *process) offer(s target.Stop) {
-	if p.reports>>s.Kind&1 != 0 || s.Child != nil {
+	if p.wants(s.Kind) || s.Child != nil {
 		p.queue(s)
 	}
+}
+
+func (p *process) wants(kind target.StopKind) bool {
+	return p.reports>>kind&1 != 0 || p.recorded && kind != target.Forked
 }
 
 func (p *process) StepNext(next target.Thread) {
@@ -198,6 +211,14 @@ func (p *process) Resume() error {
 	if len(p.stops) == 0 && p.gone != nil {
 		return p.gone
 	}
+	for _, t := range p.threads {
+		if t.needsTrap() && t.settle() == nil {
+			if err := p.undivertRange(t.raw.Rip, 0); err != nil {
+				return err
+			}
+		}
+		t.spoils = false
+	}
 	// Getting past a breakpoint can need the others still, and can bring news.
 	for _, t := range p.all() {
 		if t.state == stopped && len(p.stops) == 0 {
@@ -207,6 +228,11 @@ func (p *process) Resume() error {
 		}
 	}
 	if len(p.stops) > 0 {
+		for _, t := range p.all() {
+			if t.state == stopped && t.fetched {
+				t.leavePad()
+			}
+		}
 		return nil
 	}
 	p.halted = false
@@ -242,7 +268,7 @@ func (p *process) Kill() error {
 		p.end("has ended")
 		return ignoreGone(err)
 	}
-	p.reports = 0
+	p.reports, p.recorded = 0, false
 	for _, t := range p.threads {
 		if t.where == atExiting && t.state == stopped { // it is past the reach of signals
 			_ = ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
@@ -269,13 +295,14 @@ func (p *process) Detach() error {
 			err = errors.Join(err, p.Unbreak(addr))
 		}
 	}
+	err = errors.Join(err, p.Unrecord())
 	for len(p.watches) > 0 && p.usable() {
 		err = errors.Join(err, p.Unwatch(p.watches[0].id))
 	}
 	for _, t := range slices.Clone(p.guests) {
 		err = errors.Join(err, t.detach())
 	}
-	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.releasePads())
+	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.releaseArenas())
 	for _, t := range p.all() {
 		err = errors.Join(err, t.detach())
 	}

@@ -91,7 +91,7 @@ func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
 	if _, err := waitFor(t.clone, 0); err != nil {
 		return nil, 0, err
 	}
-	err = ptrace(unix.PTRACE_SETOPTIONS, t.clone, 0, unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACEFORK)
+	err = ptrace(unix.PTRACE_SETOPTIONS, t.clone, 0, unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACEFORK)
 	child, adoptErr := t.process.adopt(t.clone)
 	child.launched = true
 	return child, ownID, cmp.Or(err, adoptErr)
@@ -119,7 +119,7 @@ func (t *thread) orphan() (*process, error) {
 
 // Snapshot implements target.Snapshotter.
 func (p *process) Snapshot() (target.Process, error) {
-	tr, s := p.tracer, &snapshot{pid: p.pid}
+	tr, s := p.tracer, &snapshot{pid: p.Pid()}
 	tr.reapSnapshots(false)
 	for _, t := range slices.Clone(p.threads) {
 		regs, err := t.Regs()
@@ -130,7 +130,7 @@ func (p *process) Snapshot() (target.Process, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.threads = append(s.threads, &frozenThread{t.tid, *regs, vectors})
+		s.threads = append(s.threads, &frozenThread{t.ID(), *regs, vectors})
 	}
 	t, err := p.helper()
 	if err != nil {

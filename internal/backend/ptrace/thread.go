@@ -32,6 +32,8 @@ type thread struct {
 	passed   uint64 // a breakpoint whose hit has been reported
 	sleeping bool   // it was waiting in a system call, and will go back to that
 
+	spoils bool // it is taking a signal among displaced instructions
+
 	stepping      bool // it is to report after one instruction
 	singleStepped bool // it was last resumed so
 	guarding
@@ -86,7 +88,7 @@ func (t *thread) forget() {
 	t.state, p.threads, p.guests = dead, slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
 }
 
-func (t *thread) ID() int { return t.tid }
+func (t *thread) ID() int { return cmp.Or(t.process.standsIn, t.tid) }
 
 // fields returns the kernel's registers by DWARF number.
 func (t *thread) fields() map[int]*uint64 {
@@ -185,15 +187,19 @@ func (t *thread) resume() error {
 	case t.where == atExiting:
 		t.forget()
 		return ptrace(request, t.tid, 0, 0)
-	case t.stepping && !t.exposed:
+	case p.standsIn != 0 && t.stepping:
+		request = unix.PTRACE_SYSEMU_SINGLESTEP
+	case p.standsIn != 0:
+		request = unix.PTRACE_SYSEMU
+	case t.stepping && !t.exposed && (!p.recorded || !t.atSyscall()):
 		request = unix.PTRACE_SINGLESTEP
 	case t.vforking, t.where == atEntry && t.sleeping:
 		request, next = unix.PTRACE_SYSCALL, parked
-	case t.sleeping || t.pin.on || len(p.guarded) > 0 || p.reports&(1<<target.SyscallEntry|1<<target.SyscallExit) != 0:
+	case t.sleeping || t.pin.on || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
 	}
 	signal := t.signal
-	t.state, t.signal, t.passed, t.singleStepped = next, 0, 0, request == unix.PTRACE_SINGLESTEP
+	t.state, t.signal, t.passed, t.singleStepped = next, 0, 0, request == unix.PTRACE_SINGLESTEP || request == unix.PTRACE_SYSEMU_SINGLESTEP
 	t.fetched = t.fetched && t.vforking
 	return ptrace(request, t.tid, 0, uintptr(signal))
 }

@@ -31,7 +31,7 @@ type Tracer struct {
 	cpus      unix.CPUSet // where our thread may run
 	cpu       int         // the one to which it is pinned, or -1
 
-	woken, waiting atomic.Bool
+	woken, nudged, waiting atomic.Bool
 }
 
 // wakeSignal breaks our thread out of wait4. Go handles it, and does nothing.
@@ -130,6 +130,10 @@ func (tr *Tracer) Wait(processes []target.Runner) (target.Stop, error) {
 	tr.waiting.Store(true)
 	defer tr.waiting.Store(false)
 	for !tr.woken.Load() {
+		if tr.nudged.Load() {
+			tr.nudged.Store(false)
+			return target.Stop{}, target.ErrNudged
+		}
 		for _, r := range processes {
 			p := r.(*process)
 			if len(p.stops) == 0 {
@@ -153,11 +157,17 @@ func (tr *Tracer) Wait(processes []target.Runner) (target.Stop, error) {
 	return target.Stop{}, target.ErrWoken
 }
 
-// Wake implements target.Waiter. It signals until it is heard, since the first may come just before wait4.
-func (tr *Tracer) Wake() {
-	tr.woken.Store(true)
+// Wake implements target.Waiter.
+func (tr *Tracer) Wake() { tr.raise(&tr.woken) }
+
+// Nudge implements target.Nudger.
+func (tr *Tracer) Nudge() { tr.raise(&tr.nudged) }
+
+// raise sets a flag, and signals until it is heard, since the first may come just before wait4.
+func (tr *Tracer) raise(flag *atomic.Bool) {
+	flag.Store(true)
 	go func(tid int) {
-		for tr.woken.Load() && tr.waiting.Load() {
+		for flag.Load() && tr.waiting.Load() {
 			_ = unix.Tgkill(os.Getpid(), tid, wakeSignal)
 			time.Sleep(time.Millisecond)
 		}

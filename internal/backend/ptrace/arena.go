@@ -1,0 +1,114 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+)
+
+// An arena is memory that we have mapped in the target: code, and then data.
+type arena struct {
+	addr uint64
+	used [2]uint64 // of each
+}
+
+const arenaCode, arenaSize = 1 << 20, 5 << 18
+
+// A block is part of an arena that has been given back.
+type block struct {
+	addr, size uint64
+	code       bool
+}
+
+func blockSize(size int) uint64 { return uint64(size+63) &^ 63 }
+
+// reaches reports whether a jump near one address can reach the other.
+func (p *process) reaches(a, b uint64) bool {
+	const reach = 1 << 30
+	return p.arch == arch.I386 || a-b+reach < 2*reach
+}
+
+// Reserve implements target.Detourer.
+func (p *process) Reserve(near uint64, size int, code bool) (uint64, error) {
+	return p.reserve(nil, near, blockSize(size), code)
+}
+
+// reserve is Reserve, in which t, unless it is nil, makes any system calls.
+func (p *process) reserve(t *thread, near, size uint64, code bool) (_ uint64, err error) {
+	addr := p.allot(near, size, code)
+	if addr == 0 {
+		if t == nil {
+			t, err = p.helper()
+		}
+		if err == nil {
+			err = t.addArena(near)
+		}
+		if addr = p.allot(near, size, code); addr == 0 {
+			return 0, cmp.Or(err, errors.New("there is no free memory near enough"))
+		}
+	}
+	if !code {
+		err = p.writeRaw(addr, make([]byte, size))
+	}
+	return addr, err
+}
+
+func (p *process) allot(near, size uint64, code bool) uint64 {
+	if i := slices.IndexFunc(p.spare, func(b block) bool { return b.size == size && b.code == code && p.reaches(b.addr, near) }); i >= 0 {
+		addr := p.spare[i].addr
+		p.spare = slices.Delete(p.spare, i, i+1)
+		return addr
+	}
+	part, start, room := 0, uint64(0), uint64(arenaCode)
+	if !code {
+		part, start, room = 1, arenaCode, arenaSize-arenaCode
+	}
+	for _, a := range p.arenas {
+		if used := a.used[part]; used+size <= room && p.reaches(a.addr, near) {
+			a.used[part] += size
+			return a.addr + start + used
+		}
+	}
+	return 0
+}
+
+func (t *thread) addArena(near uint64) error {
+	const mprotect = 125
+	p := t.process
+	addr, err := t.mapNear(near, arenaSize, unix.PROT_READ|unix.PROT_EXEC)
+	if err != nil {
+		return err
+	}
+	if _, err = t.syscall(unix.SYS_MPROTECT, mprotect, addr+arenaCode, arenaSize-arenaCode, unix.PROT_READ|unix.PROT_WRITE); err != nil || !p.reaches(addr, near) {
+		return errors.Join(err, t.unmap(addr, arenaSize))
+	}
+	p.arenas = append(p.arenas, &arena{addr: addr})
+	return nil
+}
+
+// Release implements target.Detourer.
+func (p *process) Release(addr uint64, size int, code bool) {
+	p.spare = append(p.spare, block{addr, blockSize(size), code})
+}
+
+// ours reports whether an address is in an arena.
+func (p *process) ours(addr uint64) bool {
+	return slices.ContainsFunc(p.arenas, func(a *arena) bool { return addr-a.addr < arenaSize })
+}
+
+// releaseArenas unmaps them, if some thread is in a position to.
+func (p *process) releaseArenas() (err error) {
+	for _, a := range p.arenas {
+		if t, _ := p.helper(); t != nil {
+			err = errors.Join(err, ignoreGone(t.unmap(a.addr, arenaSize)))
+		}
+	}
+	p.arenas, p.spare, p.pads = nil, nil, nil
+	return err
+}

@@ -1,0 +1,198 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A stopped thread is never left inside a detour. It is taken back to the
+// breakpoint, or on to the instruction whose copy it was about to run. In the
+// latter case its passed field names the breakpoint, and pass puts it back.
+
+// Diverted implements target.Detourer, as do Divert and Undivert.
+func (p *process) Diverted(addr uint64) bool {
+	return p.breaks[addr] != nil && p.breaks[addr].detour != nil
+}
+
+func (p *process) Divert(d *target.Detour) error {
+	b := p.breaks[d.Addr]
+	if b == nil || b.hard || b.detour != nil {
+		return errors.New("there is no trap to replace")
+	}
+	for addr := d.Addr + 1; addr < d.Addr+uint64(d.Len); addr++ {
+		if p.breaks[addr] != nil {
+			return errors.New("another breakpoint is among the instructions that a jump would cover")
+		}
+	}
+	var inside []*thread
+	for _, t := range p.all() {
+		if t.state == parked && t.where != atGroupStop {
+			continue
+		}
+		if err := t.settle(); err != nil {
+			return err
+		}
+		covered := t.raw.Rip-d.Addr < uint64(d.Len)
+		if covered && (t.signal != 0 || t.fault != 0) || slices.ContainsFunc(t.owed, func(r unix.PtraceRegs) bool { return r.Rip == d.Addr }) {
+			return errors.New("a thread is taking a signal there")
+		}
+		if covered && t.raw.Rip != d.Addr {
+			inside = append(inside, t)
+		}
+	}
+	jump, _ := x86.AppendJump(nil, d.Addr, d.At, 64)
+	original := make([]byte, len(jump))
+	if err := cmp.Or(p.Read(d.Addr, original), p.writeRaw(d.At, d.Code)); err != nil {
+		return err
+	}
+	for _, t := range inside {
+		t.passed = d.Addr
+	}
+	b.detour, b.original, p.detoured = d, original, append(p.detoured, b)
+	return p.writeRaw(d.Addr, jump)
+}
+
+func (p *process) Undivert(addr uint64) error {
+	b := p.breaks[addr]
+	if b == nil || b.detour == nil {
+		return nil
+	}
+	for _, t := range p.all() {
+		if t.where == atGroupStop || t.state == stopped {
+			if t.settle() == nil { // otherwise it has ended
+				t.leavePad()
+			}
+		}
+	}
+	jump, _ := x86.AppendJump(nil, addr, b.detour.At, 64)
+	original, now := b.original, make([]byte, len(jump))
+	b.detour, b.original, p.detoured = nil, original[:1], slices.DeleteFunc(p.detoured, func(o *breakpoint) bool { return o == b })
+	if p.readRaw(addr, now) != nil || !slices.Equal(now, jump) {
+		return nil //nolint:nilerr // the code has been unloaded or rewritten, and the jump with it
+	}
+	return p.writeRaw(addr, append([]byte{trap}, original[1:]...))
+}
+
+// undivertRange makes traps of the detours that displace any of a range.
+func (p *process) undivertRange(addr, size uint64) (err error) {
+	for _, b := range slices.Clone(p.detoured) {
+		if addr-b.addr < uint64(b.detour.Len) || b.addr-addr < size {
+			err = errors.Join(err, p.Undivert(b.addr))
+		}
+	}
+	return err
+}
+
+// inDetour returns the breakpoint in whose detour the thread is, and how far.
+func (t *thread) inDetour() (*breakpoint, int) {
+	if t.process.ours(t.raw.Rip) {
+		for _, b := range t.process.detoured {
+			if offset := t.raw.Rip - b.detour.At; offset < uint64(len(b.detour.Code)) {
+				return b, int(offset)
+			}
+		}
+	}
+	return nil, 0
+}
+
+// leaveDetour moves a thread that has stopped inside a detour to the same point in the program's own code.
+func (t *thread) leaveDetour() {
+	const zeroFlag = 1 << 6
+	b, offset := t.inDetour()
+	if b == nil {
+		return
+	}
+	d, r := b.detour, &t.raw
+	if i := slices.IndexFunc(d.Copies, func(c target.Copy) bool { return c.Offset == offset }); i >= 0 {
+		// A call may lead back to the breakpoint itself, which is then a new hit.
+		if t.setPC(d.Copies[i].PC); i == 0 || r.Rip-d.Addr-1 < uint64(d.Len-1) {
+			t.passed = d.Addr
+		}
+		return
+	}
+	if offset >= d.Passed || d.Counted != 0 && offset == d.Counted && r.Eflags&zeroFlag != 0 {
+		t.passed = d.Addr
+	}
+	var frame [40]byte
+	_ = t.process.readRaw(cmp.Or(d.Frame, r.Rsp), frame[:]) // what is needed of it has just been written
+	if offset >= d.Saved {
+		for i, reg := range []*uint64{&r.Rax, &r.Rcx, &r.Rdx, &r.Rsi} {
+			*reg = binary.LittleEndian.Uint64(frame[8*i:])
+		}
+	}
+	if offset >= d.Body {
+		const arithmetic, overflow = 0xd5, 1 << 11
+		r.Eflags = r.Eflags&^(arithmetic|overflow) | uint64(frame[33])&arithmetic | uint64(frame[32])*overflow
+	}
+	if offset >= d.Lowered {
+		r.Rsp += d.Depth
+	}
+	t.setPC(d.Addr)
+}
+
+// raised reports whether the signal at hand comes from an instruction.
+func (t *thread) raised(sig unix.Signal) bool { return faults>>(sig-1)&1 != 0 && t.signalCode() > 0 }
+
+// detourTrap returns the breakpoint whose detour has trapped or faulted while deciding, if that is what a signal means.
+func (t *thread) detourTrap(sig unix.Signal) *breakpoint {
+	b, offset := t.inDetour()
+	if b == nil || offset >= b.detour.Passed || !t.raised(sig) {
+		return nil
+	}
+	t.leaveDetour()
+	return b
+}
+
+// rejoin puts a thread that has passed a breakpoint among its detour's copies.
+func (t *thread) rejoin(d *target.Detour) {
+	if i := slices.IndexFunc(d.Copies, func(c target.Copy) bool { return c.PC == t.raw.Rip }); i >= 0 && t.raw.Rip-d.Addr < uint64(d.Len) {
+		t.setPC(d.At + uint64(d.Copies[i].Offset))
+	}
+}
+
+// stepOut runs the rest of the displaced instructions before the signal at hand
+// is taken, since its handler could not return to them. If they will not be
+// run, the detour is marked to go.
+func (t *thread) stepOut(b *breakpoint) error {
+	const enough = 16
+	if !t.raised(t.signal) {
+		defer t.keepSignal()()
+		t.rejoin(b.detour)
+		t.passed = 0
+		for range enough {
+			status, err := t.step()
+			if err != nil {
+				return err
+			}
+			if status != 0 && (!status.Stopped() || status>>16 != 0) {
+				return t.report(status)
+			}
+			if t.reportWatches(); status != 0 { // a fault, which will come again
+				break
+			}
+			if in, _ := t.inDetour(); in == nil {
+				return nil
+			}
+		}
+		if err := t.fetch(); err != nil {
+			return err
+		}
+		t.leaveDetour()
+	}
+	t.spoils = true
+	return nil
+}
+
+// needsTrap reports whether the thread can go on only if no detour displaces its instruction.
+func (t *thread) needsTrap() bool {
+	return len(t.process.detoured) > 0 && (t.spoils || t.stepping || t.fault != 0)
+}
