@@ -13,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/term"
 )
 
 // A Breakpoint is a place that a user named, in every copy of its code.
@@ -20,6 +21,10 @@ type Breakpoint struct {
 	// Hits counts the times that it was reached with its condition true.
 	Hits int
 
+	// Own says that it belongs to an analysis, and is not among the user's.
+	Own bool
+
+	counter  *counter
 	target   *Target
 	spec     spec
 	handler  Handler
@@ -40,6 +45,8 @@ type site struct {
 	debuginfo.Site
 	breakpoint *Breakpoint
 	condition  *cexpr.Expr
+	holds      *cexpr.Expr // of a counter
+	test       *term.Term  // of When
 
 	// A function that starts with a loop comes back to its start without being
 	// called again. Each jump that does so has a site of its own, which tells
@@ -185,6 +192,11 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 			return err
 		}
 	}
+	if c := b.counter; c != nil && c.holds != "" {
+		if s.holds, err = cexpr.CompileTest(c.holds, found.Place); err != nil {
+			return err
+		}
+	}
 	for pc, jump := range b.target.loopsTo(found) {
 		s.looping = map[int]bool{}
 		if err := b.insert(&site{Site: debuginfo.Site{Place: b.target.Program.PlaceAt(pc)}, loop: s, jump: jump}); err != nil {
@@ -246,7 +258,8 @@ func (s *site) counts(thread target.Thread, a *arch.Arch) (bool, error) {
 	return false, err
 }
 
-func (b *Breakpoint) insert(s *site) error {
+// plant has the back end break at an address.
+func (b *Breakpoint) plant(addr uint64) error {
 	t := b.target
 	set := t.Process.(target.Runner).Break
 	if w, ok := t.Process.(target.Watcher); b.spec.hardware && !ok {
@@ -254,8 +267,16 @@ func (b *Breakpoint) insert(s *site) error {
 	} else if b.spec.hardware {
 		set = w.BreakHard
 	}
-	if err := set(s.PC); err != nil {
-		return err
+	t.touch(addr)
+	return set(addr)
+}
+
+func (b *Breakpoint) insert(s *site) error {
+	t := b.target
+	if t.plants(b) {
+		if err := b.plant(s.PC); err != nil {
+			return err
+		}
 	}
 	b.everSet = true
 	s.breakpoint, b.sites, t.sites[s.PC] = b, append(b.sites, s), append(t.sites[s.PC], s)
@@ -269,6 +290,7 @@ func (b *Breakpoint) drop(unwanted func(*site) bool) (err error) {
 		if !unwanted(s) {
 			return false
 		}
+		t.touch(s.PC)
 		// A hit in progress may be going through the old list.
 		if t.sites[s.PC] = slices.DeleteFunc(slices.Clone(t.sites[s.PC]), func(o *site) bool { return o == s }); len(t.sites[s.PC]) == 0 {
 			if delete(t.sites, s.PC); t.ended == nil {
@@ -287,6 +309,7 @@ func (b *Breakpoint) Remove() error {
 		return err
 	}
 	b.removed, t.breakpoints = true, slices.DeleteFunc(slices.Clone(t.breakpoints), func(o *Breakpoint) bool { return o == b })
+	defer b.removeCounter()
 	return errors.Join(b.drop(func(*site) bool { return true }), removeAll(b.helpers))
 }
 
@@ -300,6 +323,7 @@ func removeAll[T interface{ Remove() error }](all []T) (err error) {
 // modulesChanged takes breakpoints out of the modules that have gone, and sets them in the new ones.
 func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 	now := t.Program.Modules()
+	clear(t.gates.functions)
 	added := slices.DeleteFunc(slices.Clone(now), func(m *debuginfo.Module) bool { return slices.Contains(old, m) })
 	for _, b := range t.breakpoints {
 		err := b.drop(func(s *site) bool { return s.Module != nil && !slices.Contains(now, s.Module) })
@@ -317,52 +341,3 @@ func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 	}
 	return nil
 }
-
-// hit runs the handlers of the sites at which a thread has stopped, and reports whether one ends the run.
-func (t *Target) hit(trap target.Stop) (stop bool, err error) {
-	thread := trap.Thread
-	for _, s := range t.sites[trap.Addr] {
-		b := s.breakpoint
-		if b.removed || t.ended != nil || trap.Repeat && !b.goal {
-			continue
-		}
-		if counts, err := s.counts(thread, t.Program.Arch); err != nil {
-			return true, err
-		} else if !counts {
-			continue
-		}
-		if !b.internal {
-			t.place = s.Place
-		}
-		f, err := t.Top(thread)
-		if err != nil {
-			return true, err
-		}
-		if s.condition != nil {
-			holds, err := s.condition.Value(f)
-			if err != nil {
-				return true, &ConditionError{b.spec.text, b.spec.condition, err}
-			}
-			if holds == 0 {
-				continue
-			}
-		}
-		if b.Hits++; b.handler == nil {
-			stop = true
-		} else if err := b.handler(f); err != nil {
-			return true, err
-		}
-	}
-	return stop, nil
-}
-
-// A ConditionError reports that a breakpoint's condition could not be evaluated.
-type ConditionError struct {
-	Where, Condition string
-	Err              error
-}
-
-func (e *ConditionError) Error() string {
-	return fmt.Sprintf("cannot evaluate %q at %s: %v", e.Condition, e.Where, e.Err)
-}
-func (e *ConditionError) Unwrap() error { return e.Err }

@@ -30,7 +30,7 @@ func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *
 		return nil, fmt.Errorf("%s cannot call functions: %w", t.Name(), errors.ErrUnsupported)
 	}
 	f, err := t.Top(nil)
-	if err != nil {
+	if err = cmp.Or(err, t.change()); err != nil {
 		return nil, err
 	}
 	types := make([]*ctype.Type, len(args))
@@ -42,7 +42,8 @@ func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *
 		return nil, err
 	}
 	c := injection{Frame: f, sp: f.regs.Values[t.Program.Arch.SP] - uint64(t.Program.Arch.RedZone)}
-	defer t.refreshWatches()
+	defer t.RefreshWatches()
+	defer t.restoreCounts()
 	defer t.Cache.Drop()
 	err = caller.Call(f.Thread, t.linker.entry, func() error { return c.prepare(addr, result, args, layout) }, func() (err error) {
 		t.Cache.Drop()

@@ -42,6 +42,7 @@ const (
 	Exited
 	Killed
 	Detached // by a handler
+	Began    // running backwards has reached the start of the recording
 
 	// These go only to hooks.
 	SyscallEntered
@@ -103,6 +104,9 @@ func (h *Hook) Remove() error {
 
 func (t *Target) subscribe() error {
 	var kinds []target.StopKind
+	if len(t.counters) > 0 {
+		kinds = append(kinds, target.Exiting)
+	}
 	for _, h := range t.hooks {
 		if k, ok := reported[h.kind]; ok {
 			kinds = append(kinds, k)
@@ -115,7 +119,7 @@ func (t *Target) subscribe() error {
 // notify calls the hooks of an event, if wanted is set.
 func (t *Target) notify(e Event, wanted bool) error {
 	for _, h := range t.hooks {
-		if wanted && (h.kind == e.Kind || h.kind == Exited && e.Kind == Killed) {
+		if wanted && !t.audience.Away && (h.kind == e.Kind || h.kind == Exited && e.Kind == Killed) {
 			if err := h.handler(e); err != nil {
 				return err
 			}

@@ -91,6 +91,8 @@ func (f *Frame) CFA() (_ uint64, err error) {
 	}
 	var row *unwind.Row
 	switch {
+	case f.Target.tape != nil && f.Target.tape.Bare(f.Place.PC):
+		row = unwind.AtCall(f.Program.Arch)
 	case f.module != nil:
 		row, err = f.module.Frames().Row(f.Place.PC - f.module.Bias)
 	case f.interrupted && f.Read(f.PC(), make([]byte, 1)) != nil:
@@ -190,12 +192,15 @@ func (f *Frame) SetWideRegister(r arch.Register, p []byte) error {
 	if !ok || f.callee != nil {
 		return fmt.Errorf("cannot set %s in this frame", r.Name)
 	}
-	return cmp.Or(f.Valid(), w.SetWideReg(r, p))
+	if err := cmp.Or(f.Valid(), f.Target.change()); err != nil {
+		return err
+	}
+	return w.SetWideReg(r, p)
 }
 
 // SetRegister changes a general register as this frame has it, wherever that is now.
 func (f *Frame) SetRegister(n int, v uint64) error {
-	if err := f.Valid(); err != nil {
+	if err := cmp.Or(f.Valid(), f.Target.change()); err != nil {
 		return err
 	}
 	a, at := f.Program.Arch, f.activation

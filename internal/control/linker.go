@@ -181,6 +181,10 @@ func (t *Target) watchLinker() error {
 // execed starts afresh with a new program, and looks for the breakpoints' places in it.
 func (t *Target) execed() error {
 	clear(t.sites)
+	t.gates = gates{}
+	for _, b := range t.counters {
+		b.counter.addr = 0
+	}
 	kept := t.breakpoints[:0]
 	for _, b := range t.breakpoints {
 		if b.sites, b.helpers = nil, nil; b.spec.byName() {

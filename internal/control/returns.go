@@ -21,6 +21,7 @@ type returns struct {
 	handler func(caller *Frame, callee *debuginfo.Place) error
 	traps   map[uint64]*Breakpoint // by return address
 	calls   map[int][]call         // by thread, outermost first
+	era     int                    // the target's switches when those were made
 }
 
 type call struct {
@@ -29,11 +30,20 @@ type call struct {
 }
 
 func (t *Target) newReturns(handler func(caller *Frame, callee *debuginfo.Place) error) *returns {
-	return &returns{t, handler, map[uint64]*Breakpoint{}, map[int][]call{}}
+	return &returns{t, handler, map[uint64]*Breakpoint{}, map[int][]call{}, t.switches}
+}
+
+// renew forgets the calls that were made in another process.
+func (r *returns) renew() {
+	if r.era != r.target.switches {
+		r.era = r.target.switches
+		clear(r.calls)
+	}
 }
 
 // enter is the handler of a function's start.
 func (r *returns) enter(f *Frame) error {
+	r.renew()
 	caller, err := f.Caller()
 	if caller == nil {
 		return err
@@ -50,6 +60,7 @@ func (r *returns) enter(f *Frame) error {
 
 // leave is the handler of a return address. Tail calls end together.
 func (r *returns) leave(f *Frame) error {
+	r.renew()
 	id, sp := f.Thread.ID(), f.regs.Values[f.Program.Arch.SP]
 	// An i386 function that returns a struct pops its hidden argument too.
 	popped := uint64(0)

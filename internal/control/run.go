@@ -27,7 +27,12 @@ func (t *Target) resume() error {
 		t.state = driven
 		return nil
 	}
-	if err := t.watchLinker(); err != nil {
+	if t.tape != nil {
+		if err := t.tape.Resuming(); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(t.watchLinker(), t.tendGates()); err != nil {
 		return err
 	}
 	t.invalidate()
@@ -68,6 +73,9 @@ func (t *Target) cannotRun() error {
 	return fmt.Errorf("cannot run %s: it %s", t.Name(), t.ended)
 }
 
+// Stepping reports whether a thread is being run by the instruction.
+func (t *Target) Stepping() bool { return t.stepping }
+
 // Run runs the targets, their followed children and their handlers until
 // something stops one of them, or one of the targets ends. It returns with all
 // of them stopped. Those that have ended already are left out.
@@ -78,9 +86,6 @@ func Run(targets ...*Target) (event Event, err error) {
 		live, runners = live[:0], runners[:0]
 		for _, t := range targets {
 			live = t.family(live)
-		}
-		for _, t := range live {
-			runners = append(runners, t.Process.(target.Runner))
 		}
 	}
 	for _, t := range targets {
@@ -102,16 +107,23 @@ func Run(targets ...*Target) (event Event, err error) {
 			if err := t.resume(); err != nil {
 				return event, err
 			}
+			runners = append(runners, t.Process.(target.Runner))
 		}
+		var t *Target
 		stop, err := runners[0].Waiter().Wait(runners)
-		if err != nil {
-			return event, err
+		if err == nil {
+			t = live[slices.Index(runners, stop.Process)]
+			event, err = t.handle(stop)
 		}
-		t := live[slices.Index(runners, stop.Process)]
-		if event, err = t.handle(stop); err != nil {
+		if err != nil && (t != nil || !errors.Is(err, target.ErrNudged)) {
 			return event, err
 		}
 		for _, o := range live {
+			if !o.stopping && !o.arrived {
+				if err := o.ring(); err != nil {
+					return event, err
+				}
+			}
 			if o.ended != nil && slices.Contains(targets, o) {
 				return *o.ended, nil
 			}
@@ -135,11 +147,14 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 	t.handling++
 	defer func() { t.handling-- }()
 	event = Event{Target: t, Thread: stop.Thread, Status: stop.Status, Signal: stop.Signal}
+	if t.ReadCounts(); t.tape != nil {
+		if taken, err := t.tape.Intercept(stop); taken || err != nil {
+			return event, err
+		}
+	}
 	switch stop.Kind {
 	case target.Trap:
-		done, err := t.hit(stop)
-		t.stopping = t.stopping || done
-		return event, err
+		err = t.hit(stop)
 	case target.Stepped:
 		t.step, t.arrived = &stop, true
 	case target.Watched:
@@ -169,11 +184,19 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 // runTo runs until a thread reaches pc with its stack pointer at sp or above, and reports whether it did.
 func (t *Target) runTo(thread target.Thread, pc, sp uint64) (event Event, reached bool, err error) {
 	b, err := t.trap(pc, func(f *Frame) error {
-		t.arrived = f.Thread == thread && f.regs.Values[t.Program.Arch.SP] >= sp
+		t.arrived = f.Thread.ID() == thread.ID() && f.regs.Values[t.Program.Arch.SP] >= sp
 		return nil
 	})
 	if b.goal = true; err == nil {
 		event, err = Run(t)
 	}
 	return event, t.arrived && !t.stopping, cmp.Or(err, b.Remove())
+}
+
+// CanRun fails inside one of the target's handlers.
+func (t *Target) CanRun() error {
+	if t.handling > 0 {
+		return t.cannotRun()
+	}
+	return t.still()
 }

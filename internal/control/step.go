@@ -42,6 +42,13 @@ func (s *stepper) fail(err error) {
 	}
 }
 
+// follow keeps to the thread when another process has taken the place of its own.
+func (s *stepper) follow() {
+	if s.tape != nil && s.current != nil {
+		s.thread = s.current
+	}
+}
+
 // top returns the thread's frame, or nil if the stepping is over.
 func (s *stepper) top() (f *Frame) {
 	if !s.over {
@@ -61,11 +68,12 @@ func (s *stepper) result() (Event, error) {
 
 // instruction runs one instruction. A signal handler that comes first is run to its end.
 func (s *stepper) instruction() *Frame {
-	backend := s.Process.(target.Stepper)
-	s.step = nil
-	backend.StepNext(s.thread)
+	s.step, s.stepping = nil, true
+	defer func() { s.stepping = false }()
+	s.Process.(target.Stepper).StepNext(s.thread)
 	s.event, s.err = Run(s.Target)
-	backend.StepNext(nil)
+	s.Process.(target.Stepper).StepNext(nil)
+	s.follow()
 	if s.over = s.err != nil || s.step == nil; s.over || !s.step.Handler {
 		return s.top()
 	}
@@ -102,6 +110,7 @@ func (s *stepper) run(pc, sp uint64) *Frame {
 	var reached bool
 	s.event, reached, s.err = s.runTo(s.thread, pc, sp)
 	s.over = s.err != nil || !reached
+	s.follow()
 	return s.top()
 }
 

@@ -44,6 +44,18 @@ type Target struct {
 	toldOfEnd   bool // the hooks have heard that it is exiting
 	paused      bool // by Interrupt, which Wait has yet to report
 
+	skipHit  bool // a handler has ended this arrival at a breakpoint
+	stepping bool
+
+	gates     gates
+	counters  []*Breakpoint
+	execWatch *Breakpoint
+	timers    []*Timer
+
+	tape     Tape
+	audience Audience
+	switches int // counts the processes that have stood in
+
 	watches []*Watch
 	hooks   []*Hook
 	step    *target.Stop // the single step that has just been made
@@ -137,6 +149,7 @@ func (t *Target) halt() error {
 		return nil
 	}
 	t.state = halted
+	defer t.ReadCounts()
 	return t.Process.(target.Runner).Halt()
 }
 
@@ -160,7 +173,15 @@ func (m stillMemory) Write(addr uint64, p []byte) error {
 func (t *Target) Read(addr uint64, p []byte) error { return t.Cache.Read(addr, p) }
 
 func (t *Target) Write(addr uint64, p []byte) error {
-	defer t.refreshWatches()
+	if err := t.change(); err != nil {
+		return err
+	}
+	return t.Amend(addr, p)
+}
+
+// Amend is Write, unknown to any tape.
+func (t *Target) Amend(addr uint64, p []byte) error {
+	defer t.RefreshWatches()
 	return t.Cache.Write(addr, p)
 }
 
@@ -212,10 +233,16 @@ func (t *Target) invalidate() {
 
 // release ends our control of a live process, by one of its methods.
 func (t *Target) release(how func(target.Runner) error, outcome *Event) error {
+	if t.tape != nil {
+		if err := t.tape.Close(); err != nil {
+			return err
+		}
+	}
 	r, err := t.Runner()
 	if err != nil || t.ended != nil {
 		return err
 	}
+	t.ReadCounts()
 	t.invalidate()
 	t.state, t.ended = halted, outcome
 	clear(t.sites)

@@ -12,8 +12,14 @@ import (
 
 // A Watch reports the accesses to an object.
 type Watch struct {
+	// Own says that it belongs to an analysis, and is not among the user's.
+	Own bool
+
 	target  *Target
-	id      int
+	id      int // 0 while it is not planted
+	size    uint64
+	reads   bool
+	raw     func(f *Frame, near uint64) error
 	object  target.Object
 	handler func(f *Frame, old, now target.Object) error
 	last    []byte
@@ -25,7 +31,7 @@ const MaxWatch = 1 << 30
 // Watch calls handler after each write to an object, or with reads set after
 // each access, with copies of its old and new values. With no handler, the run ends there.
 func (t *Target) Watch(o target.Object, reads bool, handler func(f *Frame, old, now target.Object) error) (*Watch, error) {
-	watcher, ok := t.Process.(target.Watcher)
+	_, ok := t.Process.(target.Watcher)
 	size, err := o.Type.Sizeof()
 	if bits := o.Type.Strip(); bits.Kind == ctype.Bitfield {
 		size, err = int64(bits.Pos+bits.Width+7)/8, nil
@@ -41,15 +47,31 @@ func (t *Target) Watch(o target.Object, reads bool, handler func(f *Frame, old, 
 	case size == 0 || size > MaxWatch:
 		return nil, fmt.Errorf("cannot watch %d bytes: an object must have from 1 to %d", size, MaxWatch)
 	}
-	w := &Watch{target: t, object: o, handler: handler, last: make([]byte, size)}
+	w := &Watch{target: t, object: o, size: uint64(size), reads: reads, handler: handler, last: make([]byte, size)}
 	if err := t.Read(o.Addr, w.last); err != nil {
 		return nil, err
 	}
-	if w.id, err = watcher.Watch(o.Addr, uint64(size), reads); err != nil {
-		return nil, err
+	return w, w.add()
+}
+
+// WatchRange is an Own watch that keeps no copy. It calls handler after each write to a range,
+// and perhaps at other times. If near is not 0, only bytes within 64 of it were written.
+func (t *Target) WatchRange(addr, size uint64, handler func(f *Frame, near uint64) error) (*Watch, error) {
+	w := &Watch{Own: true, target: t, object: target.Object{Addr: addr}, size: size, raw: handler}
+	return w, w.add()
+}
+
+func (w *Watch) add() error {
+	err := w.plant()
+	if err == nil {
+		w.target.watches = append(w.target.watches, w)
 	}
-	t.watches = append(t.watches, w)
-	return w, nil
+	return err
+}
+
+func (w *Watch) plant() (err error) {
+	w.id, err = w.target.Process.(target.Watcher).Watch(w.object.Addr, w.size, w.reads)
+	return err
 }
 
 // Remove takes the watch away.
@@ -62,8 +84,8 @@ func (w *Watch) Remove() error {
 	return t.Process.(target.Watcher).Unwatch(w.id)
 }
 
-// refreshWatches takes note of our own writes.
-func (t *Target) refreshWatches() {
+// RefreshWatches takes note of changes that are not the program's doing.
+func (t *Target) RefreshWatches() {
 	for _, w := range t.watches {
 		_ = t.Read(w.object.Addr, w.last) // if it is gone, so are the accesses to it
 	}
@@ -75,6 +97,14 @@ func (t *Target) watched(stop target.Stop) error {
 		return nil
 	}
 	w := t.watches[i]
+	if w.raw != nil {
+		f, err := t.Top(stop.Thread)
+		if err != nil {
+			return err
+		}
+		t.place = f.Behind()
+		return w.raw(&Frame{t.place, f.activation}, stop.Addr)
+	}
 	old, now := w.last, make([]byte, len(w.last))
 	if t.Read(w.object.Addr, now) != nil || stop.Unsure && bytes.Equal(old, now) {
 		return nil //nolint:nilerr // a system call has unmapped it, which is no access
@@ -84,12 +114,16 @@ func (t *Target) watched(stop target.Stop) error {
 	if err != nil {
 		return err
 	}
-	if t.place = f.Behind(); w.handler == nil {
-		t.Stop()
-		return nil
-	}
+	t.place = f.Behind()
+	f = &Frame{t.place, f.activation}
 	copied := func(data []byte) target.Object {
 		return target.Object{Type: w.object.Type, Held: &target.Bytes{Data: data}}
 	}
-	return w.handler(&Frame{t.place, f.activation}, copied(old), copied(now))
+	return t.tell(w.Own, f, func() error {
+		if w.handler == nil {
+			t.Stop()
+			return nil
+		}
+		return w.handler(f, copied(old), copied(now))
+	})
 }

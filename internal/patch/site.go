@@ -100,6 +100,15 @@ type Site struct {
 // Covers reports whether addr is among the site's instructions, past their start.
 func (s *Site) Covers(addr uint64) bool { return addr-s.Addr-1 < uint64(len(s.code)-1) }
 
+// Repeats reports whether a thread can stop at the site with its first instruction half done.
+func (s *Site) Repeats() bool { return s.insts[0].Repeats }
+
+// IsIn reports whether memory has the site's instructions.
+func (s *Site) IsIn(mem target.Memory) bool {
+	now := make([]byte, len(s.code))
+	return mem.Read(s.Addr, now) == nil && slices.Equal(now, s.code)
+}
+
 // Site returns the site at an address, or says why a jump cannot go there.
 func (f *Function) Site(addr uint64) (*Site, error) {
 	if f.err != nil {

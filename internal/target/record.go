@@ -36,6 +36,8 @@ type Recorder interface {
 	Syscall(number uint64, args ...uint64) (uint64, error)
 	// Execute runs the instruction under the breakpoint at which it has stopped.
 	Execute() error
+	// Queued returns what has happened and Wait has yet to report.
+	Queued() []Stop
 	// Requeue has Wait report a Stop again.
 	Requeue(Stop)
 

@@ -134,10 +134,8 @@ func (p *process) SetContext(c *target.Context) error {
 			*s.at, t.dirty = v, true
 		}
 	}
-	if c.Passed {
+	if t.passed = 0; c.Passed {
 		t.passed = t.raw.Rip
-	} else if t.passed == t.raw.Rip {
-		t.passed = 0
 	}
 	if c.Vectors != nil {
 		return t.setXsave(c.Vectors)
@@ -165,11 +163,13 @@ func (p *process) Execute() error {
 	return t.stepOver(p.breaks[t.raw.Rip])
 }
 
+func (p *process) Queued() []target.Stop { return p.stops }
+
 func (p *process) Requeue(s target.Stop) { p.queue(s) }
 
 func (p *process) Signal() (caught, fault bool) {
 	t := p.threads[0]
-	return signalSet(statusText(t.tid), "SigCgt")>>(t.signal-1)&1 != 0, t.signal != unix.SIGTRAP && t.raised(t.signal)
+	return signalSet(statusText(t.tid), "SigCgt")>>(t.signal-1)&1 != 0, t.raised(t.signal)
 }
 
 func (p *process) Pending() bool {

@@ -26,6 +26,8 @@ func (s *Session) eventValue(e control.Event) (value.Value, error) {
 	switch e.Kind {
 	case control.Exited:
 		set("status", m.Int(e.Status))
+	case control.Began:
+		set("kind", m.Cid("start"))
 	case control.Killed:
 		set("kind", m.Cid("killed"))
 		fallthrough

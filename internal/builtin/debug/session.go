@@ -21,7 +21,7 @@ var Library = &interp.Library{Topic: "Targets", Extension: true}
 
 // The classes are filled in here because their methods refer back to them.
 func init() {
-	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, dumpMethods, callMethods), frameMethods, threadMethods
+	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, replayMethods, dumpMethods, callMethods), frameMethods, threadMethods
 	Library.Builtins = slices.Concat(opening, dumping, naming, running)
 	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass}
 }

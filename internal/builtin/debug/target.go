@@ -144,6 +144,21 @@ var handleClass = &interp.Class{Name: "handle", Methods: []*interp.Builtin{
 	interp.Def("handle.hits() -> long", "Returns how often the breakpoint has been reached with its condition true.",
 		queue+`h = t.at("enqueue", list); t.cont(); h.hits() => 20`,
 		onHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) { return c.Long(int64(b.Hits)), nil })),
+	interp.Def("handle.mode() -> cid", "Returns 'patch if the breakpoint's condition or count is worked out inside the target, and 'trap if each arrival stops it.",
+		queue+`t.at("enqueue if item->id < 0").mode() => patch`,
+		onHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) {
+			if b.Trapping() != nil {
+				return c.Cid("trap"), nil
+			}
+			return c.Cid("patch"), nil
+		})),
+	interp.Def("handle.why() -> any", "Returns why the breakpoint's mode is 'trap, or nil if it is not.", queue+`t.at("enqueue").why() => "every hit has to stop"`,
+		onHost(func(_ *interp.Call, b *control.Breakpoint) (value.Value, error) {
+			if why := b.Trapping(); why != nil {
+				return value.String(why.Error()), nil
+			}
+			return value.Nil, nil
+		})),
 	interp.Def("handle.addresses() -> list", "Returns where the breakpoint is set now.", queue+`length(t.at("enqueue").addresses()) => 1`,
 		onHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) {
 			return value.Map(b.Addresses(), c.ULong), nil

@@ -1,0 +1,131 @@
+package control
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A counter is what lets a breakpoint count hits without stopping for them.
+type counter struct {
+	holds  string
+	stopAt int
+
+	alarmAt int
+	alarm   func() error
+
+	// addr is that of the count and the limit in the target, or 0. The count
+	// there is ahead of Hits while the target runs.
+	addr uint64
+}
+
+const cellSize = 16
+
+// Never is a hit that does not come.
+const Never = math.MaxInt
+
+// Count sets a breakpoint that counts its hits, inside the target where it can. The handler
+// runs only from the hit that StopAt names on, and where the C expression holds, unless that is empty, is not true.
+func (t *Target) Count(where, holds string, handler Handler) (*Breakpoint, error) {
+	s, err := parseSpec(where)
+	if err != nil {
+		return nil, err
+	}
+	b, err := t.set(&Breakpoint{target: t, spec: s, handler: handler, counter: &counter{holds: holds, stopAt: Never, alarmAt: Never},
+		inherit: func(c *Target) (*Breakpoint, error) { return c.Count(where, holds, handler) }})
+	if err != nil {
+		return nil, err
+	}
+	if t.counters = append(t.counters, b); t.execWatch == nil { // the counts must be read before the memory goes
+		t.execWatch, err = t.set(&Breakpoint{target: t, spec: spec{text: "execve", function: "execve"}, internal: true, handler: func(*Frame) error { return nil }})
+	}
+	if _, ok := t.Process.(target.Reporter); ok && err == nil {
+		err = t.subscribe()
+	}
+	return b, err
+}
+
+// cell returns the address of the count and the limit.
+func (b *Breakpoint) cell(d target.Detourer, near uint64) (_ uint64, err error) {
+	c := b.counter
+	if c.addr == 0 {
+		if c.addr, err = d.Reserve(near, cellSize, false); err == nil {
+			err = errors.Join(b.SetHits(b.Hits), b.StopAt(c.stopAt))
+		}
+	}
+	return c.addr, err
+}
+
+// forgetCell is called when the counter's memory is no longer to be used.
+func (b *Breakpoint) forgetCell() {
+	if d, ok := b.target.Process.(target.Detourer); ok && b.counter.addr != 0 {
+		d.Release(b.counter.addr, cellSize, false)
+	}
+	b.counter.addr = 0
+}
+
+func (b *Breakpoint) writeCell(offset uint64, n int) error {
+	if b.counter.addr == 0 || b.target.ended != nil {
+		return nil
+	}
+	return target.Write(b.target.Process, b.counter.addr+offset, binary.LittleEndian.AppendUint64(nil, uint64(n)))
+}
+
+// SetHits changes the count of a stopped target's counting breakpoint.
+func (b *Breakpoint) SetHits(n int) error {
+	b.Hits = n
+	return b.writeCell(0, n)
+}
+
+// StopAt has a counting breakpoint's handler run at that hit and all later ones. The target may be running.
+func (b *Breakpoint) StopAt(hit int) error {
+	b.counter.stopAt = hit
+	return b.writeCell(8, min(hit, b.counter.alarmAt))
+}
+
+// Alarm has ring run once, just before a counting breakpoint's numbered hit. That arrival is then not a hit.
+func (b *Breakpoint) Alarm(hit int, ring func() error) error {
+	b.counter.alarmAt, b.counter.alarm = hit, ring
+	return b.StopAt(b.counter.stopAt)
+}
+
+// ReadCounts brings the Hits of counting breakpoints up to date. That happens by itself when the target stops.
+func (t *Target) ReadCounts() {
+	var word [8]byte
+	for _, b := range t.counters {
+		if b.counter.addr != 0 && t.Process.Read(b.counter.addr, word[:]) == nil {
+			b.Hits = int(binary.LittleEndian.Uint64(word[:]))
+		}
+	}
+}
+
+// count takes a hit of a counting breakpoint, and reports whether the handler is to run.
+func (s *site) count(f *Frame) (bool, error) {
+	b, c := s.breakpoint, s.breakpoint.counter
+	if ring := c.alarm; b.Hits+1 == c.alarmAt {
+		b.target.SkipHit()
+		return false, errors.Join(b.Alarm(Never, nil), ring())
+	}
+	if err := b.SetHits(b.Hits + 1); err != nil || b.Hits >= c.stopAt || s.holds == nil {
+		return b.Hits >= c.stopAt, err
+	}
+	holds, err := s.holds.Value(f)
+	return err != nil || holds == 0, nil
+}
+
+func (b *Breakpoint) removeCounter() {
+	if t := b.target; b.counter != nil {
+		b.forgetCell()
+		t.counters = slices.DeleteFunc(t.counters, func(o *Breakpoint) bool { return o == b })
+	}
+}
+
+// restoreCounts undoes what has been counted since the counts were read.
+func (t *Target) restoreCounts() {
+	for _, b := range t.counters {
+		_ = b.SetHits(b.Hits) // the target may have died
+	}
+}

@@ -1,0 +1,282 @@
+package control
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/patch"
+	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/term"
+)
+
+// gates is the code of ours that decides, inside the target, whether an arrival
+// at a breakpoint is worth a trap. It is only a filter: whenever one traps,
+// hit works everything out again, so a plain trap can always stand in for it.
+type gates struct {
+	at      map[uint64]*gate
+	stale   map[uint64]bool // addresses whose sites have changed
+	private bool            // there is one thread, and no trace is to be left on its stack
+
+	functions map[uint64]*patch.Function // by their first address
+	jumps     map[*debuginfo.Module][]uint64
+}
+
+type gate struct {
+	detour *target.Detour // nil if none can be made
+	site   *patch.Site
+	why    error // it is a trap
+
+	// A gate that is out of place is tried again, less and less often.
+	wait, patience int
+}
+
+var errAlways = errors.New("every hit has to stop")
+
+// touch notes that the sites at an address have changed.
+func (t *Target) touch(addr uint64) {
+	if t.gates.stale == nil {
+		t.gates.stale, t.gates.at = map[uint64]bool{}, map[uint64]*gate{}
+	}
+	t.gates.stale[addr] = true
+}
+
+// tendGates brings the gates up to date, before the target runs.
+func (t *Target) tendGates() error {
+	d, ok := t.Process.(target.Detourer)
+	if !ok {
+		return nil
+	}
+	if len(t.gates.stale) > 0 {
+		for _, addr := range slices.Sorted(maps.Keys(t.gates.stale)) {
+			if err := t.dropGate(d, addr); err != nil {
+				return err
+			}
+			if g := t.newGate(d, addr); g != nil {
+				t.gates.at[addr] = g
+			}
+		}
+		clear(t.gates.stale)
+	}
+	var pcs []uint64
+	for addr, g := range t.gates.at {
+		if g.detour == nil || t.stepping || d.Diverted(addr) {
+			continue
+		}
+		if g.wait--; g.wait >= 0 {
+			continue
+		}
+		if g.wait, g.patience = g.patience, min(2*g.patience+1, 1024); pcs == nil {
+			pcs = t.interruptedAt()
+		}
+		if g.why = errors.New("a signal handler will return to the instructions that a jump would cover"); !slices.ContainsFunc(pcs, g.site.Covers) {
+			g.why = d.Divert(g.detour)
+		}
+		if g.why == nil {
+			g.wait, g.patience = 0, 0
+		}
+	}
+	return nil
+}
+
+// interruptedAt returns where signal handlers now running will return to. It is never nil.
+func (t *Target) interruptedAt() []uint64 {
+	const depth = 256
+	pcs := []uint64{}
+	for _, thread := range t.Process.Threads() {
+		for f, _ := t.Top(thread); f != nil && f.depth < depth; f, _ = f.Caller() { // as far as it can be unwound
+			if f.interrupted && f.depth > 0 {
+				pcs = append(pcs, f.PC())
+			}
+		}
+	}
+	return pcs
+}
+
+func (t *Target) dropGate(d target.Detourer, addr uint64) error {
+	g := t.gates.at[addr]
+	if delete(t.gates.at, addr); g == nil || g.detour == nil {
+		return nil
+	}
+	d.Release(g.detour.At, len(g.detour.Code), true)
+	if g.detour.Frame != 0 {
+		d.Release(g.detour.Frame, patch.FrameSize, false)
+	}
+	return d.Undivert(addr)
+}
+
+// newGate returns nil if every arrival at addr must trap anyway.
+func (t *Target) newGate(d target.Detourer, addr uint64) *gate {
+	sites := slices.DeleteFunc(slices.Clone(t.sites[addr]), func(s *site) bool { return !t.plants(s.breakpoint) })
+	if len(sites) == 0 || slices.ContainsFunc(sites, func(s *site) bool { return s.condition == nil && s.test == nil && s.breakpoint.counter == nil }) {
+		return nil
+	}
+	g := &gate{}
+	if g.site, g.why = t.patchSite(addr); g.why == nil {
+		g.detour, g.why = t.assemble(d, g.site, sites)
+	}
+	return g
+}
+
+func (t *Target) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *target.Detour, err error) {
+	var g patch.Gate
+	for _, s := range sites {
+		test, b := s.test, s.breakpoint
+		switch {
+		case s.loop != nil || s.looping != nil:
+			err = errors.New("the function starts with a loop")
+		case b.spec.hardware:
+			err = errors.New("it is a hardware breakpoint")
+		case s.condition != nil:
+			test, err = t.lower(s.condition, s.Place)
+		}
+		switch {
+		case err != nil:
+		case b.counter == nil:
+			g.Traps = append(g.Traps, test)
+		case g.Counter != 0:
+			err = errors.New("two breakpoints count there")
+		default:
+			if g.When = test; s.holds != nil {
+				g.Holds, err = t.lower(s.holds, s.Place)
+			}
+			if err == nil {
+				g.Counter, err = b.cell(d, at.Addr)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if t.gates.private {
+		if g.Frame, err = d.Reserve(at.Addr, patch.FrameSize, false); err != nil {
+			return nil, err
+		}
+	}
+	trial, err := g.Assemble(at, at.Addr)
+	if err != nil {
+		return nil, err
+	}
+	addr, err := d.Reserve(at.Addr, len(trial.Code), true)
+	if err != nil {
+		return nil, err
+	}
+	detour, err := g.Assemble(at, addr)
+	if err != nil {
+		return nil, err
+	}
+	return detour, nil
+}
+
+// patchSite returns the instructions that a jump at addr would displace.
+func (t *Target) patchSite(addr uint64) (*patch.Site, error) {
+	if t.Program.Arch != arch.AMD64 {
+		return nil, errors.New("only x86-64 code is patched")
+	}
+	place := t.Program.PlaceAt(addr)
+	m, function := place.Module, place.Function()
+	if m == nil || m.File == nil || m.Path == "[vdso]" {
+		return nil, errors.New("the code comes from no file")
+	}
+	ranges, described := function.Ranges(), function.Valid() && !function.InAssembly()
+	if !described {
+		r, ok := m.Frames().Function(addr - m.Bias)
+		if !ok {
+			return nil, errors.New("the extent of the function is unknown")
+		}
+		ranges = []dwarf.Range{r}
+	}
+	key := ranges[0].Low + m.Bias
+	if t.gates.functions[key] == nil {
+		var parts []patch.Code
+		var others []uint64
+		for _, r := range ranges {
+			code := m.File.At(r.Low)
+			parts = append(parts, patch.Code{Addr: r.Low + m.Bias, Bytes: code[:min(uint64(len(code)), r.High-r.Low)]})
+		}
+		if !described { // it may have parts elsewhere, or share a tail with another
+			others = t.jumpsIn(m)
+		}
+		if t.gates.functions == nil {
+			t.gates.functions = map[uint64]*patch.Function{}
+		}
+		t.gates.functions[key] = patch.NewFunction(parts, t, others)
+	}
+	site, err := t.gates.functions[key].Site(addr)
+	if err == nil && !site.IsIn(t.Process) {
+		err = errors.New("the code has been changed since it was loaded")
+	}
+	return site, err
+}
+
+func (t *Target) jumpsIn(m *debuginfo.Module) []uint64 {
+	if t.gates.jumps == nil {
+		t.gates.jumps = map[*debuginfo.Module][]uint64{}
+	}
+	if t.gates.jumps[m] == nil {
+		var all []uint64
+		for _, p := range m.File.Progs {
+			if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
+				all = append(all, patch.Jumps(patch.Code{Addr: p.Vaddr + m.Bias, Bytes: m.File.At(p.Vaddr)})...)
+			}
+		}
+		t.gates.jumps[m] = all
+	}
+	return t.gates.jumps[m]
+}
+
+// CanFilter reports whether When could decide inside the target at an address that has no breakpoint yet.
+func (t *Target) CanFilter(addr uint64) bool {
+	site, err := t.patchSite(addr)
+	if err != nil || site.Repeats() {
+		return false
+	}
+	for other := range t.sites {
+		if g := t.gates.at[other]; other == addr || site.Covers(other) || g != nil && g.site != nil && g.site.Covers(addr) {
+			return false
+		}
+	}
+	return true
+}
+
+// Breaks reports whether there is a breakpoint at an address.
+func (t *Target) Breaks(addr uint64) bool { return len(t.sites[addr]) > 0 }
+
+// When sets a breakpoint of the caller's own, which comes before any others at
+// the address. Its handler runs when test holds, and perhaps when it does not.
+func (t *Target) When(addr uint64, test *term.Term, handler Handler) (*Breakpoint, error) {
+	b := &Breakpoint{target: t, internal: true, handler: handler}
+	err := b.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{View: debuginfo.View{Module: t.Program.ModuleAt(addr)}, PC: addr}}, test: test})
+	if all := t.sites[addr]; err == nil {
+		t.breakpoints = append(t.breakpoints, b)
+		t.sites[addr] = append([]*site{all[len(all)-1]}, all[:len(all)-1]...)
+	}
+	return b, err
+}
+
+// Trapping returns nil if the breakpoint is decided inside the target at all of its addresses, and otherwise why not.
+func (b *Breakpoint) Trapping() error {
+	t := b.target
+	if t.state == halted && t.ended == nil {
+		if err := t.tendGates(); err != nil {
+			return err
+		}
+	}
+	if _, ok := t.Process.(target.Detourer); !ok {
+		return errors.New("this kind of target cannot be patched")
+	}
+	if len(b.sites) == 0 {
+		return errors.New("it is not set anywhere")
+	}
+	for _, s := range b.sites {
+		if g := t.gates.at[s.PC]; g == nil || g.why != nil {
+			return cmp.Or(g, &gate{why: errAlways}).why
+		}
+	}
+	return nil
+}

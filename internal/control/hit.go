@@ -1,0 +1,70 @@
+package control
+
+import (
+	"fmt"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// hit runs the handlers of the sites at which a thread has stopped.
+func (t *Target) hit(trap target.Stop) error {
+	t.skipHit = false
+	for _, s := range t.sites[trap.Addr] {
+		b := s.breakpoint
+		if b.removed || t.ended != nil || t.skipHit || trap.Repeat && !b.goal || !t.plants(b) {
+			continue
+		}
+		counts, err := s.counts(trap.Thread, t.Program.Arch)
+		if err == nil && counts {
+			err = s.arrive(trap.Thread)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *site) arrive(thread target.Thread) error {
+	b, t := s.breakpoint, s.breakpoint.target
+	if !b.internal {
+		t.place = s.Place
+	}
+	f, err := t.Top(thread)
+	if err != nil {
+		return err
+	}
+	if s.condition != nil {
+		if holds, err := s.condition.Value(f); err != nil {
+			return &ConditionError{b.spec.text, b.spec.condition, err}
+		} else if holds == 0 {
+			return nil
+		}
+	}
+	if b.counter != nil {
+		if due, err := s.count(f); err != nil || !due {
+			return err
+		}
+	}
+	return t.tell(b.internal || b.Own, f, func() error {
+		if b.counter == nil {
+			b.Hits++
+		}
+		if b.handler == nil {
+			t.Stop()
+			return nil
+		}
+		return b.handler(f)
+	})
+}
+
+// A ConditionError reports that a breakpoint's condition could not be evaluated.
+type ConditionError struct {
+	Where, Condition string
+	Err              error
+}
+
+func (e *ConditionError) Error() string {
+	return fmt.Sprintf("cannot evaluate %q at %s: %v", e.Condition, e.Where, e.Err)
+}
+func (e *ConditionError) Unwrap() error { return e.Err }

@@ -1,0 +1,154 @@
+package control
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Tape records a target, and puts other processes in its place to replay it.
+type Tape interface {
+	// Resuming is called before the stopped target runs on.
+	Resuming() error
+	// Intercept sees each stop first, and reports whether that is the end of it.
+	Intercept(target.Stop) (bool, error)
+	// Change is called before the user changes the target, and may refuse.
+	Change() error
+	// Bare reports whether the code at pc is the tape's own, and has not touched the stack.
+	Bare(pc uint64) bool
+	// Close goes back to the real process, and ends the recording.
+	Close() error
+}
+
+// Tape returns what SetTape set.
+func (t *Target) Tape() Tape { return t.tape }
+
+// SetTape starts or, with nil, ends the use of a tape on a stopped target.
+func (t *Target) SetTape(tape Tape) error {
+	t.tape, t.gates.private = tape, tape != nil
+	for addr := range t.gates.at {
+		t.touch(addr)
+	}
+	if t.ended != nil {
+		return nil
+	}
+	return t.tendGates()
+}
+
+// change asks leave to change the target.
+func (t *Target) change() error {
+	if t.tape == nil {
+		return nil
+	}
+	return t.tape.Change()
+}
+
+// An Audience says what becomes of the user's breakpoints and watches. Those that are Own are not affected.
+type Audience struct {
+	// Away keeps their handlers, and the hooks, from running.
+	Away bool
+	// Tell, if it is set too, hears of each hit in their place. It may call handle to have the handler run after all.
+	Tell func(f *Frame, handle func() error) error
+}
+
+// plants reports whether a breakpoint should be in the process now.
+func (t *Target) plants(b *Breakpoint) bool {
+	return !t.audience.Away || b.internal || b.Own || t.audience.Tell != nil && b.counter == nil && !b.spec.calls
+}
+
+func (t *Target) plantsWatch(w *Watch) bool {
+	return !t.audience.Away || w.Own || t.audience.Tell != nil
+}
+
+// tell runs a handler, or leaves it to the audience.
+func (t *Target) tell(own bool, f *Frame, handle func() error) error {
+	if own || !t.audience.Away {
+		return handle()
+	}
+	return t.audience.Tell(f, handle)
+}
+
+// SkipHit, in a handler, keeps the other breakpoints at the address from seeing this arrival.
+func (t *Target) SkipHit() { t.skipHit = true }
+
+// Switch puts a stopped process with the same program in the place of the
+// present one, which may be the same, and moves the breakpoints and watches there.
+func (t *Target) Switch(p target.Runner, audience Audience) error {
+	if err := t.halt(); err != nil {
+		return err
+	}
+	place, same := t.place, p == t.Process
+	if err := t.unplant(); err != nil {
+		return err
+	}
+	t.invalidate()
+	if t.Process, t.ended, t.audience = p, nil, (Audience{Away: true}); same {
+		t.place = place
+	} else {
+		t.switches++
+	}
+	if len(p.Threads()) == 0 {
+		t.audience = audience
+		return nil
+	}
+	t.current, t.linker.busy = p.Threads()[0], true
+	err := t.refreshModules()
+	t.audience, t.linker.busy = audience, false
+	return errors.Join(err, t.plant(), t.subscribe())
+}
+
+// unplant takes all that is ours out of the process.
+func (t *Target) unplant() (err error) {
+	r, w := t.Process.(target.Runner), t.Process.(target.Watcher)
+	alive := len(r.Threads()) > 0
+	for addr := range t.sites {
+		if t.touch(addr); alive {
+			err = errors.Join(err, t.dropGate(r.(target.Detourer), addr), r.Unbreak(addr))
+		}
+	}
+	clear(t.gates.at)
+	for _, b := range t.counters {
+		b.forgetCell()
+	}
+	for _, watch := range t.watches {
+		if watch.id != 0 && alive {
+			err = errors.Join(err, w.Unwatch(watch.id))
+		}
+		watch.id = 0
+	}
+	return err
+}
+
+func (t *Target) plant() (err error) {
+	for _, addr := range slices.Sorted(maps.Keys(t.sites)) {
+		for _, s := range t.sites[addr] {
+			if clear(s.looping); t.plants(s.breakpoint) {
+				// One of our own may be at a bare address, in a library that is not there now.
+				if failed := s.breakpoint.plant(addr); !s.breakpoint.internal {
+					err = errors.Join(err, failed)
+				}
+			}
+		}
+	}
+	for _, w := range t.watches {
+		if t.plantsWatch(w) {
+			err = errors.Join(err, w.plant())
+		}
+	}
+	return err
+}
+
+// Touched tells the watches that the kernel, or a tape in its name, may have written to a range.
+func (t *Target) Touched(addr, size uint64) error {
+	t.Cache.Drop()
+	for _, w := range slices.Clone(t.watches) {
+		if w.id != 0 && (addr-w.object.Addr < w.size || w.object.Addr-addr < size) {
+			if err := t.watched(target.Stop{Thread: t.current, ID: w.id, Unsure: true}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,261 @@
+package replay
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+)
+
+// search is the state of going backwards.
+type search struct {
+	// trail is the checkpoints before the player, in order: marks, and those that have been made between them.
+	trail []*Checkpoint
+
+	failed error // what the handler that Back ran has returned
+
+	errand   *errand
+	stepping bool // for the errand
+}
+
+func (r *Recording) dropTrail() (err error) {
+	for _, c := range r.trail {
+		err = errors.Join(err, c.release())
+	}
+	r.trail = nil
+	return err
+}
+
+// release closes a checkpoint that is not a mark.
+func (c *Checkpoint) release() error {
+	if c.serial != 0 {
+		return nil
+	}
+	return c.Close()
+}
+
+// A sight is one of the hits that are being looked for.
+type sight struct {
+	from *Checkpoint
+	n    int // its number since then
+	line
+}
+
+// A quarry is a kind of hit. With no addresses it is those of the user's breakpoints and watches.
+type quarry struct {
+	addrs []uint64
+	// judge says whether an arrival at one of the addresses counts.
+	judge func(*control.Frame) (line, bool)
+}
+
+// watch replays from a checkpoint, and calls see at each of the quarry's hits until done is set.
+func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see func(line, func() error) error, goals ...*seek) (err error) {
+	audience := control.Audience{Away: true}
+	tell := func(l line, handle func() error) (err error) {
+		if !*done {
+			err = see(l, handle)
+		}
+		if *done {
+			r.t.Stop()
+		}
+		return err
+	}
+	if q != nil && q.addrs == nil {
+		audience.Tell = func(_ *control.Frame, handle func() error) error { return tell(line{}, handle) }
+	}
+	for _, s := range goals {
+		s.found = func() error {
+			*done = *done || !s.share
+			s.reached = true
+			r.t.Stop()
+			return nil
+		}
+	}
+	for _, addr := range q.places() {
+		b, failed := r.t.When(addr, nil, func(f *control.Frame) error {
+			if l, counts := q.judge(f); counts {
+				return tell(l, func() error { return nil })
+			}
+			return nil
+		})
+		if failed != nil {
+			return failed
+		}
+		defer func() { err = errors.Join(err, b.Remove()) }()
+	}
+	err = r.restore(from, audience, goals...)
+	for err == nil && !*done && !slices.ContainsFunc(goals, func(s *seek) bool { return s.reached }) {
+		_, err = control.Run(r.t)
+	}
+	return err
+}
+
+func (q *quarry) places() []uint64 {
+	if q == nil {
+		return nil
+	}
+	return q.addrs
+}
+
+// scan lists the hits between two checkpoints and before here. It gives up past a limit, unless that is 0.
+func (r *Recording) scan(from, to *Checkpoint, here *seek, q *quarry, limit int) (sights []sight, whole bool, err error) {
+	done, whole := false, true
+	err = r.watch(from, q, &done, func(l line, _ func() error) (err error) {
+		if done, err = r.isAt(here); !done {
+			sights = append(sights, sight{from, len(sights) + 1, l})
+			done, whole = len(sights) == limit, len(sights) != limit
+		}
+		return err
+	}, &seek{goal: to, share: to.context.Passed && to != here.goal})
+	return sights, whole, err
+}
+
+// split adds checkpoints to the trail, between its last and a later moment.
+func (r *Recording) split(to *Checkpoint) error {
+	const parts = 8
+	from, start := r.trail[len(r.trail)-1], time.Now()
+	end := &seek{goal: to}
+	if err := r.watch(from, nil, new(false), nil, end); err != nil {
+		return err
+	}
+	interval := (time.Since(start) - 2*r.cost) / parts
+	var timer *control.Timer
+	var again func() error
+	again = func() error {
+		timer = r.t.After(interval, func() error {
+			return r.whereFindable(func() error {
+				c, err := r.Fork()
+				if err != nil {
+					return err
+				}
+				if c.depth, r.trail = from.depth+1, append(r.trail, c); len(r.trail) > 16*parts {
+					return nil
+				}
+				return again()
+			})
+		})
+		return nil
+	}
+	from.depth++
+	err := cmp.Or(again(), r.watch(from, nil, new(false), nil, &seek{goal: to, words: end.words}))
+	timer.Cancel()
+	r.cancelErrand()
+	return err
+}
+
+// rewind gives choose the quarry's hits before now, the latest first, until it returns the one to go to.
+// At the start of the history it is given nil. If it chooses none, that is where the target goes.
+func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control.Event, err error) {
+	const fewEnough, deepest = 500, 6
+	here, err := r.setOut()
+	if err != nil {
+		return event, err
+	}
+	passed := []*Checkpoint{here}
+	defer func() {
+		for _, c := range passed {
+			err = errors.Join(err, c.release())
+		}
+		if err != nil {
+			err = errors.Join(err, r.Present())
+		}
+	}()
+	var chosen *sight
+	for now := (&seek{goal: here}); chosen == nil && len(r.trail) > 0; {
+		from, to, limit := r.trail[len(r.trail)-1], passed[len(passed)-1], fewEnough
+		if from.depth >= deepest {
+			limit = 0
+		}
+		sights, whole, err := r.scan(from, to, now, q, limit)
+		if err == nil && !whole {
+			err = r.split(to)
+		} else {
+			r.trail, passed = r.trail[:len(r.trail)-1], append(passed, from)
+		}
+		if err != nil {
+			return event, err
+		}
+		for i := len(sights) - 1; whole && chosen == nil && i >= 0; i-- {
+			chosen = choose(&sights[i])
+		}
+	}
+	if chosen == nil {
+		chosen = cmp.Or(choose(nil), &sight{from: passed[len(passed)-1]})
+	}
+	for !slices.Contains(r.trail, chosen.from) {
+		r.trail, passed = append(r.trail, passed[len(passed)-1]), passed[:len(passed)-1]
+	}
+	return r.goTo(chosen, q)
+}
+
+// setOut returns a checkpoint of where the target is, and makes the trail if that is the present.
+func (r *Recording) setOut() (*Checkpoint, error) {
+	if r.InPast() {
+		return r.Fork()
+	}
+	if r.t.Ended() == nil {
+		if err := cmp.Or(r.catchUp(), r.trim()); err != nil {
+			return nil, err
+		}
+	} else if r.last == nil {
+		return nil, errors.New("cannot go back: the program was killed without warning")
+	}
+	r.trail = slices.Clone(r.marks)
+	for _, c := range r.trail {
+		c.depth = 0
+	}
+	if r.t.Ended() != nil {
+		r.last.serial = r.serial + 1
+		return r.last, nil
+	}
+	return r.Fork()
+}
+
+// goTo replays to a hit, and hands the player to the user.
+func (r *Recording) goTo(s *sight, q *quarry) (control.Event, error) {
+	event, count, done := control.Event{Kind: control.Stopped, Target: r.t}, 0, s.n == 0
+	if done {
+		event.Kind = control.Began
+	}
+	var failed error
+	err := r.watch(s.from, q, &done, func(_ line, handle func() error) error {
+		if count++; count == s.n {
+			done, failed = true, handle()
+		}
+		return nil
+	})
+	if err == nil {
+		err = r.HandOver()
+	}
+	event.Thread = r.process().Threads()[0]
+	r.failed = failed
+	return event, err
+}
+
+// HandOver gives the player to the user, who may run it forwards into the present.
+func (r *Recording) HandOver() error {
+	if r.trail == nil {
+		r.trail = r.marks[:1:1]
+	}
+	r.audience = control.Audience{}
+	if head := r.head; head != nil {
+		r.seeks = append(r.seeks, &seek{goal: head, share: true, found: func() error {
+			r.arrived = true
+			return nil
+		}})
+		there, err := r.isAt(r.seeks[len(r.seeks)-1])
+		if r.arrived = there; err != nil {
+			return err
+		}
+	}
+	return cmp.Or(r.t.Switch(r.playing, r.audience), r.arm())
+}
+
+// Back runs backwards to the previous hit of a breakpoint or a watch, and runs its handler.
+// If there is none, it goes to the start of the history, and the event is Began.
+func (r *Recording) Back() (control.Event, error) {
+	event, err := r.rewind(&quarry{}, func(s *sight) *sight { return s })
+	return event, cmp.Or(err, r.failed)
+}
