@@ -16,6 +16,11 @@ type Env interface {
 	LookSym(name string) (*target.Symbol, error)
 }
 
+// An Observer is an Env that wants to know whose members are used.
+type Observer interface {
+	ObserveObject(t *ctype.Type, addr uint64)
+}
+
 // Object evaluates an expression that IsObject.
 func (e *Expr) Object(env Env) (o target.Object, err error) {
 	switch e.Op {
@@ -33,6 +38,9 @@ func (e *Expr) Object(env Env) (o target.Object, err error) {
 		}
 	case Member:
 		if o, err = e.A.Object(env); err == nil {
+			if observer, ok := env.(Observer); ok && o.Held == nil {
+				observer.ObserveObject(o.Type, o.Addr)
+			}
 			o.Addr, err = e.Field.Address(o.Addr, o.In(env).Read)
 		}
 	default:

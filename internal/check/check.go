@@ -1,178 +1,258 @@
-// Package check finds the first hit of a breakpoint at which an invariant is broken.
+// Package check finds the first hit of a breakpoint at which an invariant is broken, and the store that broke it.
 package check
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"strings"
+	"time"
 
-	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/target"
 )
 
-// An Invariant looks at a frame. If it is broken there, the error is a Broken.
-// Any other error means that it could not be checked.
-type Invariant func(*control.Frame) error
-
-// Broken is the message of an invariant that does not hold.
-type Broken string
-
-func (b Broken) Error() string { return string(b) }
-
-// Expression returns the invariant that a C expression is not 0, and reads nothing unmapped.
-func Expression(text string) Invariant {
-	compiled := map[*debuginfo.Place]*cexpr.Expr{}
-	return func(f *control.Frame) (err error) {
-		if compiled[f.Place] == nil {
-			if compiled[f.Place], err = cexpr.CompileTest(text, f.Place); err != nil {
-				return err
-			}
-		}
-		switch holds, err := compiled[f.Place].Value(f); {
-		case target.IsFault(err):
-			return Broken(err.Error())
-		case err != nil || holds != 0:
-			return err
-		}
-		return Broken(text + " is false")
-	}
-}
-
-// Options say where and how often to check.
+// Options say what to check, where and how often.
 type Options struct {
 	Where string
-	Every int // check at every Nth hit; 0 leaves it to us
+
+	// Either Expression, in plain C, or Invariant is set.
+	Expression string
+	Invariant  Invariant
+
+	// Every checks at every Nth hit. With 0, an Expression is checked at all, and an Invariant now and then.
+	Every int
+
+	// Stay leaves the target at the guilty store, or as near to that as can be had, and goes on recording.
+	Stay bool
+
+	// Progress, if set, hears what is being done.
+	Progress func(string)
 }
 
-// A Report is the outcome of a check.
-type Report struct {
-	Holds   bool   `json:"holds"`
-	Message string `json:"message"`
+// Checking now and then takes one part in share of the time, after a start that lets a short run be checked in full.
+const (
+	share     = 12
+	allowance = 100 * time.Millisecond
+	stopCost  = 30 * time.Microsecond
+	idleAfter = time.Second
+)
 
-	// Hit is the number, from 1, of the first hit at which the invariant is
-	// broken. Hits is how many were reached, and Checked at how many it was evaluated.
-	Hit     int `json:"hit,omitempty"`
-	Hits    int `json:"hits"`
-	Checked int `json:"checked"`
+// A search is one run of a check.
+type search struct {
+	Options
+	t      *control.Target
+	clock  *control.Breakpoint
+	report *Report
+	always bool // the target itself checks every hit
 
-	Thread int            `json:"thread,omitempty"`
-	Stack  []control.Call `json:"stack"`
+	hit   *control.Frame // at which the run has just stopped
+	good  int            // the last hit known to be good
+	timer *control.Timer
+	idle  bool
+	over  bool
 
-	// How the program ended, if it did.
-	Status *int   `json:"status,omitempty"`
-	Signal string `json:"signal,omitempty"`
+	began time.Time
+	spent time.Duration
 
-	where    string
-	lastGood int
-	ending   string
-	cut      string // why Stack ends early
+	tape   *replay.Recording
+	mark   waypoint // at or before the good hit
+	marked time.Time
+	cut    error // why the recording must end
+	cuts   int
+	why    error // there is none
+	giveUp bool  // and there will be none
+
+	// Without a recording: the memory that the check read at a good hit.
+	kept    target.Kept
+	keptHit int
 }
 
-// maxFrames is how much of a stack a report has.
-const maxFrames = 200
+// A waypoint is a checkpoint at a hit.
+type waypoint struct {
+	*replay.Checkpoint
+	place *debuginfo.Place
+}
 
 // Run runs the target until the invariant breaks or the program ends. After
 // an interrupt it returns what it has found so far, with target.ErrWoken.
-func Run(t *control.Target, invariant Invariant, opts Options) (*Report, error) {
-	r := &Report{Holds: true, Stack: []control.Call{}}
-	b, err := t.At(opts.Where, func(f *control.Frame) error {
-		if r.Hits++; r.Hits%max(opts.Every, 1) != 0 {
-			return nil
+func Run(t *control.Target, opts Options) (_ *Report, err error) {
+	s := &search{Options: opts, t: t, report: &Report{Holds: true, Stack: []control.Call{}, Stores: []Store{}}, began: time.Now()}
+	holds := ""
+	if s.Invariant == nil {
+		if s.Invariant, s.always = expression(s.Expression), s.Every <= 1; s.always {
+			holds = s.Expression
 		}
-		r.Checked++
-		err := invariant(f)
-		if broken, ok := errors.AsType[Broken](err); ok {
-			r.fail(f, broken)
+	}
+	s.clock, err = t.Count(s.Where, holds, func(f *control.Frame) error {
+		if !s.over {
+			s.hit = f
 			t.Stop()
-			return nil
 		}
-		r.lastGood = r.Hits
-		return err
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	r.where = b.Where()
-	for r.Holds && t.Ended() == nil {
-		if _, err := control.Run(t); err != nil {
-			r.pass()
-			return r, err
-		}
+	s.clock.Own, s.report.where = true, s.clock.Where()
+	defer func() { err = cmp.Or(err, s.finish()) }()
+	if err := s.forwards(); err != nil || !s.report.Holds {
+		s.tally()
+		return s.report, err
 	}
-	if !r.Holds {
-		return r, nil
+	switch s.tally(); {
+	case s.report.Hits == 0 && !s.clock.EverSet():
+		return nil, s.clock.Unresolved()
+	case s.report.Hits == 0:
+		return nil, fmt.Errorf("%s was never reached; the program %s", opts.Where, s.report.ending)
+	case s.report.Checked == 0:
+		return nil, fmt.Errorf("nothing was checked: %s was reached only %d times", s.report.where, s.report.Hits)
 	}
-	r.ended(t.Ended())
-	switch {
-	case r.Hits == 0 && !b.EverSet():
-		return nil, b.Unresolved()
-	case r.Hits == 0:
-		return nil, fmt.Errorf("%s was never reached; the program %s", opts.Where, r.ending)
-	case r.Checked == 0:
-		return nil, fmt.Errorf("nothing was checked: %s was reached only %d times", r.where, r.Hits)
-	}
-	r.pass()
-	return r, nil
+	return s.report, nil
 }
 
-func (r *Report) fail(f *control.Frame, broken Broken) {
-	r.Holds, r.Message, r.Hit, r.Thread = false, strings.TrimSuffix(string(broken), "\n"), r.Hits, f.Thread.ID()
-	frames, err := f.Stack(maxFrames)
-	for _, frame := range frames {
-		r.Stack = append(r.Stack, frame.Describe())
+func (s *search) tally() {
+	r := s.report
+	if s.tape == nil || !s.tape.InPast() {
+		r.Hits = max(r.Hits, s.clock.Hits)
 	}
-	if err != nil {
-		r.cut = err.Error()
-	} else if len(frames) == maxFrames {
-		r.cut = "outer frames are left out"
+	if s.always {
+		r.Checked, s.good = r.Hits, r.Hits
 	}
-}
-
-func (r *Report) pass() {
-	if r.Message = fmt.Sprintf("the invariant holds at all %d hits of %s", r.Hits, r.where); r.Checked < r.Hits {
-		r.Message = fmt.Sprintf("the invariant holds at the %d of %d hits of %s that were checked; damage between checks or after the last was not looked for",
-			r.Checked, r.Hits, r.where)
-	}
-}
-
-func (r *Report) ended(e *control.Event) {
-	switch r.ending = e.String(); e.Kind {
-	case control.Exited:
-		r.Status = &e.Status
-	case control.Killed:
-		r.Signal = control.SignalName(e.Signal)
-	}
-}
-
-// String returns the report for a person.
-func (r *Report) String() string {
-	var b strings.Builder
 	if r.Holds {
-		if fmt.Fprintln(&b, show.Safe(r.Message)); r.ending != "" {
-			fmt.Fprintln(&b, "the program", r.ending)
-		}
-		return b.String()
+		r.pass(s.good, s.why)
 	}
-	fmt.Fprintf(&b, "the invariant is broken at hit %d of %s: %s\n", r.Hit, show.Safe(r.where), show.Safe(r.Message))
+}
+
+func (s *search) finish() error {
+	s.timer.Cancel()
+	s.over = true
+	if s.tape != nil && s.Stay {
+		s.tape.Cut = nil
+		return s.clock.StopAt(control.Never)
+	}
+	return errors.Join(s.stopRecording(), s.clock.Remove())
+}
+
+// forwards runs the program, checking as it goes.
+func (s *search) forwards() error {
+	err := s.clock.StopAt(1)
+	for err == nil && s.report.Holds && s.report.ending == "" {
+		s.hit, s.idle = nil, false
+		if _, err = control.Run(s.t); err != nil {
+			break
+		}
+		switch s.report.Hits = s.clock.Hits; {
+		case s.hit != nil:
+			err = s.visit(s.hit)
+		case s.t.Ended() != nil:
+			s.timer.Cancel()
+			s.report.ended(s.t.Ended())
+			fallthrough
+		case s.idle || s.cut != nil:
+			err = s.checkLast()
+		}
+		if s.cut != nil && err == nil && s.report.Holds {
+			s.why, s.cut = s.cut, nil
+			if err = s.stopRecording(); err == nil && s.cuts < 3 { // it may be possible to record again at once
+				s.cuts++
+				err = s.clock.StopAt(0)
+			}
+		}
+	}
+	return err
+}
+
+// visit deals with a hit at which the real process has stopped.
+func (s *search) visit(f *control.Frame) error {
+	n, start := s.clock.Hits, time.Now()
+	if s.timer.Cancel(); s.always {
+		s.good = n - 1
+	}
+	if s.Every <= 1 || n%s.Every == 0 {
+		broken, err := s.try(f, false)
+		if err != nil {
+			return err
+		}
+		if broken != "" {
+			return s.investigate(f, n, broken)
+		}
+		if s.good = n; s.tape == nil {
+			s.t.Cache.Keep(&s.kept)
+			s.keptHit = n
+		}
+	}
+	if s.good == n || n == 1 {
+		if err := s.checkpoint(f); err != nil {
+			return err
+		}
+	}
+	s.spent += time.Since(start) + stopCost
+	s.progress("hit %d: the invariant holds", n)
+	return s.schedule(n)
+}
+
+func (s *search) progress(format string, args ...any) {
+	if s.Progress != nil {
+		s.Progress(fmt.Sprintf(format, args...))
+	}
+}
+
+// checkpoint moves the start of the history up to this hit, if it is time to.
+func (s *search) checkpoint(f *control.Frame) (err error) {
 	switch {
-	case r.Hit == 1:
-		b.WriteString("that is the first hit, so it has never held: suspect the invariant itself, or the program's start-up\n")
-	case r.lastGood == 0:
-		b.WriteString("no earlier hit was checked\n")
-	case r.lastGood < r.Hit-1:
-		fmt.Fprintf(&b, "it last held at hit %d; the hits in between were not checked\n", r.lastGood)
-	}
-	for i, call := range r.Stack {
-		fmt.Fprintf(&b, "  #%d %s\n", i, call)
-		if source := call.Source(); source != "" && i < 3 {
-			fmt.Fprintf(&b, "       %s\n", source)
+	case s.tape == nil && !s.giveUp:
+		if n := len(s.t.Process.Threads()); n > 1 {
+			s.why = fmt.Errorf("the program has %d threads", n)
+			return nil
 		}
+		s.tape, s.why = replay.Start(s.t, replay.Options{Clock: s.clock, Cut: func(why error) error {
+			s.cut = cmp.Or(s.cut, fmt.Errorf("the recording ended because %w", why))
+			s.t.Stop()
+			return nil
+		}})
+		if s.giveUp = s.why != nil; !s.giveUp {
+			s.mark, s.marked = waypoint{s.tape.First(), f.Place}, time.Now()
+		}
+	case s.tape != nil && (time.Since(s.marked) >= s.tape.Interval() || !s.tape.Has(s.mark.Checkpoint)):
+		c, failed := s.tape.Mark()
+		if failed != nil {
+			s.cut = failed
+			return nil
+		}
+		s.mark, s.marked, err = waypoint{c, f.Place}, time.Now(), s.tape.Forget(c)
 	}
-	if r.cut != "" {
-		fmt.Fprintf(&b, "  ... %s\n", r.cut)
+	return err
+}
+
+func (s *search) stopRecording() error {
+	tape := s.tape
+	if s.tape = nil; tape == nil {
+		return nil
 	}
-	return b.String()
+	return tape.Close()
+}
+
+// schedule decides when to stop next.
+func (s *search) schedule(n int) error {
+	wait := share*(s.spent-allowance) - time.Since(s.began)
+	switch {
+	case s.always && s.tape != nil:
+		wait = s.tape.Interval()
+	case s.Every > 0:
+		return s.clock.StopAt(n - n%s.Every + s.Every)
+	case wait <= 0:
+		return s.clock.StopAt(n + 1)
+	}
+	s.timer = s.t.After(max(wait, 20*time.Millisecond), func() error {
+		s.timer = s.t.After(idleAfter, func() error {
+			if s.idle = s.tape != nil && !s.always; s.idle {
+				s.t.Stop()
+			}
+			return nil
+		})
+		return s.clock.StopAt(0)
+	})
+	return s.clock.StopAt(control.Never)
 }

@@ -16,27 +16,30 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// checkBudget is how many jumps and calls one check may make: some seconds' worth.
-const checkBudget = 1 << 30
+// checkBudget is how many jumps and calls one check may make: some seconds' worth. In
+// haste it may make hastyFactor times as many as it has ever needed, and at least hastyBudget.
+const checkBudget, hastyBudget, hastyFactor = 1 << 30, 1 << 20, 16
 
 func (a *app) checkCommand() *cobra.Command {
 	var opts check.Options
 	var out outputFlags
-	var expr string
 	cmd := &cobra.Command{
 		Use:   "check --at WHERE (FILE | -e EXPR) (-p PID | -- PROGRAM ARG...)",
-		Short: "Find the first moment at which an invariant is broken",
+		Short: "Find the first moment at which an invariant is broken, and the line that broke it",
 		Long: "check evaluates an invariant each time the program reaches WHERE: a function, a file.c:line or an\n" +
 			"address, with an optional \" if CONDITION\". EXPR is plain C and must not be 0. FILE defines check(f),\n" +
 			"which gets the frame and must not call error, fail an assert or read unmapped memory.\n\n" +
+			"EXPR is tested inside the program, at every hit. FILE is tried now and then, and on a failure the\n" +
+			"run is replayed to find the first bad hit. Then the stores since the hit before are skipped in turn.\n\n" +
 			"The exit status is 0 if it holds, 1 if it is broken, and 2 if it could not be checked.",
 		Example: "  cqct check --at enqueue -e 'q->length >= 0' -- ./queue 1000\n  cqct check --at enqueue queue.cqct -p 4242",
 
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().StringVar(&opts.Where, "at", "", "check whenever the program reaches `WHERE`")
-	cmd.Flags().StringVarP(&expr, "eval", "e", "", "the invariant, as a C `EXPR`")
+	cmd.Flags().StringVarP(&opts.Expression, "eval", "e", "", "the invariant, as a C `EXPR`")
 	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
+	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "if it is broken, start the REPL at the guilty store")
 	out.add(cmd)
 	a.languageFlags(cmd)
 	a.target.add(cmd)
@@ -54,14 +57,14 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("--every must be at least 1")
 		default:
 			a.start(args)
-			return a.check(cmd, expr, opts, &out)
+			return a.check(cmd, opts, &out)
 		}
 		return cmd.FlagErrorFunc()(cmd, err)
 	}
 	return cmd
 }
 
-func (a *app) check(cmd *cobra.Command, expr string, opts check.Options, out *outputFlags) (err error) {
+func (a *app) check(cmd *cobra.Command, opts check.Options, out *outputFlags) (err error) {
 	var source *syntax.Source
 	if args := a.m.Config.Args; len(args) > 0 {
 		if source, err = a.readScript(cmd, args[0]); err != nil {
@@ -75,14 +78,16 @@ func (a *app) check(cmd *cobra.Command, expr string, opts check.Options, out *ou
 	if err != nil {
 		return err
 	}
-	invariant := check.Expression(expr)
 	if source != nil {
-		if invariant, err = a.loadInvariant(source); err != nil {
+		if opts.Invariant, err = a.loadInvariant(source); err != nil {
 			return scriptStatus(err, statusWrong)
 		}
 	}
 	var report *check.Report
-	a.m.Blocking(t.Wake, func() { report, err = check.Run(t, invariant, opts) })
+	line := newProgress()
+	opts.Progress = line.show
+	a.m.Blocking(t.Wake, func() { report, err = check.Run(t, opts) })
+	line.clear()
 	if report != nil && (errors.Is(err, target.ErrWoken) || errors.Is(err, interp.ErrInterrupted)) {
 		return fmt.Errorf("interrupted; so far %s", report.Message)
 	}
@@ -91,6 +96,11 @@ func (a *app) check(cmd *cobra.Command, expr string, opts check.Options, out *ou
 	}
 	if err := out.write(report); err != nil || report.Holds {
 		return err
+	}
+	if opts.Stay {
+		if err := a.nestedPrompt(); err != nil {
+			return scriptStatus(err, statusFailed)
+		}
 	}
 	return &exit{status: statusFailed}
 }
@@ -104,15 +114,23 @@ func (a *app) loadInvariant(source *syntax.Source) (check.Invariant, error) {
 	if !fn.IsProc() {
 		return nil, suggest.Text(fmt.Errorf("%s does not define check", source.Name), "it needs @define check(f) { ... }")
 	}
-	return func(f *control.Frame) error {
-		a.m.SetBudget(checkBudget)
+	most := int64(0)
+	return func(f *control.Frame, hasty bool) error {
+		budget := int64(checkBudget)
+		if hasty {
+			budget = min(budget, max(hastyBudget, hastyFactor*most))
+		}
+		a.m.SetBudget(budget)
+		defer a.m.SetBudget(0)
 		err := session.Call(fn, session.FrameValue(f))
 		_, raised := errors.AsType[interp.Raised](err)
 		switch {
+		case err == nil:
+			most = max(most, budget-a.m.Budget())
 		case raised || target.IsFault(err):
 			return check.Broken(err.Error())
-		case errors.Is(err, interp.ErrBudget):
-			return check.Broken("the check did not end within its step budget; the structure may have a cycle")
+		case errors.Is(err, interp.ErrBudget) || errors.Is(err, interp.ErrOverflow):
+			return check.Endless
 		}
 		return err
 	}, nil

@@ -123,6 +123,9 @@ func (b *Breakpoint) Addresses() (addrs []uint64) {
 // EverSet reports whether the breakpoint has been found in any module, now or earlier.
 func (b *Breakpoint) EverSet() bool { return b.everSet }
 
+// IsCall reports whether the place is the start of a function.
+func (b *Breakpoint) IsCall() bool { return b.spec.function != "" }
+
 // Where returns the place as the user named it, without its condition.
 func (b *Breakpoint) Where() string { return b.spec.text }
 

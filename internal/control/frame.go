@@ -67,6 +67,19 @@ func (t *Target) Top(thread target.Thread) (_ *Frame, err error) {
 	return &Frame{place, &activation{Target: t, Thread: thread, regs: regs, epoch: t.epoch, interrupted: true, module: place.Module}}, nil
 }
 
+// TopAt is Top for the current thread, which a breakpoint has seen at a place.
+func (t *Target) TopAt(place *debuginfo.Place) (*Frame, error) {
+	t.place = place
+	return t.Top(nil)
+}
+
+// ObserveObject passes on to the cache's observer that a member of an object is wanted.
+func (f *Frame) ObserveObject(t *ctype.Type, addr uint64) {
+	if observe := f.Target.Cache.ObserveObject; observe != nil {
+		observe(t, addr)
+	}
+}
+
 // Valid fails if the target has run since f was made.
 func (f *Frame) Valid() error {
 	if f.epoch != f.Target.epoch {

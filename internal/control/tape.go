@@ -152,3 +152,16 @@ func (t *Target) Touched(addr, size uint64) error {
 	}
 	return nil
 }
+
+// Remapping calls change, which changes the map of memory, with the watches out of the way.
+func (t *Target) Remapping(change func() error) (err error) {
+	planted := slices.DeleteFunc(slices.Clone(t.watches), func(w *Watch) bool { return w.id == 0 })
+	for _, w := range planted {
+		err = errors.Join(err, t.Process.(target.Watcher).Unwatch(w.id))
+	}
+	err = errors.Join(err, change())
+	for _, w := range planted {
+		err = errors.Join(err, w.plant())
+	}
+	return err
+}

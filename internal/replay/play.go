@@ -233,7 +233,11 @@ func (r *Recording) remap(e *event) (err error) {
 	default:
 		return nil
 	}
-	if result, err = r.playing.Syscall(uint64(e.number), a[:]...); err == nil && result != e.result {
+	err = r.t.Remapping(func() (err error) {
+		result, err = r.playing.Syscall(uint64(e.number), a[:]...)
+		return err
+	})
+	if err == nil && result != e.result {
 		err = fmt.Errorf("it gave %#x, not %#x", result, e.result)
 	}
 	return err

@@ -237,6 +237,12 @@ func (r *Recording) Mark() (*Checkpoint, error) {
 	return c, errors.Join(err, r.thin())
 }
 
+// First returns the start of the history.
+func (r *Recording) First() *Checkpoint { return r.marks[0] }
+
+// Has reports whether the history still goes from a checkpoint to the present.
+func (r *Recording) Has(c *Checkpoint) bool { return c.process != nil && !r.stale }
+
 // Interval returns how long to run between checkpoints, for them to cost little.
 // Most of that cost comes later, as the program copies the pages that it writes to.
 func (r *Recording) Interval() time.Duration { return max(50*time.Millisecond, 100*r.cost) }

@@ -1,6 +1,11 @@
 package target
 
-import "errors"
+import (
+	"errors"
+	"maps"
+
+	"github.com/cqct/cqct/internal/ctype"
+)
 
 // PageSize is the unit in which a Cache holds memory.
 const PageSize = 4096
@@ -24,6 +29,8 @@ type Cache struct {
 
 	// Observe, if set, is told of every Read. Slots stays empty meanwhile.
 	Observe func(addr uint64, n int)
+	// ObserveObject, if set, is told by those who read a member which object they take it to be in.
+	ObserveObject func(t *ctype.Type, addr uint64)
 
 	// Lend, if set, may return a page that the target holds for good, which saves a copy.
 	Lend func(addr uint64) *Page
@@ -64,6 +71,31 @@ func (c *Cache) Drop() {
 		clear(c.pages)
 	}
 	c.slab, c.used = 0, 0
+}
+
+// Kept is the pages that a Cache once had.
+type Kept struct {
+	pages map[uint64]*Page
+	slabs [][]byte
+}
+
+// Keep is Drop, but moves the pages to k in place of those that it had.
+func (c *Cache) Keep(k *Kept) {
+	pages := maps.Clone(c.pages)
+	c.Drop()
+	k.pages, k.slabs, c.slabs = pages, c.slabs, k.slabs
+}
+
+func (k *Kept) Read(addr uint64, p []byte) error {
+	for done := 0; done < len(p); {
+		at := addr + uint64(done)
+		page := k.pages[at/PageSize]
+		if page == nil {
+			return &Fault{Op: "read", Addr: addr, Size: len(p), Reason: "it was not read at the time"}
+		}
+		done += copy(p[done:], page[at%PageSize:PageSize])
+	}
+	return nil
 }
 
 func (c *Cache) slot(n uint64) *Slot { return &c.Slots[n&uint64(len(c.Slots)-1)] }

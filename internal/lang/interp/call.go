@@ -40,7 +40,7 @@ func (m *Interp) Call(fn Value, args ...Value) (Value, error) {
 		l.depth, floor = l.outer.depth+1, max(m.top, m.base+m.closure().proto.Regs)
 	}
 	if l.depth > MaxLevels && (m.raising == 0 || l.depth > MaxLevels+reserve) {
-		return value.Nil, fmt.Errorf("stack overflow: built-ins call back more than %d deep", MaxLevels)
+		return value.Nil, fmt.Errorf("%w: built-ins call back more than %d deep", ErrOverflow, MaxLevels)
 	}
 	m.level = l
 	defer m.leave(l)
@@ -146,7 +146,7 @@ func (m *Interp) grow(n int) error {
 		limit += reserve
 	}
 	if n >= limit-1 {
-		return fmt.Errorf("stack overflow: the stack holds at most %d values", MaxStack)
+		return fmt.Errorf("%w: the stack holds at most %d values", ErrOverflow, MaxStack)
 	}
 	// Copying, under the collector's write barrier, is most of what deep recursion costs: so grow in big steps.
 	if size := min(max(4*len(m.stack), n+2), limit); size <= cap(m.stack) {

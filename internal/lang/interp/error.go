@@ -49,6 +49,7 @@ func (e *Exit) Error() string { return fmt.Sprintf("exit status %d", e.Status) }
 // The causes of an Error that no script can catch.
 var (
 	ErrInterrupted = errors.New("interrupted")
+	ErrOverflow    = errors.New("stack overflow")
 	ErrBudget      = errors.New("the step budget is used up")
 )
 

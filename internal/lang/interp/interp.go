@@ -196,6 +196,9 @@ func (m *Interp) Blocking(cancel func(), wait func()) {
 	wait()
 }
 
+// Budget returns what is left of the budget.
+func (m *Interp) Budget() int64 { return m.budget }
+
 // SetBudget makes the machine stop with ErrBudget after about n more jumps and calls; 0 lifts it.
 func (m *Interp) SetBudget(n int64) { m.budget = n }
 

@@ -99,6 +99,9 @@ func Field(v Value, name *Cid) (Value, error) {
 	if err != nil {
 		return Nil, err
 	}
+	if cache := s.Dom.Space.Cache; cache != nil && cache.ObserveObject != nil && s.Held == nil {
+		cache.ObserveObject(s.Type, v.N)
+	}
 	if !m.Field.NoOff {
 		return m.Shape.Of(v.N + uint64(m.Field.Off)), nil
 	}

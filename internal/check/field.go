@@ -1,0 +1,166 @@
+package check
+
+import (
+	"fmt"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A field is a scalar in memory, with its name.
+type field struct {
+	name string
+	target.Object
+	size uint64
+}
+
+// A change is a view of memory just before something and just after.
+type change struct{ before, after target.Memory }
+
+// fieldAt names the byte at addr, which has changed. It looks among the objects
+// whose members the check used, the program's globals, and what the given objects point to.
+func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []target.Object) field {
+	var best target.Object
+	bestSize := int64(0)
+	consider := func(o target.Object) {
+		size, err := o.Type.Sizeof()
+		if err == nil && addr-o.Addr < uint64(size) && (best.Type == nil || size < bestSize || size == bestSize && o.Type.String() < best.Type.String()) {
+			best, bestSize = o, size
+		}
+	}
+	for o := range r.objects {
+		consider(o)
+	}
+	if best.Type != nil {
+		return descend(typeName(best.Type), best, addr, c)
+	}
+	if symbol, _ := t.Program.LookAddr(addr); symbol != nil {
+		if global, _ := t.Program.LookSym(symbol.Name); global != nil && global.Addr == symbol.Addr {
+			if consider(global.Object); best.Type != nil {
+				return descend(global.Name, best, addr, c)
+			}
+		}
+	}
+	for _, o := range pointees {
+		consider(o)
+	}
+	if best.Type != nil {
+		return descend(typeName(best.Type), best, addr, c)
+	}
+	// The bytes as the check read them, if they make an integer.
+	f := field{t.Program.Symbolize(addr), target.Object{Type: t.Program.Model().Bases[ctype.UChar], Addr: addr}, 1}
+	for _, s := range r.spans {
+		if integer := t.Program.Model().FixedWidth(fmt.Sprint("uint", 8*(s.high-s.low))); addr >= s.low && addr < s.high && integer != nil {
+			f.Object, f.size = target.Object{Type: integer, Addr: s.low}, s.high-s.low
+		}
+	}
+	return f
+}
+
+// typeName prefers a tag, which is the same however the object was reached.
+func typeName(t *ctype.Type) string {
+	if bare := t.Strip(); bare.IsAggregate() && bare.Name != "" {
+		return bare.String()
+	}
+	return t.String()
+}
+
+func sizeOf(t *ctype.Type) uint64 {
+	if bits := t.Strip(); bits.Kind == ctype.Bitfield {
+		return uint64(bits.Pos+bits.Width+7) / 8
+	}
+	size, _ := t.Sizeof() // one that has none holds no byte
+	return uint64(max(size, 0))
+}
+
+// descend finds the scalar inside o that holds addr.
+func descend(name string, o target.Object, addr uint64, c change) field {
+	t := o.Type.Strip()
+	if t.Kind == ctype.Array && sizeOf(t.Sub) > 0 {
+		i := (addr - o.Addr) / sizeOf(t.Sub)
+		return descend(fmt.Sprintf("%s[%d]", name, i), target.Object{Type: t.Sub, Addr: o.Addr + i*sizeOf(t.Sub)}, addr, c)
+	}
+	if !t.IsAggregate() {
+		return field{name, o, sizeOf(t)}
+	}
+	for _, m := range t.Fields() {
+		member := target.Object{Type: m.Type, Addr: o.Addr + uint64(m.Off)}
+		if m.NoOff || addr-member.Addr >= sizeOf(m.Type) {
+			continue
+		}
+		if bits := m.Type.Strip(); bits.Kind == ctype.Bitfield {
+			if before, after := (field{Object: member}).values(c); before == after {
+				continue
+			}
+		}
+		if m.Name != "" {
+			name += "." + m.Name
+		}
+		return descend(name, member, addr, c)
+	}
+	return field{name + " (padding)", target.Object{Type: &ctype.Type{Kind: ctype.Basic, Base: ctype.UChar, Rep: ctype.U8LE}, Addr: addr}, 1}
+}
+
+// values returns what the field held before and after.
+func (f field) values(c change) (before, after string) {
+	text := func(m target.Memory) string {
+		if t := f.Type.Strip(); t.Kind == ctype.Ptr { // what it pointed at may be gone
+			if v, err := target.Load(m, t, f.Addr); err == nil {
+				return fmt.Sprintf("%#x", v)
+			}
+		}
+		return (&show.Printer{Mem: m, OneLine: true}).Object(f.Object)
+	}
+	return text(c.before), text(c.after)
+}
+
+// pointees returns the structures that some frames' variables are, or point to.
+func pointees(frames []*control.Frame) (all []target.Object) {
+	for _, f := range frames {
+		for _, v := range append(f.Arguments(), f.Locals()...) {
+			if t := v.Type.Strip(); v.Missing == nil && t.Kind == ctype.Ptr && t.Sub.Strip().IsAggregate() {
+				if addr, err := target.Load(v.In(f), t, v.Addr); err == nil {
+					all = append(all, target.Object{Type: t.Sub, Addr: addr})
+				}
+			} else if v.Missing == nil && v.Held == nil && t.IsAggregate() {
+				all = append(all, v.Object)
+			}
+		}
+	}
+	return all
+}
+
+// listChanges reports how what the check read differs from when it last held.
+func (s *search) listChanges(f *control.Frame) error {
+	r, _, err := s.observe(f)
+	if s.report.LastGood = max(s.report.LastGood, s.keptHit); err != nil || s.keptHit == 0 {
+		return err
+	}
+	c, near, done := change{&s.kept, s.t}, pointees([]*control.Frame{f}), uint64(0)
+	s.report.ChangedSince = s.keptHit
+	for i, now := range contents(s.t, r.spans) {
+		before, low := make([]byte, len(now)), r.spans[i].low
+		if s.kept.Read(low, before) != nil {
+			continue
+		}
+		differing(before, now, func(from, to int) {
+			for addr := max(low+uint64(from), done); addr < low+uint64(to); addr = done {
+				if done = addr + 8; len(s.report.Changes) == maxListed {
+					s.report.unlisted++
+					continue
+				}
+				found := r.fieldAt(s.t, addr, c, near)
+				s.report.Changes, done = append(s.report.Changes, found.describe(c)), max(found.Addr+found.size, addr+1)
+			}
+		})
+	}
+	return nil
+}
+
+func (f field) describe(c change) Change {
+	d := Change{Field: f.name, Address: fmt.Sprintf("%#x", f.Addr)}
+	d.Old, d.New = f.values(c)
+	return d
+}

@@ -1,0 +1,64 @@
+package check
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/cqct/cqct/internal/cexpr"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// An Invariant looks at a frame. If it is broken there, the error is a Broken.
+// Any other error means that it could not be checked. With hasty set, it may be
+// called Endless once it has taken far longer than it ever has to hold.
+type Invariant func(f *control.Frame, hasty bool) error
+
+// Broken is the message of an invariant that does not hold.
+type Broken string
+
+func (b Broken) Error() string { return string(b) }
+
+// Endless is the message of a check that does not end.
+const Endless Broken = "the check did not end within its step budget; the structure may have a cycle"
+
+// expression returns the invariant that a C expression is not 0, and reads nothing unmapped.
+func expression(text string) Invariant {
+	compiled := map[*debuginfo.Place]*cexpr.Expr{}
+	return func(f *control.Frame, _ bool) (err error) {
+		if compiled[f.Place] == nil {
+			if compiled[f.Place], err = cexpr.CompileTest(text, f.Place); err != nil {
+				return err
+			}
+		}
+		switch holds, err := compiled[f.Place].Value(f); {
+		case target.IsFault(err):
+			return Broken(err.Error())
+		case err != nil || holds != 0:
+			return err
+		}
+		return Broken(text + " is false")
+	}
+}
+
+// An invariantError is one that the invariant itself ran into. It ends the check, wherever in the search it comes.
+type invariantError struct{ error }
+
+func (e invariantError) Unwrap() error { return e.error }
+
+// try checks the invariant, and returns its message if it is broken.
+func (s *search) try(f *control.Frame, hasty bool) (Broken, error) {
+	s.report.Checked++
+	err := s.Invariant(f, hasty)
+	if broken, ok := errors.AsType[Broken](err); ok {
+		if broken = Broken(strings.TrimSuffix(string(broken), "\n")); broken == "" {
+			broken = "the check failed"
+		}
+		return broken, nil
+	}
+	if err != nil {
+		return "", invariantError{err}
+	}
+	return "", nil
+}

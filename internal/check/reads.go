@@ -1,0 +1,88 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A span is a range of addresses.
+type span struct{ low, high uint64 }
+
+// reads is what a check looked at.
+type reads struct {
+	spans   []span // ascending and apart
+	objects map[target.Object]bool
+}
+
+func merge(spans []span) []span {
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.low, b.low) })
+	merged := spans[:0]
+	for _, s := range spans {
+		if n := len(merged); n > 0 && s.low <= merged[n-1].high {
+			merged[n-1].high = max(merged[n-1].high, s.high)
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+// observe checks the invariant at a bad hit, and returns what it read.
+func (s *search) observe(f *control.Frame) (*reads, Broken, error) {
+	r, cache, tidyAt := &reads{objects: map[target.Object]bool{}}, s.t.Cache, 1<<16
+	// A call's parameters are put in their places just before the hit, which is no news.
+	var parameters []span
+	for _, p := range f.Arguments() {
+		if size, err := p.Type.Sizeof(); err == nil && p.Missing == nil && p.Held == nil && s.clock.IsCall() {
+			parameters = append(parameters, span{p.Addr, p.Addr + uint64(size)})
+		}
+	}
+	cache.Drop()
+	cache.Observe = func(addr uint64, n int) {
+		if slices.ContainsFunc(parameters, func(p span) bool { return addr >= p.low && addr < p.high }) || addr+uint64(n) <= addr {
+			return
+		}
+		if r.spans = append(r.spans, span{addr, addr + uint64(n)}); len(r.spans) >= tidyAt {
+			r.spans = merge(r.spans)
+			tidyAt = max(tidyAt, 2*len(r.spans))
+		}
+	}
+	var last target.Object
+	cache.ObserveObject = func(t *ctype.Type, addr uint64) {
+		if o := (target.Object{Type: t, Addr: addr}); o != last {
+			r.objects[o], last = true, o
+		}
+	}
+	defer func() { cache.Observe, cache.ObserveObject = nil, nil }()
+	s.report.Checked--
+	broken, err := s.try(f, s.report.Message == string(Endless))
+	r.spans = merge(r.spans)
+	return r, broken, err
+}
+
+// contents returns what memory holds in each span. What is not mapped is given as zeros, which it will start as.
+func contents(m target.Memory, spans []span) [][]byte {
+	all := make([][]byte, len(spans))
+	for i, s := range spans {
+		if all[i] = make([]byte, s.high-s.low); m.Read(s.low, all[i]) != nil {
+			clear(all[i])
+		}
+	}
+	return all
+}
+
+// differing calls yield with each run of bytes in which a and b differ, as offsets.
+func differing(a, b []byte, yield func(from, to int)) {
+	for i := 0; i < len(a); i++ {
+		if from := i; a[i] != b[i] {
+			for i < len(a) && a[i] != b[i] {
+				i++
+			}
+			yield(from, i)
+		}
+	}
+}

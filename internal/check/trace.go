@@ -1,0 +1,200 @@
+package check
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// An interval is the run from the last good hit to the first bad one, which is replayed with some memory watched.
+type interval struct {
+	*search
+	from  waypoint
+	spans []span
+	start [][]byte // what they hold at the good hit
+	zones []span   // what is watched, to cover them
+}
+
+// A write is an instruction or a system call that has changed some of that memory.
+type write struct {
+	n      int // from 0
+	pieces []piece
+	source source
+	frame  *control.Frame // good until the replay goes on
+}
+
+type piece struct {
+	addr     uint64
+	old, now []byte
+}
+
+// A source is one call's being at a line of the program's own.
+type source struct {
+	file string
+	line int
+	cfa  uint64
+}
+
+func (a source) sameLine(b source) bool { return a.file == b.file && a.line == b.line }
+
+// isSystem reports whether a frame is in code that the user did not write.
+func isSystem(f *control.Frame) bool {
+	file, line := f.Line()
+	return line == 0 || strings.HasPrefix(file, "/usr/include/") || strings.HasPrefix(file, "/usr/lib/") ||
+		f.Module != f.Program.Modules()[0] && (strings.HasPrefix(f.Module.Path, "/usr/lib") || strings.HasPrefix(f.Module.Path, "/lib"))
+}
+
+// blame returns the innermost frame of the user's own, or else f, and how far out that is.
+func blame(f *control.Frame) (*control.Frame, int) {
+	for at, depth := f, 0; at != nil && depth < maxFrames; depth++ {
+		if !isSystem(at) {
+			return at, depth
+		}
+		at, _ = at.Caller() // as far as it can be unwound
+	}
+	return f, 0
+}
+
+// cover sets the zones. A few words go in the debug registers, those on the
+// stack first. Otherwise pages are protected, which costs for each run of them.
+func (v *interval) cover(maps []target.Mapping) {
+	const registers = 4
+	var words []span
+	for _, s := range slices.Backward(v.spans) {
+		for at := s.low &^ 7; at < s.high && len(words) <= registers; at += 8 {
+			if !slices.Contains(words, span{at, at + 8}) {
+				words = append(words, span{at, at + 8})
+			}
+		}
+	}
+	mapping := func(addr uint64) int {
+		return slices.IndexFunc(maps, func(m target.Mapping) bool { return addr >= m.Start && addr < m.End })
+	}
+	if v.zones = nil; len(words) <= registers {
+		v.zones = slices.DeleteFunc(words, func(w span) bool { return mapping(w.low) < 0 })
+		return
+	}
+	at := -1
+	for _, s := range v.spans {
+		if at >= 0 && s.high <= maps[at].End {
+			v.zones[len(v.zones)-1].high = s.high
+		} else if at = mapping(s.low); at >= 0 && maps[at].Write {
+			v.zones = append(v.zones, s)
+		} else {
+			at = -1
+		}
+	}
+	slices.Reverse(v.zones)
+}
+
+// A verdict says what to do about a write.
+type verdict uint8
+
+const (
+	undo   verdict = 1 << iota // put back what it changed
+	enough                     // and watch no more
+	stay                       // and stop there
+)
+
+// replay runs the interval, and asks judge about each write. It returns the frame at the bad hit, or at the write to stay at.
+func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (_ *control.Frame, err error) {
+	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
+		return nil, err
+	}
+	shadow, count, expired := map[int][]byte{}, 0, false
+	var watches []*control.Watch
+	var stayed *control.Frame
+	unwatch := func() (err error) {
+		for _, w := range watches {
+			err = errors.Join(err, w.Remove())
+		}
+		watches = nil
+		return err
+	}
+	defer func() { err = cmp.Or(err, unwatch()) }()
+	for _, zone := range v.zones {
+		w, err := v.t.WatchRange(zone.low, zone.high-zone.low, func(f *control.Frame, near uint64) (err error) {
+			w := &write{n: count, frame: f, pieces: v.changes(shadow, near)}
+			if w.pieces == nil {
+				return nil
+			}
+			own, _ := blame(f)
+			w.source.file, w.source.line = own.Line()
+			w.source.cfa, _ = own.CFA() // without one, calls are not told apart
+			count++
+			verdict := judge(w)
+			if verdict&undo != 0 {
+				err = v.undo(w, shadow)
+			}
+			if verdict&stay != 0 {
+				stayed, expired = f, true
+				v.t.Stop()
+			}
+			if verdict&(enough|stay) != 0 {
+				err = cmp.Or(err, unwatch())
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		watches = append(watches, w)
+	}
+	defer v.t.After(limit, func() error {
+		expired = true
+		v.t.Stop()
+		return nil
+	}).Cancel()
+	f, err := v.runTo(v.report.Hit, &expired)
+	if stayed != nil {
+		return stayed, nil
+	}
+	return f, err
+}
+
+// changes returns how the spans near an address, or with 0 all of them, differ from the shadow, and brings that up to date.
+func (v *interval) changes(shadow map[int][]byte, near uint64) (pieces []piece) {
+	const reach = 64
+	window := span{0, 1<<64 - 1}
+	if near != 0 {
+		window = span{near - reach, near + 2*reach}
+	}
+	var buffer []byte
+	for i := sort.Search(len(v.spans), func(i int) bool { return v.spans[i].high > window.low }); i < len(v.spans) && v.spans[i].low < window.high; i++ {
+		s, last := v.spans[i], shadow[i]
+		low, high := max(s.low, window.low), min(s.high, window.high)
+		if buffer = slices.Grow(buffer[:0], int(high-low))[:high-low]; v.t.Read(low, buffer) != nil {
+			continue
+		}
+		if last == nil {
+			last = v.start[i]
+		}
+		differing(last[low-s.low:high-s.low], buffer, func(from, to int) {
+			if shadow[i] == nil {
+				shadow[i] = slices.Clone(last)
+			}
+			at := shadow[i][low-s.low+uint64(from):][:to-from]
+			pieces = append(pieces, piece{low + uint64(from), slices.Clone(at), slices.Clone(buffer[from:to])})
+			copy(at, buffer[from:to])
+		})
+	}
+	return pieces
+}
+
+func (v *interval) undo(w *write, shadow map[int][]byte) error {
+	v.tape.Altered = true
+	for _, p := range w.pieces {
+		i := sort.Search(len(v.spans), func(i int) bool { return v.spans[i].high > p.addr })
+		copy(shadow[i][p.addr-v.spans[i].low:], p.old)
+		if err := v.t.Amend(p.addr, p.old); err != nil {
+			return err
+		}
+	}
+	return nil
+}
