@@ -31,9 +31,10 @@ type Options struct {
 	Progress func(string)
 }
 
-// Checking now and then takes one part in share of the time, after a start that lets a short run be checked in full.
+// Checking now and then takes one part in share of the time, after an allowance that lets a short run be checked in full if the check is cheap.
 const (
-	share     = 12
+	share     = 10
+	cheap     = 2 * time.Millisecond
 	allowance = 100 * time.Millisecond
 	stopCost  = 30 * time.Microsecond
 	idleAfter = time.Second
@@ -236,7 +237,10 @@ func (s *search) stopRecording() error {
 
 // schedule decides when to stop next.
 func (s *search) schedule(n int) error {
-	wait := share*(s.spent-allowance) - time.Since(s.began)
+	wait := share*s.spent - time.Since(s.began)
+	if s.spent < cheap*time.Duration(s.report.Checked+2) {
+		wait -= share * allowance
+	}
 	switch {
 	case s.always && s.tape != nil:
 		wait = s.tape.Interval()

@@ -39,8 +39,11 @@ func (t *Target) Count(where, holds string, handler Handler) (*Breakpoint, error
 	if err != nil {
 		return nil, err
 	}
-	if t.counters = append(t.counters, b); t.execWatch == nil { // the counts must be read before the memory goes
-		t.execWatch, err = t.set(&Breakpoint{target: t, spec: spec{text: "execve", function: "execve"}, internal: true, handler: func(*Frame) error { return nil }})
+	t.counters = append(t.counters, b)
+	for _, m := range t.Program.Modules() { // a stop there has the counts read before the memory goes
+		if t.execWatch == nil && m.File != nil && m.File.Named("execve") != nil {
+			t.execWatch, err = t.When(m.File.Named("execve")[0].Addr+m.Bias, nil, func(*Frame) error { return nil })
+		}
 	}
 	if _, ok := t.Process.(target.Reporter); ok && err == nil {
 		err = t.subscribe()

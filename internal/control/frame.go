@@ -32,6 +32,7 @@ type activation struct {
 
 	// interrupted is set if the pc is the next instruction to run, and not a return address.
 	interrupted bool
+	bare        bool
 
 	module *debuginfo.Module
 	row    *unwind.Row
@@ -65,6 +66,20 @@ func (t *Target) Top(thread target.Thread) (_ *Frame, err error) {
 		place = t.Program.PlaceAt(pc)
 	}
 	return &Frame{place, &activation{Target: t, Thread: thread, regs: regs, epoch: t.epoch, interrupted: true, module: place.Module}}, nil
+}
+
+// bareTop is Top for a walk that needs no debug info: its frames have no names, lines or inlined calls.
+func (t *Target) bareTop(thread target.Thread) (*Frame, error) {
+	regs, err := thread.Regs()
+	if err != nil {
+		return nil, err
+	}
+	place := t.barePlace(regs.Values[t.Program.Arch.PC])
+	return &Frame{place, &activation{Target: t, Thread: thread, regs: regs, epoch: t.epoch, interrupted: true, module: place.Module, bare: true}}, nil
+}
+
+func (t *Target) barePlace(pc uint64) *debuginfo.Place {
+	return &debuginfo.Place{View: debuginfo.View{Program: t.Program, Module: t.Program.ModuleAt(pc)}, PC: pc}
 }
 
 // TopAt is Top for the current thread, which a breakpoint has seen at a place.
@@ -166,8 +181,12 @@ func (f *Frame) unwind() (*Frame, error) {
 	if !f.row.Signal {
 		pc-- // the call may be the last instruction of its function or block
 	}
-	place := f.Program.PlaceAt(pc)
-	return &Frame{place, &activation{Target: f.Target, Thread: f.Thread, regs: regs, epoch: f.epoch, callee: f.activation,
+	placeAt := f.Program.PlaceAt
+	if f.bare {
+		placeAt = f.Target.barePlace
+	}
+	place := placeAt(pc)
+	return &Frame{place, &activation{bare: f.bare, Target: f.Target, Thread: f.Thread, regs: regs, epoch: f.epoch, callee: f.activation,
 		depth: f.depth + 1, interrupted: f.row.Signal, module: place.Module}}, nil
 }
 

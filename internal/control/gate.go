@@ -89,7 +89,7 @@ func (t *Target) interruptedAt() []uint64 {
 	const depth = 256
 	pcs := []uint64{}
 	for _, thread := range t.Process.Threads() {
-		for f, _ := t.Top(thread); f != nil && f.depth < depth; f, _ = f.Caller() { // as far as it can be unwound
+		for f, _ := t.bareTop(thread); f != nil && f.depth < depth; f, _ = f.Caller() { // as far as it can be unwound
 			if f.interrupted && f.depth > 0 {
 				pcs = append(pcs, f.PC())
 			}
@@ -232,12 +232,15 @@ func (t *Target) jumpsIn(m *debuginfo.Module) []uint64 {
 
 // CanFilter reports whether When could decide inside the target at an address that has no breakpoint yet.
 func (t *Target) CanFilter(addr uint64) bool {
-	site, err := t.patchSite(addr)
-	if err != nil || site.Repeats() {
+	at, err := t.patchSite(addr)
+	if err != nil || at.Repeats() {
 		return false
 	}
-	for other := range t.sites {
-		if g := t.gates.at[other]; other == addr || site.Covers(other) || g != nil && g.site != nil && g.site.Covers(addr) {
+	for other, sites := range t.sites {
+		if !slices.ContainsFunc(sites, func(s *site) bool { return t.plants(s.breakpoint) }) {
+			continue
+		}
+		if g := t.gates.at[other]; other == addr || at.Covers(other) || g != nil && g.site != nil && g.site.Covers(addr) {
 			return false
 		}
 	}
@@ -249,9 +252,10 @@ func (t *Target) Breaks(addr uint64) bool { return len(t.sites[addr]) > 0 }
 
 // When sets a breakpoint of the caller's own, which comes before any others at
 // the address. Its handler runs when test holds, and perhaps when it does not.
+// It gets a frame that has no names or lines.
 func (t *Target) When(addr uint64, test *term.Term, handler Handler) (*Breakpoint, error) {
-	b := &Breakpoint{target: t, internal: true, handler: handler}
-	err := b.insert(&site{Site: debuginfo.Site{Place: &debuginfo.Place{View: debuginfo.View{Module: t.Program.ModuleAt(addr)}, PC: addr}}, test: test})
+	b := &Breakpoint{target: t, internal: true, bare: true, handler: handler}
+	err := b.insert(&site{Site: debuginfo.Site{Place: t.barePlace(addr)}, test: test})
 	if all := t.sites[addr]; err == nil {
 		t.breakpoints = append(t.breakpoints, b)
 		t.sites[addr] = append([]*site{all[len(all)-1]}, all[:len(all)-1]...)

@@ -30,7 +30,11 @@ func (s *site) arrive(thread target.Thread) error {
 	if !b.internal {
 		t.place = s.Place
 	}
-	f, err := t.Top(thread)
+	top := t.Top
+	if b.bare {
+		top = t.bareTop
+	}
+	f, err := top(thread)
 	if err != nil {
 		return err
 	}

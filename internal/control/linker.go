@@ -181,7 +181,7 @@ func (t *Target) watchLinker() error {
 // execed starts afresh with a new program, and looks for the breakpoints' places in it.
 func (t *Target) execed() error {
 	clear(t.sites)
-	t.gates = gates{}
+	t.gates, t.execWatch = gates{}, nil
 	for _, b := range t.counters {
 		b.counter.addr = 0
 	}

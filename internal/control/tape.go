@@ -49,9 +49,12 @@ func (t *Target) change() error {
 type Audience struct {
 	// Away keeps their handlers, and the hooks, from running.
 	Away bool
-	// Tell, if it is set too, hears of each hit in their place. It may call handle to have the handler run after all.
-	Tell func(f *Frame, handle func() error) error
+	// Tell, if it is set too, hears of each hit in their place.
+	Tell Teller
 }
+
+// A Teller hears of a hit. It may call handle to have the handler run after all.
+type Teller func(f *Frame, handle func() error) error
 
 // plants reports whether a breakpoint should be in the process now.
 func (t *Target) plants(b *Breakpoint) bool {

@@ -182,7 +182,7 @@ func (r *Recording) runOutside() error {
 	if e == nil || e.kind != instruction || e.pc != pc {
 		return r.diverged(fmt.Sprintf("read the processor's clock or state at %#x", pc))
 	}
-	if r.t.Stepping() || r.stepping {
+	if r.t.Stepping() {
 		p.StepNext(nil)
 		p.Requeue(target.Stop{Kind: target.Stepped, Thread: p.Threads()[0]})
 	}

@@ -64,6 +64,10 @@ func (r *Recording) depart() (err error) {
 	case len(r.live.Threads()) == 0:
 		r.head = r.last
 	default:
+		if r.cancelErrand(); r.held { // its errand must be run again
+			r.waiting.Cancel()
+			r.waiting = r.t.After(0, r.releaseSoon)
+		}
 		if err = r.catchUp(); err == nil {
 			r.head, err = r.moment()
 		}
@@ -77,7 +81,6 @@ func (r *Recording) play(c *Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	r.cancelErrand()
 	if r.playing != nil {
 		err = r.playing.Close()
 	}
@@ -107,7 +110,6 @@ func (r *Recording) rejoin(caughtUp bool) error {
 	if !r.InPast() {
 		return nil
 	}
-	r.cancelErrand()
 	err := errors.Join(r.dropSeeks(), r.playing.Close(), r.dropTrail())
 	r.playing, r.arrived, r.Altered = nil, false, false
 	err = errors.Join(err, r.become(r.live, control.Audience{}, r.head))

@@ -17,11 +17,14 @@ type recorder struct {
 	call   *event    // a system call that has begun
 	before arch.Regs // as they were at its instruction
 
-	due     kind // the signal at hand is to be delivered and logged so, or 0
-	held    bool // a signal is waiting for a point that can be found again
-	pending bool // one will come before the next instruction
-	waiting *control.Timer
-	ticker  *control.Timer
+	held      bool   // a signal is waiting for a point that can be found again
+	point     *event // the thread is at one, and a signal will come before its next instruction
+	due       bool   // the signal at hand is to be delivered there
+	signalled time.Time
+	waiting   *control.Timer
+	errand    *errand
+	stepping  bool // for the errand
+	ticker    *control.Timer
 
 	seen   int          // queued stops that have been logged ahead of their turn
 	ending *target.Stop // that the process is at, or has ended with
@@ -88,15 +91,13 @@ func (r *Recording) enter(stop target.Stop) (taken bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		r.call, r.before, r.pending = callAt(stop.ID, regs), *regs, false
+		r.call, r.before = callAt(stop.ID, regs), *regs
 		r.before.Set(rax, uint64(stop.ID))
 		r.before.Set(rip, r.call.pc-2)
 		r.before.Set(arch.OrigAX, 1<<64-1)
 	}
-	if r.held {
-		r.call.kind = cutShort
-		r.add(r.call)
-		return true, r.deliver(&event{kind: signalAtOnce})
+	if err := r.release(nil); err != nil {
+		return false, err
 	}
 	if why := r.call.obstacle(r.live); why != "" {
 		return false, r.cutOn(errors.New(why))
@@ -126,7 +127,7 @@ func (r *Recording) leave(stop target.Stop) error {
 	switch e.sent = e.checksum(r.live); e.name() {
 	case "rt_sigreturn", "arch_prctl":
 		e.after, err = r.live.Context()
-		r.pending = r.live.Pending()
+		r.notePending()
 	case "rseq":
 		err = r.live.Record()
 	}
@@ -170,91 +171,6 @@ func (r *Recording) tellWatches(e *event) error {
 	return nil
 }
 
-func (r *Recording) signal(stop target.Stop) (taken bool, err error) {
-	regs, err := stop.Thread.Regs()
-	if err != nil {
-		return false, err
-	}
-	switch caught, fault := r.live.Signal(); {
-	case !caught: // it leaves no trace, or no process
-	case r.held && fault: // the fault will come again
-		return true, r.deliver(&event{kind: signalAtFault, pc: regs.Values[rip]})
-	case r.held:
-		return false, r.cutOn(fmt.Errorf("it was sent %s while another signal waited", control.SignalName(stop.Signal)))
-	case fault:
-		r.due = signalAtFault
-	case r.call != nil:
-		e := r.call
-		e.kind, e.result = cutShort, 1<<64-1
-		e.keepOutputs(r.live) // such as the time left to sleep
-		r.add(e)
-		fallthrough
-	case r.pending || int64(regs.Values[arch.OrigAX]) >= 0:
-		r.due = signalAtOnce
-	default:
-		return false, r.hold()
-	}
-	return false, nil
-}
-
-// hold keeps a signal for the next system call or hit of the clock, or failing those for a moment with a checkpoint of its own.
-func (r *Recording) hold() error {
-	patience := max(2*time.Millisecond, 20*r.cost)
-	if r.held = true; r.Clock != nil {
-		patience += 20 * time.Millisecond
-		hit := r.Clock.Hits + 1
-		if err := r.Clock.Alarm(hit, func() error { return r.deliver(&event{kind: signalAtHit, hit: hit}) }); err != nil {
-			return err
-		}
-	}
-	r.cancelErrand()
-	r.waiting = r.t.After(patience, r.deliverSoon)
-	return r.live.Hold()
-}
-
-func (r *Recording) deliverSoon() error {
-	if r.InPast() {
-		r.waiting = r.t.After(r.Interval(), r.deliverSoon)
-		return nil
-	}
-	return r.whereFindable(func() error {
-		moment, err := r.Fork()
-		if err != nil {
-			return r.cutOn(err)
-		}
-		moment.context.Passed = false
-		return r.deliver(&event{kind: signalAtMoment, copy: moment})
-	})
-}
-
-func (r *Recording) stopHolding() error {
-	r.waiting.Cancel()
-	if r.cancelErrand(); r.held && r.Clock != nil {
-		r.held = false
-		return r.Clock.Alarm(control.Never, nil)
-	}
-	r.held = false
-	return nil
-}
-
-// deliver enters a signal's handler, and logs the registers and the frame that the kernel has made.
-func (r *Recording) deliver(e *event) (err error) {
-	const vectorsPointer, extendedSize, legacySize = 232, 468, 512
-	r.due = 0
-	if err = cmp.Or(r.stopHolding(), r.live.Deliver()); err == nil {
-		e.after, err = r.live.Context()
-	}
-	if r.t.Cache.Drop(); err != nil {
-		return r.cutOn(err)
-	}
-	sp := e.after.Values[rsp]
-	vectors := word(r.live, sp+vectorsPointer)
-	e.keep(r.live, sp, vectors+max(word(r.live, vectors+extendedSize)&0xffff, legacySize)-sp)
-	r.add(e)
-	r.pending = r.live.Pending()
-	return nil
-}
-
 // goOn does what is left to do before the real process runs.
 func (r *Recording) goOn() error {
 	if len(r.live.Queued()) > 0 { // it will not run yet
@@ -263,15 +179,8 @@ func (r *Recording) goOn() error {
 	if r.ending != nil && r.ending.Kind == target.Signalled {
 		r.ending = nil
 	}
-	if err := r.trim(); err != nil {
+	if err := r.trim(); err != nil || !r.due {
 		return r.cutOn(err)
 	}
-	if r.due == 0 {
-		return nil
-	}
-	regs, err := r.live.Threads()[0].Regs()
-	if err != nil {
-		return err
-	}
-	return r.deliver(&event{kind: r.due, pc: regs.Values[rip]})
+	return r.deliver()
 }

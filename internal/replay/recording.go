@@ -73,7 +73,7 @@ type Checkpoint struct {
 	pos     int  // how many events had happened
 	inCall  bool // the next had begun
 	serial  int  // its place among the marks, or 0
-	depth   int  // how many times an interval was split to make it
+	splits  int  // how often the interval after it has been split
 }
 
 // Close releases the copy. It may be nil, or closed already.
@@ -133,7 +133,7 @@ func (r *Recording) Close() error {
 	err := r.Present()
 	r.ticker.Cancel()
 	r.cancelErrand()
-	err = errors.Join(err, r.stopHolding(), r.releaseOutside(), r.forgetAll(), r.last.Close())
+	err = errors.Join(err, r.release(nil), r.releaseOutside(), r.forgetAll(), r.last.Close())
 	if r.t.Ended() == nil {
 		err = errors.Join(err, r.live.Unrecord())
 		r.t.Cache.Drop()
@@ -249,7 +249,7 @@ func (r *Recording) Interval() time.Duration { return max(50*time.Millisecond, 1
 
 func (r *Recording) markLater() {
 	r.ticker = r.t.After(r.Interval(), func() error {
-		if r.markLater(); r.InPast() || r.errand != nil || r.held {
+		if r.markLater(); r.InPast() || r.errand != nil || r.held || r.point != nil {
 			return nil
 		}
 		return r.whereFindable(func() error {

@@ -33,17 +33,18 @@ type seek struct {
 // Where xsave has the x87 and SSE registers.
 const firstFloat, firstVector, vectorsEnd = 32, 160, 416
 
-func (s *seek) test() (all *term.Term) {
+// test puts first what is likeliest to differ.
+func (s *seek) test() *term.Term {
 	const general, vector0 = 16, 17
-	c := s.goal.context
+	c, all := s.goal.context, term.Of(1)
 	for n := range general {
-		all = all.And(term.Reg(n).Is(c.Values[n]))
+		all = term.Reg(vector0 + n).Is(binary.LittleEndian.Uint64(c.Vectors[firstVector+16*n:])).And(all)
+	}
+	for n := general - 1; n >= 0; n-- {
+		all = term.Reg(n).Is(c.Values[n]).And(all)
 	}
 	for addr, v := range s.words {
-		all = all.And(term.Of(addr).At(ctype.U64LE).Is(v))
-	}
-	for n := range general {
-		all = all.And(term.Reg(vector0 + n).Is(binary.LittleEndian.Uint64(c.Vectors[firstVector+16*n:])))
+		all = term.Of(addr).At(ctype.U64LE).Is(v).And(all)
 	}
 	return all
 }
@@ -144,7 +145,7 @@ func (r *Recording) pursueErrand() error {
 	const enough, soon = 64, 200 * time.Microsecond
 	e := r.errand
 	thread, err := r.t.Thread()
-	if err != nil || len(r.process().Queued()) > 0 || r.t.Stepping() || r.due != 0 && !r.InPast() {
+	if err != nil || len(r.process().Queued()) > 0 || r.t.Stepping() || r.point != nil {
 		e.retry = r.t.After(soon, r.pursueErrand)
 		return nil //nolint:nilerr // its end is among what is queued
 	}
@@ -154,7 +155,7 @@ func (r *Recording) pursueErrand() error {
 	}
 	pc := regs.Values[rip]
 	switch in, _ := x86.Decode(readSome(r.t.Process, pc, x86.MaxLen), pc, 64); {
-	case r.call != nil && !r.InPast(), r.t.CanFilter(pc), e.steps > enough && !in.Repeats && !r.t.Breaks(pc):
+	case r.call != nil, r.t.CanFilter(pc), e.steps > enough && !in.Repeats && !r.t.Breaks(pc):
 		r.errand = nil
 		return e.do()
 	case in.Repeats:

@@ -3,8 +3,8 @@ package replay
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
-	"time"
 
 	"github.com/cqct/cqct/internal/control"
 )
@@ -15,9 +15,6 @@ type search struct {
 	trail []*Checkpoint
 
 	failed error // what the handler that Back ran has returned
-
-	errand   *errand
-	stepping bool // for the errand
 }
 
 func (r *Recording) dropTrail() (err error) {
@@ -51,11 +48,11 @@ type quarry struct {
 }
 
 // watch replays from a checkpoint, and calls see at each of the quarry's hits until done is set.
-func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see func(line, func() error) error, goals ...*seek) (err error) {
+func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see control.Teller, goals ...*seek) (err error) {
 	audience := control.Audience{Away: true}
-	tell := func(l line, handle func() error) (err error) {
+	tell := func(f *control.Frame, handle func() error) (err error) {
 		if !*done {
-			err = see(l, handle)
+			err = see(f, handle)
 		}
 		if *done {
 			r.t.Stop()
@@ -63,7 +60,7 @@ func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see func(line
 		return err
 	}
 	if q != nil && q.addrs == nil {
-		audience.Tell = func(_ *control.Frame, handle func() error) error { return tell(line{}, handle) }
+		audience.Tell = tell
 	}
 	for _, s := range goals {
 		s.found = func() error {
@@ -74,11 +71,12 @@ func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see func(line
 		}
 	}
 	for _, addr := range q.places() {
-		b, failed := r.t.When(addr, nil, func(f *control.Frame) error {
-			if l, counts := q.judge(f); counts {
-				return tell(l, func() error { return nil })
+		b, failed := r.t.When(addr, nil, func(*control.Frame) error {
+			f, err := r.t.Top(nil)
+			if err != nil {
+				return err
 			}
-			return nil
+			return tell(f, func() error { return nil })
 		})
 		if failed != nil {
 			return failed
@@ -99,56 +97,98 @@ func (q *quarry) places() []uint64 {
 	return q.addrs
 }
 
-// scan lists the hits between two checkpoints and before here. It gives up past a limit, unless that is 0.
-func (r *Recording) scan(from, to *Checkpoint, here *seek, q *quarry, limit int) (sights []sight, whole bool, err error) {
-	done, whole := false, true
-	err = r.watch(from, q, &done, func(l line, _ func() error) (err error) {
-		if done, err = r.isAt(here); !done {
-			sights = append(sights, sight{from, len(sights) + 1, l})
-			done, whole = len(sights) == limit, len(sights) != limit
+// scan lists the hits between two checkpoints and before here. If there are more arrivals
+// than a limit other than 0, it gives up, and returns their addresses too.
+func (r *Recording) scan(from, to *Checkpoint, here *seek, q *quarry, limit int) (sights []sight, crowd []uint64, err error) {
+	done := false
+	err = r.watch(from, q, &done, func(f *control.Frame, _ func() error) (err error) {
+		if done, err = r.isAt(here); done {
+			return err
+		}
+		l, counts := line{}, true
+		if crowd = append(crowd, f.PC()); q.judge != nil {
+			l, counts = q.judge(f)
+		}
+		if done = len(crowd) == limit; counts {
+			sights = append(sights, sight{from, len(crowd), l})
 		}
 		return err
 	}, &seek{goal: to, share: to.context.Passed && to != here.goal})
-	return sights, whole, err
+	if len(crowd) != limit {
+		crowd = nil
+	}
+	return sights, crowd, err
 }
 
-// split adds checkpoints to the trail, between its last and a later moment.
-func (r *Recording) split(to *Checkpoint) error {
-	const parts = 8
-	from, start := r.trail[len(r.trail)-1], time.Now()
-	end := &seek{goal: to}
-	if err := r.watch(from, nil, new(false), nil, end); err != nil {
+// hotSpot returns an address that the player, which has given up a scan, keeps coming to and that a gate can count; or 0.
+func (r *Recording) hotSpot(crowd []uint64) (best uint64, err error) {
+	const steps = 64
+	if err := cmp.Or(r.dropSeeks(), r.t.Switch(r.playing, control.Audience{Away: true})); err != nil {
+		return 0, err
+	}
+	seen := map[uint64]int{}
+	consider := func(pc uint64) {
+		if seen[pc]++; seen[pc] > seen[best] && r.t.CanFilter(pc) {
+			best = pc
+		}
+	}
+	for _, pc := range crowd {
+		consider(pc)
+	}
+	for i := 0; i < steps && seen[best] < 2; i++ {
+		if _, err := r.t.StepInstruction(); err != nil {
+			break // it may have come to the end of the log
+		}
+		if f, err := r.t.Top(nil); err == nil {
+			consider(f.PC())
+		}
+	}
+	return best, nil
+}
+
+// split adds a checkpoint to the trail, shortly before the last time that a hot spot is reached ahead of a later moment.
+func (r *Recording) split(to *Checkpoint, crowd []uint64) (err error) {
+	from, done := r.trail[len(r.trail)-1], false
+	hot, err := r.hotSpot(crowd)
+	if from.splits++; hot == 0 {
+		from.splits = maxSplits
 		return err
 	}
-	interval := (time.Since(start) - 2*r.cost) / parts
-	var timer *control.Timer
-	var again func() error
-	again = func() error {
-		timer = r.t.After(interval, func() error {
-			return r.whereFindable(func() error {
-				c, err := r.Fork()
-				if err != nil {
-					return err
-				}
-				if c.depth, r.trail = from.depth+1, append(r.trail, c); len(r.trail) > 16*parts {
-					return nil
-				}
-				return again()
-			})
-		})
+	counter, err := r.t.Count(fmt.Sprint(hot), "", func(*control.Frame) error {
+		done = true
+		r.t.Stop()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, counter.Remove()) }()
+	counter.Own = true
+	if err := r.watch(from, nil, &done, nil, &seek{goal: to}); err != nil {
+		return err
+	}
+	if counter.Hits == 0 {
+		from.splits = maxSplits
 		return nil
 	}
-	from.depth++
-	err := cmp.Or(again(), r.watch(from, nil, new(false), nil, &seek{goal: to, words: end.words}))
-	timer.Cancel()
-	r.cancelErrand()
+	hit := max(counter.Hits-16<<from.splits, (counter.Hits+1)/2)
+	if err := cmp.Or(counter.StopAt(hit), counter.SetHits(0), r.watch(from, nil, &done, nil)); err != nil {
+		return err
+	}
+	c, err := r.Fork()
+	if err == nil {
+		r.trail = append(r.trail, c)
+	}
 	return err
 }
+
+// maxSplits bounds how often the interval after one checkpoint is split. Then it is scanned whole, however long that takes.
+const maxSplits = 24
 
 // rewind gives choose the quarry's hits before now, the latest first, until it returns the one to go to.
 // At the start of the history it is given nil. If it chooses none, that is where the target goes.
 func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control.Event, err error) {
-	const fewEnough, deepest = 500, 6
+	const fewEnough = 500
 	here, err := r.setOut()
 	if err != nil {
 		return event, err
@@ -165,19 +205,19 @@ func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control
 	var chosen *sight
 	for now := (&seek{goal: here}); chosen == nil && len(r.trail) > 0; {
 		from, to, limit := r.trail[len(r.trail)-1], passed[len(passed)-1], fewEnough
-		if from.depth >= deepest {
+		if from.splits >= maxSplits {
 			limit = 0
 		}
-		sights, whole, err := r.scan(from, to, now, q, limit)
-		if err == nil && !whole {
-			err = r.split(to)
+		sights, crowd, err := r.scan(from, to, now, q, limit)
+		if err == nil && crowd != nil {
+			err = r.split(to, crowd)
 		} else {
 			r.trail, passed = r.trail[:len(r.trail)-1], append(passed, from)
 		}
 		if err != nil {
 			return event, err
 		}
-		for i := len(sights) - 1; whole && chosen == nil && i >= 0; i-- {
+		for i := len(sights) - 1; crowd == nil && chosen == nil && i >= 0; i-- {
 			chosen = choose(&sights[i])
 		}
 	}
@@ -204,7 +244,7 @@ func (r *Recording) setOut() (*Checkpoint, error) {
 	}
 	r.trail = slices.Clone(r.marks)
 	for _, c := range r.trail {
-		c.depth = 0
+		c.splits = 0
 	}
 	if r.t.Ended() != nil {
 		r.last.serial = r.serial + 1
@@ -220,7 +260,7 @@ func (r *Recording) goTo(s *sight, q *quarry) (control.Event, error) {
 		event.Kind = control.Began
 	}
 	var failed error
-	err := r.watch(s.from, q, &done, func(_ line, handle func() error) error {
+	err := r.watch(s.from, q, &done, func(_ *control.Frame, handle func() error) error {
 		if count++; count == s.n {
 			done, failed = true, handle()
 		}

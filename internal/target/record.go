@@ -42,14 +42,19 @@ type Recorder interface {
 	Requeue(Stop)
 
 	// Signal describes the signal at hand.
-	Signal() (caught, fault bool)
-	// Hold keeps that signal back, and all others, until Deliver.
+	Signal() SignalFacts
+	// Hold keeps that signal pending, and all others, until Unhold. No system call may be made meanwhile.
 	Hold() error
-	// Deliver enters the handler of the signal that is held or else at hand.
+	// Unhold lets them come before the next instruction, or the end of the call that is starting. It drops a fault at hand, which will come again.
+	Unhold() error
+	// Deliver enters the handler of the signal at hand.
 	Deliver() error
 	// Pending reports whether a signal will come before the next instruction.
 	Pending() bool
 }
+
+// SignalFacts say whether a signal has a handler, and whether an instruction or a timer raised it.
+type SignalFacts struct{ Caught, Fault, Timer bool }
 
 // A Context is all of a thread's registers.
 type Context struct {

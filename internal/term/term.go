@@ -91,13 +91,8 @@ func (t *Term) Times(n uint64) *Term {
 // Is returns t == n.
 func (t *Term) Is(n uint64) *Term { return t.Unsigned(ctype.Eq, Of(n)) }
 
-// And returns t ? u : 0. A nil t is true.
-func (t *Term) And(u *Term) *Term {
-	if t == nil {
-		return u
-	}
-	return If(t, u, Of(0))
-}
+// And returns t ? u : 0.
+func (t *Term) And(u *Term) *Term { return If(t, u, Of(0)) }
 
 // A Location is where an object is: at an address, or else with its bits in a value.
 type Location struct {

@@ -120,17 +120,23 @@ func (t *thread) paused(sig unix.Signal) error {
 // fromKernel is the si_code of the signal that a trap instruction raises, or a terminal.
 const fromKernel = 0x80
 
-func (t *thread) trapPending() bool {
-	var infos [32]unix.Siginfo
+// pendingSignals returns the first few of those that are queued for the thread, or with flag 1 for its process.
+func (t *thread) pendingSignals(flags int32) []unix.Siginfo {
+	infos := make([]unix.Siginfo, 16)
 	args := struct {
 		offset       uint64
 		flags, count int32
-	}{count: int32(len(infos))}
+	}{0, flags, int32(len(infos))}
 	n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.tid),
-		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&infos)), 0, 0)
-	return errno == 0 && slices.ContainsFunc(infos[:n], func(i unix.Siginfo) bool {
-		return faults>>(i.Signo-1)&uint64(1) != 0 && i.Code > 0
-	})
+		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&infos[0])), 0, 0)
+	if errno != 0 {
+		return nil
+	}
+	return infos[:n]
+}
+
+func (t *thread) trapPending() bool {
+	return slices.ContainsFunc(t.pendingSignals(0), func(i unix.Siginfo) bool { return faults>>(i.Signo-1)&uint64(1) != 0 && i.Code > 0 })
 }
 
 func (t *thread) inSyscall(previous position) error {
@@ -186,7 +192,9 @@ func (t *thread) signalled(sig unix.Signal) error {
 		}
 		return nil
 	}
-	t.unpin()
+	if !p.recorded {
+		t.unpin()
+	}
 	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {
 		return nil
 	}
@@ -201,7 +209,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 	if !t.guest {
 		p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
 	}
-	if !t.guest && p.fatal(sig) {
+	if !t.guest && t.dies() {
 		p.queue(target.Stop{Kind: target.Signalled, Thread: t, Signal: int(sig)})
 	}
 	return nil

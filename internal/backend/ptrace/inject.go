@@ -56,8 +56,8 @@ func (t *thread) stepWhole() (unix.WaitStatus, error) {
 
 // runBriefly resumes the thread by a request that soon ends in a SIGTRAP.
 func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
-	var mask uint64
-	if err := cmp.Or(t.flush(), ptraceAt(unix.PTRACE_GETSIGMASK, t.tid, 8, unsafe.Pointer(&mask))); err != nil {
+	mask, err := t.mask()
+	if err = cmp.Or(err, t.flush()); err != nil {
 		return 0, err
 	}
 	if err := t.setMask(mask | ^uint64(faults)); err != nil {

@@ -139,12 +139,13 @@ func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 	return f, name, err
 }
 
-// fatal reports whether delivering a signal would kill the process.
-func (p *process) fatal(sig unix.Signal) bool {
-	switch sig {
+// dies reports whether the signal at hand would kill the process, and notes whether it has a handler.
+func (t *thread) dies() bool {
+	text := statusText(t.tid)
+	t.caught = signalSet(text, "SigCgt")>>(t.signal-1)&1 != 0
+	switch t.signal {
 	case unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH, unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU:
 		return false
 	}
-	text := statusText(p.member())
-	return text != "" && (signalSet(text, "SigIgn")|signalSet(text, "SigCgt"))>>(sig-1)&1 == 0
+	return text != "" && !t.caught && signalSet(text, "SigIgn")>>(t.signal-1)&1 == 0
 }

@@ -23,7 +23,7 @@ type recording struct {
 
 	overlays map[uint64][]byte // the code that they replace
 	rseq     rseq              // what we have unregistered
-	held     *unix.Siginfo
+	held     bool
 	mask     uint64 // the thread's own, while a signal is held
 }
 
@@ -67,8 +67,8 @@ func (p *process) Unrecord() (err error) {
 		return nil
 	}
 	t := p.threads[0]
-	if p.held != nil {
-		err = t.unhold()
+	if p.held {
+		err = t.setMask(p.mask)
 	}
 	for addr, code := range p.overlays {
 		err = errors.Join(err, t.leaveOverlay(addr, len(code)), p.Write(addr, code))
@@ -167,53 +167,61 @@ func (p *process) Queued() []target.Stop { return p.stops }
 
 func (p *process) Requeue(s target.Stop) { p.queue(s) }
 
-func (p *process) Signal() (caught, fault bool) {
+func (p *process) Signal() target.SignalFacts {
+	const fromTimer = -2
 	t := p.threads[0]
-	return signalSet(statusText(t.tid), "SigCgt")>>(t.signal-1)&1 != 0, t.raised(t.signal)
+	code, ticks := t.signalCode(), t.signal == unix.SIGALRM || t.signal == unix.SIGVTALRM || t.signal == unix.SIGPROF
+	return target.SignalFacts{Caught: t.caught, Fault: t.raised(t.signal), Timer: code == fromTimer || ticks && code == fromKernel}
 }
 
 func (p *process) Pending() bool {
-	text := statusText(p.member())
-	return (signalSet(text, "SigPnd")|signalSet(text, "ShdPnd"))&^signalSet(text, "SigBlk")&signalSet(text, "SigCgt") != 0
+	const shared = 1
+	t := p.threads[0]
+	mask, err := t.mask()
+	return err == nil && slices.ContainsFunc(append(t.pendingSignals(0), t.pendingSignals(shared)...), func(i unix.Siginfo) bool { return mask>>(i.Signo-1)&1 == 0 })
 }
 
-func (p *process) Hold() error {
+// Hold relies on the kernel, which queues a signal again if it is blocked by the time that the thread goes on.
+func (p *process) Hold() (err error) {
 	t := p.threads[0]
-	p.held, t.signal = new(unix.Siginfo), 0
 	t.forgive()
-	if err := cmp.Or(ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(p.held)), ptraceAt(unix.PTRACE_GETSIGMASK, t.tid, 8, unsafe.Pointer(&p.mask))); err != nil {
+	if p.mask, err = t.mask(); err != nil {
 		return err
 	}
-	return t.setMask(p.mask | ^uint64(faults))
+	p.held = true
+	return t.setMask(p.mask | ^uint64(faults) | 1<<(t.signal-1))
+}
+
+func (p *process) Unhold() error {
+	t := p.threads[0]
+	if t.signal != 0 && t.raised(t.signal) {
+		t.forgive()
+		t.signal = 0
+	}
+	if p.held = false; t.passed == t.raw.Rip {
+		t.passed = 0
+	}
+	return t.setMask(p.mask)
+}
+
+func (t *thread) mask() (mask uint64, err error) {
+	err = ptraceAt(unix.PTRACE_GETSIGMASK, t.tid, 8, unsafe.Pointer(&mask))
+	return mask, err
 }
 
 func (t *thread) setMask(mask uint64) error {
 	return ptraceAt(unix.PTRACE_SETSIGMASK, t.tid, 8, unsafe.Pointer(&mask))
 }
 
-// unhold makes the held signal the one at hand, in place of any other.
-func (t *thread) unhold() error {
-	p := t.process
-	info := p.held
-	p.held, t.signal = nil, 0
-	if err := t.ready(); err != nil {
-		return err
-	}
-	if t.where != atSignal { // only from such a stop can a signal be given its details
-		if _, err := t.syscall(unix.SYS_GETPID, 0); err != nil {
-			return err
-		}
-	}
-	t.signal, t.sleeping, t.redo = unix.Signal(info.Signo), false, nil
-	return cmp.Or(ptraceAt(unix.PTRACE_SETSIGINFO, t.tid, 0, unsafe.Pointer(info)), t.setMask(p.mask))
-}
-
 func (p *process) Deliver() error {
 	t, err := p.only()
-	if err == nil && p.held != nil {
-		err = t.unhold()
+	if err == nil && t.spoils {
+		err = p.undivertRange(t.raw.Rip, 0)
 	}
-	if err = cmp.Or(err, p.undivertRange(t.raw.Rip, 0), t.setGuards(false), t.flush()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(t.setGuards(false), t.flush()); err != nil {
 		return err
 	}
 	sig := t.signal

@@ -24,6 +24,7 @@ type thread struct {
 	// About the present stop.
 	where    position
 	signal   unix.Signal // to deliver on resuming
+	caught   bool        // it has a handler
 	raw      unix.PtraceRegs
 	regs     arch.Regs
 	layout   []slot

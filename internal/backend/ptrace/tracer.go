@@ -31,6 +31,8 @@ type Tracer struct {
 	cpus      unix.CPUSet // where our thread may run
 	cpu       int         // the one to which it is pinned, or -1
 
+	scratch [1 << 14]byte // for xsave
+
 	woken, nudged, waiting atomic.Bool
 }
 

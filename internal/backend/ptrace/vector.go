@@ -25,7 +25,7 @@ func (t *thread) xsave() (xsave, error) {
 	if err := t.settle(); err != nil {
 		return nil, err
 	}
-	area := make([]byte, 1<<14)
+	area := t.process.tracer.scratch[:]
 	v := unix.Iovec{Base: &area[0], Len: uint64(len(area))}
 	err := ptraceAt(unix.PTRACE_GETREGSET, t.tid, xsaveNote, unsafe.Pointer(&v))
 	return slices.Clone(area[:v.Len]), err

@@ -1,0 +1,101 @@
+package replay
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cqct/cqct/internal/backend/ptrace"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/testbed"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// replaysToSameMemory records a command as far as _exit, replays all of it, and compares the two processes. It returns the output.
+func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
+	t.Helper()
+	testbed.Need(t, "ptrace", argv[0])
+	var tracer ptrace.Tracer
+	out := must(os.Create(filepath.Join(dir, "out")))
+	defer func() { must(0, tracer.Close()); must(0, out.Close()) }()
+	p := must(tracer.Launch(ptrace.Command{Argv: argv, Dir: dir, Files: [3]*os.File{nil, out, out}}))
+	target := must(control.Launched(p, control.Options{Warn: func(text string) { t.Error(text) }}))
+	r := must(Start(target, Options{}))
+	for _, m := range target.Program.Modules() {
+		for _, exit := range m.File.Named("_exit") {
+			must(target.When(exit.Addr+m.Bias, nil, func(*control.Frame) error { target.Stop(); return nil }))
+		}
+	}
+	if e := must(control.Run(target)); e.Kind != control.Stopped {
+		t.Fatalf("the program %v: %s", e, must(os.ReadFile(out.Name())))
+	}
+	written := string(must(os.ReadFile(out.Name())))
+	must(0, r.Restore(r.First()))
+	must(control.Run(target))
+	if r.next() != nil {
+		t.Errorf("the replay ended at event %d of %d", r.pos, r.end())
+	}
+	if words := must(r.live.Differences(r.playing, 10)); words != nil {
+		t.Errorf("memory differs at %#x", words)
+	}
+	if live, replayed := must(r.live.Context()), must(r.playing.Context()); !slices.Equal(live.Values[:rip+1], replayed.Values[:rip+1]) {
+		t.Errorf("the registers are %x, not %x", replayed.Values[:rip+1], live.Values[:rip+1])
+	}
+	if again := string(must(os.ReadFile(out.Name()))); again != written {
+		t.Errorf("the replay wrote %q", again[len(written):])
+	}
+	return written
+}
+
+func TestRealPrograms(t *testing.T) {
+	const script = `import hashlib, json, os, random, sqlite3, subprocess, time
+d = {str(random.random()): time.time() for _ in range(2000)}
+time.sleep(0.01)
+print(len(json.dumps(d)) > 0, hashlib.sha1(os.urandom(9)).digest_size, subprocess.check_output(["echo", "child"]))`
+	const sql = "pragma journal_mode=wal; create table t(a, b); with recursive n(i) as (select 1 union all select i + 1 from n limit 20000) " +
+		"insert into t select random(), datetime('now') from n; create index i on t(a); select count(*) from t;"
+	var lines strings.Builder
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 50000 {
+		fmt.Fprintln(&lines, random.Uint64()|1<<63)
+	}
+	for want, argv := range map[string][]string{
+		"\n184":              {"sort", "--parallel=1", "-S", "200K", "-T", ".", "in"},
+		"\x1f\x8b":           {"gzip", "-c", "in"},
+		`True 20 b'child\n'`: {"python3.11d", "-c", script},
+		"20000":              {"sqlite3", "db", sql},
+	} {
+		t.Run(argv[0], func(t *testing.T) {
+			dir := t.TempDir()
+			must(0, os.WriteFile(filepath.Join(dir, "in"), []byte(lines.String()), 0o600))
+			if out := replaysToSameMemory(t, dir, argv...); !strings.Contains(out, want) {
+				t.Errorf("the output lacks %q: %.200q", want, out)
+			}
+		})
+	}
+}
+
+func TestOutsideInfluences(t *testing.T) {
+	testbed.Need(t, "ptrace")
+	for _, flags := range []string{"-O0", "-O2", "-O2 -static"} {
+		dir := t.TempDir()
+		testbed.Run(t, dir, slices.Concat([]string{"gcc", "-g", "-w", must(filepath.Abs("testdata/outside.c")), "-o", "outside"}, strings.Fields(flags))...)
+		for _, part := range strings.Fields("clocks spin busy sleep nested fault children shared memory sockets") {
+			t.Run(part+flags, func(t *testing.T) {
+				if out := replaysToSameMemory(t, dir, filepath.Join(dir, "outside"), part); !strings.HasSuffix(out, "done\n") {
+					t.Error(out)
+				}
+			})
+		}
+	}
+}
