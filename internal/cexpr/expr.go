@@ -101,6 +101,9 @@ func CompileTest(text string, scope target.Names) (*Expr, error) {
 // typedef finds a type by its bare name. The standard integer names work even if the program does not use them.
 func typedef(scope target.Names, name string) *ctype.Type {
 	t, _ := scope.LookType(ctype.Typedef, name)
+	if t == nil && name == "bool" {
+		return scope.Model().Bases[ctype.Bool]
+	}
 	if fixed, ok := strings.CutSuffix(name, "_t"); t == nil && ok {
 		return scope.Model().FixedWidth(strings.Replace(fixed, "size", "uintptr", 1))
 	}

@@ -47,6 +47,7 @@ func (s *search) checkLast() error {
 	if s.tape == nil || s.always || s.good == n {
 		return nil
 	}
+	s.timer.Cancel()
 	s.progress("going back to the last hit, %d", n)
 	var broken Broken
 	f, err := s.revisit(s.mark, n)

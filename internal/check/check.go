@@ -148,7 +148,6 @@ func (s *search) forwards() error {
 		case s.hit != nil:
 			err = s.visit(s.hit)
 		case s.t.Ended() != nil:
-			s.timer.Cancel()
 			s.report.ended(s.t.Ended())
 			fallthrough
 		case s.idle || s.cut != nil:
