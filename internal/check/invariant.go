@@ -21,7 +21,7 @@ type Broken string
 func (b Broken) Error() string { return string(b) }
 
 // Endless is the message of a check that does not end.
-const Endless Broken = "the check did not end within its step budget; the structure may have a cycle"
+const Endless Broken = "the check did not end within its step budget (--steps); the structure may have a cycle"
 
 // expression returns the invariant that a C expression is not 0, and reads nothing unmapped.
 func expression(text string) Invariant {

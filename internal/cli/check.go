@@ -16,13 +16,14 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// checkBudget is how many jumps and calls one check may make: some seconds' worth. In
+// checkBudget is how many jumps and calls one check may make by default: some seconds' worth. In
 // haste it may make hastyFactor times as many as it has ever needed, and at least hastyBudget.
-const checkBudget, hastyBudget, hastyFactor = 1 << 30, 1 << 20, 16
+const checkBudget, hastyBudget, hastyFactor = 1 << 28, 1 << 20, 16
 
 func (a *app) checkCommand() *cobra.Command {
 	var opts check.Options
 	var out outputFlags
+	var steps int64
 	cmd := &cobra.Command{
 		Use:   "check --at WHERE (FILE | -e EXPR) (-p PID | -- PROGRAM ARG...)",
 		Short: "Find the first moment at which an invariant is broken, and the line that broke it",
@@ -40,6 +41,7 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&opts.Expression, "eval", "e", "", "the invariant, as a C `EXPR`")
 	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
 	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "if it is broken, start the REPL at the guilty store")
+	cmd.Flags().Int64Var(&steps, "steps", checkBudget, "take a check that makes `N` jumps and calls to be going round a cycle")
 	out.add(cmd)
 	a.languageFlags(cmd)
 	a.target.add(cmd)
@@ -55,16 +57,18 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("check needs a target: -p PID or -- PROGRAM")
 		case cmd.Flags().Changed("every") && opts.Every < 1:
 			err = errors.New("--every must be at least 1")
+		case steps < 1:
+			err = errors.New("--steps must be at least 1")
 		default:
 			a.start(args)
-			return a.check(cmd, opts, &out)
+			return a.check(cmd, opts, steps, &out)
 		}
 		return cmd.FlagErrorFunc()(cmd, err)
 	}
 	return cmd
 }
 
-func (a *app) check(cmd *cobra.Command, opts check.Options, out *outputFlags) (err error) {
+func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, out *outputFlags) (err error) {
 	var source *syntax.Source
 	if args := a.m.Config.Args; len(args) > 0 {
 		if source, err = a.readScript(cmd, args[0]); err != nil {
@@ -79,7 +83,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, out *outputFlags) (e
 		return err
 	}
 	if source != nil {
-		if opts.Invariant, err = a.loadInvariant(source); err != nil {
+		if opts.Invariant, err = a.loadInvariant(source, steps); err != nil {
 			return scriptStatus(err, statusWrong)
 		}
 	}
@@ -106,7 +110,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, out *outputFlags) (e
 }
 
 // loadInvariant runs a script, and returns its function check.
-func (a *app) loadInvariant(source *syntax.Source) (check.Invariant, error) {
+func (a *app) loadInvariant(source *syntax.Source, steps int64) (check.Invariant, error) {
 	if _, err := a.m.Run(source, false); err != nil {
 		return nil, err
 	}
@@ -116,7 +120,7 @@ func (a *app) loadInvariant(source *syntax.Source) (check.Invariant, error) {
 	}
 	most := int64(0)
 	return func(f *control.Frame, hasty bool) error {
-		budget := int64(checkBudget)
+		budget := steps
 		if hasty {
 			budget = min(budget, max(hastyBudget, hastyFactor*most))
 		}

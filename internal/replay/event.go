@@ -23,6 +23,7 @@ type event struct {
 	result, rcx, r11 uint64
 	after            *target.Context // if more registers than those changed
 	writes           []target.Bytes
+	readings         []byte // of the clocks, since the last event that had some
 
 	// copy is the process at a signalAtMoment, or after a bridged call.
 	copy *Checkpoint
@@ -45,7 +46,7 @@ const (
 
 func (e *event) size() int {
 	const overhead = 200
-	n := overhead
+	n := overhead + len(e.readings)
 	for _, w := range e.writes {
 		n += len(w.Data) + overhead/4
 	}

@@ -3,7 +3,6 @@ package replay
 import (
 	"bytes"
 	"debug/elf"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,60 +14,10 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// outside is the ways in which a program learns of the world without a system call.
+// outside is the instructions by which a program learns of the world without a system call.
 type outside struct {
-	overlays []target.Bytes
-	scanned  []*debuginfo.Module
-	traps    map[uint64]*control.Breakpoint
-}
-
-func (r *Recording) vdso() *debuginfo.Module {
-	for _, m := range r.t.Program.Modules() {
-		if m.Path == "[vdso]" {
-			return m
-		}
-	}
-	return nil
-}
-
-// leaveVDSO lets the thread finish reading a clock.
-func (r *Recording) leaveVDSO() error {
-	for vdso := r.vdso(); vdso != nil && len(r.live.Threads()) == 1; {
-		f, err := r.t.Top(nil)
-		if err != nil || f.Module != vdso {
-			return err
-		}
-		if _, err := r.t.StepInstruction(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// overlayVDSO turns its functions into the system calls that they stand for.
-func (r *Recording) overlayVDSO() error {
-	vdso := r.vdso()
-	for number, s := range signatures() {
-		if vdso == nil || !s.known || vdso.File.Named("__vdso_"+s.name) == nil {
-			continue
-		}
-		code := append(binary.LittleEndian.AppendUint32([]byte{0xb8}, uint32(number)), 0x0f, 0x05, 0xc3) // mov $number,%eax; syscall; ret
-		if s.name == "getrandom" {                                                                       // which is first asked how to make its state
-			code = append([]byte("\x49\x83\xf8\xff\x75\x05\x6a\xda\x58\xc3\x90"), code...) // cmp $-1,%r8; jne 1f; push $-ENOSYS; pop %rax; ret; nop; 1:
-		}
-		addr := vdso.File.Named("__vdso_" + s.name)[0].Addr + vdso.Bias
-		if err := r.live.Overlay(addr, code); err != nil {
-			return fmt.Errorf("cannot record the vDSO's %s: %w", s.name, err)
-		}
-		r.overlays = append(r.overlays, target.Bytes{Base: addr, Data: code})
-	}
-	r.t.Cache.Drop()
-	return nil
-}
-
-// Bare implements control.Tape.
-func (r *Recording) Bare(pc uint64) bool {
-	return slices.ContainsFunc(r.overlays, func(o target.Bytes) bool { return pc-o.Base < uint64(len(o.Data)) })
+	scanned []*debuginfo.Module
+	traps   map[uint64]*control.Breakpoint
 }
 
 // isOutside reports whether code, past any prefixes, starts with rdtsc, rdtscp, cpuid, rdrand, rdseed or rdpid.

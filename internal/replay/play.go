@@ -69,6 +69,7 @@ func (r *Recording) depart() (err error) {
 			r.waiting = r.t.After(0, r.releaseSoon)
 		}
 		if err = r.catchUp(); err == nil {
+			r.latest = r.readings()
 			r.head, err = r.moment()
 		}
 	}
@@ -85,7 +86,7 @@ func (r *Recording) play(c *Checkpoint) error {
 		err = r.playing.Close()
 	}
 	r.playing, r.pos = p, c.pos
-	err = cmp.Or(err, p.SetContext(&target.Context{Regs: c.context.Regs, Passed: c.context.Passed}))
+	err = cmp.Or(err, r.refill(), p.SetContext(&target.Context{Regs: c.context.Regs, Passed: c.context.Passed}))
 	return cmp.Or(err, r.become(p, r.audience, c))
 }
 
@@ -266,7 +267,12 @@ func (r *Recording) apply(e *event) error {
 	if err := cmp.Or(r.playing.SetContext(&set), r.disarm()); err != nil {
 		return err
 	}
-	if r.pos++; e.kind == call {
+	if r.pos++; e.readings != nil {
+		if err := r.refill(); err != nil {
+			return err
+		}
+	}
+	if e.kind == call {
 		if err := r.tellWatches(e); err != nil {
 			return err
 		}

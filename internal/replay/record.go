@@ -49,6 +49,8 @@ func (r *Recording) record(stop target.Stop) (taken bool, err error) {
 		return r.signal(stop)
 	case target.Signalled:
 		r.ending, err = &stop, r.markEnd()
+	case target.Exiting:
+		r.latest = r.readings()
 	case target.Exited, target.Killed:
 		r.ending = &stop
 	}
@@ -96,6 +98,9 @@ func (r *Recording) enter(stop target.Stop) (taken bool, err error) {
 		r.before.Set(rip, r.call.pc-2)
 		r.before.Set(arch.OrigAX, 1<<64-1)
 	}
+	if r.Bare(r.call.pc) { // no handler must ever return to code of ours
+		return false, nil
+	}
 	if err := r.release(nil); err != nil {
 		return false, err
 	}
@@ -130,6 +135,8 @@ func (r *Recording) leave(stop target.Stop) error {
 		r.notePending()
 	case "rseq":
 		err = r.live.Record()
+	default:
+		err = r.drain(e)
 	}
 	if r.add(e); !known && err == nil {
 		err = r.bridge(e)

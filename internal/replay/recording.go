@@ -60,6 +60,7 @@ type Recording struct {
 	recorder
 	player
 	outside
+	clocks
 	search
 }
 

@@ -154,8 +154,9 @@ func (r *Recording) pursueErrand() error {
 		return err
 	}
 	pc := regs.Values[rip]
+	inClock := r.Bare(pc) || r.vdso() != nil && r.t.Program.ModuleAt(pc) == r.vdso()
 	switch in, _ := x86.Decode(readSome(r.t.Process, pc, x86.MaxLen), pc, 64); {
-	case r.call != nil, r.t.CanFilter(pc), e.steps > enough && !in.Repeats && !r.t.Breaks(pc):
+	case r.call != nil && !r.held, r.call == nil && (r.t.CanFilter(pc) || e.steps > enough && !in.Repeats && !r.t.Breaks(pc) && !inClock):
 		r.errand = nil
 		return e.do()
 	case in.Repeats:

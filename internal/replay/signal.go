@@ -38,7 +38,7 @@ func (r *Recording) signal(stop target.Stop) (taken bool, err error) {
 		e.keepOutputs(r.live) // such as the time left to sleep
 		r.add(e)
 		fallthrough
-	case int64(regs.Values[arch.OrigAX]) >= 0:
+	case int64(regs.Values[arch.OrigAX]) >= 0 && !r.Bare(regs.Values[rip]):
 		r.point = &event{kind: signalAtOnce}
 	case r.point == nil || r.point.kind == signalAtOnce && facts.Timer: // or a fast timer would leave the program no time
 		return true, r.hold()

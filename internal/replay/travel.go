@@ -172,6 +172,7 @@ func (r *Recording) split(to *Checkpoint, crowd []uint64) (err error) {
 		return nil
 	}
 	hit := max(counter.Hits-16<<from.splits, (counter.Hits+1)/2)
+	done = false
 	if err := cmp.Or(counter.StopAt(hit), counter.SetHits(0), r.watch(from, nil, &done, nil)); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ type Recorder interface {
 	Writer
 	Mapper
 	Stepper
+	Detourer
 
 	// Record makes every system call and signal a Stop, and keeps the kernel
 	// from writing to memory between them. Calling it again renews the latter.
@@ -19,7 +20,7 @@ type Recorder interface {
 	// Unrecord undoes Record and Overlay, and lets any held signal through.
 	Unrecord() error
 	// Overlay replaces code, but not in the program's children.
-	Overlay(addr uint64, code []byte) error
+	Overlay(addr uint64, code []byte, asides []Aside) error
 
 	// Fork returns a copy that cannot touch the world: it has no files and no
 	// shared memory, takes no signals, and makes no system calls. It reports
@@ -51,6 +52,16 @@ type Recorder interface {
 	Deliver() error
 	// Pending reports whether a signal will come before the next instruction.
 	Pending() bool
+}
+
+// An Aside is a stretch of an overlay that a replay does not run, with all that it calls on a stack of its
+// own. Its system calls are not reported, and a thread that stops in it is taken back to its start.
+type Aside struct {
+	Start, End      uint64
+	Stack, StackEnd uint64
+
+	// Frame holds rsp, rbx, rbp and r12 to r15 as they were at the start. The other general registers were 0.
+	Frame uint64
 }
 
 // SignalFacts say whether a signal has a handler, and whether an instruction or a timer raised it.

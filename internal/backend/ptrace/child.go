@@ -62,7 +62,7 @@ func (p *process) adopt(tid int) (*process, error) {
 		_ = child.writeRaw(addr, b.original) // the child may not have inherited that page
 	}
 	for _, a := range p.arenas {
-		child.arenas = append(child.arenas, &arena{addr: a.addr})
+		child.arenas = append(child.arenas, new(*a))
 	}
 	child.syscallAt = p.syscallAt
 	child.guarded = p.guarded

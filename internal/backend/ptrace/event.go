@@ -114,6 +114,7 @@ func (t *thread) paused(sig unix.Signal) error {
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}
 	t.leavePad()
+	t.leaveAside()
 	return nil
 }
 
@@ -151,6 +152,12 @@ func (t *thread) inSyscall(previous position) error {
 	}
 	if p.standsIn != 0 {
 		t.skipped()
+		return nil
+	}
+	if t.aside() != nil {
+		if t.where = atExit; previous != atEntry {
+			t.where = atEntry
+		}
 		return nil
 	}
 	stop, restarting := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax))}, t.sleeping || t.exposed
@@ -192,7 +199,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 		}
 		return nil
 	}
-	if !p.recorded {
+	if t.leaveAside(); !p.recorded {
 		t.unpin()
 	}
 	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {

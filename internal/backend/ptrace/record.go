@@ -4,6 +4,7 @@ package ptrace
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -22,7 +23,8 @@ type recording struct {
 	standsIn int // for this process, if it is a copy that replays it
 
 	overlays map[uint64][]byte // the code that they replace
-	rseq     rseq              // what we have unregistered
+	asides   []target.Aside
+	rseq     rseq // what we have unregistered
 	held     bool
 	mask     uint64 // the thread's own, while a signal is held
 }
@@ -70,8 +72,9 @@ func (p *process) Unrecord() (err error) {
 	if p.held {
 		err = t.setMask(p.mask)
 	}
+	err = errors.Join(err, t.leaveOverlays())
 	for addr, code := range p.overlays {
-		err = errors.Join(err, t.leaveOverlay(addr, len(code)), p.Write(addr, code))
+		err = errors.Join(err, p.Write(addr, code))
 	}
 	if r := p.rseq; r.addr != 0 && t.ready() == nil { // without it the program is merely slower to learn its CPU
 		_, _ = t.syscall(unix.SYS_RSEQ, 0, r.addr, uint64(r.size), 0, uint64(r.signature))
@@ -81,9 +84,51 @@ func (p *process) Unrecord() (err error) {
 	return ignoreGone(err)
 }
 
-// leaveOverlay runs the thread out of code that is about to be put back. An overlay ends in a return, and does not block.
-func (t *thread) leaveOverlay(addr uint64, size int) error {
-	inside := func() bool { return t.settle() == nil && t.raw.Rip-addr-1 < uint64(size-1) }
+// aside returns the one that the thread is in, or nil.
+func (t *thread) aside() *target.Aside {
+	for i, a := range t.process.asides {
+		if t.raw.Rip >= a.Start && t.raw.Rip < a.End {
+			return &t.process.asides[i]
+		}
+	}
+	for i, a := range t.process.asides {
+		var back [8]byte // the return address at the top of the stack tells whose call it is in
+		if t.raw.Rsp >= a.Stack && t.raw.Rsp < a.StackEnd && t.process.readRaw(a.StackEnd-24, back[:]) == nil && binary.LittleEndian.Uint64(back[:])-a.Start < a.End-a.Start {
+			return &t.process.asides[i]
+		}
+	}
+	return nil
+}
+
+// leaveAside takes the thread back to the start of any that it is in.
+func (t *thread) leaveAside() {
+	const arithmetic, afterXor = 0x8d5, 0x44
+	var frame [56]byte
+	a, r := t.aside(), &t.raw
+	if a == nil || t.stepping || t.singleStepped || t.process.readRaw(a.Frame, frame[:]) != nil {
+		return
+	}
+	for i, reg := range []*uint64{&r.Rsp, &r.Rbx, &r.Rbp, &r.R12, &r.R13, &r.R14, &r.R15} {
+		*reg = binary.LittleEndian.Uint64(frame[8*i:])
+	}
+	r.Rax, r.Rcx, r.Rdx, r.Rsi, r.Rdi, r.R8, r.R9, r.R10, r.R11 = 0, 0, 0, 0, 0, 0, 0, 0, 0
+	r.Eflags, r.Orig_rax = r.Eflags&^arithmetic|afterXor, math.MaxUint64
+	t.setPC(a.Start)
+}
+
+// leaveOverlays runs the thread out of code that is about to go. An overlay ends in a return, and does not block.
+func (t *thread) leaveOverlays() error {
+	inside := func() bool {
+		if t.settle() != nil {
+			return false
+		}
+		for addr, code := range t.process.overlays {
+			if t.raw.Rip-addr-1 < uint64(len(code)-1) {
+				return true
+			}
+		}
+		return t.aside() != nil
+	}
 	if !inside() {
 		return nil
 	}
@@ -99,7 +144,8 @@ func (t *thread) leaveOverlay(addr uint64, size int) error {
 	return nil
 }
 
-func (p *process) Overlay(addr uint64, code []byte) error {
+func (p *process) Overlay(addr uint64, code []byte, asides []target.Aside) error {
+	p.asides = append(p.asides, asides...)
 	original := make([]byte, len(code))
 	if err := p.Read(addr, original); err != nil {
 		return err

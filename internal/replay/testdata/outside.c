@@ -32,7 +32,8 @@ static void every(int us) { setitimer(ITIMER_REAL, &(struct itimerval){{0, us}, 
 
 static void clocks(void)
 {
-	for (int i = 0; i < 3000; i++) {
+	on(SIGALRM, note, 0), every(1000);
+	for (int i = 0; i < 100000; i++) {
 		struct timespec t;
 		struct timeval v;
 		static long last;
@@ -43,6 +44,7 @@ static void clocks(void)
 		assert(labs(v.tv_sec - time(NULL)) < 100);
 		see(last + v.tv_usec);
 	}
+	every(0);
 	unsigned a, b, c, d;
 	unsigned long r;
 	__cpuid(1, a, b, c, d);
