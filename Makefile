@@ -5,7 +5,7 @@ LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Debian packages.
 DEMO_PACKAGES = gcc libc6-dev
 TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
-	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler
+	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler sqlite3
 BENCH_PACKAGES = $(DEMO_PACKAGES) gdb python3-drgn lua5.4 python3.11-dbg libc6-dbg
 
 .PHONY: build demo test lint bench docs clean
@@ -16,8 +16,8 @@ build:
 # The demo succeeds if check finds the bug, which it reports by status 1.
 demo: build
 	@.ci/packages $(DEMO_PACKAGES)
-	gcc -g -O2 -o bin/queue examples/queue.c
-	bin/cqct check --at enqueue examples/queue.cqct -- bin/queue; test $$? = 1
+	gcc -g -O2 -o bin/corrupt bench/testdata/debugger/corrupt.c
+	bin/cqct check --at apply bench/testdata/debugger/corrupt.cqct -- bin/corrupt; test $$? = 1
 
 test:
 	@.ci/packages $(TEST_PACKAGES)

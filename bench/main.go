@@ -23,7 +23,8 @@ type suite struct {
 	run       func()
 }
 
-var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap},
+var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
+	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap},
 	{"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
