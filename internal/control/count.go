@@ -116,7 +116,7 @@ func (s *site) count(f *Frame) (bool, error) {
 		return b.Hits >= c.stopAt, err
 	}
 	holds, err := s.holds.Value(f)
-	return err != nil || holds == 0, nil
+	return err != nil || holds == 0, nil //nolint:nilerr // the handler is to find out what is wrong
 }
 
 func (b *Breakpoint) removeCounter() {

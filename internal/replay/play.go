@@ -215,7 +215,7 @@ func (r *Recording) cross(e *event) error {
 func (r *Recording) remap(e *event) (err error) {
 	const private, fixed, anonymous, growsDown, noReserve, noReplace = 2, 0x10, 0x20, 0x100, 0x4000, 0x100000
 	const mayMove, toAddress, dontNeed, remove = 1, 2, 4, 9
-	a, result := e.args, e.result
+	a, result := e.args, uint64(0)
 	switch e.name() {
 	case "mmap":
 		how := a[3]&(fixed|growsDown|noReserve) | private | anonymous
