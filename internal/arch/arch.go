@@ -16,14 +16,25 @@ type Arch struct {
 	Class   elf.Class
 	ABI     ctype.ABI
 
+	// QEMU ends the names of its programs for the machine, and Triple is GNU's name for it.
+	QEMU, Triple string
+
 	Registers []Register
 	PC, SP    int
+
+	// Link is the register in which a call leaves the return address, or 0 if it pushes that.
+	// Such a machine also has the registers of arguments and results here, and a decoder.
+	Link                           int
+	IntArgs, IntResults, FloatArgs []int
+	decode                         func(word uint32) Inst
+	floatsMoved                    bool
 
 	// Preserved has a bit for each register that a call leaves as it was.
 	Preserved uint64
 
-	// ThreadPointer is the register that locates thread-local storage.
-	ThreadPointer int
+	// ThreadPointer is the register that locates thread-local storage, or -1 if none can be read.
+	// On x86 that lies below it. Elsewhere it lies above, after ThreadHeader bytes.
+	ThreadPointer, ThreadHeader int
 
 	// Trap is the breakpoint instruction.
 	Trap []byte
@@ -94,8 +105,8 @@ func (r Register) General() bool { return r.Size > 0 && r.Size <= 8 && r.Number 
 // ForELF returns the Arch of an ELF file. For a machine with no description
 // it makes one that suffices to read types and variables.
 func ForELF(h *elf.FileHeader) *Arch {
-	for _, a := range []*Arch{AMD64, I386} {
-		if a.Machine == h.Machine && a.Class == h.Class {
+	for _, a := range All {
+		if a.Machine == h.Machine && a.Class == h.Class && a.ABI.Big == (h.Data == elf.ELFDATA2MSB) {
 			return a
 		}
 	}

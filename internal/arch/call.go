@@ -110,6 +110,9 @@ func (b *bank) take(t *ctype.Type, size int) (slots []Slot, ok bool) {
 
 // Layout returns where the standard calling convention puts the arguments and the result of a call.
 func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
+	if a.Link != 0 {
+		return a.layoutScalars(result, args)
+	}
 	if a != AMD64 && a != I386 {
 		return nil, fmt.Errorf("the calling convention of %s is unknown", a.Name)
 	}

@@ -14,7 +14,7 @@ const OrigAX = 63
 
 // AMD64 is x86-64.
 var AMD64 = &Arch{
-	Name: "x86-64", Machine: elf.EM_X86_64, Class: elf.ELFCLASS64,
+	Name: "x86-64", Machine: elf.EM_X86_64, Class: elf.ELFCLASS64, QEMU: "x86_64", Triple: "x86_64-linux-gnu",
 	ABI: ctype.ABI{Long: 8, Ptr: 8, LongDouble: 16, X87: true},
 	Registers: slices.Concat(
 		named(0, 8, "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"),
@@ -30,7 +30,7 @@ var AMD64 = &Arch{
 
 // I386 is 32-bit x86.
 var I386 = &Arch{
-	Name: "i386", Machine: elf.EM_386, Class: elf.ELFCLASS32,
+	Name: "i386", Machine: elf.EM_386, Class: elf.ELFCLASS32, QEMU: "i386", Triple: "i386-linux-gnu",
 	ABI: ctype.ABI{Long: 4, Ptr: 4, LongDouble: 12, X87: true},
 	Registers: slices.Concat(
 		named(0, 4, "eax ecx edx ebx esp ebp esi edi eip eflags"),
