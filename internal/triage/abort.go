@@ -1,10 +1,14 @@
 package triage
 
 import (
+	"cmp"
+	"debug/elf"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -33,6 +37,47 @@ func (c *Case) abortMessage() string {
 	return ""
 }
 
+// exception returns the type, and for a standard one the text, of what libstdc++ is handling in the faulting thread; or "".
+// The library's thread-locals point at a __cxa_exception, which the Itanium ABI lays out, and which is known by its mark.
+func (c *Case) exception() string {
+	const markAt, objectAt, mark = 80, 112, 0x474e5543432b2b00 // "GNUCC++", on 64-bit machines
+	follow := func(addr uint64) uint64 {
+		v, _ := c.word(addr) // 0 leads nowhere
+		return v
+	}
+	for _, m := range c.Target.Program.Modules() {
+		if m.File == nil || m.File.Named("__cxa_throw") == nil || m.File.Segment(elf.PT_TLS) == nil {
+			continue
+		}
+		block, _ := c.Target.ThreadBlock(c.Frames[0].Thread, m)
+		for at := uint64(0); at < min(m.File.Segment(elf.PT_TLS).Memsz, 1<<16); at += 8 {
+			if header := follow(block + at); follow(header+markAt) == mark {
+				mangled, _ := target.CString(c.Target, follow(follow(header)+8), 512)
+				name := strings.TrimPrefix(cxxname.Demangle("_ZTS"+strings.TrimPrefix(string(mangled), "*")), "typeinfo name for ")
+				if c.isStandardError(follow(header), follow) {
+					text, _ := target.CString(c.Target, follow(header+objectAt+8), 512)
+					return fmt.Sprintf("the exception %s(%q)", name, text)
+				}
+				return "an exception of type " + name
+			}
+		}
+	}
+	return ""
+}
+
+// isStandardError reports whether a type_info is that of a class whose only line of bases leads to one that keeps a message after its vtable pointer.
+func (c *Case) isStandardError(info uint64, follow func(uint64) uint64) bool {
+	for range 16 {
+		if name, _ := target.CString(c.Target, follow(info+8), 32); string(name) == "St13runtime_error" || string(name) == "St11logic_error" {
+			return true
+		} else if !strings.Contains(c.Target.Program.Symbolize(follow(info)), "__si_class_type_info") {
+			return false
+		}
+		info = follow(info + 16)
+	}
+	return false
+}
+
 func (c *Case) examineAbort() {
 	message := c.abortMessage()
 	if message != "" {
@@ -54,9 +99,10 @@ func (c *Case) examineAbort() {
 		c.conclude(Abort, "a buffer on the stack overflowed onto the function's guard word")
 	case message != "":
 		c.conclude(Abort, "the C library aborted (%s)", message)
-	case c.calls("cxa_throw", "cxa_rethrow") != nil:
-		c.conclude(Abort, "a C++ exception was not caught")
-		c.Note("exception", true, "an exception was thrown and nothing caught it", "abort was called from inside __cxa_throw")
+	case c.calls("cxa_throw", "cxa_rethrow") != nil || c.calls("std::terminate") != nil && c.exception() != "":
+		what := cmp.Or(c.exception(), "a C++ exception")
+		c.conclude(Abort, "%s was not caught", what)
+		c.Note("exception", true, what+" was thrown, and nothing caught it", "abort was called by the C++ library, as it handled the exception")
 	case c.calls(allocator...) != nil && c.calls("abort") != nil:
 		c.conclude(HeapCorruption, "the allocator aborted")
 		c.Note("heap", false, "the allocator found its heap damaged", "it left no message, but the stack has "+c.calls(allocator...).Name())

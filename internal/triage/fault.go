@@ -214,8 +214,8 @@ func (c *Case) examineAccess(e effect) {
 
 func (c *Case) classify(a access, e effect, pointer uint64, subject string) {
 	m, through := c.Atlas.Mapping(a.addr), ""
-	if top := c.Frames[0]; c.Own != nil && c.Own.Module != top.Module {
-		through = " when " + cmp.Or(top.Name(), "a library") + " follows it"
+	if top := c.Frames[0]; c.Own != nil && top.Module != nil && c.Own.Module != top.Module {
+		through = " when " + cmp.Or(top.Name(), top.Module.Name()) + " follows it"
 	}
 	switch inAllocator := c.calls(allocator...); {
 	case inAllocator != nil && isInside(c.Frames, inAllocator, c.Own):

@@ -147,6 +147,7 @@ func (c *Case) examineLocks(threads []target.Thread) (stuck []target.Thread) {
 	for _, thread := range threads {
 		waits[thread] = c.waitOf(thread, byID)
 	}
+	c.foreignLocks(threads)
 	var story []string
 	for _, thread := range threads {
 		cycle := deadlock(waits, thread)
@@ -224,5 +225,21 @@ func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
 				}
 			}
 		}
+	}
+}
+
+// foreignLocks owns up to waits that cannot be explained, since only glibc records who holds a lock.
+func (c *Case) foreignLocks(threads []target.Thread) {
+	for _, m := range c.Target.Program.Modules() {
+		if m.File != nil && m.File.Absent == nil && (m.File.Named("gnu_get_libc_version") != nil || m.File.Named("__libc_setup_tls") != nil) {
+			return
+		}
+	}
+	waiting := slices.DeleteFunc(slices.Clone(threads), func(t target.Thread) bool {
+		regs, err := t.Regs()
+		return err != nil || !strings.HasPrefix(c.Target.Program.Arch.SyscallName(int(regs.Values[arch.OrigAX])), "futex")
+	})
+	if len(waiting) > 0 {
+		c.Note("wait", false, "there may be a deadlock that cannot be seen", "futex has "+count(len(waiting), "thread")+" asleep, but only glibc's locks record their owners")
 	}
 }

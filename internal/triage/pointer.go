@@ -125,7 +125,18 @@ func evaluate(f *control.Frame, all []*suspect) []*suspect {
 	})
 }
 
-func sourceSuspects(f *control.Frame) []*suspect { return evaluate(f, chains(f.Describe().Source())) }
+// sourceSuspects returns those of a frame's line. In a C++ method, any of them may go through this.
+func sourceSuspects(f *control.Frame) []*suspect {
+	all := chains(f.Describe().Source())
+	if this, _ := f.LookSym("this"); this != nil {
+		for _, s := range all {
+			if !strings.ContainsAny(s.text, ">[") {
+				all = append(all, &suspect{text: "this", object: s.text})
+			}
+		}
+	}
+	return evaluate(f, all)
+}
 
 func pointers(all []*suspect) []*suspect {
 	return slices.DeleteFunc(all, func(s *suspect) bool { return s.typ.Kind != ctype.Ptr })
@@ -192,28 +203,42 @@ func (c *Case) badPointer(a access, base uint64) *suspect {
 	if some := pick(line, func(s *suspect) bool { return !s.known && s.touches(top, base, a.addr) }); some != nil {
 		return c.accuse(some, false, base, fmt.Sprintf("its value is optimised out, but the line uses %s, which has the offset of the faulting access", some[0].object))
 	}
-	// A library was handed the pointer, or the line follows it in a way that chains does not see.
-	const rounding = 64 // a string function rounds its pointer down
-	for _, f := range []*control.Frame{top, c.Own} {
-		if f == nil {
-			continue
-		}
-		leads := func(s *suspect) bool { return s.known && a.addr+rounding-s.value < rounding+target.PageSize }
-		line := pointers(sourceSuspects(f))
-		if some := pick(line, func(s *suspect) bool {
-			return leads(s) && (!c.readable(s.value) || c.Atlas.Mapping(s.value) == c.Atlas.Mapping(a.addr))
-		}); some != nil {
-			return c.accuse(some, true, base, fmt.Sprintf("it is on the line of %s, and leads to the faulting address", at(f)))
-		}
-		fits := func(s *suspect) bool {
-			_, _, rest := whatis.Member(s.typ.Sub, int64(a.addr-s.value), nil)
-			return leads(s) && (f != top || s.value == base && rest == 0)
-		}
-		if some := pick(pointers(evaluate(f, variables(f))), fits); some != nil && (f == c.Own || c.Own == nil) {
-			return c.accuse(some, false, base, fmt.Sprintf("among the variables of %s, its value and type fit the faulting access", at(f)))
+	for _, s := range line {
+		if table, err := c.word(s.value); s.known && s.typ.Sub.HasVtable() && err == nil && table == base {
+			c.Note("pointer", true, fmt.Sprintf("`%s` points at an object that has been destroyed or overwritten", s.text), fmt.Sprintf("its vtable pointer is %#x", table))
+			return &suspect{text: s.text + "->__vptr", value: table, holder: &s.value}
 		}
 	}
-	return nil
+	if s := c.handedPointer(top, a.addr, base); s != nil || c.Own == nil || c.Own == top {
+		return s
+	}
+	return c.handedPointer(c.Own, a.addr, base)
+}
+
+// handedPointer is for a pointer that a frame gave to a library, or followed in a way that chains does not see.
+func (c *Case) handedPointer(f *control.Frame, addr, base uint64) *suspect {
+	const rounding = 64 // a string function rounds its pointer down
+	leads := func(s *suspect) bool {
+		return s.known && addr+rounding-s.value < rounding+target.PageSize && c.Atlas.Mapping(s.value) == c.Atlas.Mapping(addr)
+	}
+	line := pointers(sourceSuspects(f))
+	if some := pick(line, func(s *suspect) bool { return leads(s) && s.text != "this" }); some != nil {
+		if exact := pick(some, func(s *suspect) bool { return s.value == base }); exact != nil {
+			some = exact
+		}
+		return c.accuse(some, true, base, fmt.Sprintf("it is on the line of %s, and leads to the faulting address", at(f)))
+	}
+	if f != c.Own {
+		return nil
+	} else if f.Describe().Source() != "" {
+		passed := func(s *suspect) bool { return !s.known && f != c.Frames[0] && (s.before == "(" || s.before == ",") }
+		return c.accuse(pick(line, passed), false, base, "it is optimised out, and no other pointer that the line passes leads to the faulting address")
+	}
+	fits := func(s *suspect) bool {
+		_, _, rest := whatis.Member(s.typ.Sub, int64(addr-s.value), nil)
+		return leads(s) && s.value == base && rest == 0
+	}
+	return c.accuse(pick(pointers(evaluate(f, variables(f))), fits), false, base, fmt.Sprintf("among the variables of %s, its value and type fit the faulting access", at(f)))
 }
 
 // subscripts gives the value of the index that a suspect's object starts with, if that is a variable.

@@ -120,9 +120,11 @@ func (t Thread) lines(own *control.Call, room int) []string {
 		lines[i], keys[i] = c.String(), fmt.Sprint(c.Function, c.PC)
 	}
 	if t.Omitted > 0 {
-		period, _ := stacks.Cycle(keys[innerCalls/2 : innerCalls])
-		head := slices.DeleteFunc(stacks.Fold(lines[:innerCalls], keys[:innerCalls]), func(s string) bool { return strings.HasPrefix(s, "... ") })
-		head = head[:min(len(head), max(period+2, room-outerCalls))]
+		head := stacks.Fold(lines[:innerCalls], keys[:innerCalls])
+		if fold := slices.IndexFunc(head, func(s string) bool { return strings.HasPrefix(s, "... ") }); fold >= 0 {
+			head = lines[:max(fold, 4)]
+		}
+		head = head[:min(len(head), room)]
 		lines = slices.Concat(head, []string{fmt.Sprintf("... %d more calls", innerCalls+t.Omitted-len(head))}, lines[innerCalls:])
 	} else if lines = stacks.Fold(lines, keys); len(lines) > room+1 {
 		at := slices.IndexFunc(t.Stack, func(c control.Call) bool { return own != nil && c.Module == own.Module })

@@ -50,7 +50,7 @@ func Examine(t *control.Target) (*Case, error) {
 	}
 	switch {
 	case c.info == nil:
-		c.Summary = fmt.Sprintf("%s has not crashed, and there is no deadlock among the locks of its %s", t.Name(), count(len(threads), "thread"))
+		c.Summary = fmt.Sprintf("%s has not crashed, and no deadlock was found among its %s", t.Name(), count(len(threads), "thread"))
 	case c.Frames == nil:
 		_, err := first.Regs()
 		return nil, fmt.Errorf("%s died of %s: %w", t.Name(), *c.Signal, err)
@@ -169,7 +169,7 @@ func (c *Case) examineSignal() {
 		fallthrough
 	default:
 		cause := None
-		if c.info.Number == sigABRT || c.info.Detailed && c.info.Code <= 0 && !c.fromOutside() && c.calls("raise", "kill", "pthread_kill") != nil {
+		if c.info.Number == sigABRT || c.info.Detailed && c.info.Code <= 0 && !c.fromOutside() && c.info.Sender != 0 {
 			cause = Abort
 		}
 		c.conclude(cause, "%s%s ended the program, which had not faulted", *c.Signal, sender)
