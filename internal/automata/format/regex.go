@@ -1,0 +1,246 @@
+package format
+
+import (
+	"errors"
+	"fmt"
+	"regexp/syntax"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cqct/cqct/internal/automata"
+)
+
+// maxRuleEdges bounds one rule, whose edges can grow with the square of its length.
+const maxRuleEdges = 1 << 22
+
+// ReadRules compiles a list of regular expressions, one a line, bare or as /expression/flags. Each reports
+// wherever a match of it ends.
+func ReadRules(file string, text []byte) (*automata.Program, error) {
+	p := &automata.Program{Net: &automata.Network{Name: "rules"}, File: file, Source: Lines(text), Reports: map[int32][]*automata.Instance{}, Rules: true}
+	for i, rule := range p.Source {
+		if strings.TrimSpace(rule) == "" {
+			continue
+		}
+		r := ruleCompiler{p: p, line: i + 1}
+		if err := r.compile(rule); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", file, i+1, err)
+		}
+	}
+	if len(p.Instances) == 0 {
+		return nil, fmt.Errorf("%s has no rules", file)
+	}
+	return p, p.Net.Check()
+}
+
+// A ruleCompiler makes one state for each instruction of a rule that reads a byte.
+type ruleCompiler struct {
+	p      *automata.Program
+	line   int
+	prog   *syntax.Prog
+	states map[position]int32
+	queue  []position
+}
+
+// A position is an instruction that reads, and the class of the byte that it read. Assertions look at the bytes on both sides.
+type position struct {
+	pc    uint32
+	class rune
+}
+
+// Assertions tell these classes apart: each stands for the bytes that are like it. -1 is the edge of the input.
+var byteClasses = [...]rune{'\n', 'a', ' '}
+
+func classSet(class rune) automata.Set {
+	word, _, _, _ := symbol(`\w`)
+	switch class {
+	case 0:
+		return automata.Any()
+	case '\n':
+		return automata.Byte('\n')
+	case 'a':
+		return word
+	}
+	return word.Or(automata.Byte('\n')).Not()
+}
+
+func parseRule(rule string) (*syntax.Prog, error) {
+	if end := strings.LastIndexByte(rule, '/'); rule[0] == '/' && end > 1 && strings.Trim(rule[end+1:], "ism") == "" {
+		rule = "(?" + rule[end+1:] + ":" + rule[1:end] + ")"
+	}
+	// Each byte of the rule stands for itself. Those beyond ASCII move to runes that have no case.
+	var b strings.Builder
+	for i := 0; i < len(rule); i++ {
+		c, size := rune(rule[i]), 1
+		if c == '\\' && i+1 < len(rule) {
+			v, err := strconv.ParseUint(rule[min(i+2, len(rule)):min(i+4, len(rule))], 16, 8)
+			if rule[i+1] != 'x' || err != nil || v < 0x80 {
+				b.WriteString(rule[i : i+2])
+				i++
+				continue
+			}
+			c, size = rune(v), 4
+		}
+		if i += size - 1; c >= 0x80 {
+			c += highBytes
+		}
+		b.WriteRune(c)
+	}
+	re, err := syntax.Parse(b.String(), syntax.Perl&^syntax.UnicodeGroups)
+	if err != nil {
+		return nil, err
+	}
+	return syntax.Compile(re.Simplify())
+}
+
+// highBytes is added to a byte beyond ASCII, which puts it in a private use area.
+const highBytes = 0xe000
+
+func instructionSet(in *syntax.Inst) (set automata.Set) {
+	if len(in.Rune) == 1 && in.Arg&uint32(syntax.FoldCase) == 0 && in.Rune[0]&^highBytes < 256 {
+		return automata.Byte(byte(in.Rune[0]))
+	}
+	for c := range rune(256) {
+		// An octal or braced escape names a high byte by its own number.
+		if c < 0x80 && in.MatchRune(c) || c >= 0x80 && highMatch(in, c) {
+			set[c>>6] |= 1 << (c & 63)
+		}
+	}
+	return set
+}
+
+// highMatch decides a byte beyond ASCII. A range that starts in ASCII covers all of the plain runes,
+// so those count only if the class treats them differently from the rune just past them.
+func highMatch(in *syntax.Inst, c rune) bool {
+	if plain := in.MatchRune(c); plain != in.MatchRune(0x2500) {
+		return plain
+	}
+	return in.MatchRune(c + highBytes)
+}
+
+// closure calls visit for each instruction that reads or matches and that pc leads to, where these assertions hold.
+func (r *ruleCompiler) closure(pc uint32, holds syntax.EmptyOp, seen map[uint32]bool, visit func(uint32)) {
+	if seen[pc] {
+		return
+	}
+	seen[pc] = true
+	switch in := &r.prog.Inst[pc]; in.Op {
+	case syntax.InstAlt, syntax.InstAltMatch:
+		r.closure(in.Out, holds, seen, visit)
+		r.closure(in.Arg, holds, seen, visit)
+	case syntax.InstEmptyWidth:
+		if syntax.EmptyOp(in.Arg)&^holds == 0 {
+			r.closure(in.Out, holds, seen, visit)
+		}
+	case syntax.InstCapture, syntax.InstNop:
+		r.closure(in.Out, holds, seen, visit)
+	case syntax.InstFail:
+	default:
+		visit(pc)
+	}
+}
+
+func (r *ruleCompiler) add(set automata.Set) int32 {
+	i := r.p.Net.Add(automata.Element{ID: fmt.Sprintf("r%d_%d", r.line, len(r.p.Net.Elements)), Set: set})
+	r.p.Instances = append(r.p.Instances, &automata.Instance{Line: r.line, Column: 1, Role: automata.Match, Elements: []int32{i}})
+	return i
+}
+
+// follow returns the states that may read the next byte after pc, and whether the rule has matched, given the classes on both sides.
+func (r *ruleCompiler) follow(pc uint32, before, after rune) (next []int32, matched bool) {
+	r.closure(pc, syntax.EmptyOpContext(before, after), map[uint32]bool{}, func(pc uint32) {
+		in := &r.prog.Inst[pc]
+		if matched = matched || in.Op == syntax.InstMatch; in.Op == syntax.InstMatch || after < 0 {
+			return
+		}
+		at := position{pc, after}
+		if _, ok := r.states[at]; !ok {
+			set := instructionSet(in).And(classSet(after))
+			if set.Len() == 0 {
+				return
+			}
+			r.states[at], r.queue = r.add(set), append(r.queue, at)
+		}
+		next = append(next, r.states[at])
+	})
+	return next, matched
+}
+
+func (r *ruleCompiler) compile(rule string) (err error) {
+	if r.prog, err = parseRule(rule); err != nil {
+		return err
+	}
+	r.states = map[position]int32{}
+	classes := []rune{0}
+	if slices.ContainsFunc(r.prog.Inst, func(in syntax.Inst) bool {
+		return in.Op == syntax.InstEmptyWidth && syntax.EmptyOp(in.Arg)&^(syntax.EmptyBeginText|syntax.EmptyEndText) != 0
+	}) {
+		classes = byteClasses[:]
+	}
+	if err := r.begin(classes); err != nil {
+		return err
+	}
+	net, edges := r.p.Net, 0
+	report := &automata.Instance{Line: r.line, Column: 1, Role: automata.Report}
+	for ; len(r.queue) > 0; r.queue = r.queue[1:] {
+		at := r.queue[0]
+		i, pc, endings := r.states[at], r.prog.Inst[at.pc].Out, 0
+		for _, after := range classes {
+			next, matched := r.follow(pc, at.class, after)
+			for _, to := range next {
+				net.Connect(i, automata.Edge{To: to})
+			}
+			if edges += len(next); matched {
+				endings++
+			}
+		}
+		_, last := r.follow(pc, at.class, -1)
+		switch {
+		case edges > maxRuleEdges:
+			return fmt.Errorf("the rule needs more than %d edges", maxRuleEdges)
+		case endings > 0 && (endings < len(classes) || !last):
+			return errors.New(`the rule ends by looking at the next byte (\b, \B, or $ under the m flag), but a report is made before that is read`)
+		case last:
+			e := &net.Elements[i]
+			e.Report, e.ReportLast, e.Code = true, endings == 0, strconv.Itoa(r.line)
+			r.p.Reports[i], report.Elements = []*automata.Instance{report}, append(report.Elements, i)
+		}
+	}
+	r.p.Instances = append(r.p.Instances, report)
+	return nil
+}
+
+// begin makes the states at which a match can start. One that needs a certain byte before it gets a state to read that.
+func (r *ruleCompiler) begin(classes []rune) error {
+	context := map[int32]automata.Set{} // the bytes after which a state is enabled
+	first := map[int32]bool{}
+	known := len(r.p.Net.Elements)
+	for _, before := range append([]rune{-1}, classes...) {
+		for _, after := range classes {
+			next, matched := r.follow(uint32(r.prog.Start), before, after)
+			if matched {
+				return errors.New("the rule matches the empty string, which has no last byte to report")
+			}
+			for _, i := range next {
+				if before < 0 {
+					first[i] = true
+				} else {
+					context[i] = context[i].Or(classSet(before))
+				}
+			}
+		}
+	}
+	for i, end := int32(known), int32(len(r.p.Net.Elements)); i < end; i++ {
+		if first[i] {
+			r.p.Net.Elements[i].Start = automata.FirstByte
+		}
+		if first[i] && context[i] == automata.Any() {
+			r.p.Net.Elements[i].Start = automata.EveryByte
+		} else if context[i].Len() > 0 {
+			before := r.add(context[i])
+			r.p.Net.Elements[before].Start = automata.EveryByte
+			r.p.Net.Connect(before, automata.Edge{To: i})
+		}
+	}
+	return nil
+}
