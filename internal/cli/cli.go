@@ -112,6 +112,7 @@ func (a *app) command() *cobra.Command {
 	root.SetHelpCommand(helpCommand())
 	root.AddCommand(a.checkCommand())
 	root.AddCommand(namesCommand())
+	root.AddCommand(automataCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())
 	return root
 }

@@ -182,7 +182,7 @@ func (m *Machine) Run(in []byte, last bool, watcher Watcher) {
 				n = i
 			}
 		}
-		if n == 0 || m.fresh || m.workers == nil {
+		if n == 0 || m.fresh || len(m.workers) == 0 {
 			m.step(in[0], last && len(in) == 1 || m.newlines && in[0] == '\n', watcher)
 			n = 1
 		} else {

@@ -1,0 +1,295 @@
+package debugger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/cqct/cqct/internal/automata"
+)
+
+// window is how many cycles are replayed at a time, and how far WhyNot looks back.
+const window = 256
+
+// A history is the states at consecutive offsets.
+type history []*automata.State
+
+// replay returns the states of the window that ends at an offset, and of the cycle before it.
+func (s *Session) replay(ctx context.Context, offset int64) (history, error) {
+	from := max(offset-window, -1)
+	if err := s.position(ctx, s.machine, from); err != nil {
+		return nil, err
+	}
+	in, err := s.Bytes(from+1, offset-from)
+	h := history{s.machine.State().Clone()}
+	for _, c := range in {
+		state := h[len(h)-1].Clone()
+		s.stepper.Step(state, c, state.Offset < 0, state.Offset == s.Size-2)
+		h = append(h, state)
+	}
+	return h, err
+}
+
+func (h history) at(offset int64) *automata.State { return h[offset-h[0].Offset] }
+
+// A Link is part of the path to a report: a thread that was active from one offset to another.
+type Link struct {
+	Thread
+	From, To int64
+	Text     []byte // the first few bytes that it read
+}
+
+// A Path leads to a report. Cut says that it began further back than was searched.
+type Path struct {
+	Report
+	Links []Link
+	Cut   bool
+}
+
+// MaxPath is how many bytes Why goes back.
+const MaxPath = 1 << 16
+
+// Why finds one path of threads that led to a report.
+func (s *Session) Why(ctx context.Context, r Report) (path Path, err error) {
+	path.Report = r
+	inputs := s.net.Inputs()
+	var h history
+	for i, offset := r.Element, r.Offset; i >= 0; {
+		if path.Cut = r.Offset-offset >= MaxPath; path.Cut {
+			break
+		}
+		if h == nil || offset <= h[0].Offset {
+			if h, err = s.replay(ctx, offset); err != nil {
+				return path, err
+			}
+		}
+		t := s.threadOf(i)
+		if n := len(path.Links) - 1; n >= 0 && path.Links[n].Element == i {
+			path.Links[n].From = offset
+		} else if t.Role() == automata.Armed && s.net.Elements[i].Set.Len() > 1 {
+			break // an attempt begins at its guard
+		} else {
+			path.Links = append(path.Links, Link{Thread: t, From: offset, To: offset})
+		}
+		i, offset = s.cause(h, inputs[i], i, offset)
+	}
+	// The gates of a compiled program mean nothing in its source.
+	path.Links = slices.DeleteFunc(path.Links, func(l Link) bool {
+		return s.Program.Source != nil && s.net.Elements[l.Element].Kind > automata.Counter
+	})
+	slices.Reverse(path.Links)
+	for k, l := range path.Links {
+		if s.net.Elements[l.Element].Kind == automata.STE && err == nil {
+			path.Links[k].Text, err = s.Bytes(l.From, min(l.To-l.From+1, 24))
+		}
+	}
+	return path, err
+}
+
+// cause returns an element that made another high, and when it was high itself; or -1.
+func (s *Session) cause(h history, inputs []automata.Edge, i int32, offset int64) (int32, int64) {
+	e, when := &s.net.Elements[i], offset
+	stayed := h.at(offset - 1).High.Has(i)
+	switch {
+	case e.Start == automata.EveryByte || e.Start == automata.FirstByte && offset == 0:
+		return -1, 0
+	case stayed && (e.Latch || e.Kind == automata.Counter && e.Mode == automata.Latch):
+		return i, offset - 1
+	case e.Kind == automata.STE:
+		when--
+	}
+	cause := int32(-1)
+	for _, from := range inputs {
+		if !from.Reset && h.at(when).High.Has(from.To) && (cause < 0 || cause == i || s.net.Elements[cause].Kind >= automata.Nand) {
+			cause = from.To
+		}
+	}
+	return cause, when
+}
+
+// A Death is a thread that read its last byte at the offset before this one, and wanted another than it got.
+type Death struct {
+	Thread // the one that would have read it
+	Offset int64
+	Got    byte
+	Wanted automata.Set
+	Left   int // the fewest bytes from here to a report, this one included
+}
+
+// A Miss explains why there is no report at an offset.
+type Miss struct {
+	Offset int64
+	Deaths []Death
+	Notes  []string
+}
+
+// distances returns, for each element, the fewest further bytes after which a report can follow it, or -1.
+func (s *Session) distances() []int {
+	inputs, left := s.net.Inputs(), slices.Repeat([]int{-1}, len(s.net.Elements))
+	for d, level := 0, s.net.Reporting(); len(level) > 0; d++ {
+		var next []int32
+		for k := 0; k < len(level); k++ {
+			if i := level[k]; left[i] < 0 {
+				left[i] = d
+				for _, from := range inputs[i] {
+					if s.net.Elements[i].Kind == automata.STE {
+						next = append(next, from.To)
+					} else if !from.Reset {
+						level = append(level, from.To)
+					}
+				}
+			}
+		}
+		level = next
+	}
+	return left
+}
+
+// WhyNot finds the threads that came nearest to reporting at an offset: those that would have got there, and had the least left to do.
+func (s *Session) WhyNot(ctx context.Context, offset int64) (miss Miss, err error) {
+	const most = 5
+	miss.Offset = offset
+	if err := s.checkOffset(offset, 0); err != nil {
+		return miss, err
+	}
+	h, err := s.replay(ctx, offset)
+	if err != nil {
+		return miss, err
+	}
+	in, err := s.Bytes(h[0].Offset+1, int64(len(h)-1))
+	if err != nil {
+		return miss, err
+	}
+	left := s.distances()
+	for k, c := range in {
+		for _, i := range s.failures(h[k], h[k+1], left) {
+			miss.Deaths = append(miss.Deaths, Death{s.threadOf(i), h[k+1].Offset, c, s.net.Elements[i].Set, left[i] + 1})
+		}
+	}
+	cost := func(d Death) int64 {
+		late := d.Offset + int64(d.Left) - 1 - offset
+		return 2*max(late, -late) + int64(d.Left)
+	}
+	slices.SortStableFunc(miss.Deaths, func(a, b Death) int { return cmp.Or(cmp.Compare(cost(a), cost(b)), cmp.Compare(b.Offset, a.Offset)) })
+	miss.Deaths = miss.Deaths[:min(len(miss.Deaths), most)]
+	miss.Notes, err = s.notes(h, left)
+	return miss, err
+}
+
+// failures returns, for each thread that ended between two states, the successor that was nearest to a report.
+func (s *Session) failures(before, after *automata.State, left []int) (all []int32) {
+	nearer := func(a, b int32) bool { return left[a] >= 0 && (b < 0 || left[a] < left[b]) }
+	for i := range before.High.All() {
+		best := int32(-1)
+		for _, e := range s.net.Elements[i].Out {
+			if s.net.Elements[e.To].Kind != automata.STE {
+				continue
+			} else if after.High.Has(e.To) && e.To != i {
+				best = -1
+				break
+			} else if !after.High.Has(e.To) && nearer(e.To, best) {
+				best = e.To
+			}
+		}
+		if best >= 0 && !slices.Contains(all, best) {
+			all = append(all, best)
+		}
+	}
+	// A start state that fails is a thread that never began. It counts for less, as it has the furthest to go.
+	best := int32(-1)
+	for i := range int32(len(s.net.Elements)) {
+		if start := s.net.Elements[i].Start; (start == automata.EveryByte || start == automata.FirstByte && before.Offset < 0) && !after.High.Has(i) && nearer(i, best) {
+			best = i
+		}
+	}
+	if best >= 0 && !slices.Contains(all, best) {
+		all = append(all, best)
+	}
+	return all
+}
+
+// notes points out what the deaths alone do not show.
+func (s *Session) notes(h history, left []int) (notes []string, err error) {
+	now := h[len(h)-1]
+	reports := func(state *automata.State) bool { return slices.ContainsFunc(s.net.Reporting(), state.High.Has) }
+	if reports(now) {
+		return []string{fmt.Sprintf("there is a report at offset %d; why gives its path", now.Offset)}, nil
+	}
+	nearest := int32(-1)
+	for i := range now.High.All() {
+		if left[i] > 0 && s.net.Elements[i].Start != automata.EveryByte && s.threadOf(i).Role() != automata.Armed && (nearest < 0 || left[i] < left[nearest]) {
+			nearest = i
+		}
+	}
+	if nearest >= 0 {
+		notes = append(notes, fmt.Sprintf("a thread is still alive at %s, at least %d bytes from a report", s.Place(s.threadOf(nearest)), left[nearest]))
+	}
+	for _, t := range s.Program.Tallies {
+		if t.Hardware != nil && len(notes) < 5 {
+			notes = append(notes, fmt.Sprintf("counter %s is %d; an if tests it only at a 0xFE byte", t.Name, now.Values[s.place[int32(len(s.Program.Net.Elements)+t.Index)]]))
+		}
+	}
+	if s.Program.Source == nil || s.Program.Rules || now.Offset >= MaxPath {
+		return notes, nil
+	}
+	in, err := s.Bytes(0, now.Offset+1)
+	state := s.net.NewState()
+	for _, c := range append([]byte{0xff}, in...) {
+		s.stepper.Step(state, c, state.Offset < 0, false)
+	}
+	if reports(state) {
+		notes = append([]string{"this would be a report if the input began with 0xFF: a whenever's guard reads a byte before its body starts, " +
+			"and a program with no such guard starts only after 0xFF, so no pattern is found at offset 0"}, notes...)
+	}
+	return notes, err
+}
+
+// A Sentence is one line of an explanation, with the offset and the source line that it is about; -1 and 0 for none.
+type Sentence struct {
+	Offset int64  `json:"offset"`
+	Line   int    `json:"line"`
+	Text   string `json:"text"`
+}
+
+func (s *Session) sentence(offset int64, t Thread, text string) Sentence {
+	if bindings := s.Bindings(t); bindings != "" {
+		text += "  (" + bindings + ")"
+	}
+	return Sentence{offset, t.Line(), text}
+}
+
+// TellPath puts a path into words.
+func (s *Session) TellPath(p Path) (all []Sentence) {
+	if p.Cut {
+		all = append(all, Sentence{-1, 0, fmt.Sprintf("the path began more than %d bytes earlier", MaxPath)})
+	}
+	for _, l := range p.Links {
+		span, text := fmt.Sprint(l.From), automata.Spell(string(l.Text))+" "
+		if l.To > l.From {
+			span += fmt.Sprint("-", l.To)
+		}
+		if l.Text == nil {
+			text = ""
+		} else if l.To-l.From >= int64(len(l.Text)) {
+			text += "... "
+		}
+		all = append(all, s.sentence(l.From, l.Thread, fmt.Sprintf("%s: %s%s %s", span, text, s.Place(l.Thread), s.Action(l.Thread))))
+	}
+	t := Thread{p.Element, p.Instance}
+	return append(all, s.sentence(p.Offset, t, fmt.Sprintf("%d: %s reports", p.Offset, s.Place(t))))
+}
+
+// TellMiss puts a miss into words.
+func (s *Session) TellMiss(m Miss) (all []Sentence) {
+	for _, note := range m.Notes {
+		all = append(all, Sentence{-1, 0, note})
+	}
+	for _, d := range m.Deaths {
+		all = append(all, s.sentence(d.Offset, d.Thread, fmt.Sprintf("%d: %s wanted %v but got %v, with %d to go", d.Offset, s.Place(d.Thread), d.Wanted, automata.Char(d.Got), d.Left)))
+	}
+	if all == nil {
+		all = []Sentence{{-1, 0, fmt.Sprintf("no thread that could report died in the %d bytes up to offset %d", window, m.Offset)}}
+	}
+	return all
+}
