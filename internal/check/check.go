@@ -81,6 +81,9 @@ type waypoint struct {
 func Run(t *control.Target, opts Options) (_ *Report, err error) {
 	s := &search{Options: opts, t: t, report: &Report{Holds: true, Stack: []control.Call{}, Stores: []Store{}}, began: time.Now()}
 	holds := ""
+	if _, quick := t.Process.(target.Detourer); !quick && s.Every == 0 { // it stops at every hit anyway
+		s.Every = 1
+	}
 	if s.Invariant == nil {
 		if s.Invariant, s.always = expression(s.Expression), s.Every <= 1; s.always {
 			holds = s.Expression

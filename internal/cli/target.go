@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
@@ -16,6 +17,7 @@ type targetFlags struct {
 	pid     int
 	argv    []string
 	core    string
+	remote  string
 	options control.Options
 }
 
@@ -23,6 +25,7 @@ func (f *targetFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVarP(&f.pid, "pid", "p", 0, "attach to process `PID`, and leave it running afterwards")
 	flags.StringVar(&f.core, "core", "", "open the core of a process, or the dump of a kernel, in `FILE`")
+	flags.StringVar(&f.remote, "remote", "", "use the GDB stub at `ADDR`: host:port, a socket's path, or \"| command\"")
 	flags.StringVar(&f.options.Exe, "exe", "", "read the executable's names from `PATH`")
 	flags.StringVar(&f.options.Finder.Sysroot, "sysroot", "", "look for the target's files under `DIR`")
 	flags.StringArrayVar(&f.options.Finder.Dirs, "debug-dir", nil, "look for separate debug files in `DIR` too")
@@ -34,8 +37,8 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 	switch {
 	case cmd.Flags().Changed("pid") && f.pid <= 0:
 		return nil, fmt.Errorf("%d is not a process id", f.pid)
-	case cmd.Flags().Changed("core") && (f.core == "" || f.pid != 0 || dash >= 0):
-		return nil, errors.New("--core takes a FILE, and goes with neither -p PID nor -- PROGRAM")
+	case cmd.Flags().Changed("core") && (f.core == "" || f.pid != 0 || dash >= 0 || f.remote != ""):
+		return nil, errors.New("--core takes a FILE, and goes with none of -p PID, --remote and -- PROGRAM")
 	case dash < 0:
 		return args, nil
 	case dash == len(args):
@@ -47,7 +50,9 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 	return args[:dash], nil
 }
 
-func (f *targetFlags) given() bool { return f.pid != 0 || f.argv != nil || f.core != "" }
+func (f *targetFlags) given() bool {
+	return f.pid != 0 || f.argv != nil || f.core != "" || f.remote != ""
+}
 
 // openTarget opens the TARGET, and gives it to scripts as the variable target. It returns nil if there is none.
 func (a *app) openTarget() (t *control.Target, err error) {
@@ -55,6 +60,8 @@ func (a *app) openTarget() (t *control.Target, err error) {
 	f.options.Finder.Warn = s.Options.Warn
 	s.Options.Finder, s.Options.Exe = f.options.Finder, f.options.Exe
 	switch {
+	case f.remote != "":
+		t, err = s.Remote(f.remote, gdbremote.Options{Argv: f.argv, Pid: f.pid})
 	case f.pid != 0:
 		t, err = s.Attach(f.pid)
 	case f.core != "":

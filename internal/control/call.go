@@ -84,7 +84,7 @@ func (c *injection) place(slots []arch.Slot, data, stack []byte) {
 		case s.Register == arch.Stack:
 			copy(stack[s.Offset:], part)
 		case r.General():
-			c.err = cmp.Or(c.err, c.SetRegister(r.Number, ctype.Uint(part, false)))
+			c.err = cmp.Or(c.err, c.SetRegister(r.Number, ctype.Uint(part, c.Program.Arch.ABI.Big)))
 		default:
 			c.err = cmp.Or(c.err, c.SetWideRegister(r, part))
 		}
@@ -106,9 +106,29 @@ func (c *injection) prepare(addr uint64, result *ctype.Type, args []Argument, la
 		c.place(layout.Args[i], arg.Bytes, stack)
 	}
 	c.push(stack)
+	if a.Link != 0 {
+		return cmp.Or(c.err, c.link(addr))
+	}
 	c.sp -= uint64(a.ABI.Ptr)
 	return cmp.Or(c.err, c.Write(c.sp, c.word(c.Target.linker.entry)), c.SetRegister(a.SP, c.sp),
 		c.SetRegister(c.Target.resultRegister(), uint64(layout.Vectors)), c.SetRegister(a.PC, addr))
+}
+
+// link ends prepare on a machine with a link register.
+func (c *injection) link(addr uint64) error {
+	const t9 = 25 // from which MIPS code finds its data
+	a := c.Program.Arch
+	if m := c.Program.ModuleAt(addr); a == arch.ARM {
+		status := c.regs.Values[arch.Status] &^ (arch.ThumbBit | 0x0600fc00) // and any conditions under way
+		if addr&1 != 0 || m != nil && m.SymbolAt(addr) != nil && m.SymbolAt(addr).Thumb {
+			status |= arch.ThumbBit
+		}
+		c.err = c.SetRegister(arch.Status, status)
+	} else if a == arch.MIPS64 {
+		c.err = c.SetRegister(t9, addr)
+	}
+	back := c.Target.linker.entry | c.Program.Modules()[0].File.Entry&1
+	return cmp.Or(c.err, c.SetRegister(a.SP, c.sp), c.SetRegister(a.Link, back), c.SetRegister(a.PC, a.CodeAddress(addr)))
 }
 
 // Resolve returns the implementation that the IFUNC at addr picks, and any other function's address as it is.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/disasm"
 	"github.com/cqct/cqct/internal/arch/x86"
 )
 
@@ -18,9 +18,14 @@ type Instruction struct {
 // Disassemble returns count instructions from addr on, or fewer where memory ends.
 func (t *Target) Disassemble(addr uint64, count int) (all []Instruction, err error) {
 	a := t.Program.Arch
-	if a != arch.AMD64 && a != arch.I386 {
+	if a.QEMU == "" {
 		return nil, fmt.Errorf("cannot disassemble %s: %w", a.Name, errors.ErrUnsupported)
 	}
+	thumb := a.CodeAddress(addr) != addr
+	if m := t.Program.ModuleAt(addr); m != nil && m.SymbolAt(addr) != nil {
+		thumb = thumb || m.SymbolAt(addr).Thumb
+	}
+	addr = a.CodeAddress(addr)
 	for len(all) < count {
 		code := make([]byte, x86.MaxLen)
 		for err = t.Read(addr, code); err != nil && len(code) > 1; err = t.Read(addr, code) {
@@ -29,7 +34,7 @@ func (t *Target) Disassemble(addr uint64, count int) (all []Instruction, err err
 		if err != nil {
 			break
 		}
-		text, n := x86.Text(code, addr, 8*a.ABI.Ptr, func(to uint64) (string, uint64) {
+		text, n := disasm.Text(a, code, addr, thumb, func(to uint64) (string, uint64) {
 			if m := t.Program.ModuleAt(to); m != nil && m.SymbolAt(to) != nil {
 				return m.SymbolAt(to).Name, m.SymbolAt(to).Addr + m.Bias
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/backend/core"
+	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
@@ -34,6 +35,7 @@ func OpenCore(path string, opts Options) (*Target, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	opts.Finder.Sysroot = gdbremote.Sysroot(layout.Arch, opts.Finder.Sysroot)
 	c := core.New(layout, where)
 	opts.Exe = "" // the back end checks that it is the right one
 	t, err := New(c, opts)

@@ -117,22 +117,7 @@ func (f *Frame) CFA() (_ uint64, err error) {
 	if f.row != nil {
 		return f.cfa, nil
 	}
-	var row *unwind.Row
-	switch {
-	case f.Target.tape != nil && f.Target.tape.Bare(f.Place.PC):
-		row = unwind.AtCall(f.Program.Arch)
-	case f.module != nil:
-		row, err = f.module.Frames().Row(f.Place.PC - f.module.Bias)
-	case f.interrupted && f.Read(f.PC(), make([]byte, 1)) != nil:
-		row = unwind.AtCall(f.Program.Arch) // a call through a bad pointer
-	default:
-		err = unwind.ErrNoInfo
-	}
-	if err != nil && f.isSignalReturn() {
-		row, err = unwind.AtSignalReturn(), nil
-	} else if err != nil && f.inData() {
-		row, err = unwind.AtCall(f.Program.Arch), nil
-	}
+	row, err := f.findRow()
 	if err != nil {
 		return 0, fmt.Errorf("%w at %#x", err, f.PC())
 	}
@@ -140,13 +125,6 @@ func (f *Frame) CFA() (_ uint64, err error) {
 		f.row = row
 	}
 	return f.cfa, err
-}
-
-// isSignalReturn reports whether the frame is at the x86-64 code that ends a signal handler, which musl does not describe.
-func (f *Frame) isSignalReturn() bool {
-	const sigreturn = "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05" // mov $15,%rax; syscall
-	code := make([]byte, len(sigreturn))
-	return f.Program.Arch == arch.AMD64 && f.Read(f.PC(), code) == nil && string(code) == sigreturn
 }
 
 // Caller returns the next frame out, or nil at the end of the stack. An error says why it cannot be found.
@@ -174,7 +152,7 @@ func (f *Frame) unwind() (*Frame, error) {
 		return nil, err
 	case f.depth == MaxFrames:
 		return nil, fmt.Errorf("the stack has more than %d frames", MaxFrames)
-	case f.callee != nil && !f.row.Signal && !f.row.Switches && !f.callee.row.Signal && cfa <= f.callee.cfa && !f.callee.interrupted:
+	case f.callee != nil && !f.row.Signal && !f.row.Switches && !f.callee.row.Signal && (cfa <= f.callee.cfa && !f.callee.interrupted || cfa == f.callee.cfa && regs.Values[f.Program.Arch.PC] == f.PC()):
 		return nil, errors.New("the stack is damaged: a frame lies inside the one that it called")
 	}
 	pc := regs.Values[f.Program.Arch.PC]
@@ -212,7 +190,7 @@ func (f *Frame) Register(n int) ([]byte, error) {
 		return p, nil
 	}
 	r := a.Numbered(n)
-	if wide, ok := f.Thread.(target.WideRegs); ok && f.callee == nil && !r.General() {
+	if wide, ok := f.Thread.(target.WideRegs); ok && (f.callee == nil && !r.General() || n == a.ThreadPointer) {
 		return wide.WideReg(r)
 	}
 	return nil, fmt.Errorf("%w: %s was not saved by the function that this frame called", dwarf.ErrOptimisedOut, r.Name)

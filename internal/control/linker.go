@@ -41,7 +41,11 @@ func (t *Target) loadProgram() error {
 	if err != nil {
 		return err
 	}
-	l := linker{entry: auxv[atEntry], fixed: []*debuginfo.Module{t.Program.NewModule(exe, auxv[atEntry]-exe.Entry)}}
+	entry := auxv[atEntry]
+	if len(auxv) == 0 { // a program on a bare machine is where it was linked to be
+		entry = exe.Entry
+	}
+	l := linker{entry: t.Program.Arch.CodeAddress(entry), fixed: []*debuginfo.Module{t.Program.NewModule(exe, entry-exe.Entry)}}
 	if interp := exe.Segment(elf.PT_INTERP); interp != nil && auxv[atBase] != 0 {
 		l.fixed = append(l.fixed, t.openModule(objfile.CString(exe.Data, interp.Off), auxv[atBase], auxv[atBase]))
 	}

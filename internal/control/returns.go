@@ -89,7 +89,10 @@ func (r *returns) abandon(thread target.Thread, sp uint64) {
 func (r *returns) longjmp(f *Frame) error {
 	t, a := r.target, f.Program.Arch
 	cfa, err := f.CFA()
-	buffer, pointer := f.regs.Values[5], f.regs.Values[a.ThreadPointer]
+	buffer, pointer := f.regs.Values[5], f.regs.Values[max(a.ThreadPointer, 0)]
+	if a.Link != 0 { // the calls that it abandons are forgotten when an outer one returns
+		return err
+	}
 	index, guard, rotation := uint64(6), uint64(0x30), 17
 	if a == arch.I386 {
 		buffer, _ = t.word(cfa)

@@ -102,7 +102,7 @@ func Run(targets ...*Target) (event Event, err error) {
 			err = cmp.Or(err, t.halt())
 		}
 	}()
-	for ; len(live) > 0; gather() {
+	for turn := 0; len(live) > 0; gather() {
 		for _, t := range live {
 			if err := t.resume(); err != nil {
 				return event, err
@@ -110,7 +110,7 @@ func Run(targets ...*Target) (event Event, err error) {
 			runners = append(runners, t.Process.(target.Runner))
 		}
 		var t *Target
-		stop, err := runners[0].Waiter().Wait(runners)
+		stop, err := wait(runners, &turn)
 		if err == nil {
 			t = live[slices.Index(runners, stop.Process)]
 			event, err = t.handle(stop)
@@ -157,6 +157,8 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 		err = t.hit(stop)
 	case target.Stepped:
 		t.step, t.arrived = &stop, true
+	case target.Began:
+		t.began, t.stopping = true, true
 	case target.Watched:
 		err = t.watched(stop)
 	case target.Execed:

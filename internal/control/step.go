@@ -199,7 +199,8 @@ func (s *stepper) outOfCalls(f *Frame, from *line, into bool) *Frame {
 		return f
 	}
 	if err != nil { // code with no call-frame information, at its first instruction
-		f.row, f.cfa = unwind.AtCall(s.Program.Arch), f.regs.Values[s.Program.Arch.SP]+uint64(s.Program.Arch.ABI.Ptr)
+		f.row = unwind.AtCall(s.Program.Arch)
+		f.cfa = f.regs.Values[s.Program.Arch.SP] + uint64(f.row.CFARule.Offset)
 	}
 	caller := s.caller(f)
 	for into && f != nil && s.isLinkage(f) {
@@ -224,8 +225,14 @@ func (s *stepper) isLinkage(f *Frame) bool {
 	if len(s.linker.fixed) > 1 && m == s.linker.fixed[1] && s.linker.rendezvous-m.Low < m.High-m.Low {
 		return true
 	}
-	return slices.ContainsFunc(m.File.Sections, func(section *elf.Section) bool {
-		return strings.Contains(section.Name, "plt") && f.PC()-m.Bias-section.Addr < section.Size
+	return f.inLinkage()
+}
+
+// inLinkage reports whether f is in a PLT.
+func (f *Frame) inLinkage() bool {
+	m := f.Module
+	return m != nil && m.File != nil && slices.ContainsFunc(m.File.Sections, func(section *elf.Section) bool {
+		return (strings.Contains(section.Name, "plt") || section.Name == ".MIPS.stubs") && f.PC()-m.Bias-section.Addr < section.Size
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -42,6 +43,7 @@ type Target struct {
 	handling    int  // handlers now running
 	arrived     bool // a step has got where it was going
 	toldOfEnd   bool // the hooks have heard that it is exiting
+	began       bool // running backwards has reached the start
 	paused      bool // by Interrupt, which Wait has yet to report
 
 	skipHit  bool // a handler has ended this arrival at a breakpoint
@@ -59,6 +61,9 @@ type Target struct {
 	watches []*Watch
 	hooks   []*Hook
 	step    *target.Stop // the single step that has just been made
+
+	guest      *kernel.Kernel // that the machine runs
+	guestEpoch int
 
 	options   Options
 	following bool

@@ -15,17 +15,28 @@ import (
 
 // threadBlock returns the address of a thread's block of a module's thread-local variables.
 func (t *Target) threadBlock(thread target.Thread, m *debuginfo.Module) (uint64, error) {
-	regs, err := thread.Regs()
+	a := t.Program.Arch
+	if a.ThreadPointer < 0 {
+		return 0, fmt.Errorf("the thread pointer of %s cannot be read", a.Name)
+	}
+	f, err := t.bareTop(thread)
 	if err != nil {
 		return 0, err
 	}
-	pointer, known := regs.Get(t.Program.Arch.ThreadPointer)
+	bits, err := f.Register(a.ThreadPointer)
+	if err != nil {
+		return 0, errors.New("the thread pointer is not among the target's registers")
+	}
+	pointer := ctype.Uint(bits, a.ABI.Big)
 	segment := m.File.Segment(elf.PT_TLS)
 	switch {
-	case !known || pointer == 0 || segment == nil:
+	case pointer == 0 || segment == nil:
 		return 0, errors.New("the thread has no thread-local storage yet")
 	case m != t.Program.Modules()[0]:
 		return t.libraryBlock(pointer, m)
+	}
+	if align := max(segment.Align, 1); a.Link != 0 {
+		return pointer + (uint64(a.ThreadHeader)+align-1)/align*align, nil
 	}
 	// On x86 the executable's block ends at the thread pointer.
 	return pointer - segment.Memsz - -(segment.Vaddr+segment.Memsz)%max(segment.Align, 1), nil
@@ -51,7 +62,10 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 		return v
 	}
 	unallocated := fmt.Errorf("the thread has not yet used the thread-local storage of %s, so it is not allocated", m.Name())
-	vector := read(pointer + size)
+	vector, upwards := read(pointer+size), t.Program.Arch.Link != 0
+	if upwards { // the header is at the pointer, or else just below
+		vector = read(pointer + uint64(t.Program.Arch.ThreadHeader) - 2*size)
+	}
 	idField, glibc := t.glibcField("_thread_db_link_map_l_tls_modid")
 	if !glibc {
 		if !slices.ContainsFunc(t.Program.Modules(), func(o *debuginfo.Module) bool { return strings.Contains(o.Path+o.LoadedAs, "musl") }) {
@@ -70,6 +84,9 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 	}
 	if field, ok := t.glibcField("_thread_db_link_map_l_tls_offset"); ok {
 		if offset := read(m.LinkMap + field); offset != 0 && offset < words.Wrap(math.MaxUint64-1) {
+			if upwards {
+				return pointer + offset, nil
+			}
 			return pointer - offset, nil
 		}
 	}

@@ -123,6 +123,7 @@ func (c *context) Locate(variable dwarf.Entry) ([]dwarf.Piece, error) {
 // Register is the frame's, and also gives a scratch register in which gcc
 // keeps a variable across a call, having seen that the callee never uses it (-fipa-ra).
 func (c *context) Register(n int) ([]byte, error) {
+	n = c.Arch().FromDWARF(n)
 	p, err := c.Frame.Register(n)
 	for at := c.activation; err != nil && c.untouched && at.callee != nil; at = at.callee {
 		callee := &Frame{c.Program.PlaceAt(at.callee.regs.Values[c.Arch().PC] - 1), at.callee}

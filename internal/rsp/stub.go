@@ -20,6 +20,7 @@ type Stub struct {
 	*Conn
 	Process *os.Process
 	exited  chan struct{}
+	status  syscall.WaitStatus
 }
 
 // Dial connects to "host:port", to the path of a socket, or to the standard streams of "| command", which the shell runs.
@@ -75,6 +76,7 @@ func (s *Stub) start(cmd *exec.Cmd) error {
 	s.Process, s.exited = cmd.Process, make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // the connection tells of its end
+		s.status, _ = cmd.ProcessState.Sys().(syscall.WaitStatus)
 		close(s.exited)
 	}()
 	return nil
@@ -119,16 +121,25 @@ func UserMode(cmd *exec.Cmd) (_ *Stub, err error) {
 	return nil, errors.Join(fmt.Errorf("%s did not listen within %v", cmd.Args[0], Timeout), s.Process.Kill())
 }
 
+// Ended waits some time for a process of ours to end, and says whether it has, and how.
+func (s *Stub) Ended(patience time.Duration) (syscall.WaitStatus, bool) {
+	select {
+	case <-s.exited:
+		return s.status, true
+	case <-time.After(patience):
+		return 0, false
+	}
+}
+
 // Hangup closes the connection. A process of ours has some time to end by itself, and is then killed.
 func (s *Stub) Hangup(patience time.Duration) error {
 	err := s.Close()
-	if s.Process != nil {
-		select {
-		case <-s.exited:
-		case <-time.After(patience):
-			_ = s.Process.Kill() // it may have just ended
-			<-s.exited
-		}
+	if s.Process == nil {
+		return err
+	}
+	if _, ended := s.Ended(patience); !ended {
+		_ = s.Process.Kill() // it may have just ended
+		<-s.exited
 	}
 	return err
 }

@@ -102,6 +102,20 @@ type Caller interface {
 	Call(t Thread, back uint64, prepare, collect func() error) error
 }
 
+// A Reverser is a Runner that may be able to run backwards.
+type Reverser interface {
+	// Reverse sets the direction in which it runs and steps from now on.
+	Reverse(on bool) error
+}
+
+// A Steerer is a Runner whose client decides about signals and which threads run.
+type Steerer interface {
+	// SetSignal sets the signal that a thread takes when it goes on, or with 0 drops the one that it had.
+	SetSignal(t Thread, signal int)
+	// Alone keeps all other threads, and what they have to report, waiting. With nil it ends that.
+	Alone(t Thread)
+}
+
 // A Snapshotter is a Process that can make a frozen copy of itself.
 type Snapshotter interface {
 	Snapshot() (Process, error)
@@ -140,6 +154,7 @@ const (
 	Killed
 	Stepped
 	Watched
+	Began // running backwards has reached the start of the history
 
 	Signal // any signal is about to be delivered
 	SyscallEntry

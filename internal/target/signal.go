@@ -52,3 +52,19 @@ type Secretive interface {
 	// Undumpable returns where those mappings start.
 	Undumpable() []uint64
 }
+
+// Encode returns a siginfo_t, or nil if s is nil.
+func (s *Siginfo) Encode(a *arch.Arch) []byte {
+	if s == nil {
+		return nil
+	}
+	data, word := make([]byte, 128), a.ABI.Ptr
+	ctype.PutUint(data[:4], uint64(s.Number), a.ABI.Big)
+	ctype.PutUint(data[8:12], uint64(s.Code), a.ABI.Big)
+	if s.Code > 0 {
+		ctype.PutUint(data[8+word:][:word], s.Addr, a.ABI.Big)
+	} else {
+		ctype.PutUint(data[8+word:][:4], uint64(s.Sender), a.ABI.Big)
+	}
+	return data
+}

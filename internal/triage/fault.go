@@ -44,12 +44,12 @@ func (c *Case) examineFault() {
 		c.examineDivision(e)
 	case !c.executable(f.PC()):
 		c.examineJump(f.PC(), false)
-	case c.info.Number == sigTRAP:
+	case c.info.Number == sigTRAP && !e.traps:
 		c.conclude(IllegalInstruction, "a breakpoint instruction was reached with no debugger to take it")
 		c.Note("instruction", true, "the program trapped", "the signal is SIGTRAP, from the processor")
-	case c.info.Number == sigILL && e.traps:
+	case (c.info.Number == sigILL || c.info.Number == sigTRAP) && e.traps:
 		c.conclude(IllegalInstruction, "the program reached a trap instruction")
-		c.Note("instruction", true, "the compiler put a trap here, for __builtin_trap, a sanitizer, or code that it found undefined", "the instruction is ud2")
+		c.Note("instruction", true, "the compiler put a trap here, for __builtin_trap, a sanitizer, or code that it found undefined", "the instruction exists to trap")
 	case c.info.Number == sigILL:
 		c.conclude(IllegalInstruction, "the processor does not have the instruction")
 		c.Note("instruction", false, "the program was built for a newer processor, or has jumped into data", "SIGILL at "+c.Atlas.Describe(f.PC()))

@@ -1,5 +1,5 @@
 // Package triage says why a program crashed, or why it hangs. It works on any
-// stopped target; what it knows of one instruction set is in x86.go.
+// stopped target; what it knows of instruction sets is in x86.go and risc.go.
 package triage
 
 import (
@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whatis"
@@ -36,7 +35,7 @@ const sigILL, sigTRAP, sigABRT, sigBUS, sigFPE, sigSEGV, sigSYS = 4, 5, 6, 7, 8,
 // Examine diagnoses a stopped target.
 func Examine(t *control.Target) (*Case, error) {
 	c := &Case{Report: Report{Cause: None, Findings: []Finding{}}, Target: t, Atlas: whatis.New(t)}
-	if k, ok := t.Process.(*kernel.Kernel); ok {
+	if k := t.Kernel(); k != nil {
 		return c.examineKernel(k)
 	}
 	threads, err := t.Threads()

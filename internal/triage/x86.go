@@ -52,6 +52,9 @@ func decode(f *control.Frame) (e effect) {
 	for len(code) > 0 && f.Read(f.PC(), code) != nil {
 		code = code[:len(code)-1]
 	}
+	if a.Link != 0 {
+		return decodeRISC(f, code)
+	}
 	in, err := x86asm.Decode(code, 8*a.ABI.Ptr)
 	if err != nil || a != arch.AMD64 && a != arch.I386 {
 		return e

@@ -49,6 +49,11 @@ func (e *ELF) Status(desc []byte) *Thread {
 	return t
 }
 
+// NewThread returns a thread with a copy of some registers.
+func NewThread(id int, a *arch.Arch, regs *arch.Regs) *Thread {
+	return &Thread{id: id, arch: a, regs: *regs}
+}
+
 // ID implements target.Thread, as does Regs.
 func (t *Thread) ID() int { return t.id }
 

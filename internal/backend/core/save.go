@@ -198,13 +198,7 @@ func (e *encoder) thread(t target.Thread, fatal *target.Siginfo) error {
 		status.put(statusSignal, 2, uint64(fatal.Number))
 	}
 	if e.note("CORE", noteStatus, status.data); info != nil && info.Detailed {
-		signal := encoder{Arch: e.Arch}
-		signal.add(4, uint64(info.Number), 0, uint64(info.Code))
-		if signal.put(8+word, word, info.Addr); info.Code <= 0 {
-			signal.put(8+word, 4, uint64(info.Sender))
-		}
-		signal.put(128, 0)
-		e.note("CORE", noteSiginfo, signal.data)
+		e.note("CORE", noteSiginfo, info.Encode(e.Arch))
 	}
 	if base, ok := regs.Get(e.ThreadPointer); ok && e.Arch == arch.I386 {
 		gs, _ := e.Register("gs")

@@ -26,9 +26,10 @@ type Kernel struct {
 	Info map[string]string
 
 	pager
-	cache *target.Cache
-	warn  func(string)
-	cpus  []*core.Thread
+	cache   *target.Cache
+	warn    func(string)
+	cpus    []*core.Thread
+	machine Machine // if it is not a dump
 
 	image *debuginfo.Module
 	types *btf.Types // nil if it has none
@@ -69,12 +70,20 @@ func Open(f *core.File, layout *core.ELF, opts core.Options) (_ *Kernel, err err
 	if len(info) == 0 {
 		info = k.searchInfo()
 	}
+	if err := k.load(info, f.Path, opts); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// load finds the kernel by its VMCOREINFO.
+func (k *Kernel) load(info []byte, where string, opts core.Options) error {
 	for line := range strings.Lines(objfile.CString(info, 0)) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		k.Info[key] = value
 	}
 	k.cache = target.NewCache(&k.pager)
-	err = attempt(func() {
+	err := attempt(func() {
 		k.base, k.levels, k.encrypted = k.number("NUMBER(phys_base)"), 4, 0
 		if k.Info["NUMBER(pgtable_l5_enabled)"] == "1" {
 			k.levels = 5
@@ -86,12 +95,12 @@ func Open(f *core.File, layout *core.ELF, opts core.Options) (_ *Kernel, err err
 		k.loadImage(opts.Exe)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the kernel in %s: %w", f.Path, err)
+		return fmt.Errorf("cannot read the kernel in %s: %w", where, err)
 	}
 	if err := attempt(k.loadModules); err != nil && !errors.Is(err, errNoTypes) {
 		k.warn("cannot read all of the kernel's modules: " + err.Error())
 	}
-	return k, nil
+	return nil
 }
 
 // searchInfo finds VMCOREINFO in memory, where it has a page of its own, for a dump that was not told where that is.

@@ -5,15 +5,7 @@
 // and its processes. Handlers run there too, so a hit costs no hand-over.
 package ptrace
 
-import "os"
+import "github.com/cqct/cqct/internal/target"
 
 // A Command says how to launch a program.
-type Command struct {
-	Argv []string
-	Env  []string // nil for ours
-	Dir  string
-	ASLR bool
-
-	// Files are its standard streams; a nil one is ours.
-	Files [3]*os.File
-}
+type Command = target.Command

@@ -38,7 +38,7 @@ func (t *thread) report(status unix.WaitStatus) error {
 	default:
 		err = t.signalled(sig)
 	}
-	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 {
+	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 || !t.mayRun() {
 		return err
 	}
 	if t.passed != 0 || t.needsTending() || t.needsTrap() {

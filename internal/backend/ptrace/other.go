@@ -21,5 +21,8 @@ func (*Tracer) Launch(Command) (target.Runner, error) { return nil, errUnavailab
 // Attach fails.
 func (*Tracer) Attach(int) (target.Runner, error) { return nil, errUnavailable }
 
+// Wake does nothing.
+func (*Tracer) Wake() {}
+
 // Close does nothing.
 func (*Tracer) Close() error { return nil }

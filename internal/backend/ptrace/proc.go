@@ -13,8 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -22,23 +20,11 @@ import (
 func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
 // status returns a field of /proc/PID/status, or "".
-func status(pid int, key string) string { return statusField(statusText(pid), key) }
+func status(pid int, key string) string { return target.StatusField(statusText(pid), key) }
 
 func statusText(pid int) string {
 	text, _ := os.ReadFile(procPath(pid, "status"))
 	return string(text)
-}
-
-// signalSet returns a set of signals from that text.
-func signalSet(text, key string) uint64 {
-	set, _ := strconv.ParseUint(statusField(text, key), 16, 64)
-	return set
-}
-
-func statusField(text, key string) string {
-	_, rest, _ := strings.Cut(text, "\n"+key+":\t")
-	line, _, _ := strings.Cut(rest, "\n")
-	return line
 }
 
 // member returns the id of a live thread. If the leader has exited, its own files in /proc are empty.
@@ -87,23 +73,12 @@ func (p *process) Mappings() ([]target.Mapping, error) {
 }
 
 // regions lists every mapping, readable or not.
-func (p *process) regions() (all []target.Mapping, err error) {
+func (p *process) regions() ([]target.Mapping, error) {
 	if p.gone != nil {
 		return nil, p.gone
 	}
 	text, err := os.ReadFile(procPath(p.member(), "maps"))
-	for line := range strings.Lines(string(text)) {
-		f := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
-		low, high, _ := strings.Cut(f[0], "-")
-		m := target.Mapping{Read: f[1][0] == 'r', Write: f[1][1] == 'w', Exec: f[1][2] == 'x', Shared: f[1][3] == 's'}
-		m.Start, _ = strconv.ParseUint(low, 16, 64)
-		m.End, _ = strconv.ParseUint(high, 16, 64)
-		if m.Offset, _ = strconv.ParseUint(f[2], 16, 64); len(f) > 5 {
-			m.Path = strings.TrimLeft(f[5], " ")
-		}
-		all = append(all, m)
-	}
-	return all, err
+	return target.ParseMaps(string(text)), err
 }
 
 // Open implements target.Process. It goes through /proc, which reaches files
@@ -140,12 +115,7 @@ func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 }
 
 // dies reports whether the signal at hand would kill the process, and notes whether it has a handler.
-func (t *thread) dies() bool {
-	text := statusText(t.tid)
-	t.caught = signalSet(text, "SigCgt")>>(t.signal-1)&1 != 0
-	switch t.signal {
-	case unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH, unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU:
-		return false
-	}
-	return text != "" && !t.caught && signalSet(text, "SigIgn")>>(t.signal-1)&1 == 0
+func (t *thread) dies() (fatal bool) {
+	t.caught, fatal = target.Disposition(statusText(t.tid), int(t.signal))
+	return fatal
 }

@@ -32,6 +32,8 @@ type process struct {
 	halted  bool      // no thread is to run
 	pinned  *thread
 	stops   []target.Stop
+	alone   *thread       // is to run
+	waiting []target.Stop // of the others meanwhile
 
 	// gone says why the process can no longer be used.
 	gone error
@@ -221,7 +223,7 @@ func (p *process) Resume() error {
 	}
 	// Getting past a breakpoint can need the others still, and can bring news.
 	for _, t := range p.all() {
-		if t.state == stopped && len(p.stops) == 0 {
+		if t.state == stopped && len(p.stops) == 0 && t.mayRun() {
 			if err := ignoreGone(cmp.Or(t.tendGuards(), t.pass())); err != nil {
 				return err
 			}
@@ -237,7 +239,7 @@ func (p *process) Resume() error {
 	}
 	p.halted = false
 	for _, t := range p.all() {
-		if t.state == stopped {
+		if t.state == stopped && t.mayRun() {
 			if err := ignoreGone(t.resume()); err != nil {
 				return err
 			}

@@ -28,8 +28,8 @@ var dumping = []*interp.Builtin{
 		}).Effects(),
 	interp.Def("kernellog(t) -> list", "Returns the log in a kernel's dump, as records of time (in nanoseconds), level and text. linux.cqct has more for kernels.",
 		queue+`applyk(kernellog, list, list, [t]) => [ "operand 1 to kernellog must be a kernel's dump" ]`, func(c *interp.Call) (value.Value, error) {
-			k, ok := cmp.Or(TargetOf(c.Args[0]), &control.Target{}).Process.(*kernel.Kernel)
-			if !ok {
+			k := cmp.Or(TargetOf(c.Args[0]), &control.Target{}).Kernel()
+			if k == nil {
 				return value.Nil, c.Wrong(0, "kernel's dump")
 			}
 			log, err := k.Log()

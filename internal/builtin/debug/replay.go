@@ -11,9 +11,12 @@ import (
 )
 
 // backwards makes a method that takes a recorded target into its past.
-func backwards(move func(*replay.Recording) (control.Event, error)) func(*interp.Call) (value.Value, error) {
+func backwards(move func(*replay.Recording) (control.Event, error), byStub func(*control.Target) (control.Event, error)) func(*interp.Call) (value.Value, error) {
 	return moving(func(t *control.Target) (control.Event, error) {
 		r := replay.Of(t)
+		if r == nil && t.Reversible() {
+			return byStub(t)
+		}
 		if r == nil {
 			return control.Event{}, suggest.Text(errors.New("the target is not being recorded"), "call record() first")
 		}
@@ -39,7 +42,7 @@ var replayMethods = []*interp.Builtin{
 		queue+"t.record(); t.cont(); t.back().kind => start",
 		onTarget(func(c *interp.Call, _ *Session, t *control.Target) (_ value.Value, err error) {
 			switch r, on := replay.Of(t), len(c.Args) == 0 || c.Args[0].N != 0; {
-			case on && r == nil:
+			case on && r == nil && !t.Reversible():
 				_, err = replay.Start(t, replay.Options{Travel: true})
 			case !on && r != nil:
 				err = errors.Join(t.CanRun(), r.Close())
@@ -47,7 +50,7 @@ var replayMethods = []*interp.Builtin{
 			return value.Nil, err
 		})),
 	interp.Def("target.back() -> event", "Runs backwards to the previous hit of a breakpoint or a watch, runs its handler and stops there. With none, the event is 'start.",
-		queue+"t.record(); t.cont(); t.back(); t.at(\"enqueue\"); t.cont(); t.cont(); t.back(); t.unwind()[0]`item->id => 1", backwards((*replay.Recording).Back)).Effects(),
+		queue+"t.record(); t.cont(); t.back(); t.at(\"enqueue\"); t.cont(); t.cont(); t.back(); t.unwind()[0]`item->id => 1", backwards((*replay.Recording).Back, (*control.Target).Back)).Effects(),
 	interp.Def("target.stepback() -> event", "Runs backwards to the start of the last line that ran, going over calls. It undoes next.",
-		inEnqueue+"n = f.line(); t.record(); t.next(); t.next(); t.stepback(); t.stepback(); t.unwind()[0].line() - n => 0", backwards((*replay.Recording).StepBack)).Effects(),
+		inEnqueue+"n = f.line(); t.record(); t.next(); t.next(); t.stepback(); t.stepback(); t.unwind()[0].line() - n => 0", backwards((*replay.Recording).StepBack, (*control.Target).StepBack)).Effects(),
 }

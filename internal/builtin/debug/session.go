@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/interp"
@@ -21,8 +22,8 @@ var Library = &interp.Library{Topic: "Targets", Extension: true}
 
 // The classes are filled in here because their methods refer back to them.
 func init() {
-	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, replayMethods, dumpMethods, callMethods), frameMethods, threadMethods
-	Library.Builtins = slices.Concat(opening, dumping, naming, running)
+	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, replayMethods, remoteMethods, dumpMethods, callMethods), frameMethods, threadMethods
+	Library.Builtins = slices.Concat(opening, remoting, dumping, naming, running)
 	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass}
 }
 
@@ -39,6 +40,7 @@ type Session struct {
 
 	m         *interp.Interp
 	tracer    ptrace.Tracer
+	stubs     []*gdbremote.Process
 	snapshots int          // taken so far
 	event     *value.Table // the descriptor of event records
 }
@@ -52,7 +54,11 @@ func SessionOf(m *interp.Interp) *Session {
 		s.Options.Warn = func(text string) { m.Warn("cqct: warning: " + show.Safe(text) + "\n") }
 		s.Options.Finder.Warn = s.Options.Warn
 		m.Defer(func() {
-			if err := s.tracer.Close(); err != nil {
+			err := s.tracer.Close()
+			for _, p := range s.stubs {
+				err = errors.Join(err, p.Close())
+			}
+			if err != nil {
 				s.Options.Warn(err.Error())
 			}
 		})
@@ -65,6 +71,9 @@ func (s *Session) Interactive() { s.tracer.Interactive = true }
 
 // Launch starts a program, and runs it to its entry point.
 func (s *Session) Launch(c ptrace.Command) (*control.Target, error) {
+	if a := gdbremote.Foreign(c.Argv[0]); a != nil {
+		return s.adopt(gdbremote.Launch(a, c, s.stubOptions(gdbremote.Options{})))
+	}
 	p, err := s.tracer.Launch(c)
 	if err != nil {
 		return nil, err

@@ -16,6 +16,7 @@ type Symbol struct {
 	Addr, Size uint64
 	Type       elf.SymType
 	Global     bool
+	Thumb      bool
 	Hidden     bool // an old version, which new programs do not link to
 }
 
@@ -61,7 +62,10 @@ func (f *File) readSymbols(s *elf.Section) {
 		sym.Name, sym.Type, sym.Global = name, elf.ST_TYPE(info), elf.ST_BIND(info) != elf.STB_LOCAL
 		sym.Hidden = versioned && !strings.HasPrefix(version, "@") ||
 			2*i+2 <= len(versions) && order.Uint16(versions[2*i:])&0x8000 != 0
-		if name != "" && name[0] != '$' && section != 0 && elf.SectionIndex(section) != elf.SHN_ABS && sym.Type != elf.STT_SECTION && sym.Type != elf.STT_FILE {
+		if f.Machine == elf.EM_ARM && sym.IsFunc() {
+			sym.Addr, sym.Thumb = sym.Addr&^1, sym.Addr&1 != 0
+		}
+		if name != "" && !strings.HasPrefix(name, ".L") && name[0] != '$' && section != 0 && elf.SectionIndex(section) != elf.SHN_ABS && sym.Type != elf.STT_SECTION && sym.Type != elf.STT_FILE {
 			f.symbols.all = append(f.symbols.all, sym)
 		}
 	}

@@ -18,6 +18,7 @@ type Row struct {
 	// Switches marks a frame that has moved to another stack.
 	Switches bool
 
+	signed       bool // the return address has a signature in its top bits
 	leavesKernel bool // the caller may be a process, whose frames are not the kernel's
 
 	CFARule      Rule
@@ -120,6 +121,7 @@ func (x *executor) restore(n int) {
 func (x *executor) state(op byte, r *dwarf.Reader) bool {
 	const nop, setLoc, advance1, advance2, advance4, remember, recall = 0, 1, 2, 3, 4, 0xa, 0xb
 	const defCFA, defRegister, defOffset, defExpr, defCFASigned, defOffsetSigned, argsSize = 0xc, 0xd, 0xe, 0xf, 0x12, 0x13, 0x2e
+	const negateSigning = 0x2d
 	switch cfa := &x.row.CFARule; op {
 	case nop:
 	case setLoc:
@@ -145,6 +147,8 @@ func (x *executor) state(op byte, r *dwarf.Reader) bool {
 		cfa.Offset = r.SLEB() * x.cie.dataAlign
 	case defExpr:
 		cfa.Kind, cfa.Expr = FromExpr, r.Bytes(r.ULEB())
+	case negateSigning:
+		x.row.signed = !x.row.signed
 	case argsSize:
 		r.ULEB()
 	default:

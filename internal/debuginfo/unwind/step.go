@@ -13,22 +13,53 @@ import (
 // ErrOutermost is the error for a frame that says it has no caller.
 var ErrOutermost = errors.New("outermost frame")
 
-// AtCall returns the row that holds at a function's first instruction, on a machine whose calls push the return address.
+// AtCall returns the row that holds at a function's first instruction.
 func AtCall(a *arch.Arch) *Row {
+	if a.Link != 0 {
+		return &Row{CFARule: Rule{Kind: FromRegister, Register: a.SP}, returnColumn: a.Link}
+	}
 	word := int64(a.ABI.Ptr)
 	return &Row{CFARule: Rule{Kind: FromRegister, Register: a.SP, Offset: word}, returnColumn: a.PC,
 		rules: map[int]Rule{a.PC: {Kind: AtOffset, Offset: -word}}}
 }
 
-// AtSignalReturn returns the row of x86-64's signal trampoline, whose stack pointer is at the kernel's ucontext.
-func AtSignalReturn() *Row {
-	const registers = 40 // where they start in it
-	row := &Row{Signal: true, CFARule: Rule{Kind: FromRegister, Register: arch.AMD64.SP}, returnColumn: arch.AMD64.PC, rules: map[int]Rule{}}
-	for i, name := range strings.Fields("r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip") {
-		r, _ := arch.AMD64.Register(name)
-		row.rules[r.Number] = Rule{Kind: AtOffset, Offset: int64(registers + 8*i)}
+// signalReturns has the code that ends a signal handler, where in the stack the registers then start, and their order.
+var signalReturns = []struct {
+	arch      *arch.Arch
+	code      string
+	offset    int64
+	registers string // by default those of a core
+}{
+	{arch.AMD64, "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", 40, "r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip"},
+	{arch.ARM64, "\x68\x11\x80\xd2\x01\x00\x00\xd4", 312, ""},
+	{arch.RISCV64, "\x93\x08\xb0\x08\x73\x00\x00\x00", 304, ""},
+	{arch.MIPS64, "\x24\x02\x14\x5b\x00\x00\x00\x0c", 192, ""},
+}
+
+// AtSignalReturn returns the row of a signal's trampoline, if code is that, and otherwise nil.
+func AtSignalReturn(a *arch.Arch, code []byte) *Row {
+	for _, s := range signalReturns {
+		if s.arch != a || !strings.HasPrefix(string(code), s.code) {
+			continue
+		}
+		row, order := &Row{Signal: true, CFARule: Rule{Kind: FromRegister, Register: a.SP}, returnColumn: a.PC, rules: map[int]Rule{}}, a.CoreRegisters
+		if s.registers != "" {
+			order = nil
+		}
+		for name := range strings.FieldsSeq(s.registers) {
+			r, _ := a.Register(name)
+			order = append(order, r.Number)
+		}
+		for i, n := range order[:min(len(order), 33)] {
+			row.rules[n] = Rule{Kind: AtOffset, Offset: s.offset + int64(8*i)}
+		}
+		if a == arch.MIPS64 { // after the floating-point registers, and hi and lo
+			delete(row.rules, order[32])
+			row.rules[a.PC] = Rule{Kind: AtOffset, Offset: s.offset + 72*8}
+		}
+		return row
 	}
-	return row
+	return nil
 }
 
 // CFA returns the canonical frame address of f, whose registers are regs.
@@ -73,7 +104,7 @@ func (row *Row) Caller(f dwarf.Frame, regs *arch.Regs, cfa uint64) (*arch.Regs, 
 		}
 	}
 	for n, rule := range row.rules {
-		if n >= arch.NumRegs {
+		if n >= arch.NumRegs || a.FromDWARF(n) != n && !row.Signal {
 			continue
 		}
 		v, err := row.value(f, regs, cfa, n, rule)
@@ -87,7 +118,12 @@ func (row *Row) Caller(f dwarf.Frame, regs *arch.Regs, cfa uint64) (*arch.Regs, 
 	if !ok || row.leavesKernel && caller.Values[cs]&3 != 0 {
 		return nil, ErrOutermost
 	}
-	caller.Set(a.PC, pc)
+	if a == arch.ARM { // a return address says what kind of code it is in. After a signal, a pc that only Thumb can have does
+		caller.Values[arch.Status] = arch.ThumbBit * min(pc&1|pc&2, 1)
+	} else if a == arch.ARM64 && row.signed {
+		pc &= 1<<48 - 1
+	}
+	caller.Set(a.PC, a.CodeAddress(pc))
 	return caller, nil
 }
 

@@ -1,0 +1,66 @@
+package control
+
+import (
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/debuginfo/unwind"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// findRow returns the rule by which the frame's caller is found.
+func (f *Frame) findRow() (row *unwind.Row, err error) {
+	a, err := f.Program.Arch, unwind.ErrNoInfo
+	if f.Target.tape != nil && f.Target.tape.Bare(f.Place.PC) {
+		return unwind.AtCall(a), nil
+	}
+	if f.interrupted && a.Link != 0 {
+		if row = unwind.InEpilogue(a, f.code(48), a.IsThumb(f.regs)); row != nil {
+			return row, nil
+		}
+	}
+	if f.module != nil {
+		if row, err = f.module.Frames().Row(f.Place.PC - f.module.Bias); err == nil {
+			return row, nil
+		}
+	}
+	if row = unwind.AtSignalReturn(a, f.code(16)); row != nil {
+		return row, nil
+	}
+	if f.interrupted && (f.module == nil && len(f.code(1)) == 0 || f.inData() || a.Link != 0 && f.inLinkage()) { // a call through a bad pointer, or on its way
+		return unwind.AtCall(a), nil
+	}
+	if f.module != nil && f.module.File != nil && a.Link != 0 {
+		if row = f.guessRow(a); row != nil {
+			return row, nil
+		}
+	}
+	return nil, err
+}
+
+// guessRow reads ARM's tables, or the function's code.
+func (f *Frame) guessRow(a *arch.Arch) *unwind.Row {
+	m, start := f.module, uint64(0)
+	if s := m.SymbolAt(f.Place.PC); s != nil && s.IsFunc() && f.Place.PC-m.Bias-s.Addr < s.Size {
+		start = s.Addr
+	}
+	if row := m.Frames().Tabled(f.Place.PC - m.Bias); row != nil && (!f.interrupted || start == 0 || row.Signal || f.PC()-m.Bias-start > 32) {
+		return row
+	}
+	return unwind.Analyse(m.File, start, f.PC()-m.Bias, a.IsThumb(f.regs))
+}
+
+// code returns up to n bytes from the frame's next instruction on.
+func (f *Frame) code(n uint64) []byte {
+	if m := f.module; m != nil && m.File != nil && f.Program.Arch.Link != 0 && m.File.IsCode(f.PC()-m.Bias) { // it may be far away
+		code := m.File.At(f.PC() - m.Bias)
+		return code[:min(uint64(len(code)), n)]
+	}
+	for _, size := range []uint64{n, min(n, target.PageSize-f.PC()%target.PageSize)} {
+		if code := make([]byte, size); f.Read(f.PC(), code) == nil {
+			return code
+		}
+	}
+	return nil
+}
+
+// IsThumb reports whether the frame is in Thumb code.
+func (f *Frame) IsThumb() bool { return f.Program.Arch.IsThumb(f.regs) }
