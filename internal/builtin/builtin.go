@@ -3,6 +3,7 @@
 package builtin
 
 import (
+	"github.com/cqct/cqct/internal/builtin/automaton"
 	"github.com/cqct/cqct/internal/builtin/collection"
 	"github.com/cqct/cqct/internal/builtin/core"
 	"github.com/cqct/cqct/internal/builtin/debug"
@@ -37,5 +38,6 @@ func All() []*interp.Library {
 		debug.Library,
 		diagnose.Library,
 		inspect.Library,
+		automaton.Library,
 	}
 }

@@ -145,5 +145,8 @@ func prepareExample(t *testing.T, example string) {
 		testbed.Need(t, "ptrace")
 		testbed.Run(t, filepath.Join(testbed.Root(), "examples"), "gcc", "-g", "-o", filepath.Join(dir, "queue"), "queue.c")
 	}
+	if strings.Contains(example, `"hello.ap"`) {
+		dir = filepath.Join(testbed.Root(), "examples", "automata")
+	}
 	t.Chdir(dir)
 }

@@ -74,6 +74,8 @@ func TestToken(t *testing.T) {
 	}
 }
 
+type step = chromedp.Action[chromedp.Void]
+
 // TestPage drives the page in Chromium. It leaves screenshots in $CQCT_SCREENSHOTS, if that is set.
 func TestPage(t *testing.T) {
 	testbed.Need(t, "chromium")
@@ -87,26 +89,26 @@ func TestPage(t *testing.T) {
 	defer cancel()
 
 	// then does something, waits for the page to settle, and looks for texts in the elements that selectors find.
-	then := func(action chromedp.Action, wants ...string) {
+	then := func(action step, wants ...string) {
 		t.Helper()
-		check(t, chromedp.Run(ctx, action, chromedp.WaitReady(`body[aria-busy="false"]`, chromedp.ByQuery)))
+		check(t, chromedp.Do(ctx, action, chromedp.WaitReady(chromedp.CSS(`body[aria-busy="false"]`))))
 		for _, want := range wants {
 			selector, text, _ := strings.Cut(want, " => ")
-			var got string
-			check(t, chromedp.Run(ctx, chromedp.Evaluate(fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.value ?? e.textContent).join("|")`, selector), &got)))
+			got, err := chromedp.Run(ctx, chromedp.Evaluate[string](fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.type == "text" ? e.value : e.textContent).join("|")`, selector)))
+			check(t, err)
 			if !strings.Contains(got, text) || text == "" && got != "" {
 				t.Fatalf("%s holds %q, want %q", selector, got, text)
 			}
 		}
 	}
-	click := func(selector string) chromedp.Action {
-		return chromedp.Evaluate(fmt.Sprintf("document.querySelector(%q).click()", selector), nil)
+	click := func(selector string) step {
+		return chromedp.Click(chromedp.CSS(selector))
 	}
-	enter := func(selector, text string) chromedp.Action { return chromedp.SendKeys(selector, text+kb.Enter, chromedp.ByQuery) }
+	enter := func(selector, text string) step { return chromedp.SendKeys(chromedp.CSS(selector), text+kb.Enter) }
 	shoot := func(name string) {
 		if dir := os.Getenv("CQCT_SCREENSHOTS"); dir != "" {
-			var png []byte
-			check(t, chromedp.Run(ctx, chromedp.CaptureScreenshot(&png)))
+			png, err := chromedp.Run(ctx, chromedp.CaptureScreenshot())
+			check(t, err)
 			check(t, os.WriteFile(filepath.Join(dir, name+".png"), png, 0o644))
 		}
 	}
@@ -131,6 +133,6 @@ func TestPage(t *testing.T) {
 	then(key("R"), "#offset => 99999998", "#input .text.here => e")
 	shoot("end")
 	then(key("C"), "#offset => 99999996")
-	then(chromedp.Tasks{key("g"), key("0x2faf080" + kb.Enter)}, "#offset => 50000000")
+	then(chromedp.Steps(key("g"), key("0x2faf080"+kb.Enter)), "#offset => 50000000")
 	then(key(kb.Home), "#offset => -1", "#input .address => 0|16|32")
 }
