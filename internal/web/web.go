@@ -2,6 +2,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
@@ -56,7 +57,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(h.answer(r.Context(), q)) // the page has gone, if this fails
 	default:
-		http.ServeFileFS(w, r, page, "page/"+name)
+		http.ServeFileFS(w, r, page, "page/"+cmp.Or(name, "index.html"))
 	}
 }
 

@@ -85,7 +85,7 @@ func TestPage(t *testing.T) {
 	defer cancel()
 	ctx, cancel = chromedp.NewContext(ctx)
 	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel = context.WithTimeout(ctx, 50*time.Second)
 	defer cancel()
 
 	// then does something, waits for the page to settle, and looks for texts in the elements that selectors find.

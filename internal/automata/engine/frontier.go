@@ -1,23 +1,27 @@
 package engine
 
 import (
+	"math"
 	"math/bits"
-	"slices"
 
 	"github.com/cqct/cqct/internal/automata"
 )
 
 // A frontier keeps a list of the high nodes, so its cost is their number. It runs any graph.
+//
+// A cycle gathers the successors that match, and then drops the duplicates. Neither pass has a branch
+// that depends on whether a byte matches, since those cannot be predicted.
 type frontier struct {
 	memory
 	class    [256]uint8
 	examples []byte
 	hot      []frontierNode
-	bounds   []int32 // pairs of neighbours delimit a run of lists
+	matches  [][]uint8 // by class and then by set: 1 or 0
+	bounds   []int32   // pairs of neighbours delimit a run of lists
 	lists    []int32
-	starts   int32 // where the bounds of the states that are always enabled begin
-	next     []int32
-	stamps   []uint32 // the cycle in which each node was last listed
+	starts   int32 // the table of the states that are always enabled
+	gathered []int32
+	marks    []mark
 	cycle    uint32
 
 	ports [][2]int32    // of each counter and gate: how many inputs are high, by port
@@ -26,51 +30,63 @@ type frontier struct {
 	rank  []int32       // each node's place in logic
 }
 
-// A frontierNode is what the inner loop needs of a node. Its successors that match a byte of class c
-// are in lists, from bounds[table+c] to bounds[table+c+1]. A chain link has only one successor, and tests its set.
-type frontierNode struct {
-	table  int32 // or -1 for a chain link
-	single int32
-	set    *automata.Set
-	loud   bool // it is watched, or feeds logic
+// A frontierNode has up to two successors and the numbers of their sets. With more, to[0] is the complement of
+// a table, and those that match a byte of class c are in lists, from bounds[table+c] to bounds[table+c+1].
+type frontierNode struct{ to, set [2]int32 }
+
+type mark struct {
+	cycle uint32 // in which the node was last listed
+	loud  uint32 // 1 if it is watched, or feeds logic
 }
+
+// A quad is how much of a list is copied at once. What lies beyond its end is overwritten later.
+type quad = [4]int32
 
 func newFrontier(g *graph) *frontier {
 	n := len(g.nodes)
-	f := &frontier{memory: newMemory(g), hot: make([]frontierNode, n), stamps: make([]uint32, n), next: make([]int32, 0, n+1),
+	f := &frontier{memory: newMemory(g), hot: make([]frontierNode, n), marks: make([]mark, n),
 		ports: make([][2]int32, n), due: automata.NewBits(len(g.logic)), eager: automata.NewBits(len(g.logic)), rank: make([]int32, n)}
 	f.high = make([]int32, 0, n+1)
 	f.class, f.examples = g.byteClasses()
-	sets := map[automata.Set]*automata.Set{{}: {}}
+	sets := map[automata.Set]int32{{}: 0}
 	var starts []int32
+	room := len(quad{})
 	for k := range int32(n) {
 		node := &g.nodes[k]
-		h := frontierNode{table: -1, set: sets[automata.Set{}], loud: node.watched != nil}
 		var next []int32
 		for _, e := range node.out {
 			if g.nodes[e.To].Kind == automata.STE {
 				next = append(next, e.To)
-			} else {
-				h.loud = true
 			}
+		}
+		if node.watched != nil || len(next) < len(node.out) {
+			f.marks[k].loud = 1
 		}
 		if node.loop || node.Latch {
 			next = append(next, k)
 		}
-		if len(next) > 1 || node.Latch {
-			h.table = f.tabulate(next, k)
-		} else if len(next) == 1 {
-			set := &g.nodes[next[0]].set
-			if sets[*set] == nil {
-				sets[*set] = new(*set)
-			}
-			h.single, h.set = next[0], sets[*set]
+		if room += len(next); len(next) > 2 || node.Latch {
+			f.hot[k].to[0], next = ^f.tabulate(next, k), nil
 		}
-		if f.hot[k] = h; node.Start == automata.EveryByte {
+		for i, to := range next {
+			if _, ok := sets[g.nodes[to].set]; !ok {
+				sets[g.nodes[to].set] = int32(len(sets))
+			}
+			f.hot[k].to[i], f.hot[k].set[i] = to, sets[g.nodes[to].set]
+		}
+		if node.Start == automata.EveryByte {
 			starts = append(starts, k)
 		}
 	}
-	f.starts = f.tabulate(starts, -1)
+	f.starts, f.gathered = f.tabulate(starts, -1), make([]int32, room+len(starts))
+	f.lists = append(f.lists, make([]int32, len(quad{}))...)
+	for _, c := range f.examples {
+		row := make([]uint8, len(sets))
+		for set, i := range sets {
+			row[i] = uint8(set[c>>6] >> (c & 63) & 1)
+		}
+		f.matches = append(f.matches, row)
+	}
 	for r, k := range g.logic {
 		if f.rank[k] = int32(r); g.nodes[k].inverts() {
 			f.eager.Add(int32(r))
@@ -94,37 +110,47 @@ func (f *frontier) tabulate(next []int32, from int32) int32 {
 }
 
 // advance reads a byte into the states, and reports whether any that is now high is loud.
-func (f *frontier) advance(c byte) (loud bool) {
+func (f *frontier) advance(c byte) bool {
 	if f.cycle++; f.cycle == 0 {
-		clear(f.stamps)
+		for k := range f.marks {
+			f.marks[k].cycle = 0
+		}
 		f.cycle++
 	}
-	hot, bounds, lists, stamps, cycle := f.hot, f.bounds[f.class[c]:], f.lists, f.stamps, f.cycle
-	next := f.next[:cap(f.next)]
-	// The start states have no inputs, so they need no stamp unless they latch.
-	n := 0
-	for _, to := range lists[bounds[f.starts]:bounds[f.starts+1]] {
-		next[n], stamps[to] = to, cycle
-		n++
+	gathered := f.gather(f.class[c])
+	marks, cycle, high, n, loud := f.marks, f.cycle, f.high[:cap(f.high)], 0, uint32(0)
+	for _, k := range gathered {
+		m := &marks[k]
+		high[n] = k
+		n += int((uint64(m.cycle^cycle) + math.MaxUint32) >> 32) // 1 if they differ
+		m.cycle, loud = cycle, loud|m.loud
 	}
+	f.high = high[:n]
+	return loud != 0
+}
+
+func (f *frontier) gather(class uint8) []int32 {
+	hot, matches, out := f.hot, f.matches[class], f.gathered
+	bounds := f.bounds[class:]
+	n := copy(out, f.lists[bounds[f.starts]:bounds[f.starts+1]])
 	for _, k := range f.high {
 		h := &hot[k]
-		if h.table < 0 {
-			if h.set.Has(c) && stamps[h.single] != cycle {
-				next[n], stamps[h.single] = h.single, cycle
-				n++
+		if table := ^h.to[0]; table >= 0 {
+			from, to := int(bounds[table]), int(bounds[table+1])
+			if to-from <= len(quad{}) {
+				*(*quad)(out[n:]) = quad(f.lists[from:])
+			} else {
+				copy(out[n:], f.lists[from:to])
 			}
+			n += to - from
 			continue
 		}
-		for _, to := range lists[bounds[h.table]:bounds[h.table+1]] {
-			if next[n] = to; stamps[to] != cycle { // compiled without a branch
-				n++
-			}
-			stamps[to] = cycle
-		}
+		out[n] = h.to[0]
+		n += int(matches[h.set[0]])
+		out[n] = h.to[1]
+		n += int(matches[h.set[1]])
 	}
-	f.high, f.next = next[:n], f.high
-	return slices.ContainsFunc(f.high, func(k int32) bool { return hot[k].loud })
+	return out[:n]
 }
 
 func (f *frontier) load(s *automata.State) {
@@ -138,7 +164,7 @@ func (f *frontier) run(in []byte, events []event) []event {
 	for at, c := range in {
 		if f.advance(c) {
 			for _, k := range f.high {
-				if f.hot[k].loud {
+				if f.marks[k].loud != 0 {
 					events = f.raise(k, events, at)
 				}
 			}

@@ -216,7 +216,7 @@ func (r *ruleCompiler) begin(classes []rune) error {
 	first := map[int32]bool{}
 	known := len(r.p.Net.Elements)
 	for _, before := range append([]rune{-1}, classes...) {
-		for _, after := range classes {
+		for _, after := range append([]rune{-1}, classes...) {
 			next, matched := r.follow(uint32(r.prog.Start), before, after)
 			if matched {
 				return errors.New("the rule matches the empty string, which has no last byte to report")
