@@ -21,6 +21,18 @@ func (a *Arch) SyscallName(number int) string {
 	return ""
 }
 
+// Syscalls returns the names of Linux's system calls by number. One that is not used is "".
+func (a *Arch) Syscalls() (names []string) {
+	for name := range strings.FieldsSeq(a.syscalls) {
+		if skip, rest, ok := strings.Cut(name, ":"); ok {
+			n, _ := strconv.Atoi(skip)
+			names, name = append(names, make([]string, n-len(names))...), rest
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
 // The system calls in order of number; "N:" skips to N.
 
 const amd64Syscalls = `read write open close stat fstat lstat poll lseek mmap mprotect munmap brk rt_sigaction rt_sigprocmask rt_sigreturn ioctl pread64

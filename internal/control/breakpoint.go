@@ -271,6 +271,9 @@ func (b *Breakpoint) plant(addr uint64) error {
 	} else if b.spec.hardware {
 		set = w.BreakHard
 	}
+	if t.Probed[addr] && !b.spec.hardware {
+		return errProbed(addr)
+	}
 	t.touch(addr)
 	return set(addr)
 }

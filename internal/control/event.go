@@ -137,7 +137,8 @@ func (t *Target) Follow(on bool) error {
 	return t.subscribe()
 }
 
-func (t *Target) adopt(p target.Runner) (*Target, error) {
+// adopt makes a child a target. One that has become another program inherits no breakpoint at an address.
+func (t *Target) adopt(p target.Runner, execed bool) (*Target, error) {
 	opts := t.options
 	opts.Exe = ""
 	c, err := New(p, opts)
@@ -151,7 +152,7 @@ func (t *Target) adopt(p target.Runner) (*Target, error) {
 		h.clones = append(h.clones, clone)
 	}
 	for _, b := range t.breakpoints {
-		if b.inherit != nil {
+		if b.inherit != nil && (b.spec.byName() || !execed) {
 			clone, err := b.inherit(c)
 			if err != nil {
 				return nil, err
@@ -186,7 +187,7 @@ func (t *Target) hookEvent(stop target.Stop, e Event) (_ Event, err error) {
 		e.Kind = ThreadStarted
 	case target.Forked:
 		if e.Kind, e.Pid = Forked, stop.ID; stop.Child != nil {
-			e.Child, err = t.adopt(stop.Child)
+			e.Child, err = t.adopt(stop.Child, stop.Thread == nil)
 		}
 	default:
 		regs, err := stop.Thread.Regs()

@@ -27,6 +27,9 @@ type Target struct {
 	// Warn reports something that is not an error.
 	Warn func(text string)
 
+	// Probed is the instructions that have uprobes, and so can have no breakpoint.
+	Probed map[uint64]bool
+
 	// Binding belongs to the interpreter: the values by which scripts know the target.
 	Binding any
 

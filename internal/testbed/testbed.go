@@ -11,7 +11,7 @@ import (
 )
 
 // Missing returns the first of the needs that this machine lacks, or "". A
-// need is a program, an absolute path, "ptrace", or "cores": the kernel writes them to the working directory.
+// need is a program, an absolute path, "ptrace", "bpf", or "cores": the kernel writes them to the working directory.
 func Missing(needs ...string) string {
 	for _, need := range needs {
 		var err error
@@ -23,6 +23,10 @@ func Missing(needs ...string) string {
 		case need == "cores":
 			if pattern, _ := os.ReadFile("/proc/sys/kernel/core_pattern"); string(pattern) != "core\n" {
 				return "kernel.core_pattern to be core"
+			}
+		case need == "bpf": // root, on a kernel that describes itself
+			if _, err = os.Stat("/sys/kernel/btf/vmlinux"); os.Geteuid() != 0 {
+				return need
 			}
 		case filepath.IsAbs(need):
 			_, err = os.Stat(need)

@@ -84,6 +84,7 @@ type executor struct {
 	row     Row
 	initial map[int]Rule
 	saved   []Row
+	rest    []byte // of the program, after a run
 }
 
 func (x *executor) run(program []byte, pc uint64) error {
@@ -103,7 +104,7 @@ func (x *executor) run(program []byte, pc uint64) error {
 			}
 		}
 	}
-	if r.Bad {
+	if x.rest = program[min(r.Pos, len(program)):]; r.Bad {
 		return errors.New("the call-frame information is truncated")
 	}
 	return nil

@@ -1,0 +1,306 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cqct/cqct/internal/backend/ptrace"
+	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/probe"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A traceRequest is the flags of cqct trace.
+type traceRequest struct {
+	sources                []*syntax.Source // those of -s have only a Name yet
+	options, cpp           []string
+	command, engine, calls string
+	list, check, summary   bool
+	preprocess             bool
+	switches               map[string]*bool
+	out                    outputFlags
+}
+
+// sourceFlag is -s, -n and their like, which keep their order.
+type sourceFlag struct {
+	request *traceRequest
+	implied int // as in a Source, or -1 for a file
+}
+
+func (sourceFlag) String() string { return "" }
+func (sourceFlag) Type() string   { return "string" }
+
+func (f sourceFlag) Set(text string) error {
+	s := &syntax.Source{Name: "description", Text: text, Implied: f.implied}
+	if f.implied < 0 {
+		s = &syntax.Source{Name: text, Implied: -1}
+	}
+	f.request.sources = append(f.request.sources, s)
+	return nil
+}
+
+func (a *app) traceCommand() *cobra.Command {
+	r := &traceRequest{switches: map[string]*bool{}}
+	cmd := &cobra.Command{
+		Use:   "trace [FILE.d | FILE.stp | -n PROGRAM] [ARG...] [-p PID | -c COMMAND | -- PROGRAM ARG...]",
+		Short: "Run a script of DTrace or SystemTap, or list a program's calls",
+		Long: "trace runs a script in DTrace's D or in SystemTap's language. With a target, probes fire for that process and its\n" +
+			"children alone, and can name its parameters, locals and globals. With no script it prints the target's system calls.",
+		Example: "  cqct trace -- ls\n  cqct trace --summary -p 4242\n  cqct trace --calls 'parse_*' -- ./prog\n" +
+			"  cqct trace -n 'pid$target::enqueue:entry { @ = quantize(q->length); }' -- ./queue 1000",
+
+		DisableFlagsInUseLine: true,
+	}
+	flags := cmd.Flags()
+	flags.VarP(sourceFlag{r, -1}, "script", "s", "run the script in `FILE`")
+	flags.VarP(sourceFlag{r, 0}, "name", "n", "run `PROGRAM`, in either language")
+	flags.VarP(sourceFlag{r, 1}, "function", "f", "like -n, but a `DESCRIPTION` ends at the function")
+	flags.VarP(sourceFlag{r, 2}, "module", "m", "like -n, but a `DESCRIPTION` ends at the module")
+	flags.VarP(sourceFlag{r, 3}, "provider", "P", "like -n, but a `DESCRIPTION` is a provider")
+	flags.StringVarP(&r.command, "command", "c", "", "launch `COMMAND`, which is split at spaces outside quotes")
+	flags.StringArrayVarP(&r.options, "option", "x", nil, "set the option `NAME[=VALUE]`")
+	flags.StringVar(&r.engine, "engine", "", "use `ENGINE`: bpf, ptrace, or by default auto")
+	flags.StringVar(&r.calls, "calls", "", "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`")
+	flags.BoolVar(&r.summary, "summary", false, "print only counts and times")
+	flags.BoolVarP(&r.list, "list", "l", false, "list the probes, and enable none")
+	flags.BoolVarP(&r.check, "check", "e", false, "only compile the script")
+	flags.BoolVarP(&r.preprocess, "preprocess", "C", false, "run the C preprocessor on the script's file")
+	flags.StringArrayVarP(&r.cpp, "define", "D", nil, "with -C, define `NAME[=VALUE]`")
+	for _, s := range [][3]string{{"quiet", "q", "print only what the script says"}, {"destructive", "w", "allow destructive actions"},
+		{"flowindent", "F", "indent entries and returns"}, {"zdefs", "Z", "allow descriptions that match no probes"}, {"systemwide", "a", "let the kernel's probes see every process, also with a target"}} {
+		r.switches[s[0]] = flags.BoolP(s[0], s[1], false, s[2])
+	}
+	r.out.add(cmd)
+	a.target.add(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		args, err := a.target.split(cmd, args)
+		if err == nil {
+			args, err = r.complete(&a.target, args)
+		}
+		if err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		a.start(nil)
+		err = a.trace(r, args)
+		if _, mistake := errors.AsType[*syntax.Error](err); mistake {
+			return &exit{statusFailed, err}
+		}
+		return err
+	}
+	return cmd
+}
+
+// splitCommand splits text at spaces that are outside quotes.
+func splitCommand(text string) (words []string) {
+	quote, inWord := rune(0), false
+	for _, c := range text {
+		if quote == 0 && (c == ' ' || c == '\t') {
+			inWord = false
+			continue
+		}
+		if !inWord {
+			words, inWord = append(words, ""), true
+		}
+		if c == quote || quote == 0 && (c == '"' || c == '\'') {
+			quote ^= c
+		} else {
+			words[len(words)-1] += string(c)
+		}
+	}
+	return words
+}
+
+// complete checks the flags against each other, and returns the script's operands.
+func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error) {
+	if r.sources == nil && len(args) > 0 {
+		r.sources, args = []*syntax.Source{{Name: args[0], Implied: -1}}, args[1:]
+	}
+	if r.engine != "" {
+		r.options = append(r.options, "engine="+r.engine)
+	}
+	for name, on := range r.switches {
+		if *on {
+			r.options = append(r.options, name)
+		}
+	}
+	for _, text := range r.options {
+		if err := (ir.Options{}).Set(text, false); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case r.command != "" && t.given():
+		return nil, errors.New("give one target: -c COMMAND, -p PID or -- PROGRAM")
+	case r.sources != nil && (r.summary || r.calls != ""):
+		return nil, errors.New("--summary and --calls go without a script")
+	case r.sources == nil && !r.list && !t.given() && r.command == "":
+		return nil, errors.New("trace needs a script, or a target whose calls to print")
+	case r.command != "":
+		t.argv = splitCommand(r.command)
+	}
+	return args, nil
+}
+
+// read fills in the text of the sources, and tells their language.
+func (r *traceRequest) read() error {
+	for _, s := range r.sources {
+		if s.Implied < 0 {
+			text, err := os.ReadFile(s.Name)
+			if err != nil {
+				return err
+			}
+			s.Text, s.Implied = string(text), 0
+			if r.preprocess {
+				if err := r.expand(s); err != nil {
+					return &exit{statusFailed, err}
+				}
+			}
+		}
+		if s.Stap = syntax.IsStap(s.Name, s.Text); s.Stap != r.sources[0].Stap {
+			return errors.New("the scripts must all be in one language")
+		}
+	}
+	return nil
+}
+
+func (r *traceRequest) expand(s *syntax.Source) error {
+	cmd := exec.Command("cpp", "-x", "c", "-fdollars-in-identifiers", "-D__linux", "-D__SUNW_D", "-")
+	for _, definition := range r.cpp {
+		cmd.Args = append(cmd.Args, "-D"+definition)
+	}
+	if strings.HasPrefix(s.Text, "#!") {
+		s.Text = "//" + s.Text
+	}
+	cmd.Stdin, cmd.Stderr = strings.NewReader(s.Text), os.Stderr
+	text, err := cmd.Output()
+	if s.Text = string(text); err != nil {
+		return fmt.Errorf("cannot preprocess %s: %w", s.Name, err)
+	}
+	return nil
+}
+
+// openTraced opens the target. One that is launched has not run yet, so that the dynamic linker's calls are seen.
+func (a *app) openTraced() (*control.Target, error) {
+	if a.target.argv == nil {
+		return a.openTarget()
+	}
+	s := debug.SessionOf(a.m)
+	s.Options.Finder, s.Options.Exe = a.target.options.Finder, a.target.options.Exe
+	return s.Spawn(ptrace.Command{Argv: a.target.argv})
+}
+
+func (a *app) trace(r *traceRequest, operands []string) (err error) {
+	own := r.sources == nil
+	if err := r.read(); err != nil {
+		return err
+	}
+	switch {
+	case own && r.list:
+		r.sources = []*syntax.Source{{Name: "description", Text: ":::"}}
+		if r.options = append(r.options, "zdefs"); a.target.given() {
+			r.sources[0].Text += ", pid$target:a.out::, *$target:::"
+		}
+	case own:
+		r.sources, r.options = []*syntax.Source{probe.BuiltIn(r.calls, r.summary)}, append(r.options, "quiet")
+	}
+	script, err := probe.Parse(r.sources, append([]string{r.sources[0].Name}, operands...), r.options)
+	if err != nil {
+		return err
+	}
+	if pid := script.NamedProcess(); pid != 0 && !a.target.given() {
+		a.target.pid = pid
+	}
+	if err := r.out.open(); err != nil {
+		return err
+	}
+	t, err := a.openTraced()
+	if err != nil {
+		return err
+	}
+	if own && !r.list && !r.summary && r.calls == "" && script.Options["engine"] != "bpf" {
+		log := &probe.CallLog{Out: r.out.file, JSON: r.out.json}
+		if a.m.Blocking(t.Wake, func() { err = log.Run(t, slices.Clone(a.target.argv)) }); errors.Is(err, target.ErrWoken) {
+			return nil
+		}
+		return err
+	}
+	config := probe.Config{Target: t, Fresh: a.target.argv != nil, Finder: a.target.options.Finder, Out: r.out.file,
+		Terminal: probe.IsTerminal(r.out.file), Warn: func(text string) { fmt.Fprintln(os.Stderr, "cqct: "+show.Safe(text)) }}
+	var printed strings.Builder
+	if r.out.json {
+		config.Out, config.Terminal = &printed, false
+	}
+	tr, err := probe.New(script, config)
+	switch {
+	case err != nil:
+		return err
+	case r.list:
+		return r.out.write(probeList(tr))
+	case r.check:
+		return tr.Check()
+	}
+	defer func() { err = cmp.Or(err, tr.Close()) }()
+	if err := tr.Load(); err != nil {
+		return &exit{statusFailed, err}
+	}
+	for _, s := range r.sources {
+		if n := len(tr.Matched()[s]); !s.Stap && !script.Options.Has("quiet") {
+			name := map[bool]string{true: "description '" + strings.TrimSpace(s.Text[:strings.IndexAny(s.Text+"{", "{/")]), false: "script '" + s.Name}[s.Name == "description"]
+			config.Warn(fmt.Sprintf("%s' matched %d probe%s", name, n, map[bool]string{true: "s"}[n != 1]))
+		}
+	}
+	if err := tr.Start(); err != nil {
+		return &exit{statusFailed, err}
+	}
+	a.m.Blocking(tr.End, func() { err = tr.Run() })
+	a.signal.Store(0) // an interrupt is the usual way to end a trace
+	status, finishErr := tr.Finish(!own && !r.out.json)
+	switch err = cmp.Or(err, finishErr); {
+	case err != nil:
+		return err
+	case r.summary:
+		return r.out.write(tr.Summary())
+	case r.out.json:
+		err = writeTraceJSON(r.out.file, printed.String(), tr)
+	}
+	if err == nil && status != 0 {
+		return &exit{status: status}
+	}
+	return err
+}
+
+func writeTraceJSON(w io.Writer, output string, tr *probe.Tracer) error {
+	return json.NewEncoder(w).Encode(map[string]any{"output": output, "aggregations": tr.Rows()})
+}
+
+// probes is what -l prints.
+type probes []*ir.Probe
+
+func probeList(tr *probe.Tracer) probes {
+	all := slices.Concat(slices.Collect(maps.Values(tr.Matched()))...)
+	slices.SortFunc(all, func(a, b *ir.Probe) int { return a.ID - b.ID })
+	return slices.Compact(all)
+}
+
+func (all probes) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%5s %10s %17s %33s %s\n", "ID", "PROVIDER", "MODULE", "FUNCTION", "NAME")
+	for _, p := range all {
+		fmt.Fprintf(&b, "%5d %10s %17s %33s %s\n", p.ID, p.Provider, p.Module, p.Function, p.Name)
+	}
+	return show.Safe(b.String())
+}

@@ -1,0 +1,323 @@
+package bpf
+
+import (
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/features"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/syscalls"
+)
+
+// A Set is programs that have been loaded, and wait to be attached.
+type Set struct {
+	kernel []func() ([]io.Closer, error)
+	code   []func(pid int) ([]io.Closer, error)
+
+	// Addresses is the instructions that get probes.
+	Addresses []uint64
+}
+
+// grouped collects items by a key, in the order in which the keys first come.
+func grouped[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
+	places := map[K]int{}
+	for _, item := range items {
+		k := key(item)
+		if places[k] == 0 {
+			groups = append(groups, nil)
+			places[k] = len(groups)
+		}
+		groups[places[k]-1] = append(groups[places[k]-1], item)
+	}
+	return groups
+}
+
+// Prepare compiles and loads the programs of some points.
+func (e *Engine) Prepare(points []*provider.Point) (s *Set, err error) {
+	defer catch(&err)
+	s = &Set{}
+	for _, kind := range grouped(points, func(p *provider.Point) provider.Kind { return p.Kind }) {
+		switch kind[0].Kind {
+		case provider.Code, provider.Return:
+			e.prepareCode(s, kind)
+		case provider.SyscallEntry, provider.SyscallReturn:
+			e.prepareSyscalls(s, kind)
+		default:
+			for _, at := range grouped(kind, func(p *provider.Point) string { return fmt.Sprint(p.Event, p.Period) }) {
+				e.prepareKernel(s, at)
+			}
+		}
+	}
+	return s, nil
+}
+
+// Attach attaches a set: the probes in code to a process, or with 0 to all; and the kernel's, if that has not been done.
+func (e *Engine) Attach(s *Set, pid int) (err error) {
+	defer catch(&err)
+	keep := func(pid int) func([]io.Closer, error) {
+		return func(links []io.Closer, err error) {
+			e.links[pid] = append(e.links[pid], links...)
+			e.must(err)
+		}
+	}
+	if e.family != nil && !e.watching[0] {
+		e.watching[0] = true
+		keep(0)(raw("sched_process_fork", e.helper(func(g *generator, done label) {
+			g.filter(done)
+			g.do(asm.LoadMem(asm.R0, context, 8, asm.DWord))
+			g.onTask(e.family, asm.FnMapUpdateElem)
+			g.when(asm.R0, asm.JNE, 0, func() { g.lose(ir.DynamicDrop) })
+		})))
+	}
+	if (e.family != nil || e.threads != nil || e.Growing) && !e.watching[1] {
+		e.watching[1] = true
+		if e.Growing {
+			e.selves()
+		}
+		keep(0)(raw("sched_process_free", e.helper(func(g *generator, _ label) {
+			for _, m := range []*ebpf.Map{e.family, e.threads} {
+				if m != nil {
+					g.do(asm.LoadMem(asm.R0, context, 0, asm.DWord))
+					g.onTask(m, asm.FnMapDeleteElem)
+				}
+			}
+		})))
+	}
+	for _, attach := range s.code {
+		keep(pid)(attach(pid))
+	}
+	for ; len(s.kernel) > 0; s.kernel = s.kernel[1:] {
+		keep(0)(s.kernel[0]())
+	}
+	return nil
+}
+
+func one(l link.Link, err error) ([]io.Closer, error) {
+	if err != nil {
+		return nil, err
+	}
+	return []io.Closer{l}, nil
+}
+
+func raw(event string, p *ebpf.Program) ([]io.Closer, error) {
+	return one(link.AttachRawTracepoint(link.RawTracepointOptions{Name: event, Program: p}))
+}
+
+// compile loads a program. One that reads a process's memory is made sleepable where the kernel allows it, so that it can wait for a page.
+func (e *Engine) compile(stations []station, spec ebpf.ProgramSpec, maySleep bool) (p *ebpf.Program, err error) {
+	const sleepable = 1 << 4
+	first := stations[slices.IndexFunc(stations, func(s station) bool { return len(s) > 0 })][0]
+	attempt := func(sleeps bool) (g *generator) {
+		g = e.generator(first.Kind)
+		g.sleepable, g.kprobe = sleeps, spec.Type == ebpf.Kprobe && first.Kind >= provider.KernelEntry
+		spec.Instructions, err = g.program(stations)
+		e.must(err)
+		spec.Flags = map[bool]uint32{true: sleepable}[sleeps]
+		return g
+	}
+	if attempt(false).readsUser && maySleep {
+		attempt(true)
+		if p, err = e.load(&spec); err == nil {
+			return p, nil
+		}
+		attempt(false)
+	}
+	p, err = e.load(&spec)
+	if r, ok := errors.AsType[*Rejection](err); ok {
+		if r.Where = first.Bodies[0].Pos.String(); strings.Contains(r.Error(), "probe_write_user") {
+			err = refusal("this kernel does not let eBPF write to a process, as copyout must")
+		}
+	}
+	return p, err
+}
+
+func (e *Engine) prepareSyscalls(s *Set, points []*provider.Point) {
+	byName, stations := map[string]station{}, make([]station, 2*syscalls.Numbers)
+	for _, p := range points {
+		byName[p.Event] = append(byName[p.Event], p)
+	}
+	for n, name := range syscalls.ByNumber() {
+		stations[n] = byName[name]
+	}
+	p, err := e.compile(stations, ebpf.ProgramSpec{Type: ebpf.RawTracepoint}, true)
+	e.must(err)
+	event := map[provider.Kind]string{provider.SyscallEntry: "sys_enter", provider.SyscallReturn: "sys_exit"}[points[0].Kind]
+	s.kernel = append(s.kernel, func() ([]io.Closer, error) { return raw(event, p) })
+}
+
+func (e *Engine) prepareKernel(s *Set, at station) {
+	site := at[0].Site
+	spec := map[provider.Kind]ebpf.ProgramSpec{provider.Profile: {Type: ebpf.PerfEvent}, provider.Tracepoint: {Type: ebpf.RawTracepoint},
+		provider.KernelEntry:  {Type: ebpf.Tracing, AttachType: ebpf.AttachTraceFEntry, AttachTo: site.Event},
+		provider.KernelReturn: {Type: ebpf.Tracing, AttachType: ebpf.AttachTraceFExit, AttachTo: site.Event}}[site.Kind]
+	p, err := e.compile([]station{at}, spec, false)
+	attach := func() ([]io.Closer, error) { return one(link.AttachTracing(link.TracingOptions{Program: p})) }
+	switch {
+	case site.Kind == provider.Profile:
+		attach = func() ([]io.Closer, error) { return sample(site.Period, p) }
+	case site.Kind == provider.Tracepoint:
+		attach = func() ([]io.Closer, error) { return raw(site.Event, p) }
+	case err != nil:
+		if _, missing := os.Stat("/sys/bus/event_source/devices/kprobe"); missing != nil {
+			var errno syscall.Errno
+			if errors.As(err, &errno) {
+				err = errno
+			}
+			panic(refusal(fmt.Sprintf("cannot trace %s: this kernel refuses fentry programs (%v), and was built without kprobes", site.Probe, err)))
+		}
+		p, err = e.compile([]station{at}, ebpf.ProgramSpec{Type: ebpf.Kprobe}, false)
+		kprobe := map[bool]func(string, *ebpf.Program, *link.KprobeOptions) (link.Link, error){false: link.Kprobe, true: link.Kretprobe}[site.Kind == provider.KernelReturn]
+		attach = func() ([]io.Closer, error) { return one(kprobe(site.Event, p, nil)) }
+	}
+	e.must(err)
+	s.kernel = append(s.kernel, func() ([]io.Closer, error) {
+		links, err := attach()
+		if err != nil {
+			err = refusal(fmt.Sprintf("cannot attach to %s: %v", site.Probe, err))
+		}
+		return links, err
+	})
+}
+
+// fileOffset returns where in its file a module has an address.
+func fileOffset(m *debuginfo.Module, addr uint64) uint64 {
+	for _, p := range m.File.Progs {
+		if at := addr - m.Bias - p.Vaddr; p.Type == elf.PT_LOAD && at < p.Filesz {
+			return p.Off + at
+		}
+	}
+	return 0
+}
+
+// address returns the instruction at which a point is best probed.
+func (e *Engine) address(p *provider.Point, shared bool) uint64 {
+	needs := map[ir.Question]bool{}
+	p.Asks(func(q ir.Question, x *ir.Expr) bool {
+		needs[q] = true
+		needs[ir.UserRegister] = needs[ir.UserRegister] || q == ir.Register && x.Args[0].N == 16
+		return false
+	})
+	if shared || needs[ir.UserRegister] || needs[ir.Stop] {
+		return p.Addr
+	}
+	return p.Cheapest(needs[ir.Register] && p.Kind == provider.Code)
+}
+
+func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
+	multi := features.HaveBPFLinkUprobeMulti() == nil
+	spec, returns := ebpf.ProgramSpec{Type: ebpf.Kprobe}, points[0].Kind == provider.Return
+	if multi {
+		spec.AttachType = ebpf.AttachTraceUprobeMulti
+	}
+	for _, inModule := range grouped(points, func(p *provider.Point) *debuginfo.Module { return p.Module }) {
+		m, addresses := inModule[0].Module, map[*provider.Point]uint64{}
+		for _, same := range grouped(inModule, func(p *provider.Point) uint64 { return p.Addr }) {
+			for _, p := range same {
+				addresses[p] = e.address(p, len(same) > 1)
+			}
+		}
+		var stations []station
+		for _, at := range grouped(inModule, func(p *provider.Point) uint64 { return addresses[p] }) {
+			stations, s.Addresses = append(stations, at), append(s.Addresses, addresses[at[0]])
+		}
+		for _, alike := range grouped(stations, station.shape) {
+			p, err := e.compile(alike, spec, true)
+			e.must(err)
+			var sites link.UprobeMultiOptions
+			for i, at := range alike {
+				var semaphore uint64
+				for _, point := range at {
+					if point.Semaphore != 0 {
+						semaphore = fileOffset(m, point.Semaphore)
+					}
+				}
+				sites.Addresses, sites.RefCtrOffsets, sites.Cookies = append(sites.Addresses, fileOffset(m, addresses[at[0]])), append(sites.RefCtrOffsets, semaphore), append(sites.Cookies, uint64(i))
+			}
+			s.code = append(s.code, func(pid int) ([]io.Closer, error) {
+				u := uprobes{module: m, pid: pid, program: p, returns: returns, multi: multi}
+				links, err := u.attach(sites)
+				for _, cookie := range u.refused {
+					e.Report.Warn(fmt.Sprintf("%s is not traced: the kernel cannot probe its instruction", alike[cookie][0].Probe))
+				}
+				return links, err
+			})
+		}
+	}
+}
+
+// uprobes is one program's sites in one process.
+type uprobes struct {
+	module         *debuginfo.Module
+	pid            int
+	program        *ebpf.Program
+	returns, multi bool
+	refused        []uint64 // cookies
+}
+
+// path returns a name for the very file that the process has mapped, even if that has been replaced or lies in another root.
+func (u *uprobes) path() string {
+	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/map_files", u.pid)) // it takes a privilege that may be lacking
+	for _, entry := range entries {
+		var low, high uint64
+		if _, err := fmt.Sscanf(entry.Name(), "%x-%x", &low, &high); err == nil && low <= u.module.Low && u.module.Low < high {
+			path := fmt.Sprintf("/proc/%d/map_files/%s", u.pid, entry.Name())
+			if _, err := os.Stat(path); err == nil {
+				return path
+			}
+		}
+	}
+	return u.module.Path
+}
+
+// notSupported is the kernel's own ENOTSUPP, with which it refuses an instruction.
+const notSupported = syscall.Errno(524)
+
+// attach halves a set that the kernel refuses, until it has found the sites to blame.
+func (u *uprobes) attach(sites link.UprobeMultiOptions) (links []io.Closer, err error) {
+	n := len(sites.Addresses)
+	if n == 1 || u.multi {
+		if links, err = u.link(sites); !errors.Is(err, notSupported) && !errors.Is(err, syscall.EOPNOTSUPP) && !errors.Is(err, syscall.ENOEXEC) {
+			return links, err
+		} else if n == 1 {
+			u.refused = append(u.refused, sites.Cookies[0])
+			return nil, nil
+		}
+	}
+	for _, half := range [][2]int{{0, n / 2}, {n / 2, n}} {
+		more, err := u.attach(link.UprobeMultiOptions{Addresses: sites.Addresses[half[0]:half[1]], RefCtrOffsets: sites.RefCtrOffsets[half[0]:half[1]], Cookies: sites.Cookies[half[0]:half[1]]})
+		if links = append(links, more...); err != nil {
+			return links, err
+		}
+	}
+	return links, nil
+}
+
+func (u *uprobes) link(sites link.UprobeMultiOptions) ([]io.Closer, error) {
+	file, err := link.OpenExecutable(u.path())
+	if err != nil {
+		return nil, err
+	}
+	sites.PID = uint32(u.pid)
+	switch alone := (&link.UprobeOptions{Address: sites.Addresses[0], PID: u.pid, RefCtrOffset: sites.RefCtrOffsets[0], Cookie: sites.Cookies[0]}); {
+	case u.multi && u.returns:
+		return one(file.UretprobeMulti(nil, u.program, &sites))
+	case u.multi:
+		return one(file.UprobeMulti(nil, u.program, &sites))
+	case u.returns:
+		return one(file.Uretprobe("", u.program, alone))
+	default:
+		return one(file.Uprobe("", u.program, alone))
+	}
+}

@@ -1,0 +1,206 @@
+package bpf
+
+import (
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+
+	"github.com/cqct/cqct/internal/probe/ir"
+)
+
+// onKey calls a helper of a map with a key in the frame.
+func (g *generator) onKey(m *ebpf.Map, key int64, helper asm.BuiltinFunc) {
+	g.point(asm.R2, key)
+	g.do(asm.LoadMapPtr(asm.R1, m.FD()), helper.Call())
+}
+
+// findOrAdd sets R0 to a row, which it adds as zeros if need be; or to 0 if the map is full.
+func (g *generator) findOrAdd(m *ebpf.Map, key int64) {
+	const ifAbsent = 1
+	defer func(top int64) { g.top = top }(g.top)
+	g.onKey(m, key, asm.FnMapLookupElem)
+	g.when(asm.R0, asm.JEq, 0, func() {
+		zeros := g.temporary(int64(m.ValueSize()))
+		g.zero(zeros, int64(m.ValueSize()))
+		g.point(asm.R3, zeros)
+		g.set(asm.R4, ifAbsent)
+		g.onKey(m, key, asm.FnMapUpdateElem)
+		g.onKey(m, key, asm.FnMapLookupElem)
+	})
+}
+
+// key evaluates the keys of a variable. It returns their place, with its map if it is in one.
+func (g *generator) key(e *ir.Expr) (m *ebpf.Map, at int64) {
+	switch v := e.Var; v.Scope {
+	case ir.Self:
+		if v.Offset+v.Size > int64(g.selves().ValueSize()) {
+			panic(refusal("a library's probes declare more variables than there is room for; declare them at the top of the script"))
+		}
+		return g.selves(), atTask
+	case ir.Table:
+		m = g.table(v)
+		at = g.temporary(int64(m.KeySize()))
+		for i, next := 0, at; i < len(v.Keys); i, next = i+1, next+v.Keys[i].Size {
+			g.fill(e, next, v.Keys[i], e.Args[i])
+		}
+	}
+	return m, at
+}
+
+// fixed points r at a variable that is in no map.
+func (g *generator) fixed(r asm.Register, v *ir.Var) {
+	if v.Scope == ir.Global {
+		g.global(r, v.Offset)
+	} else {
+		g.point(r, g.offset(v.Address()))
+	}
+}
+
+// load copies a variable to a place in the frame.
+func (g *generator) load(e *ir.Expr, to int64) {
+	v := e.Var
+	m, key := g.key(e)
+	if m == nil {
+		g.fixed(asm.R3, v)
+		g.point(asm.R1, to)
+		g.move(v.Size)
+		return
+	}
+	end := g.label()
+	g.onKey(m, key, asm.FnMapLookupElem)
+	g.when(asm.R0, asm.JEq, 0, func() {
+		g.zero(to, v.Size)
+		g.always(end)
+	})
+	g.do(asm.Mov.Reg(asm.R3, asm.R0), asm.Add.Imm(asm.R3, int32(v.Offset)))
+	g.point(asm.R1, to)
+	g.move(v.Size)
+	g.mark(end)
+}
+
+// store sets a variable, and returns where in the frame its value is.
+func (g *generator) store(e *ir.Expr) int64 {
+	v, end := e.Var, g.label()
+	m, key := g.key(e)
+	x := g.temporary(v.Size)
+	g.fill(e, x, v.Slot, e.Args[len(e.Args)-1])
+	if v.Scope == ir.Table && !v.Keeps {
+		g.get(asm.R0, x)
+		for i := int64(8); i < v.Size && v.Kind != ir.String; i += 8 {
+			g.get(asm.R1, x+i)
+			g.do(asm.Or.Reg(asm.R0, asm.R1))
+		}
+		g.when(asm.R0, asm.JEq, 0, func() {
+			g.onKey(m, key, asm.FnMapDeleteElem)
+			g.always(end)
+		})
+	}
+	g.writable(e, m, key, end)
+	g.point(asm.R3, x)
+	g.move(v.Size)
+	g.mark(end)
+	return x
+}
+
+// writable points R1 at a variable. If there is no room for it, it counts that and goes to full.
+func (g *generator) writable(e *ir.Expr, m *ebpf.Map, key int64, full label) {
+	if m == nil {
+		g.fixed(asm.R1, e.Var)
+		return
+	}
+	g.findOrAdd(m, key)
+	g.when(asm.R0, asm.JEq, 0, func() {
+		if e.Var.Keeps {
+			g.plainFault(e, ir.TupleOverflow)
+		}
+		g.lose(ir.DynamicDrop)
+		g.always(full)
+	})
+	g.do(asm.Mov.Reg(asm.R1, asm.R0), asm.Add.Imm(asm.R1, int32(e.Var.Offset)))
+}
+
+func (g *generator) variable(e *ir.Expr) {
+	switch {
+	case e.Agg != nil:
+		g.refuse(e, "read or delete a statistic")
+	case e.Op == ir.Each, slices.Contains(e.Args, nil):
+		g.refuse(e, "go through an array")
+	case e.Op == ir.Load && e.Var.Kind != ir.Integer:
+		g.load(e, g.offset(e.Args[len(e.Args)-1].N))
+		g.set(asm.R0, 0)
+	case e.Op == ir.Load && (e.Var.Scope == ir.Local || e.Var.Scope == ir.This):
+		g.get(asm.R0, g.offset(e.Var.Address()))
+	case e.Op == ir.Load:
+		word := g.temporary(8)
+		g.load(e, word)
+		g.get(asm.R0, word)
+	case e.Op == ir.Store && e.Var.Scope == ir.Local && e.Var.Kind == ir.Integer:
+		g.number(e.Args[0])
+		g.put(g.offset(e.Var.Address()), asm.R0)
+	case e.Op == ir.Store:
+		g.get(asm.R0, g.store(e))
+	case e.Op == ir.Add:
+		m, key := g.key(e)
+		by, end := g.kept(e.Args[len(e.Args)-1]), g.label()
+		g.writable(e, m, key, end)
+		g.get(asm.R0, by)
+		g.do(atomically(asm.FetchAdd, asm.R1, asm.R0, 0))
+		g.mark(end)
+	case e.Op == ir.Has:
+		m, key := g.key(e)
+		g.onKey(m, key, asm.FnMapLookupElem)
+		g.when(asm.R0, asm.JNE, 0, func() { g.set(asm.R0, 1) })
+	default:
+		m, key := g.key(e)
+		g.onKey(m, key, asm.FnMapDeleteElem)
+	}
+}
+
+// accumulate merges into a cell of this CPU's. A program can be preempted, so each step is still atomic.
+func (g *generator) accumulate(e *ir.Expr) {
+	a, c := e.Agg, g.cellsOf(e.Agg)
+	key := g.temporary(int64(c.KeySize()) + g.Program.StringSize())
+	for i, at := 0, key+cellHeader; i < len(a.Keys); i, at = i+1, at+c.width(i) {
+		switch arg := e.Args[i]; {
+		case c.narrow[i] < 8:
+			g.copy(at, atProbe, 8)
+		case arg.Op == ir.Ask && ir.Question(arg.N) == ir.ExecName && c.narrow[i] == commSize:
+			g.comm(at)
+		default:
+			g.fill(e, at, a.Keys[i], arg)
+		}
+	}
+	g.number(e.Args[len(a.Keys)])
+	g.put(key+8, asm.R0)
+	var words []int64
+	for _, word := range e.Args[len(a.Keys)+1:] {
+		words = append(words, g.kept(word))
+	}
+	g.do(asm.FnGetSmpProcessorId.Call())
+	g.global(asm.R1, ir.Epoch)
+	g.do(asm.LoadMem(asm.R1, asm.R1, 0, asm.DWord), asm.LSh.Imm(asm.R0, 32), asm.Or.Reg(asm.R0, asm.R1))
+	g.put(key, asm.R0)
+	lost, end := g.label(), g.label()
+	g.findOrAdd(c.Map, key)
+	g.jump(asm.JEq.Imm(asm.R0, 0, ""), lost)
+	g.do(asm.Mov.Reg(asm.R8, asm.R0))
+	for i, word := range words {
+		at, merged := int16(8*i), g.label()
+		if g.get(asm.R1, word); a.Words[i] == ir.Sum {
+			g.do(atomically(asm.AddAtomic, asm.R8, asm.R1, at))
+			continue
+		}
+		for range 4 {
+			g.do(asm.LoadMem(asm.R0, asm.R8, at, asm.DWord))
+			g.jump(asm.JGE.Reg(asm.R0, asm.R1, ""), merged)
+			g.do(atomically(asm.CmpXchg, asm.R8, asm.R1, at))
+		}
+		g.always(lost)
+		g.mark(merged)
+	}
+	g.always(end)
+	g.mark(lost)
+	g.drop(cellDrop)
+	g.mark(end)
+}

@@ -1,0 +1,304 @@
+package compile
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/suggest"
+)
+
+// A subroutine is defined by an expression of D, in which a, b and c are its arguments.
+type subroutine struct {
+	// params has a letter for each: s for a string, i for an integer, p for that or a pointer.
+	// One that may be left out is followed by = and its value then.
+	params, body string
+}
+
+const most = "0x7fffffff"
+
+var subroutines = map[string]subroutine{
+	"alloca":     {"i", "(void *)__alloc(a)"},
+	"bcopy":      {"p p i", "(void)__copy(__scratch(b), a, c)"},
+	"copyin":     {"p i", "(void *)__copy(__alloc(b), __user(a), b)"},
+	"copyinto":   {"p i p", "(void)__copy(__scratch(c), __user(a), b)"},
+	"copyinstr":  {"p i=" + most, "__string(__user(a), b)"},
+	"copyout":    {"p p i", "(void)__copyout(b, a, c)"},
+	"copyoutstr": {"s p i", "(void)__copyout(b, (long)a, strlen(a) < c ? strlen(a) + 1 : c)"},
+	"strlen":     {"s", "(size_t)__length(a)"},
+	"strjoin":    {"s s", "__join(a, b)"},
+	"strchr":     {"s i", "__from(a, __index(a, __char(b), 0))"},
+	"strrchr":    {"s i", "__from(a, __rindex(a, __char(b), " + most + "))"},
+	"strstr":     {"s s", "__from(a, __index(a, b, 0))"},
+	"index":      {"s s i=0", "(int)__index(a, b, c)"},
+	"rindex":     {"s s i=" + most, "(int)__rindex(a, b, c)"},
+	"substr":     {"s i i=" + most, "__substr(a, b, c)"},
+	"strtok":     {"s s", "__strtok(a, b)"},
+	"lltostr":    {"i i=10", "__lltostr(a, b)"},
+	"toupper":    {"s", "__recase(a, 'a')"},
+	"tolower":    {"s", "__recase(a, 'A')"},
+	"basename":   {"s", "__basename(a)"},
+	"dirname":    {"s", "__dirname(a)"},
+	"cleanpath":  {"s", "__cleanpath(a)"},
+	"htons":      {"i", "(uint16_t)__swap(a, 2)"}, "htonl": {"i", "(uint32_t)__swap(a, 4)"}, "htonll": {"i", "(uint64_t)__swap(a, 8)"},
+	"ntohs": {"i", "htons(a)"}, "ntohl": {"i", "htonl(a)"}, "ntohll": {"i", "htonll(a)"},
+	"inet_ntoa": {"p", "__inet4(a)"}, "inet_ntoa6": {"p", "__inet6(a)"},
+	"inet_ntop":   {"i p", `a == AF_INET ? __inet4(b) : a == AF_INET6 ? __inet6(b) : __illegal("the address family is neither AF_INET nor AF_INET6") ? "" : ""`},
+	"rand":        {"", "(int)(__random() & " + most + ")"},
+	"progenyof":   {"i", `(int)(__kernel() ? __progeny(__task(), a) : __proc("progeny", __tid(), a))`},
+	"mutex_owner": {"p", "(struct task_struct *)(*(long *)a & ~7L)"},
+	"mutex_owned": {"p", "mutex_owner(a) == curthread"},
+	"speculation": {"", "(int)__speculation()"},
+	"raise":       {"i", `(void)__signal(a < 1 || a > 64 ? __illegal("there is no such signal") : a)`},
+	"chill":       {"i", `(void)__chill(__ult(500000000, a) ? __illegal("chill may wait for at most 500 ms") : a)`},
+}
+
+// questions is the intrinsics that ask the engine.
+var questions = map[string]ir.Question{"__reg": ir.Register, "__ureg": ir.UserRegister, "__ctx": ir.Word, "__sys": ir.SyscallArg, "__sysno": ir.SyscallNumber,
+	"__fault": ir.FaultArg, "__aux": ir.Aux, "__id": ir.ProbeID, "__field": ir.ProbeField, "__pid": ir.Pid, "__tid": ir.Tid, "__uid": ir.UID, "__gid": ir.GID,
+	"__cpu": ir.CPU, "__task": ir.Task, "__execname": ir.ExecName, "__timestamp": ir.Timestamp, "__wall": ir.WallOffset, "__random": ir.Random,
+	"__signal": ir.Signal, "__chill": ir.Chill, "__row": ir.UnwindRow}
+
+var destructive = []string{"stop", "raise", "copyout", "copyoutstr", "system", "freopen", "chill", "breakpoint", "panic"}
+
+func (k *checker) arity(n *syntax.Node, least, most int) {
+	if got := len(n.Kids); got < least || got > most {
+		wanted := fmt.Sprint(least)
+		if most > least+8 {
+			wanted = "at least " + wanted
+		} else if most > least {
+			wanted = fmt.Sprintf("from %d to %d", least, most)
+		}
+		k.fail(n.Pos, "%s takes %s arguments, not %d", n.Text, wanted, got)
+	}
+	if slices.Contains(n.Kids, nil) {
+		k.fail(n.Pos, "a wildcard is no argument")
+	}
+}
+
+func (k *checker) call(n *syntax.Node) val {
+	if f := k.definitions[n.Text+"()"]; f != nil && k.caller == nil {
+		return k.expand(n, f, false)
+	}
+	if slices.Contains(destructive, n.Text) {
+		k.doing(n, "destructive")
+	}
+	if strings.HasPrefix(n.Text, "__") && k.caller != nil {
+		return k.intrinsic(n)
+	}
+	if k.stap && k.caller == nil {
+		return k.stapCall(n)
+	}
+	if s, ok := subroutines[n.Text]; ok {
+		return k.subroutine(n, s)
+	}
+	if v, ok := k.symbolic(n); ok {
+		return v
+	}
+	if action := actions[n.Text]; action != nil {
+		return k.void(action(k, n))
+	}
+	if aggregating[n.Text] != [2]int{} {
+		k.fail(n.Pos, "%s is an aggregating function: assign it to an aggregation, as in @a = %[1]s(...)", n.Text)
+	}
+	k.noFunction(n, slices.Concat(slices.Collect(maps.Keys(subroutines)), slices.Collect(maps.Keys(actions)), slices.Collect(maps.Keys(aggregating))))
+	return val{}
+}
+
+func (k *checker) noFunction(n *syntax.Node, known []string) {
+	k.failWith(n.Pos, suggest.Name(fmt.Errorf("there is no function %s", n.Text), n.Text, slices.Values(known)))
+}
+
+func (k *checker) subroutine(n *syntax.Node, s subroutine) val {
+	params := strings.Fields(s.params)
+	k.arity(n, len(params)-strings.Count(s.params, "="), len(params))
+	var first []*ir.Expr
+	locals := map[string]val{}
+	for i, p := range params {
+		var v val
+		switch {
+		case i >= len(n.Kids):
+			v = k.builtIn(n.Pos, p[2:])
+		case p[0] == 's':
+			v = k.string(k.text(n.Kids[i]))
+		case p[0] == 'i':
+			v = k.integer(n.Kids[i])
+		default:
+			v = k.pointer(n.Kids[i])
+		}
+		if p[0] != 's' {
+			v.t = k.long()
+		}
+		locals[string(rune('a'+i))] = val{t: v.t, e: k.stable(v.e, &first)}
+	}
+	defer k.enter(n.Pos, frame{locals: locals}, true)()
+	v := k.load(n.Pos, k.expr(syntax.Expression(s.body)))
+	v.e, v.nullable = ir.Sequence(append(first, v.e)...), strings.HasPrefix(n.Text, "str")
+	return v
+}
+
+// pointer checks an argument that is an address. A string stands for that of its bytes.
+func (k *checker) pointer(n *syntax.Node) val {
+	v := k.expr(n)
+	if k.isString(v.t) {
+		return k.number(k.address(n.Pos, v))
+	}
+	if v = k.value(n.Pos, v); !isScalar(v.t) {
+		k.fail(n.Pos, "%s cannot be used where an address is needed", k.describe(v.t))
+	}
+	return v
+}
+
+// symbolic handles stringof, and the calls that give a stack or a symbol.
+func (k *checker) symbolic(n *syntax.Node) (val, bool) {
+	switch name := n.Text; name {
+	case "stringof":
+		// A copy that is only made to be a string needs no scratch, and so has no limit.
+		if inner := n.Kids[0]; inner.Kind == syntax.Call && inner.Text == "copyin" && len(inner.Kids) == 2 {
+			return k.subroutine(inner, subroutines["copyinstr"]), true
+		}
+		return k.cast(n.Pos, k.expr(n.Kids[0]), k.str), true
+	case "stack", "ustack", "jstack":
+		k.arity(n, 0, len(name)-4)
+		depth := k.Options.Number(map[bool]string{true: "stackframes", false: "ustackframes"}[name == "stack"])
+		for i, arg := range n.Kids {
+			if given := k.constant(arg, "the size of a stack"); i == 0 && (given <= 0 || given > 1000) {
+				k.fail(arg.Pos, "a stack has from 1 to 1000 frames")
+			} else if i == 0 {
+				depth = given
+			}
+		}
+		return k.stack(n.Pos, name != "stack", depth), true
+	case "sym", "func", "mod", "usym", "ufunc", "umod", "uaddr":
+		k.arity(n, 1, 1)
+		how := strings.Replace(strings.TrimPrefix(name, "u"), "func", "sym", 1)
+		return k.symbol(n.Pos, how, name[0] == 'u', k.scalar(n.Kids[0]).e), true
+	}
+	return val{}, false
+}
+
+func (k *checker) symbol(at syntax.Pos, how string, user bool, addr *ir.Expr) val {
+	kind, words := ir.Symbol, []*ir.Expr{addr}
+	if user {
+		kind, words, k.Stacks = ir.USymbol, []*ir.Expr{k.builtIn(at, "pid").e, addr}, true
+	}
+	v := k.temporary(at, k.opaque(how, kind, 8*int64(len(words))))
+	for i, word := range words {
+		words[i] = k.op(at, ir.Poke, 8, add(v.e, 8*int64(i)), word)
+	}
+	return val{t: v.t, e: ir.Sequence(append(words, v.e)...), mem: true}
+}
+
+func (k *checker) stack(at syntax.Pos, user bool, depth int64) val {
+	if !user {
+		depth = min(depth, 127)
+		v := k.temporary(at, k.opaque("stack", ir.KStack, 8+8*depth))
+		return val{t: v.t, mem: true, e: ir.Sequence(k.op(at, ir.Poke, 8, v.e, k.ask(at, ir.KernelStack, add(v.e, 8), ir.Int(depth))), v.e)}
+	}
+	k.Stacks = true
+	v := k.temporary(at, k.opaque("ustack", ir.UStack, 16+8*depth))
+	frames := k.ask(at, ir.UserStack, add(v.e, 16), ir.Int(depth))
+	if k.kernel {
+		frames = k.builtIn(at, fmt.Sprintf("__unwind(%d, %d)", v.e.N+16, depth)).e
+	}
+	clear := k.op(at, ir.Copy, v.t.Size, v.e, ir.Int(k.zeros(v.t)), ir.Int(v.t.Size))
+	return val{t: v.t, mem: true, e: ir.Sequence(clear, k.op(at, ir.Poke, 8, v.e, k.builtIn(at, "pid").e), k.op(at, ir.Poke, 8, add(v.e, 8), frames), v.e)}
+}
+
+// intrinsic handles the calls that only the tracer's own text can make.
+func (k *checker) intrinsic(n *syntax.Node) val {
+	if f := prelude()[n.Text]; f != nil {
+		return k.expand(n, f, true)
+	}
+	if v, ok := k.foregone(n); ok {
+		return v
+	}
+	var args []*ir.Expr
+	for _, arg := range n.Kids {
+		args = append(args, k.rvalue(arg).e)
+	}
+	at, strsize := n.Pos, k.Options.Number("strsize")
+	var e *ir.Expr
+	switch name := n.Text; name {
+	case "__proc", "__proc_text":
+		e = k.ask(at, ir.Proc, args[1:]...)
+		e.Text, e.String = args[0].Text, name == "__proc_text"
+	case "__u8", "__u16", "__u32", "__u64":
+		e = k.op(at, ir.Peek, map[string]int64{"__u8": 1, "__u16": 2, "__u32": 4, "__u64": 8}[name], args...)
+	case "__poke":
+		e = k.op(at, ir.Poke, 8, args...)
+	case "__words":
+		e = args[0]
+	case "__alloc":
+		e = k.op(at, ir.Alloc, 0, args...)
+	case "__copy", "__copyout":
+		var first []*ir.Expr
+		args[0] = k.stable(args[0], &first)
+		e = k.op(at, map[string]ir.Op{"__copy": ir.Copy, "__copyout": ir.CopyOut}[name], max(k.Options.Number("scratchsize"), strsize+1), args...)
+		e = ir.Sequence(append(first, e, args[0])...)
+	case "__string":
+		e = k.op(at, ir.StringAt, 0, args...)
+	case "__length", "__join":
+		e = k.op(at, map[string]ir.Op{"__length": ir.Length, "__join": ir.Join}[name], 0, args...)
+	case "__udiv", "__umod", "__ushr", "__ult":
+		e = ir.Calc(map[string]ctype.Op{"__udiv": ctype.Div, "__umod": ctype.Mod, "__ushr": ctype.Shr, "__ult": ctype.Lt}[name], false, args[0], args[1])
+	case "__unknown", "__illegal":
+		e = k.fault(at, map[string]ir.Fault{"__unknown": ir.Unknown, "__illegal": ir.IllegalOp}[name], ir.Int(0), args[0].Text)
+	case "__bad":
+		e = k.fault(at, ir.BadAddr, args[0], "")
+	case "__serial", "__no_speculation":
+		word := map[string]int64{"__serial": ir.Serial, "__no_speculation": ir.Counters + 8*int64(ir.SpeculationFailure)}[name]
+		e = &ir.Expr{Op: ir.Add, Var: k.word(word), Args: []*ir.Expr{ir.Int(1)}}
+	default:
+		q, ok := questions[name]
+		if !ok {
+			k.fail(at, "there is no intrinsic %s", name)
+		}
+		e = k.ask(at, q, args...)
+	}
+	if e.String {
+		return k.string(e)
+	}
+	return k.number(e)
+}
+
+// word returns one of the words at the start of the globals.
+func (k *checker) word(offset int64) *ir.Var {
+	return &ir.Var{Scope: ir.Global, Offset: offset, Slot: k.slot(syntax.Pos{}, k.long())}
+}
+
+// foregone handles the intrinsics that are settled while compiling.
+func (k *checker) foregone(n *syntax.Node) (val, bool) {
+	truth := func(b bool) (val, bool) { return k.number(ir.Int(map[bool]int64{true: 1}[b])), true }
+	switch n.Text {
+	case "__kernel":
+		return truth(k.kernel)
+	case "__incoming":
+		return truth(k.site.Incoming)
+	case "__failed":
+		if k.site.Kind != provider.SyscallReturn {
+			return truth(false)
+		}
+		return k.builtIn(n.Pos, "(unsigned long)__ctx(1) > -4096UL"), true
+	case "__option":
+		return k.number(ir.Int(k.Options.Number(n.Kids[0].Text))), true
+	case "__address":
+		return k.number(k.address(n.Pos, k.expr(n.Kids[0]))), true
+	case "__in_kernel":
+		t := k.lookType("struct", n.Kids[1].Text)
+		if t == nil {
+			k.fail(n.Pos, "this needs struct %s, and the kernel's types cannot be read", n.Kids[1].Text)
+		}
+		return val{t: k.model.PointerTo(t), e: k.scalar(n.Kids[0]).e}, true
+	case "__scratch_start":
+		return k.number(ir.Int(ir.Locals)), true
+	case "__try":
+		return k.number(&ir.Expr{Op: ir.Try, Args: []*ir.Expr{k.rvalue(n.Kids[0]).e, ir.Int(0)}}), true
+	}
+	return val{}, false
+}

@@ -1,0 +1,110 @@
+package compile
+
+import (
+	"cmp"
+	"fmt"
+	"os/exec"
+	"path"
+	"strings"
+
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/syntax"
+)
+
+// stapClauses adds a probe's clause for its points, and another for each alias among them, with the alias's body joined on.
+func (c *Compiler) stapClauses(f *syntax.File, n *syntax.Node, points []*syntax.Node, depth int) {
+	clause := &Clause{node: n, source: f.Source}
+	for _, point := range points {
+		aliased := false
+		for _, alias := range f.Items {
+			if same, _ := path.Match(point.Text, alias.Text); alias.Kind != syntax.Alias || !same && point.Text != alias.Text {
+				continue
+			}
+			if aliased = true; depth > maxNesting {
+				syntax.Fail(point.Pos, "the alias %s refers to itself", alias.Text)
+			}
+			bodies := []*syntax.Node{alias.Kids[1], n.Kids[1]}
+			if alias.N == 1 {
+				bodies[0], bodies[1] = bodies[1], bodies[0]
+			}
+			c.stapClauses(f, &syntax.Node{Pos: n.Pos, Kids: []*syntax.Node{nil, {Kind: syntax.Block, Kids: bodies}}}, alias.Kids[2:], depth+1)
+		}
+		if !aliased && point.Text != "never" {
+			p := c.point(point)
+			c.Oneshot = c.Oneshot || point.Text == "oneshot"
+			p.Optional = point.N == 1
+			clause.Patterns = append(clause.Patterns, Pattern{p, point.Text, point.Pos})
+		}
+	}
+	if clause.Patterns != nil {
+		clause.Index, c.Clauses = len(c.Clauses), append(c.Clauses, clause)
+	}
+}
+
+// tapsets is the probe points that stand for one of D's.
+var tapsets = map[string]string{"begin": "dtrace:::BEGIN", "end": "dtrace:::END", "oneshot": "dtrace:::BEGIN", "error": "stap:::error", "timer.profile": "profile:::profile-997",
+	"scheduler.cpu_on": "sched:::on-cpu", "scheduler.cpu_off": "sched:::off-cpu", "scheduler.wakeup": "sched:::wakeup", "kprocess.create": "proc:::create",
+	"kprocess.exec": "proc:::exec", "kprocess.exec_complete": "proc:::exec-success", "kprocess.exit": "proc:::lwp-exit", "signal.send": "proc:::signal-send",
+	"signal.handle": "proc:::signal-handle", "syscall_any": "syscall:::entry", "syscall_any.return": "syscall:::return"}
+
+// point returns the description that a probe point of SystemTap stands for.
+func (c *Compiler) point(n *syntax.Node) (p provider.Pattern) {
+	var names []string
+	args := map[string]string{}
+	for _, part := range n.Kids {
+		if names = append(names, part.Text); part.Kids != nil && part.Kids[0].Kind == syntax.String {
+			args[part.Text] = part.Kids[0].Text
+		} else if part.Kids != nil {
+			args[part.Text] = fmt.Sprint(part.Kids[0].N)
+		}
+	}
+	form := strings.Join(names, ".")
+	if text, ok := tapsets[form]; ok {
+		p, _ = provider.Parse(text, 0)
+		return p
+	}
+	if last := names[len(names)-1]; last == "call" || last == "inline" {
+		form, p.Only = strings.TrimSuffix(form, "."+last), last
+	}
+	form, returns := strings.CutSuffix(form, ".return")
+	edge := map[bool]string{false: "entry", true: "return"}[returns]
+	if names[0] == "process" {
+		if p.File = cmp.Or(args["library"], args["process"]); strings.Trim(p.File, "0123456789") == "" {
+			p.File = c.Exe
+		} else if found, err := exec.LookPath(p.File); err == nil && args["library"] == "" {
+			p.File = found
+		}
+		if form = strings.Replace(form, ".library", "", 1); p.File == "" {
+			syntax.Fail(n.Pos, "process needs a path, or a target: give -c COMMAND or -p PID")
+		}
+	}
+	switch first, second, _ := strings.Cut(form, "."); {
+	case (first == "syscall" || first == "nd_syscall") && second != "" && !strings.Contains(second, "."):
+		return provider.Pattern{Provider: "syscall", Function: second, Name: edge}
+	case form == "kernel.function", form == "module.function", form == "kprobe.function", form == "kprobe.module.function":
+		function, _, _ := strings.Cut(args["function"], "@")
+		return provider.Pattern{Provider: "fbt", Function: function, Name: edge}
+	case form == "kernel.trace":
+		return provider.Pattern{Provider: "rawtp", Name: args["trace"][strings.IndexByte(args["trace"], ':')+1:]}
+	case form == "kernel.statement", form == "module.statement":
+		syntax.Fail(n.Pos, "%s needs kprobes and the kernel's DWARF, which cqct does not use; probe the function", form)
+	case form == "process.function":
+		p.Provider, p.Function, p.Name = "process", args["function"], edge
+	case form == "process.function.label":
+		p.Provider, p.Function, p.Name = "process", args["function"], "label "+args["label"]
+	case form == "process.statement":
+		p.Provider = "process"
+		p.Function, p.Name, _ = strings.Cut(args["statement"], ":")
+	case form == "process.mark":
+		p.Provider, p.Name = "mark", args["mark"]
+	case form == "process.provider.mark":
+		p.Provider, p.Name = args["provider"]+"*", args["mark"]
+	case form == "timer.jiffies":
+		return provider.Pattern{Provider: "profile", Name: "tick-" + args["jiffies"] + "jiffies"}
+	case first == "timer" && args[second] != "":
+		return provider.Pattern{Provider: "profile", Name: "tick-" + args[second] + second}
+	default:
+		syntax.Fail(n.Pos, "there is no probe point %s", n.Text)
+	}
+	return p
+}

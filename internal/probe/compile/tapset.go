@@ -1,0 +1,368 @@
+package compile
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/syntax"
+)
+
+// tapset defines SystemTap's functions in D.
+var tapset = map[string]subroutine{
+	"pid": {"", "pid"}, "tid": {"", "tid"}, "ppid": {"", "ppid"}, "uid": {"", "uid"}, "gid": {"", "gid"}, "cpu": {"", "cpu"}, "execname": {"", "execname"},
+	"euid": {"", "curpsinfo->pr_euid"}, "egid": {"", "curpsinfo->pr_egid"}, "cmdline_str": {"", "curpsinfo->pr_psargs"}, "task_current": {"", "__task()"},
+	"probefunc": {"", "probefunc"}, "ppfunc": {"", "probefunc"}, "probemod": {"", "probemod"}, "returnval": {"", "errno ? -errno : arg1"},
+	"local_clock_ns": {"", "timestamp"}, "local_clock_us": {"", "timestamp / 1000"}, "local_clock_ms": {"", "timestamp / 1000000"}, "local_clock_s": {"", "timestamp / 1000000000"},
+	"gettimeofday_ns": {"", "walltimestamp"}, "gettimeofday_us": {"", "walltimestamp / 1000"}, "gettimeofday_ms": {"", "walltimestamp / 1000000"},
+	"gettimeofday_s": {"", "walltimestamp / 1000000000"}, "ktime_get_ns": {"", "timestamp"},
+	"strlen": {"s", "strlen(a)"}, "substr": {"s i i", `b < 0 || c < 0 ? "" : substr(a, b, c)`}, "isinstr": {"s s", "index(a, b) >= 0"}, "strpos": {"s s", "index(a, b)"},
+	"stringat": {"s i", "a[b]"}, "strtol": {"s i", "__strtol(a, b)"}, "tokenize": {"s s", "strtok(a, b)"}, "str_replace": {"s s s", "__replace(a, b, c)"},
+	"user_string": {"p", "copyinstr(a)"}, "user_string_n": {"p i", "copyinstr(a, b)"}, "kernel_string": {"p", "stringof(a)"}, "kernel_string_n": {"p i", "__string(a, b)"},
+	"user_char": {"p", "*(char *)a"}, "user_short": {"p", "*(short *)a"}, "user_int": {"p", "*(int *)a"}, "user_long": {"p", "*(long *)a"},
+	"user_uint8": {"p", "*(uint8_t *)a"}, "user_uint16": {"p", "*(uint16_t *)a"}, "user_uint32": {"p", "*(uint32_t *)a"}, "user_uint64": {"p", "*(long *)a"},
+	"kernel_char": {"p", "*(char *)a"}, "kernel_short": {"p", "*(short *)a"}, "kernel_int": {"p", "*(int *)a"}, "kernel_long": {"p", "*(long *)a"}, "kernel_pointer": {"p", "*(long *)a"},
+	"htons": {"i", "htons(a)"}, "htonl": {"i", "htonl(a)"}, "ntohs": {"i", "htons(a)"}, "ntohl": {"i", "htonl(a)"},
+	"randint": {"i", "rand() % a"}, "speculation": {"", "speculation()"}, "raise": {"i", "raise(a)"},
+	"backtrace": {"", "stack()"}, "ubacktrace": {"", "ustack()"}, "symname": {"p", "sym(a)"}, "usymname": {"p", "usym(a)"}, "modname": {"p", "mod(a)"}, "uaddr": {"", "__ureg(16)"},
+	"print_backtrace": {"", "trace(stack())"}, "print_ubacktrace": {"", "trace(ustack())"}, "commit": {"i", "commit(a)"}, "discard": {"i", "discard(a)"},
+	"thread_indent": {"i", `self->__depth ? 0 : (self->__since = timestamp), self->__depth += a, strjoin(strjoin(strjoin(__pad(lltostr((timestamp - self->__since) / 1000), 6, ' '), " "),
+		strjoin(strjoin(execname, "("), strjoin(lltostr(tid), "):"))), __pad("", self->__depth - (a > 0 ? a : 0), ' '))`},
+}
+
+func (k *checker) stapCall(n *syntax.Node) val {
+	if s, ok := tapset[n.Text]; ok {
+		return k.subroutine(n, s)
+	}
+	if strings.HasPrefix(n.Text, "@") {
+		return k.operator(n)
+	}
+	if width, ok := strings.CutSuffix(n.Text, "_arg"); ok && k.types[width+"_t"] != nil || slices.Contains([]string{"int_arg", "long_arg", "pointer_arg"}, n.Text) {
+		k.arity(n, 1, 1)
+		t := map[string]*ctype.Type{"int": k.int(), "uint": k.types["uint_t"]}[width]
+		if t == nil {
+			t = k.long()
+		}
+		return k.cast(n.Pos, k.arg(n.Pos, int(max(k.constant(n.Kids[0], "the number of an argument")-1, 0))), t)
+	}
+	switch n.Text {
+	case "printf":
+		return k.void(k.printf(n))
+	case "print", "println", "log", "warn", "system", "printd", "printdln":
+		return k.void(k.printed(n))
+	case "sprintf":
+		k.arity(n, 1, maxNodes)
+		format := k.format(n.Kids[0])
+		return k.sprintf(n, format, k.formatted(n, format, n.Kids[1:]))
+	case "sprint", "sprintln":
+		format, args := k.plain(n)
+		return k.sprintf(n, format, args)
+	case "exit":
+		k.arity(n, 0, 0)
+		return k.void(k.ending(n.Pos, ir.Int(0)))
+	case "error":
+		k.arity(n, 1, 1)
+		return k.void(k.fault(n.Pos, ir.Unknown, k.text(n.Kids[0]), ""))
+	case "target":
+		return k.number(ir.Int(int64(k.Target)))
+	case "pp", "pn":
+		k.specific = true
+		return k.string(ir.Text(k.pointName()))
+	case "caller":
+		user := k.site.Module != nil
+		return k.symbol(n.Pos, "caller", user, k.builtIn(n.Pos, map[bool]string{true: "ucaller", false: "caller"}[user]).e)
+	case "speculate":
+		k.arity(n, 2, 2)
+		return k.void(k.emit(&ir.Action{Name: "hold", Pos: n.Pos}, k.active(n), k.string(k.text(n.Kids[1]))))
+	}
+	known := slices.AppendSeq(strings.Fields("printf print println log warn system sprintf exit error target pp caller speculate"), maps.Keys(tapset))
+	for name := range k.definitions {
+		known = append(known, strings.TrimSuffix(name, "()"))
+	}
+	k.noFunction(n, known)
+	return val{}
+}
+
+// pointName spells the site as a probe point.
+func (k *checker) pointName() string {
+	s := k.site
+	suffix := map[bool]string{true: ".return"}[s.Probe.Name == "return"]
+	switch {
+	case s.Probe.Provider == "syscall":
+		return "syscall." + s.Event + suffix
+	case s.Probe.Provider == "fbt":
+		return fmt.Sprintf("kernel.function(%q)%s", s.Event, suffix)
+	case s.Module != nil && s.Entry != 0:
+		return fmt.Sprintf("process(%q).function(%q)%s", s.Module.Path, s.Probe.Function, suffix)
+	}
+	return k.clause.Patterns[0].Text
+}
+
+// plain returns the format by which print and its like show their arguments.
+func (k *checker) plain(n *syntax.Node) (format []ir.Conversion, args []val) {
+	nodes, between := n.Kids, ""
+	if strings.HasPrefix(n.Text, "printd") {
+		if k.arity(n, 2, maxNodes); nodes[0].Kind != syntax.String {
+			k.fail(n.Pos, "the delimiter must be a string literal")
+		}
+		between, nodes = nodes[0].Text, nodes[1:]
+	}
+	for i, arg := range nodes {
+		v := k.rvalue(arg)
+		c := ir.Conversion{Verb: map[bool]byte{true: 'd', false: 's'}[isScalar(v.t)], Width: ir.Absent, Precision: ir.Absent}
+		if !k.suits(c.Verb, k.slot(arg.Pos, v.t)) {
+			k.fail(arg.Pos, "%s cannot be printed; write $ after its name", k.describe(v.t))
+		}
+		if i > 0 {
+			c.Text = between
+		}
+		format, args = append(format, c), append(args, v)
+	}
+	if strings.HasSuffix(n.Text, "ln") || n.Text == "log" || n.Text == "warn" {
+		format = append(format, ir.Conversion{Text: "\n"})
+	}
+	return format, args
+}
+
+func (k *checker) printed(n *syntax.Node) *ir.Expr {
+	if len(n.Kids) == 1 && n.Kids[0] != nil && n.Kids[0].Kind == syntax.Call && strings.HasPrefix(n.Kids[0].Text, "@hist_") {
+		e := k.statisticAt(n.Kids[0].Kids[0])
+		e.Text, e.String = "hist", true
+		emit := k.record(n, "printf", k.string(e))
+		emit.Action.Format = []ir.Conversion{{Verb: 's', Width: ir.Absent, Precision: ir.Absent}}
+		return emit
+	}
+	format, args := k.plain(n)
+	name := map[bool]string{true: n.Text, false: "printf"}[n.Text == "warn" || n.Text == "system"]
+	if n.Text == "system" {
+		if k.arity(n, 1, 1); n.Kids[0].Kind == syntax.Call && n.Kids[0].Text == "sprintf" && len(n.Kids[0].Kids) > 0 {
+			format = k.format(n.Kids[0].Kids[0])
+			args = k.formatted(n, format, n.Kids[0].Kids[1:])
+		} else if n.Kids[0].Kind == syntax.String {
+			format, args = []ir.Conversion{{Text: n.Kids[0].Text}}, nil
+		} else {
+			k.fail(n.Pos, "system takes a literal or a call of sprintf, so that the strings of a traced program can be quoted")
+		}
+	}
+	e := k.record(n, name, args...)
+	e.Action.Format = format
+	return e
+}
+
+// sprintf builds a string in the clause itself.
+func (k *checker) sprintf(n *syntax.Node, format []ir.Conversion, args []val) val {
+	e := ir.Text("")
+	join := func(s *ir.Expr) {
+		if e.Op == ir.Const && e.Text == "" {
+			e = s
+		} else if s.Op != ir.Const || s.Text != "" {
+			e = k.op(n.Pos, ir.Join, 0, e, s)
+		}
+	}
+	for _, c := range format {
+		if join(k.expr(&syntax.Node{Kind: syntax.String, Text: c.Text}).e); c.Verb == 0 {
+			continue
+		}
+		locals := map[string]val{"w": k.number(ir.Int(int64(max(c.Width, 0)))), "p": k.number(ir.Int(int64(c.Precision)))}
+		for _, name := range []string{"w", "p", "x"} {
+			if name == "x" || name == "w" && c.Width == ir.Starred || name == "p" && c.Precision == ir.Starred {
+				locals[name], args = args[0], args[1:]
+			}
+		}
+		text, ok := map[byte]string{'d': "lltostr(x)", 'i': "lltostr(x)", 'u': "__digits(x, 10)", 'o': "__digits(x, 8)", 'x': "__digits(x, 16)", 'X': "toupper(__digits(x, 16))",
+			'p': `strjoin("0x", __digits(x, 16))`, 'c': "__char(x)", 's': "x"}[c.Verb]
+		if _, special := k.special[locals["x"].t]; !ok || special {
+			k.fail(n.Pos, "this value is written out by the tracer, so only printf, print and log can take it")
+		}
+		if c.Has('#') && c.Verb == 'x' {
+			text = `strjoin("0x", ` + text + ")"
+		}
+		if c.Precision != ir.Absent {
+			text = map[bool]string{true: "substr(x, 0, p)", false: "__pad(" + text + ", p, '0')"}[c.Verb == 's']
+		}
+		if c.Width != ir.Absent {
+			text = fmt.Sprintf("__pad(%s, %sw, '%c')", text, map[bool]string{true: "-"}[c.Has('-')], map[bool]byte{true: '0', false: ' '}[c.Has('0') && !c.Has('-')])
+		}
+		end := k.enter(n.Pos, frame{locals: locals}, true)
+		join(k.rvalue(syntax.Expression(text)).e)
+		end()
+	}
+	return k.string(e)
+}
+
+// operator handles the calls whose names start with @.
+func (k *checker) operator(n *syntax.Node) val {
+	switch k.arity(n, 1, 3); n.Text {
+	case "@count", "@sum", "@min", "@max", "@avg":
+		e := k.statisticAt(n.Kids[0])
+		e.Text = n.Text[1:]
+		return k.number(e)
+	case "@cast":
+		k.arity(n, 2, 3)
+		name := n.Kids[1].Text
+		tag, bare, tagged := strings.Cut(name, " ")
+		if !tagged {
+			tag, bare = "", name
+		}
+		for _, tag := range []string{tag, "struct", "union"} {
+			if t := k.lookType(tag, bare); t != nil {
+				return val{t: k.model.PointerTo(t), e: k.scalar(n.Kids[0]).e}
+			}
+		}
+		return val{t: k.model.PointerTo(k.resolve(syntax.TypeName(name))), e: k.scalar(n.Kids[0]).e}
+	case "@shown":
+		v := k.rvalue(n.Kids[0])
+		format, _ := ir.ParseFormat(map[bool]string{true: `"%s"`, false: "%#x"}[k.isString(v.t)]) // both are good
+		return k.sprintf(n, format, []val{v})
+	case "@var":
+		name, _, _ := strings.Cut(n.Kids[0].Text, "@")
+		return k.targetVariable(&syntax.Node{Pos: n.Pos, Text: name})
+	case "@defined", "@choose_defined":
+		defined := func() (err error) {
+			defer syntax.Catch(&err)
+			defer func(f frame) { k.frame = f }(k.frame)
+			k.expr(n.Kids[0])
+			return nil
+		}() == nil
+		if n.Text == "@defined" {
+			return k.number(ir.Int(map[bool]int64{true: 1}[defined]))
+		}
+		k.arity(n, 2, 2)
+		return k.expr(n.Kids[map[bool]int{false: 1}[defined]])
+	}
+	if strings.HasPrefix(n.Text, "@hist_") {
+		k.fail(n.Pos, "a histogram can only be given to print")
+	}
+	k.noFunction(n, strings.Fields("@count @sum @min @max @avg @hist_log @hist_linear @cast @var @defined @choose_defined"))
+	return val{}
+}
+
+// targetVariable returns $name, or with dollars after it the text of its value.
+func (k *checker) targetVariable(n *syntax.Node) val {
+	name := strings.TrimRight(n.Text, "$")
+	depth := len(n.Text) - len(name)
+	if strings.HasPrefix(name, "$") {
+		return k.listed(n.Pos, name[1:], depth)
+	}
+	v, ok := k.namedVariable(n.Pos, name)
+	if !ok {
+		k.fail(n.Pos, "there is no $%s at %s", name, k.site.Probe)
+	}
+	if depth > 0 {
+		return k.pretty(n, func(p *prettier) { p.value(v, depth, true) })
+	}
+	return v
+}
+
+func (k *checker) namedVariable(at syntax.Pos, name string) (val, bool) {
+	switch s := k.site; {
+	case name == "return" && s.Result != nil:
+		k.specific = true
+		return k.param(at, *s.Result), true
+	case name == "return" && s.Returns:
+		return k.returned(at), true
+	case name == "return":
+		return k.syscallVariable(at, "retval")
+	case s.Kind == provider.SyscallEntry || s.Kind == provider.SyscallReturn:
+		if v, ok := k.syscallVariable(at, name+"_uaddr"); ok {
+			return v, true
+		}
+	}
+	return k.programVariable(at, name)
+}
+
+// listed returns the text of $$parms, $$locals, $$vars or $$return. The list of calls has $$args and $$result, which are plainer.
+func (k *checker) listed(at syntax.Pos, kind string, depth int) val {
+	var names []string
+	between, plain := " ", kind == "args" || kind == "result"
+	if plain {
+		kind, between, depth = map[string]string{"args": "parms", "result": "return"}[kind], ", ", 1
+	}
+	if kind == "parms" || kind == "vars" {
+		for _, p := range k.site.Params {
+			names = append(names, p.Name)
+		}
+	}
+	for _, tag := range map[string][]dwarf.Tag{"parms": {dwarf.TagParameter}, "locals": {dwarf.TagVariable}, "vars": {dwarf.TagParameter, dwarf.TagVariable}}[kind] {
+		for _, v := range k.declared(tag) {
+			names = append(names, v.Name)
+		}
+	}
+	if k.specific = true; kind == "return" && (k.site.Module == nil || !k.site.Place().Function().Valid() || isScalar(k.site.Place().Function().Type())) {
+		names = []string{"return"}
+	} else if !slices.Contains([]string{"parms", "locals", "vars", "return"}, kind) {
+		k.fail(at, "there is no $$%s", kind)
+	}
+	return k.pretty(&syntax.Node{Pos: at}, func(p *prettier) {
+		for i, name := range names {
+			if v, ok := k.namedVariable(at, name); ok {
+				if plain && kind == "return" {
+					name = " "
+				}
+				p.text(map[bool]string{true: between}[i > 0] + name + "=" + map[bool]string{true: " "}[name == " "])
+				p.value(v, depth, !plain)
+			}
+		}
+	})
+}
+
+// A prettier collects the format of a value's text.
+type prettier struct {
+	*checker
+	at     syntax.Pos
+	format []ir.Conversion
+	args   []val
+}
+
+func (k *checker) pretty(n *syntax.Node, write func(*prettier)) val {
+	p := &prettier{checker: k, at: n.Pos}
+	write(p)
+	return k.sprintf(n, p.format, p.args)
+}
+
+func (p *prettier) text(s string) { p.format = append(p.format, ir.Conversion{Text: s}) }
+
+// conversion adds a value, or a question mark if it cannot be read.
+func (p *prettier) conversion(verb byte, v val) {
+	text := p.sprintf(&syntax.Node{Pos: p.at}, []ir.Conversion{{Verb: verb, Width: ir.Absent, Precision: ir.Absent}}, []val{v})
+	text.e = &ir.Expr{Op: ir.Try, String: true, Args: []*ir.Expr{text.e, ir.Text("?")}}
+	p.format, p.args = append(p.format, ir.Conversion{Verb: 's', Width: ir.Absent, Precision: ir.Absent}), append(p.args, text)
+}
+
+// value adds v: as a number at depth 0, with its members at depth 1, and with theirs at depth 2.
+func (p *prettier) value(v val, depth int, outermost bool) {
+	switch t := v.t.Strip(); {
+	case depth > 0 && isText(t):
+		quote := ir.Text(`"`)
+		p.conversion('s', p.string(p.op(p.at, ir.Join, 0, p.op(p.at, ir.Join, 0, quote, p.stringOf(p.at, v)), quote)))
+	case depth > 0 && outermost && t.Kind == ctype.Ptr && t.Sub.Strip().IsAggregate() && t.Sub.Strip().Defined():
+		p.value(p.deref(p.at, v), depth, true)
+	case t.IsAggregate() && (depth > 1 || depth > 0 && outermost) && len(p.format) < 200:
+		p.text("{")
+		for i, f := range t.Fields() {
+			if !f.NoOff {
+				p.text(map[bool]string{true: ", "}[i > 0] + "." + f.Name + "=")
+				p.value(p.field(p.at, v, f), depth, false)
+			}
+		}
+		p.text("}")
+	case t.IsAggregate():
+		p.text("{...}")
+	case t.Kind == ctype.Array:
+		p.text("[...]")
+	case !isScalar(t) && t.Kind != ctype.Bitfield:
+		p.text("?")
+	default:
+		v = p.load(p.at, v)
+		verb := map[bool]byte{true: 'd', false: 'u'}[v.t.Strip().Rep.Signed()]
+		if depth == 0 || isPointer(v.t) {
+			verb = 'p'
+		}
+		p.conversion(verb, p.number(v.e))
+	}
+}

@@ -1,0 +1,185 @@
+package probe
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/target"
+)
+
+func monotonic() int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every system has this clock
+	return now.Nano()
+}
+
+func wallOffset() int64 { return time.Now().UnixNano() - monotonic() }
+
+// own is the context of BEGIN, END and tick: the tracer itself, as one thread.
+type own struct{ *Tracer }
+
+var errNoKernel = errors.New("only the eBPF engine can look into the kernel")
+
+func (c own) Thread() int              { return 0 }
+func (c own) Stack(bool, int) []uint64 { return nil }
+
+func (c own) Write(addr uint64, p []byte) error {
+	return &target.Fault{Op: "write", Addr: addr, Size: len(p)}
+}
+
+func (c own) Read(addr uint64, p []byte) (err error) {
+	if err = errNoKernel; int64(addr) < 0 && c.kernel != nil {
+		_, err = c.kernel.Peek(addr, p)
+	}
+	return err
+}
+
+func (c own) Ask(q ir.Question, text string, a, b int64) (int64, string, error) {
+	return c.about(os.Getpid(), os.Getpid(), q, text, a, b)
+}
+
+// about answers for a thread what needs none of its registers.
+func (c own) about(pid, tid int, q ir.Question, text string, a, b int64) (n int64, s string, err error) {
+	switch q {
+	case ir.Pid:
+		n = int64(pid)
+	case ir.Tid:
+		n = int64(tid)
+	case ir.UID, ir.GID, ir.CPU, ir.ExecName:
+		return fact(map[ir.Question]string{ir.UID: "pr_uid", ir.GID: "pr_gid", ir.CPU: "cpu", ir.ExecName: "pr_fname"}[q], int64(tid), 0)
+	case ir.Proc:
+		return fact(text, a, b)
+	case ir.Timestamp:
+		n = monotonic()
+	case ir.WallOffset:
+		n = wallOffset()
+	case ir.Random:
+		n = int64(rand.Uint32())
+	case ir.Chill:
+		time.Sleep(time.Duration(a))
+	case ir.Signal:
+		err = syscall.Kill(pid, syscall.Signal(a))
+	case ir.Stop:
+		if pid != os.Getpid() && !c.Embedded {
+			err = syscall.Kill(pid, syscall.SIGSTOP)
+		}
+	case ir.Task:
+		if c.kernel == nil {
+			return 0, "", errNoKernel
+		}
+		task, err := c.kernel.Peek(0, nil)
+		return int64(task), "", err
+	default:
+		err = errors.New("this probe has no registers")
+	}
+	return n, "", err
+}
+
+// fact returns what /proc says of a thread.
+func fact(name string, tid, arg int64) (n int64, s string, err error) {
+	read := func(file string) string {
+		var data []byte
+		data, err = os.ReadFile(fmt.Sprintf("/proc/%d/%s", tid, file))
+		return string(bytes.TrimRight(data, "\n\x00"))
+	}
+	field := func(text, after string, i int) {
+		fields := strings.Fields(text[max(strings.LastIndex(text, after), 0):])
+		if err == nil && i < len(fields) {
+			n, err = strconv.ParseInt(fields[i], 10, 64)
+		}
+	}
+	switch name {
+	case "pr_fname", "pr_name":
+		s = read("comm")
+	case "pr_psargs":
+		s = strings.ReplaceAll(read("cmdline"), "\x00", " ")
+	case "pr_lwpid":
+		n = tid
+	case "cwd":
+		s, err = os.Readlink(fmt.Sprintf("/proc/%d/cwd", tid))
+	case "fi_pathname":
+		if s, _ = os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", tid, arg)); !strings.HasPrefix(s, "/") { // it need not be open
+			s = map[bool]string{true: "<none>", false: "<unknown>"}[s == ""]
+		}
+		s = strings.TrimSuffix(s, " (deleted)")
+	case "cpu":
+		field(read(fmt.Sprintf("task/%d/stat", tid)), ")", 37)
+	case "pr_pri":
+		field(read("stat"), ")", 16)
+		n += 100
+	case "cputime":
+		field(read("schedstat"), "\x00", 0)
+	case "progeny":
+		for n, _, err = fact("pr_pid", tid, 0); n != arg && n > 0 && err == nil; {
+			n, _, err = fact("pr_ppid", n, 0)
+		}
+		n = map[bool]int64{true: 1}[n == arg]
+	default:
+		line := map[string]string{"pr_pid": "Tgid:", "pr_ppid": "PPid:", "pr_uid": "Uid:", "pr_euid": "Uid:", "pr_gid": "Gid:", "pr_egid": "Gid:", "pr_nlwp": "Threads:"}[name]
+		field(read("status"), "\n"+line, 1+strings.Count(name, "_e"))
+	}
+	return n, s, err
+}
+
+// stopped is the context of a thread that ptrace has stopped.
+type stopped struct {
+	own
+	target *control.Target
+	thread target.Thread
+	call   *control.Event // at a system call
+}
+
+func (c *stopped) Thread() int                       { return c.thread.ID() }
+func (c *stopped) Read(addr uint64, p []byte) error  { return c.target.Read(addr, p) }
+func (c *stopped) Write(addr uint64, p []byte) error { return c.target.Write(addr, p) }
+
+// narrowRegisters numbers the registers of i386, by their numbers on x86-64.
+var narrowRegisters = map[int64]int{0: 0, 2: 1, 1: 2, 3: 3, 7: 4, 6: 5, 4: 6, 5: 7, 16: 8, 49: 9, 51: 41, 52: 42, 63: 63}
+
+func (c *stopped) Ask(q ir.Question, text string, a, b int64) (int64, string, error) {
+	switch {
+	case q == ir.Register || q == ir.UserRegister:
+		regs, err := c.thread.Regs()
+		n, ok := narrowRegisters[a]
+		if !isNarrow(c.target) {
+			n, ok = int(a), true
+		}
+		if err != nil || !ok {
+			return 0, "", cmp.Or(err, errors.New("a 32-bit program has no such register"))
+		}
+		return int64(regs.Values[n]), "", nil
+	case q == ir.CPU && c.options.Has("quiet") && !c.compiler.AsksCPU: // it is only for a heading that is not shown
+		return 0, "", nil
+	case c.call == nil:
+	case q == ir.SyscallArg:
+		return int64(c.call.Args[a]), "", nil
+	case q == ir.SyscallNumber:
+		return int64(syscallNumber(*c.call)), "", nil
+	case q == ir.Word:
+		return c.call.Result, "", nil
+	}
+	return c.about(c.target.Process.Pid(), c.thread.ID(), q, text, a, b)
+}
+
+// Stack gives the calls that were really made, as the kernel's walk does. The kernel's own stack is not to be had.
+func (c *stopped) Stack(user bool, most int) (frames []uint64) {
+	f, _ := c.target.Top(c.thread) // a stack that cannot be followed ends
+	for ; user && f != nil && len(frames) < most; f, _ = f.Caller() {
+		if !f.Inlined() {
+			frames = append(frames, f.PC())
+		}
+	}
+	return frames
+}

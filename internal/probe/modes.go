@@ -1,0 +1,146 @@
+package probe
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/show"
+)
+
+const syscallsScript = `
+probe syscall.exit, syscall.exit_group, syscall.execve { printf("%s%s(%s) = ?\n", who(), name, argstr) }
+probe syscall.*.return { if (name != "execve") printf("%s%s(%s) = %s\n", who(), name, argstr, retstr) }
+function who() { return tid() == target() ? "" : sprintf("[pid %5d] ", tid()) }`
+
+const callsScript = `
+global depth[100000]
+function indent(n) {
+	if (tid() != target()) printf("[pid %5d] ", tid())
+	printf("%*s", n > 0 ? 2 * n : 0, "")
+}
+probe POINT {}
+probe POINT.call? { indent(depth[tid()]++); printf("-> %s(%s)\n", ppfunc(), $$args) }
+probe POINT.inline? { indent(depth[tid()]); printf("-- %s(%s), inlined\n", ppfunc(), $$args) }
+probe POINT.return? {
+	n = depth[tid()] - 1
+	if (n > 0) depth[tid()] = n else delete depth[tid()]
+	indent(n); printf("<- %s%s\n", ppfunc(), $$result)
+}`
+
+const syscallSummaryScript = `
+syscall:::entry { @calls[probefunc] = count(); self->start = timestamp; }
+syscall:::return /self->start/ { @time[probefunc] = sum(timestamp - self->start); self->start = 0; }
+syscall:::return /errno/ { @errors[probefunc] = count(); }`
+
+const callSummaryScript = `
+global calls, time, depth[100000], start[1000000]
+probe never { print(@sum(calls[""]), @sum(time[""])) }
+probe POINT { calls[ppfunc()] <<< 1 }
+probe POINT.call? { start[tid(), depth[tid()]++] = local_clock_ns() }
+probe POINT.return? {
+	if (!depth[tid()]) next
+	n = --depth[tid()]
+	time[ppfunc()] <<< local_clock_ns() - start[tid(), n]
+}`
+
+// BuiltIn returns the script that lists or sums up system calls or, given a pattern, the calls of the functions that match it.
+// A pattern may start with a library's name and a colon.
+func BuiltIn(pattern string, summary bool) *syntax.Source {
+	s := &syntax.Source{Name: "<built in>", Stap: !summary || pattern != ""}
+	library, function, inLibrary := strings.Cut(pattern, ":")
+	point := fmt.Sprintf("process.library(%q).function(%q)", library, function)
+	if !inLibrary || strings.HasPrefix(function, ":") {
+		point = fmt.Sprintf("process.function(%q)", pattern)
+	}
+	switch {
+	case pattern == "" && summary:
+		s.Text = syscallSummaryScript
+	case pattern == "":
+		s.Text = syscallsScript
+	case summary:
+		s.Text = strings.ReplaceAll(callSummaryScript, "POINT", point)
+	default:
+		s.Text = strings.ReplaceAll(callsScript, "POINT", point)
+	}
+	return s
+}
+
+// A Summary is how often each call was made, and how long that took.
+type Summary struct {
+	Calls []CallCount `json:"calls"`
+}
+
+// A CallCount is a line of a Summary.
+type CallCount struct {
+	Name        string `json:"name"`
+	Calls       int64  `json:"calls"`
+	Errors      int64  `json:"errors"`
+	Nanoseconds int64  `json:"nanoseconds"`
+}
+
+// Summary returns the result of a built-in script that sums up.
+func (tr *Tracer) Summary() *Summary {
+	counts := map[string]CallCount{}
+	tr.Aggregations(func(t *report.Table) {
+		for _, r := range t.Rows {
+			c := counts[r.Keys[0].S]
+			c.Name, *map[string]*int64{"calls": &c.Calls, "errors": &c.Errors, "time": &c.Nanoseconds}[strings.TrimPrefix(t.Name, "@")] = r.Keys[0].S, t.Value(r, "sum")
+			counts[c.Name] = c
+		}
+	})
+	all := slices.AppendSeq([]CallCount{}, maps.Values(counts))
+	slices.SortFunc(all, func(a, b CallCount) int {
+		return cmp.Or(cmp.Compare(b.Nanoseconds, a.Nanoseconds), strings.Compare(a.Name, b.Name))
+	})
+	return &Summary{all}
+}
+
+func (s *Summary) String() string {
+	const rule = "------ ----------- ----------- --------- --------- ----------------\n"
+	total := CallCount{Name: "total"}
+	for _, c := range s.Calls {
+		total.Calls, total.Errors, total.Nanoseconds = total.Calls+c.Calls, total.Errors+c.Errors, total.Nanoseconds+c.Nanoseconds
+	}
+	line := func(c CallCount) string {
+		return fmt.Sprintf("%6.2f %11.6f %11d %9d %9s %s\n", 100*float64(c.Nanoseconds)/float64(max(total.Nanoseconds, 1)), float64(c.Nanoseconds)/1e9,
+			c.Nanoseconds/1000/max(c.Calls, 1), c.Calls, strings.TrimPrefix(fmt.Sprint(c.Errors), "0"), show.Safe(c.Name))
+	}
+	var b strings.Builder
+	b.WriteString("% time     seconds  usecs/call     calls    errors name\n" + rule)
+	for _, c := range s.Calls {
+		b.WriteString(line(c))
+	}
+	return b.String() + rule + line(total)
+}
+
+// A Row is one of an aggregation's, for JSON and for the debugger's scripts.
+type Row struct {
+	Keys    []any           `json:"keys"` // numbers and strings
+	Value   int64           `json:"value"`
+	Buckets map[int64]int64 `json:"buckets,omitempty"`
+}
+
+// Rows returns every aggregation by its name, with its rows in the order of their keys. The value of a histogram or a statistic is its count.
+func (tr *Tracer) Rows() map[string][]Row {
+	all := map[string][]Row{}
+	tr.Aggregations(func(t *report.Table) {
+		name := cmp.Or(strings.TrimPrefix(t.Name, "@"), "@")
+		all[name] = []Row{}
+		for _, r := range slices.SortedFunc(maps.Values(t.Rows), func(a, b *report.Row) int { return report.CompareKeys(a.Keys, b.Keys, 0) }) {
+			row := Row{Keys: []any{}, Value: t.Normalized(t.Value(r, t.Func)), Buckets: maps.Clone(r.Buckets)}
+			if t.IsHistogram() || t.Func == "stat" {
+				row.Value = t.Value(r, "count")
+			}
+			for _, k := range r.Keys {
+				row.Keys = append(row.Keys, k.Plain())
+			}
+			all[name] = append(all[name], row)
+		}
+	})
+	return all
+}

@@ -1,0 +1,122 @@
+package probe_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cqct/cqct/internal/backend/ptrace"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/probe"
+	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/testbed"
+)
+
+func build(t *testing.T) string {
+	testbed.Need(t, "ptrace")
+	program := filepath.Join(t.TempDir(), "fire")
+	testbed.Run(t, "testdata", "gcc", "-g", "-O0", "-no-pie", "fire.c", "-o", program)
+	return program
+}
+
+// trace runs a script on a program, or with none on the tracer alone. It returns the output, and the messages after bars.
+func trace(text, engine string, argv ...string) string {
+	var out, messages strings.Builder
+	err := func() error {
+		script, err := probe.Parse([]*syntax.Source{{Name: "test", Text: text, Stap: syntax.IsStap("", text)}}, []string{"test"}, []string{"quiet", "engine=" + engine})
+		if err != nil {
+			return err
+		}
+		config := probe.Config{Out: &out, Warn: func(text string) { messages.WriteString("|" + text) }}
+		if argv != nil {
+			var tracer ptrace.Tracer
+			defer func() { _ = tracer.Close() }()
+			p, err := tracer.Launch(ptrace.Command{Argv: argv})
+			if err == nil {
+				config.Target, err = control.Launched(p, control.Options{})
+			}
+			if err != nil {
+				return err
+			}
+		}
+		tr, err := probe.New(script, config)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tr.Close() }()
+		if err := tr.Load(); err != nil {
+			return err
+		}
+		if err = tr.Start(); err == nil && argv != nil {
+			err = tr.Run()
+		}
+		status, finishErr := tr.Finish(false)
+		if status != 0 {
+			fmt.Fprint(&messages, "|status ", status)
+		}
+		return errors.Join(err, finishErr)
+	}()
+	if err != nil {
+		fmt.Fprint(&messages, "|", err)
+	}
+	return out.String() + incidental.ReplaceAllString(messages.String(), "")
+}
+
+var (
+	incidental  = regexp.MustCompile(`( at )?test:\d+:\d+(: )?| ID \d+ \([^)]*\)| at pid\d+:\S+`)
+	placeholder = regexp.MustCompile(`\bP\b`)
+)
+
+// TestRules runs each rule of the two languages in the tracer, by ptrace, and in the kernel.
+func TestRules(t *testing.T) {
+	program := build(t)
+	for _, name := range []string{"d", "stap", "target"} {
+		text, err := os.ReadFile("testdata/" + name + ".txt")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for number, line := range strings.Split(string(text), "\n") {
+			code, want, ok := strings.Cut(line, " => ")
+			if !ok || strings.HasPrefix(line, "# ") {
+				continue
+			}
+			if want, err = strconv.Unquote(`"` + want + `"`); err != nil {
+				t.Fatal(line, err)
+			}
+			if strings.HasPrefix(code, "{") {
+				code = map[bool]string{true: "probe P ", false: "P "}[name == "stap"] + code
+			} else if strings.HasPrefix(code, "#") {
+				code = strings.Replace(code, `\n`, "\n", 1)
+			}
+			t.Run(fmt.Sprint(name, number+1), func(t *testing.T) {
+				t.Parallel()
+				begin, entry, calls := "BEGIN", "pid$$target:a.out:fire:entry", "1"
+				if name == "stap" {
+					begin, entry = "begin", `process.function("fire")`
+				}
+				check := func(how, got string) {
+					if got = regexp.MustCompile(`pid\d+`).ReplaceAllString(got, "pid0"); got != want {
+						t.Errorf("%s, %s:\n got %q\nwant %q", code, how, got, want)
+					}
+				}
+				if name == "target" {
+					calls = "2"
+				} else {
+					check("in the tracer", trace(placeholder.ReplaceAllString(code, begin), "ptrace"))
+				}
+				check("by ptrace", trace(placeholder.ReplaceAllString(code, entry), "ptrace", program, calls))
+				testbed.Need(t, "bpf")
+				got := trace(placeholder.ReplaceAllString(code, entry), "bpf", program, calls)
+				if strings.Contains(got, "this kernel does not let") {
+					t.Skip(got)
+				}
+				check("in the kernel", got)
+			})
+		}
+	}
+}

@@ -1,0 +1,283 @@
+package probe
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/probe/bpf"
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/syscalls"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A process is one that we stay attached to, to hear of its libraries and children, or to run its probes.
+type process struct {
+	*control.Target
+	known      map[placed]bool
+	sets       []*bpf.Set
+	semaphores []uint64 // that we have raised
+}
+
+// A placed is a module, by what a child has in common with its parent.
+type placed struct {
+	path string
+	bias uint64
+}
+
+func (tr *Tracer) attach() error {
+	t := tr.Target
+	if t == nil {
+		for _, set := range tr.loaded {
+			if err := tr.kernel.Attach(set, 0); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if tr.inside && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded {
+		return tr.kernel.Attach(tr.loaded[0], t.Process.Pid())
+	}
+	if tr.inside && tr.compiler.Stacks && isNarrow(t) {
+		tr.Warn("the stacks of a 32-bit program need --engine ptrace")
+	}
+	p := &process{Target: t, known: map[placed]bool{}}
+	tr.processes[t] = p
+	tr.learn(p)
+	hooks := map[control.EventKind]func(control.Event) error{control.Loaded: tr.loadedLibrary, control.Execed: tr.execed, control.Forked: tr.forked, control.Exited: tr.exited}
+	var err error
+	if tr.inside {
+		if err = tr.arm(p, tr.loaded[0]); tr.Embedded {
+			hooks[control.Signalled] = tr.signalled
+		}
+	} else {
+		err = tr.breakAt(p, tr.points(provider.Code, provider.Return))
+		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
+		for event, kind := range map[control.EventKind]provider.Kind{control.SyscallEntered: provider.SyscallEntry, control.SyscallReturned: provider.SyscallReturn} {
+			if points := tr.points(kind, kind); points != nil {
+				hooks[event] = tr.onSyscall(points)
+			}
+		}
+	}
+	for kind, handler := range hooks {
+		h, hookErr := t.On(kind, func(e control.Event) error {
+			tr.mu.Lock()
+			err := handler(e)
+			tr.mu.Unlock()
+			if tr.Embedded && kind == control.Exited && e.Target == t {
+				_, finishErr := tr.Finish(false)
+				err = cmp.Or(err, finishErr)
+			}
+			return err
+		})
+		if err = cmp.Or(err, hookErr); h != nil {
+			tr.undo = append(tr.undo, h.Remove)
+		}
+	}
+	if !tr.Embedded {
+		err = cmp.Or(err, t.Follow(true))
+	}
+	return err
+}
+
+// detach undoes all that attach and the hooks have done.
+func (tr *Tracer) detach() (err error) {
+	if tr.kernel != nil {
+		tr.kernel.Detach()
+	}
+	for _, undo := range tr.undo {
+		err = errors.Join(err, undo())
+	}
+	for _, p := range tr.processes {
+		for _, addr := range p.semaphores {
+			_ = p.signal(addr, -1) // its library may be gone
+		}
+		p.Probed = nil
+	}
+	tr.undo = nil
+	clear(tr.processes)
+	return err
+}
+
+// learn returns the modules of a process that are new, and makes ready to find their addresses in stacks.
+func (tr *Tracer) learn(p *process) (added []*debuginfo.Module) {
+	now := map[placed]bool{}
+	for _, m := range p.Program.Modules() {
+		if now[placed{m.Path, m.Bias}] = true; !p.known[placed{m.Path, m.Bias}] {
+			added = append(added, m)
+		}
+	}
+	p.known = now
+	for _, m := range added {
+		if tr.compiler.Stacks {
+			tr.symbols.add(p.Process.Pid(), m)
+		}
+		if tr.compiler.Stacks && tr.inside {
+			if err := tr.kernel.Unwind(p.Process.Pid(), m); err != nil {
+				tr.Warn(err.Error())
+			}
+		}
+	}
+	return added
+}
+
+// arm attaches uprobes to a process. The kernel would take a breakpoint at the same instruction for its own.
+func (tr *Tracer) arm(p *process, set *bpf.Set) error {
+	if err := p.MarkProbed(set.Addresses); err != nil {
+		return err
+	}
+	p.sets = append(p.sets, set)
+	return tr.kernel.Attach(set, p.Process.Pid())
+}
+
+func (tr *Tracer) loadedLibrary(e control.Event) error {
+	p := tr.processes[e.Target]
+	if p == nil {
+		return nil
+	}
+	points, err := tr.late(p.Target, tr.learn(p))
+	switch {
+	case err != nil || points == nil:
+		return err
+	case !tr.inside:
+		return tr.breakAt(p, points)
+	}
+	set, err := tr.kernel.Prepare(points)
+	if err != nil {
+		return err
+	}
+	return tr.arm(p, set)
+}
+
+func (tr *Tracer) execed(e control.Event) error {
+	// What has been recorded must be named by the old program's symbols.
+	tr.drain()
+	if tr.sync(); tr.inside {
+		tr.kernel.Cleared()
+		tr.kernel.Forget(e.Target.Process.Pid(), true)
+	}
+	tr.processes[e.Target], e.Target.Probed = &process{Target: e.Target}, nil
+	return tr.loadedLibrary(e)
+}
+
+func (tr *Tracer) forked(e control.Event) error {
+	parent := tr.processes[e.Target]
+	if tr.machine.Forget(e.Pid); e.Child == nil || parent == nil {
+		return nil
+	}
+	child := &process{Target: e.Child}
+	if tr.processes[e.Child] = child; e.Thread == nil { // it shared our memory until it became another program
+		return tr.loadedLibrary(control.Event{Target: e.Child})
+	}
+	tr.learn(child)
+	child.semaphores = slices.Clone(parent.semaphores)
+	for _, set := range parent.sets {
+		if err := tr.arm(child, set); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (tr *Tracer) exited(e control.Event) error {
+	if delete(tr.processes, e.Target); tr.inside {
+		tr.kernel.Forget(e.Target.Process.Pid(), false)
+	}
+	return nil
+}
+
+// signalled hands a thread that has called stop in the kernel to the debugger's script.
+func (tr *Tracer) signalled(e control.Event) error {
+	if e.Signal == int(syscall.SIGCONT) {
+		tr.drain()
+		tr.handOver(e.Target, e.Thread)
+	}
+	return nil
+}
+
+func (tr *Tracer) handOver(t *control.Target, thread target.Thread) {
+	if tr.stops[thread.ID()] && tr.Embedded || tr.ended() && !tr.Embedded {
+		t.Stop()
+	}
+	if delete(tr.stops, thread.ID()); tr.Embedded {
+		_ = tr.report.Flush() // Finish reports it
+	}
+	if tr.ended() {
+		tr.End()
+	}
+}
+
+// signal adds to the semaphore of a static probe.
+func (p *process) signal(addr uint64, by int64) error {
+	short := p.Program.Model().Bases[ctype.UShort]
+	n, err := target.Load(p, short, addr)
+	if err == nil {
+		_, err = target.Store(p, short, addr, n+uint64(by))
+	}
+	return err
+}
+
+// breakAt sets a breakpoint for each point. A child inherits them.
+func (tr *Tracer) breakAt(p *process, points []*provider.Point) error {
+	for _, point := range points {
+		hit := func(f *control.Frame) error {
+			tr.mu.Lock()
+			defer tr.mu.Unlock()
+			tr.run(&stopped{own: own{tr}, target: f.Target, thread: f.Thread}, point)
+			return nil
+		}
+		var b *control.Breakpoint
+		var err error
+		if where := fmt.Sprintf("%#x", point.Addr); point.Kind == provider.Return {
+			b, err = p.AtReturn(where, func(f *control.Frame, _ *target.Object) error { return hit(f) })
+		} else {
+			b, err = p.At(where, hit)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot trace %s: %w", point.Probe, err)
+		}
+		if tr.undo = append(tr.undo, b.Remove); point.Semaphore != 0 {
+			if err := p.signal(point.Semaphore, 1); err != nil {
+				return err
+			}
+			p.semaphores = append(p.semaphores, point.Semaphore)
+		}
+	}
+	return nil
+}
+
+func (tr *Tracer) run(c *stopped, p *provider.Point) {
+	tr.machine.Fire(c, p.Probe, p.Aux, p.Bodies, false)
+	tr.handOver(c.target, c.thread)
+}
+
+// syscallNumber returns the place of an event's call in syscalls.ByNumber, or -1.
+func syscallNumber(e control.Event) int {
+	switch {
+	case e.Syscall < 0 || e.Syscall >= syscalls.Numbers:
+		return -1
+	case isNarrow(e.Target):
+		return e.Syscall + syscalls.Numbers
+	}
+	return e.Syscall
+}
+
+func (tr *Tracer) onSyscall(points []*provider.Point) func(control.Event) error {
+	byName := map[string][]*provider.Point{}
+	for _, p := range points {
+		byName[p.Event] = append(byName[p.Event], p)
+	}
+	return func(e control.Event) error {
+		if n := syscallNumber(e); n >= 0 {
+			for _, p := range byName[syscalls.ByNumber()[n]] {
+				tr.run(&stopped{own: own{tr}, target: e.Target, thread: e.Thread, call: &e}, p)
+			}
+		}
+		return nil
+	}
+}

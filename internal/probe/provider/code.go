@@ -1,0 +1,243 @@
+package provider
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/unwind"
+)
+
+// A body is the machine code of a function, at the addresses of its file.
+type body struct {
+	module    *debuginfo.Module
+	low, high uint64
+}
+
+// An instruction is one of a body's.
+type instruction struct {
+	x86.Inst
+	addr uint64
+	code []byte
+}
+
+func newBody(m *debuginfo.Module, addr, size uint64) body {
+	if size == 0 {
+		r, _ := m.Frames().Function(addr)
+		size = max(r.High, addr) - addr
+	}
+	return body{m, addr, addr + min(size, uint64(len(m.File.At(addr))))}
+}
+
+func (b body) mode() int { return 8 * b.module.File.Arch.ABI.Ptr }
+
+func (b body) has(addr uint64) bool { return b.low <= addr && addr < b.high }
+
+func (b body) instructions(yield func(instruction) bool) {
+	code := b.module.File.At(b.low)[:b.high-b.low]
+	for at := b.low; len(code) > 0; {
+		in, err := x86.Decode(code, at, b.mode())
+		if err != nil || !yield(instruction{in, at, code[:in.Len]}) {
+			return
+		}
+		code, at = code[in.Len:], at+uint64(in.Len)
+	}
+}
+
+func (b body) starts(addr uint64) bool {
+	for in := range b.instructions {
+		if in.addr == addr {
+			return true
+		}
+	}
+	return false
+}
+
+// bare returns the instruction without the prefixes that say nothing of what it does.
+func (in instruction) bare() []byte {
+	code := in.code
+	for len(code) > 1 && (code[0] == 0xf2 || code[0] == 0xf3 || code[0] == 0x3e) {
+		code = code[1:]
+	}
+	if len(code) > 1 && code[0]&0xf0 == 0x40 {
+		code = code[1:]
+	}
+	return append(slices.Clip(code), 0, 0)
+}
+
+func (in instruction) returns() bool       { return in.bare()[0]&^1 == 0xc2 }
+func (in instruction) jumpsIndirect() bool { return in.bare()[0] == 0xff && in.bare()[1]>>3&7 == 4 }
+
+// An exit is an instruction by which a function is left.
+type exit struct {
+	addr  uint64
+	tail  bool
+	guard string
+}
+
+// conditions is the tests of the flags that the even branch opcodes make; the odd ones make the opposite.
+var conditions = [8]string{"F & 0x800", "F & 1", "F & 0x40", "F & 0x41", "F & 0x80", "F & 4", "(F >> 7 ^ F >> 11) & 1", "F & 0x40 || (F >> 7 ^ F >> 11) & 1"}
+
+// unframed reports whether the return address is on top of the stack at an address.
+func (b body) unframed(addr uint64) bool {
+	a := b.module.File.Arch
+	row, err := b.module.Frames().Row(addr)
+	return err != nil || row.CFARule.Kind == unwind.FromRegister && row.CFARule.Register == a.SP && row.CFARule.Offset == int64(a.ABI.Ptr)
+}
+
+// exits returns the returns and tail calls of the function, and of the cold parts that it jumps to.
+func (b body) exits() (all []exit) {
+	for parts := []body{b}; len(parts) > 0; parts = parts[1:] {
+		var before, last instruction
+		for in := range parts[0].instructions {
+			jumps := (in.Flow == x86.Jump || in.Flow == x86.Branch) && !b.has(in.Target) && !parts[0].has(in.Target)
+			switch {
+			case in.returns():
+				all = append(all, exit{addr: in.addr})
+			case in.jumpsIndirect() && b.unframed(in.addr) && !switches(in, last, before):
+				all = append(all, exit{addr: in.addr, tail: true})
+			case !jumps:
+			case !b.unframed(in.addr) || b.isCold(in.Target):
+				if r, ok := b.module.Frames().Function(in.Target); ok && parts[0] == b && !slices.Contains(parts, body{b.module, r.Low, r.High}) {
+					parts = append(parts, newBody(b.module, r.Low, r.High-r.Low))
+				}
+			case in.Flow == x86.Jump:
+				all = append(all, exit{addr: in.addr, tail: true})
+			default:
+				all = append(all, exit{in.addr, true, taken(in)})
+			}
+			before, last = last, in
+		}
+	}
+	return all
+}
+
+func (b body) isCold(addr uint64) bool {
+	s := b.module.File.Below(addr)
+	return s != nil && addr-s.Addr < s.Size && (strings.Contains(s.Name, ".cold") || strings.Contains(s.Name, ".part."))
+}
+
+// switches reports whether an indirect jump goes through the table of a switch: it is marked notrack,
+// or indexes a table at a fixed address, or its register was just made by adding a table's base.
+func switches(jump, last, before instruction) bool {
+	adds := func(in instruction) bool { return in.Len > 0 && in.bare()[0]&^2 == 0x01 && in.bare()[1] >= 0xc0 }
+	return jump.code[0] == 0x3e || jump.bare()[1] == 0x24 && jump.bare()[2]&7 == 5 || jump.bare()[1] >= 0xc0 && (adds(last) || adds(before))
+}
+
+// peculiar matches the functions that look at their return address, or return twice.
+var peculiar = regexp.MustCompile(`jmp|context|fork|clone|^_*dl|mcount|^_start|morestack|backtrace|_Unwind|get_pc_thunk|^__cxa|restore`)
+
+// catchable reports whether the function's return address may be replaced: nothing can throw
+// through it or move its stack, and it cannot be seen to nest deeper than the kernel keeps track of.
+func (b body) catchable(p *debuginfo.Program, name string) bool {
+	if isGo(p.Modules()[0]) || isGo(b.module) || peculiar.MatchString(name) {
+		return false
+	}
+	throws := slices.ContainsFunc(p.Modules(), func(m *debuginfo.Module) bool { return m.File == nil || m.File.Named("_Unwind_RaiseException") != nil })
+	const mostCallees = 200
+	seen := map[uint64]bool{b.low: true}
+	for todo := []body{b}; len(todo) > 0; todo = todo[1:] {
+		for in := range todo[0].instructions {
+			leaves := in.Flow == x86.Call || (in.Flow == x86.Jump || in.Flow == x86.Branch) && !todo[0].has(in.Target)
+			switch {
+			case in.Flow == x86.CallIndirect && in.Disp == 0, leaves && in.Target == b.low, len(seen) > mostCallees:
+				return false
+			case in.Flow == x86.CallIndirect, in.jumpsIndirect() && in.Disp != 0, leaves && b.inPLT(in.Target):
+				if throws {
+					return false
+				}
+			case in.jumpsIndirect() && in.code[0] != 0x3e && todo[0].unframed(in.addr):
+				return false
+			case leaves && !seen[in.Target]:
+				callee := newBody(b.module, in.Target, 0)
+				if seen[in.Target] = true; callee.high == callee.low {
+					return false
+				}
+				todo = append(todo, callee)
+			}
+		}
+	}
+	return true
+}
+
+func (b body) inPLT(addr uint64) bool {
+	for _, s := range b.module.File.Sections {
+		if addr-s.Addr < s.Size && strings.HasPrefix(s.Name, ".plt") {
+			return true
+		}
+	}
+	return false
+}
+
+// Cheapest returns the address at which the kernel best probes a function's entry. It emulates a push, a nop, a jump
+// or a call, and steps over any other instruction at ten times the cost. The address is reached once for each call, with the
+// stack pointer as it was; and with the arguments too, if they are wanted.
+func (s *Site) Cheapest(arguments bool) uint64 {
+	if !s.Movable {
+		return s.Addr
+	}
+	b, n := newBody(s.Module, s.Addr-s.Module.Bias, 0), 0
+	for in := range b.instructions {
+		pushes := in.bare()[0]&0xf8 == 0x50 && in.Len <= 2
+		if pushes || in.Flow == x86.Jump || in.Flow == x86.Branch || in.Flow == x86.Call || in.Flow == x86.Nop && (in.Len == 1 || in.Len == 5) {
+			for other := range b.instructions {
+				if n > 0 && other.Flow != x86.Call && other.Target > b.low && other.Target <= in.addr {
+					return s.Addr
+				}
+			}
+			return in.addr + s.Module.Bias
+		}
+		if n++; n > 6 || in.Flow != x86.Nop && !harmless(in, b.mode(), arguments) {
+			break
+		}
+	}
+	return s.Addr
+}
+
+// harmless reports whether an instruction touches no memory and changes no register that a script could miss.
+func harmless(in instruction, mode int, arguments bool) bool {
+	x, err := x86asm.Decode(in.code, mode)
+	if err != nil || x.Op != x86asm.LEA && x.MemBytes != 0 {
+		return false
+	}
+	switch x.Op {
+	case x86asm.CMP, x86asm.TEST:
+		return true
+	case x86asm.MOV, x86asm.MOVZX, x86asm.MOVSXD, x86asm.LEA, x86asm.XOR, x86asm.ADD, x86asm.SUB, x86asm.AND, x86asm.OR, x86asm.SHL, x86asm.SHR, x86asm.SAR:
+		free := []x86asm.Arg{x86asm.EAX, x86asm.RAX, x86asm.R10L, x86asm.R10, x86asm.R11L, x86asm.R11}
+		if !arguments {
+			free = append(free, x86asm.EDI, x86asm.RDI, x86asm.ESI, x86asm.RSI, x86asm.EDX, x86asm.RDX, x86asm.ECX, x86asm.RCX, x86asm.R8L, x86asm.R8, x86asm.R9L, x86asm.R9)
+		}
+		return slices.Contains(free, x.Args[0])
+	}
+	return false
+}
+
+// Reentries returns the jumps by which a function comes back to the site at its start without being called again.
+func (s *Site) Reentries() (sites []*Site) {
+	if !s.Movable {
+		return nil
+	}
+	b := newBody(s.Module, s.Addr-s.Module.Bias, 0)
+	for in := range b.instructions {
+		if in.Target != b.low || in.Flow != x86.Jump && in.Flow != x86.Branch {
+			continue
+		}
+		jump := &Site{Probe: s.Probe, Kind: Code, Module: s.Module, Addr: in.addr + s.Module.Bias, Args: []string{}}
+		if in.Flow == x86.Branch {
+			jump.Guard = taken(in)
+		}
+		sites = append(sites, jump)
+	}
+	return sites
+}
+
+// taken returns the test of whether a branch is about to be taken.
+func taken(in instruction) string {
+	return fmt.Sprintf("!(%s) == %d", strings.ReplaceAll(conditions[in.Cond/2], "F", "__reg(49)"), in.Cond&1)
+}

@@ -1,0 +1,354 @@
+package report
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/syscalls"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Value is a number, a text, or the bytes of an object. A stack or a symbol has been made a text.
+type Value struct {
+	ir.Slot
+	N     int64
+	S     string
+	Bytes []byte
+}
+
+// Symbols names addresses. A pid of 0 is the kernel. What is not known is empty.
+type Symbols func(pid int, addr uint64) (module, function string, offset uint64)
+
+// address writes an address in one of the ways of sym, mod and uaddr. One from a stack is just past its call.
+func (c *Consumer) address(pid int, addr uint64, how string, returnsThere bool) string {
+	back := uint64(0)
+	if returnsThere {
+		back = 1
+	}
+	module, function, offset := c.Symbols(pid, addr-back)
+	switch offset += back; {
+	case module == "":
+		return fmt.Sprintf("%#x", addr)
+	case how == "mod":
+		return module
+	case function == "":
+		return fmt.Sprintf("%s`%#x", module, addr)
+	case how == "caller":
+		return fmt.Sprintf("%s %#x", function, addr)
+	case c.Program.Stap && how == "sym":
+		return function
+	case c.Program.Stap:
+		return fmt.Sprintf(" %#x : %s+%#x [%s]", addr, function, offset, module)
+	case how == "sym" || offset == 0:
+		return module + "`" + function
+	}
+	return fmt.Sprintf("%s`%s+%#x", module, function, offset)
+}
+
+// Decode reads a slot's bytes.
+func (c *Consumer) Decode(s ir.Slot, data []byte) Value {
+	v := Value{Slot: s}
+	word := func(i int) uint64 { return binary.LittleEndian.Uint64(data[8*i:]) }
+	switch s.Kind {
+	case ir.Integer:
+		v.N = int64(word(0))
+	case ir.String:
+		text, _, _ := bytes.Cut(data, []byte{0})
+		v.S = string(text)
+	case ir.Blob:
+		v.Bytes = bytes.Clone(data)
+	case ir.Symbol:
+		v.S = c.address(0, word(0), s.Type.Name, s.Type.Name == "caller")
+	case ir.USymbol:
+		v.S = c.address(int(word(0)), word(1), s.Type.Name, s.Type.Name == "caller")
+	case ir.SyscallLog:
+		call := syscalls.FromLog(data)
+		if v.S = call.Outcome(); s.Type.Name == "argstr" {
+			v.S = strings.Join(call.Arguments(0, len(call.Values)), ", ")
+		}
+	default:
+		pid := 0
+		if s.Kind == ir.UStack {
+			pid, data = int(word(0)), data[8:]
+		}
+		for i := 1; i <= int(min(word(0), uint64(len(data)/8-1))); i++ {
+			v.S += c.address(pid, word(i), "addr", i > 1) + "\n"
+		}
+	}
+	return v
+}
+
+func (v Value) isStack() bool { return v.Kind == ir.KStack || v.Kind == ir.UStack }
+
+func (v Value) width() (size int, signed bool) {
+	if v.Type == nil {
+		return 8, true
+	}
+	rep := v.Type.Strip().Rep
+	return rep.Size(), rep.Signed()
+}
+
+func (c *Consumer) stack(v Value, indent int) string {
+	if c.Program.Stap {
+		return c.safe(v.S)
+	}
+	text := "\n"
+	for line := range strings.Lines(c.safe(v.S)) {
+		text += strings.Repeat(" ", indent) + line
+	}
+	return text
+}
+
+func (c *Consumer) trace(v Value) {
+	switch {
+	case v.isStack():
+		c.write(c.stack(v, int(c.Program.Options.Number("stackindent"))))
+	case v.Kind == ir.Blob:
+		size, _ := v.Type.Sizeof()
+		c.dump(v.Bytes[:size])
+	case v.Kind == ir.String && c.Program.Options.Has("rawbytes"):
+		c.dump(append([]byte(v.S), make([]byte, max(c.Program.Options.Number("strsize")-int64(len(v.S)), 1))...))
+	case v.Kind != ir.Integer && c.quiet():
+		c.write(c.safe(v.S))
+	case v.Kind != ir.Integer:
+		c.write("  " + pad(c.safe(v.S), map[bool]int{true: -33, false: -50}[v.Kind == ir.String]))
+	default:
+		size, signed := v.width()
+		text, width := strconv.FormatInt(v.N, 10), map[int]int{1: 3, 2: 5, 4: 10, 8: 19}[size]
+		if !signed {
+			text, width = strconv.FormatUint(uint64(v.N), 10), width+size/8
+		}
+		if !c.quiet() {
+			text = " " + pad(text, width)
+		}
+		c.write(text)
+	}
+}
+
+// pad fills s to a width in bytes: on the left, or if that is negative on the right.
+func pad(s string, width int) string {
+	if width < 0 {
+		return s + strings.Repeat(" ", max(-width-len(s), 0))
+	}
+	return strings.Repeat(" ", max(width-len(s), 0)) + s
+}
+
+func (c *Consumer) dump(data []byte) {
+	c.write("\n             0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef\n")
+	for at := 0; at < len(data); at += 16 {
+		row := bytes.Clone(data[at:min(at+16, len(data))])
+		c.print("%10x: %-47s  ", at, fmt.Sprintf("% x", row))
+		for i, b := range row {
+			if b < ' ' || b > '~' {
+				row[i] = '.'
+			}
+		}
+		c.print("%s\n", row)
+	}
+}
+
+// object prints what print was given, a member to a line.
+func (c *Consumer) object(addr int64, v Value) {
+	mem := &target.Bytes{Data: v.Bytes}
+	var text func(t *ctype.Type, at uint64, indent string) string
+	text = func(t *ctype.Type, at uint64, indent string) string {
+		s, bare := "("+t.String()+")", t.Strip()
+		switch {
+		case bare.IsAggregate():
+			s += " {\n"
+			for _, f := range bare.Fields() {
+				if !f.NoOff {
+					s += indent + " " + map[bool]string{true: "." + f.Name + " = "}[f.Name != ""] + text(f.Type, at+uint64(f.Off), indent+" ") + ",\n"
+				}
+			}
+			return s + indent + "}"
+		case bare.Kind == ctype.Array && bare.Sub.IsChar():
+			chars, _ := target.CString(mem, at, int(max(bare.Len, 0))) // an empty array at the end has none
+			return s + strconv.Quote(string(chars))
+		case bare.Kind == ctype.Array:
+			s += " [\n"
+			size, _ := bare.Sub.Sizeof()
+			for i := range bare.Len {
+				s += indent + " " + text(bare.Sub, at+uint64(i*size), indent+" ") + ",\n"
+			}
+			return s + indent + "]"
+		case bare.Wide != ctype.Narrow:
+			return s + bare.WideText(v.Bytes[at:][:bare.Size])
+		}
+		n, _ := target.Load(mem, bare, at) // it lies within the object
+		if bare.Kind == ctype.Bitfield {
+			t, s = bare.Declared, "("+bare.Declared.String()+")"
+		}
+		if name, ok := t.Resolve().EnumName(n); ok {
+			return s + name
+		} else if bare.Kind == ctype.Ptr {
+			return fmt.Sprintf("%s%#x", s, n)
+		}
+		return s + t.Strip().ScalarText(n)
+	}
+	const indent = "            "
+	c.print("%#x = *\n%s%s\n", uint64(addr), indent, text(v.Type.Sub, 0, indent))
+}
+
+// format applies a format. Each string goes through clean.
+func (c *Consumer) format(format []ir.Conversion, values []Value, clean func(string) string) string {
+	var b strings.Builder
+	for _, conversion := range format {
+		if b.WriteString(conversion.Text); conversion.Verb != 0 {
+			values = starred(&conversion, values)
+			b.WriteString(c.convert(conversion, values[0], clean))
+			values = values[1:]
+		}
+	}
+	return b.String()
+}
+
+// starred takes a conversion's width and precision from the values, if it says so.
+func starred(c *ir.Conversion, values []Value) []Value {
+	if c.Width == ir.Starred {
+		n := int(int32(values[0].N))
+		if c.Width, values = min(max(n, -n), ir.MaxWidth), values[1:]; n < 0 {
+			c.Flags += "-"
+		}
+	}
+	if c.Precision == ir.Starred {
+		c.Precision, values = min(max(int(int32(values[0].N)), ir.Absent), ir.MaxWidth), values[1:]
+	}
+	return values
+}
+
+func (c *Consumer) convert(f ir.Conversion, v Value, clean func(string) string) string {
+	text := v.S
+	switch f.Verb {
+	case 'k':
+		return c.stack(v, cmp.Or(max(f.Width, 0), int(c.Program.Options.Number("stackindent"))))
+	case 'c':
+		text = string([]byte{byte(v.N)})
+	case 'C', 'S':
+		if f.Verb == 'C' {
+			text = string([]byte{byte(v.N)})
+		}
+		text = escaped(text)
+	case 'a', 'A':
+		if v.Kind == ir.Integer {
+			text = c.address(0, uint64(v.N), "addr", false)
+		}
+	case 'Y':
+		text = time.Unix(0, v.N).Format("2006 Jan _2 15:04:05")
+	case 'T':
+		text = time.Unix(0, v.N).Format(time.RFC1123)
+	case 's':
+	default:
+		text, f.Precision = c.digits(f, v), ir.Absent
+	}
+	if f.Precision >= 0 && f.Verb != 'c' {
+		text = text[:min(len(text), f.Precision)]
+	}
+	if f.Has('-') {
+		return pad(clean(text), -max(f.Width, 0))
+	}
+	return pad(clean(text), max(f.Width, 0))
+}
+
+// escaped writes what is not printable ASCII as a literal of C would have it.
+func escaped(s string) string {
+	var b []byte
+	for i := range len(s) {
+		switch named := strings.IndexByte("\a\b\f\n\r\t\v\"\\", s[i]); {
+		case named >= 0:
+			b = append(b, '\\', `abfnrtv"\`[named])
+		case s[i] < ' ' || s[i] > '~':
+			b = fmt.Appendf(b, `\%03o`, s[i])
+		default:
+			b = append(b, s[i])
+		}
+	}
+	return string(b)
+}
+
+// digits writes an integer as C does, but that its size is the argument's, and %d shows an unsigned type as such.
+func (c *Consumer) digits(f ir.Conversion, v Value) string {
+	size, signed := v.width()
+	if f.Size != 0 {
+		size, signed = int(f.Size), true
+	}
+	signed = signed && (f.Verb == 'd' || f.Verb == 'i') || f.Verb == 'i'
+	n, prefix := uint64(ir.Extend(v.N, int64(size), signed)), ""
+	switch {
+	case signed && int64(n) < 0:
+		n, prefix = -n, "-"
+	case (f.Verb == 'd' || f.Verb == 'i') && (f.Has('+') || f.Has(' ')):
+		prefix = map[bool]string{true: "+", false: " "}[f.Has('+')]
+	case f.Verb == 'p' && c.Program.Stap, f.Has('#') && n != 0 && strings.IndexByte("xXp", f.Verb) >= 0:
+		prefix = "0x"
+	}
+	text := strconv.FormatUint(n, cmp.Or(map[byte]int{'o': 8, 'x': 16, 'X': 16, 'p': 16}[f.Verb], 10))
+	if n == 0 && f.Precision == 0 {
+		text = ""
+	}
+	least := f.Precision
+	if f.Has('0') && !f.Has('-') && least < 0 {
+		least = f.Width - len(prefix)
+	}
+	if text = strings.Repeat("0", max(least-len(text), 0)) + text; f.Has('#') && f.Verb == 'o' && !strings.HasPrefix(text, "0") {
+		prefix = "0"
+	}
+	if f.Verb == 'X' {
+		return strings.ToUpper(prefix + text)
+	}
+	return prefix + text
+}
+
+// system runs a command. A string is no part of the text that the shell reads: it is an argument, to which the text refers.
+func (c *Consumer) system(a *ir.Action, values []Value) {
+	var command string
+	args, quote, escaping := []string{"sh"}, byte(0), false
+	for _, f := range a.Format {
+		for i := range len(f.Text) {
+			switch ch := f.Text[i]; {
+			case escaping, ch == '\\' && quote != '\'':
+				escaping = !escaping
+			case ch == quote:
+				quote = 0
+			case quote == 0 && (ch == '"' || ch == '\''):
+				quote = ch
+			}
+		}
+		if command += f.Text; f.Verb == 0 {
+			continue
+		}
+		values = starred(&f, values)
+		text := c.convert(f, values[0], func(s string) string { return strings.ReplaceAll(s, "\x00", "") })
+		if values, escaping = values[1:], false; strings.IndexByte("diouxXp", f.Verb) < 0 {
+			args = append(args, text)
+			text = fmt.Sprintf(map[byte]string{0: `"${%d}"`, '"': `${%d}`, '\'': `'"${%d}"'`}[quote], len(args)-1)
+		}
+		command += text
+	}
+	_ = c.Flush() // the error is kept
+	cmd := exec.Command("/bin/sh", append([]string{"-c", command}, args...)...)
+	cmd.Stdout, cmd.Stderr = c.Out, os.Stderr
+	if c.opened != nil {
+		cmd.Stdout = c.opened
+	}
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		c.warn("%s: cannot run the command: %v", a.Pos, err)
+	}
+}
+
+// Plain returns v as an int64 or a string.
+func (v Value) Plain() any {
+	if v.Kind == ir.Integer {
+		return v.N
+	}
+	return v.S + string(v.Bytes)
+}

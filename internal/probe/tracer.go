@@ -1,0 +1,382 @@
+// Package probe runs tracing scripts: it binds their clauses to probes, picks an engine, and sees them from BEGIN to END.
+package probe
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/probe/bpf"
+	"github.com/cqct/cqct/internal/probe/compile"
+	"github.com/cqct/cqct/internal/probe/eval"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Script is parsed text with its options.
+type Script struct {
+	Files   []*syntax.File
+	Options ir.Options
+}
+
+// Parse reads sources that are all of one language. The operands are $0, $1 and so on. The options outrank the script's own.
+func Parse(sources []*syntax.Source, operands, options []string) (*Script, error) {
+	s, used := &Script{Options: ir.Options{}}, 0
+	if sources[0].Stap {
+		s.Options["strsize"], s.Options["argref"] = "511", "on"
+	}
+	for _, source := range sources {
+		f, err := syntax.Parse(source, operands)
+		if err != nil {
+			return nil, err
+		}
+		s.Files, used = append(s.Files, f), max(used, f.Used)
+		for _, o := range f.Options {
+			if err := s.Options.Set(o.Text, false); err != nil {
+				return nil, &syntax.Error{Pos: o.Pos, Err: err}
+			}
+		}
+	}
+	for _, text := range options {
+		if err := s.Options.Set(text, false); err != nil {
+			return nil, err
+		}
+	}
+	for _, f := range s.Files {
+		if f.Missing != nil && !s.Options.Has("defaultargs") {
+			return nil, f.Missing
+		}
+	}
+	if used+1 < len(operands) && !s.Options.Has("argref") {
+		return nil, &syntax.Error{Pos: syntax.Pos{Source: sources[0]}, Err: fmt.Errorf("extraneous argument %q: the script does not use $%d", operands[used+1], used+1)}
+	}
+	return s, nil
+}
+
+// A Config says what to trace, and where the output goes.
+type Config struct {
+	Target *control.Target // stopped, or nil
+	Fresh  bool            // it has not run its first instruction
+	Finder objfile.Finder
+
+	// Embedded says that a debugger's script has the target too: it runs it, and gets it at each stop().
+	Embedded bool
+
+	// Out and Warn are used from more than one goroutine, but by one at a time.
+	Out      io.Writer
+	Terminal bool
+	Warn     func(text string)
+}
+
+// A Tracer is one run of a script. Its methods belong to the goroutine that owns the target.
+type Tracer struct {
+	Config
+	options  ir.Options
+	catalog  *provider.Catalog
+	compiler *compile.Compiler
+	binder
+
+	mu      sync.Mutex // for what follows, and the compiler's Program
+	report  *report.Consumer
+	machine *eval.Machine
+	kernel  *bpf.Engine // nil if eBPF cannot be used
+	inside  bool        // it serves the probes
+	synced  bool
+	symbols symbols
+	stops   map[int]bool // the threads that are stopping themselves
+
+	processes map[*control.Target]*process
+	undo      []func() error
+	loaded    []*bpf.Set
+
+	over     chan struct{} // closed when tracing must end
+	overOnce sync.Once
+	pumps    sync.WaitGroup
+	finished bool
+	status   int
+}
+
+// New binds and compiles a script. Nothing is attached yet.
+func New(s *Script, config Config) (tr *Tracer, err error) {
+	tr = &Tracer{Config: config, options: maps.Clone(s.Options), over: make(chan struct{}), processes: map[*control.Target]*process{}, stops: map[int]bool{}}
+	tr.catalog, tr.symbols = provider.NewCatalog(config.Warn), symbols{finder: config.Finder}
+	tr.symbols.kernel = &tr.catalog.Kernel
+	env := compile.Env{Catalog: tr.catalog, Options: tr.options}
+	if t := config.Target; t != nil {
+		if _, err := t.Runner(); err != nil {
+			return nil, err
+		}
+		env.Target, env.Names, env.Exe = t.Process.Pid(), t.Program, t.Program.Modules()[0].Path
+	}
+	if tr.compiler, err = compile.New(s.Files, env); err != nil {
+		return nil, err
+	}
+	return tr, tr.discover()
+}
+
+// Load picks the engine and compiles for it.
+func (tr *Tracer) Load() error {
+	choice := cmp.Or(tr.options["engine"], "auto")
+	needs, probes := tr.needsKernel(), len(tr.points(provider.SyscallEntry, provider.KernelReturn))
+	// A uprobe and a breakpoint cannot share an instruction, and a debugger's script may yet set one anywhere.
+	if choice == "auto" && tr.Embedded && tr.inCode() && needs == nil {
+		choice = "ptrace"
+	}
+	if choice != "ptrace" {
+		err := tr.loadFor(true)
+		if _, mistake := errors.AsType[*syntax.Error](err); err == nil || mistake || choice == "bpf" {
+			return err
+		} else if needs != nil {
+			return err
+		} else if probes > 0 || tr.waiting != nil {
+			tr.Warn(fmt.Sprintf("tracing by ptrace, which is slower: %v", err))
+		}
+	}
+	return cmp.Or(needs, tr.loadFor(false))
+}
+
+func (tr *Tracer) loadFor(inside bool) (err error) {
+	if tr.kernel != nil {
+		err, tr.kernel, tr.loaded = tr.kernel.Close(), nil, nil
+	}
+	if tr.inside = inside; err != nil {
+		return err
+	}
+	if err := tr.compile(); err != nil {
+		return err
+	}
+	p := tr.compiler.Program
+	tr.report = report.New(p, report.Config{Out: tr.Out, Terminal: tr.Terminal, Warn: tr.Warn, Symbols: tr.symbols.find,
+		Sync: tr.sync, Cleared: tr.cleared, Stopped: func(tid int) { tr.stops[tid] = true }, End: tr.End})
+	tr.machine = &eval.Machine{Program: p, Report: tr.report, Tables: eval.Maps{}, OnError: tr.onError(false)}
+	if !inside {
+		tr.machine.Globals = make([]byte, tr.globalsEnd)
+		return nil
+	}
+	config := bpf.Config{Program: p, OnError: tr.onError(true), Report: tr.report, Kernel: &tr.catalog.Kernel, Growing: tr.inCode() && tr.Target != nil,
+		StopSignal: syscall.SIGSTOP, WallOffset: wallOffset()}
+	if tr.Embedded {
+		config.StopSignal = syscall.SIGCONT // which harms no program, and which its tracer is told of
+	}
+	if tr.Target != nil && !tr.options.Has("systemwide") {
+		config.Root = tr.Target.Process.Pid()
+	}
+	if tr.kernel, err = bpf.New(config); err != nil {
+		tr.kernel = nil
+		return err
+	}
+	tr.machine.Globals, tr.machine.Tables = tr.kernel.Globals, tr.kernel
+	set, err := tr.kernel.Prepare(tr.points(provider.SyscallEntry, provider.KernelReturn))
+	tr.loaded = []*bpf.Set{set}
+	return err
+}
+
+func (tr *Tracer) sync() {
+	if tr.kernel != nil && !tr.synced {
+		tr.kernel.Sync()
+	}
+	tr.synced = true
+}
+
+func (tr *Tracer) cleared() {
+	if tr.kernel != nil {
+		tr.kernel.Cleared()
+	}
+}
+
+// drain carries out what the kernel has recorded.
+func (tr *Tracer) drain() {
+	if tr.synced = false; tr.kernel != nil {
+		tr.kernel.Drain()
+	}
+	tr.synced = false
+}
+
+func (tr *Tracer) ended() bool { return tr.machine.Word(ir.Ended).Load() != 0 }
+
+// fire runs those of the tracer's own points that are of a kind.
+func (tr *Tracer) fire(kind provider.Kind) {
+	for _, p := range tr.points(kind, kind) {
+		tr.machine.Fire(own{tr}, p.Probe, 0, p.Bodies, kind != provider.Begin)
+	}
+}
+
+// Start fires BEGIN, and then attaches the probes.
+func (tr *Tracer) Start() error {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	if tr.fire(provider.Begin); tr.report.Flush() != nil || tr.ended() || tr.compiler.Oneshot {
+		tr.End()
+		return nil
+	}
+	if err := tr.attach(); err != nil {
+		return err
+	}
+	tr.pumps.Go(tr.pump)
+	for _, p := range tr.points(provider.Tick, provider.Tick) {
+		tr.pumps.Go(func() { tr.tick(p) })
+	}
+	return nil
+}
+
+// pump carries records out, writes the output, and reports losses each second.
+func (tr *Tracer) pump() {
+	const pause = 20 * time.Millisecond
+	for reported := time.Now(); !tr.isOver(); {
+		if tr.kernel != nil {
+			tr.kernel.Wait(pause)
+		} else {
+			time.Sleep(pause)
+		}
+		tr.mu.Lock()
+		if tr.drain(); time.Since(reported) > time.Second {
+			tr.losses()
+			reported = time.Now()
+		}
+		if tr.report.Flush() != nil || tr.ended() {
+			tr.End()
+		}
+		tr.mu.Unlock()
+	}
+}
+
+func (tr *Tracer) tick(p *provider.Point) {
+	ticker := time.NewTicker(p.Period)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-tr.over:
+			return
+		case <-ticker.C:
+		}
+		tr.mu.Lock()
+		tr.drain()
+		if tr.machine.Fire(own{tr}, p.Probe, 0, p.Bodies, false); tr.ended() {
+			tr.End()
+		}
+		tr.mu.Unlock()
+	}
+}
+
+func (tr *Tracer) losses() {
+	if tr.kernel != nil {
+		tr.kernel.Losses()
+	}
+	for loss, words := range [ir.Losses][2]string{ir.DynamicDrop: {"dynamic variable drop"}, ir.ErrorInError: {"error", " in the ERROR probe"},
+		ir.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, ir.NoFrame: {"missed firing", " (no memory for the clause)"}} {
+		tr.report.Lost(tr.machine.Word(ir.Counters+8*int64(loss)).Swap(0), words[0], words[1])
+	}
+}
+
+// End makes Run return. Any goroutine may call it.
+func (tr *Tracer) End() {
+	tr.overOnce.Do(func() {
+		if close(tr.over); tr.Target != nil && !tr.Embedded {
+			tr.Target.Wake()
+		}
+	})
+}
+
+func (tr *Tracer) isOver() bool {
+	select {
+	case <-tr.over:
+		return true
+	default:
+		return false
+	}
+}
+
+// Run returns when the script has called exit, the target has ended, or End has been called.
+func (tr *Tracer) Run() error {
+	t := tr.Target
+	if t != nil && !tr.isOver() && tr.processes[t] == nil { // the kernel does it all
+		pid := t.Process.Pid()
+		if err := t.Detach(); err != nil {
+			return err
+		}
+		gone := make(chan struct{})
+		go func() { awaitExit(pid); close(gone) }()
+		select {
+		case <-gone:
+		case <-tr.over:
+		}
+		return nil
+	}
+	for t != nil && t.Ended() == nil && !tr.isOver() {
+		if _, err := control.Run(t); err != nil && !errors.Is(err, target.ErrWoken) {
+			return err
+		}
+	}
+	if t == nil {
+		<-tr.over
+	}
+	return nil
+}
+
+// Finish takes the probes out and fires END. With rest set it prints the aggregations that the script has not. It returns the exit status.
+func (tr *Tracer) Finish(rest bool) (status int, err error) {
+	if tr.finished || tr.machine == nil || tr.machine.Globals == nil {
+		return tr.status, nil
+	}
+	tr.finished = true
+	tr.machine.Word(ir.Ended).Store(1)
+	tr.End()
+	tr.pumps.Wait()
+	err = tr.detach()
+	tr.drain()
+	tr.report.Settle()
+	if tr.report.Failed {
+		tr.fire(provider.Fatal)
+	} else {
+		tr.fire(provider.End)
+	}
+	err = cmp.Or(err, tr.report.Finish(rest))
+	tr.losses()
+	tr.status = int(tr.machine.Word(ir.Status).Load() & 0xff)
+	return tr.status, cmp.Or(err, tr.neverBound())
+}
+
+// Close frees what Load made. The aggregations can still be read.
+func (tr *Tracer) Close() error {
+	tr.End()
+	tr.pumps.Wait()
+	err := tr.detach()
+	if tr.finished = true; tr.kernel != nil {
+		err, tr.kernel = cmp.Or(err, tr.kernel.Close()), nil
+	}
+	return err
+}
+
+// Aggregations calls visit with each aggregation as it is now.
+func (tr *Tracer) Aggregations(visit func(*report.Table)) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	tr.drain()
+	tr.sync()
+	for _, a := range tr.compiler.Program.Aggs {
+		if a.Func != "" {
+			visit(tr.report.Table(a))
+		}
+	}
+}
+
+// IsTerminal reports whether w may be a terminal.
+func IsTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := f.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
