@@ -193,23 +193,51 @@ func (tr *Tracer) exited(e control.Event) error {
 
 // signalled hands a thread that has called stop in the kernel to the debugger's script.
 func (tr *Tracer) signalled(e control.Event) error {
-	if e.Signal == int(syscall.SIGCONT) {
-		tr.drain()
-		tr.handOver(e.Target, e.Thread)
+	if e.Signal != int(syscall.SIGCONT) {
+		return nil
 	}
-	return nil
+	tr.drain()
+	return tr.handOver(e.Target, e.Thread)
 }
 
-func (tr *Tracer) handOver(t *control.Target, thread target.Thread) {
-	if tr.stops[thread.ID()] && tr.Embedded || tr.ended() && !tr.Embedded {
-		t.Stop()
-	}
-	if delete(tr.stops, thread.ID()); tr.Embedded {
-		_ = tr.report.Flush() // Finish reports it
-	}
-	if tr.ended() {
+// handOver ends the target's run if a thread has called stop, or the script exit.
+func (tr *Tracer) handOver(t *control.Target, thread target.Thread) error {
+	stops := tr.stops[thread.ID()]
+	if delete(tr.stops, thread.ID()); tr.ended() {
 		tr.End()
 	}
+	if !tr.Embedded {
+		if tr.ended() {
+			t.Stop()
+		}
+		return nil
+	}
+	if err := tr.report.Flush(); err != nil || !stops {
+		return err
+	}
+	return stopReady(t, thread)
+}
+
+// stopReady stops a thread where its frame can be read: if it is entering a function, after the prologue.
+func stopReady(t *control.Target, thread target.Thread) error {
+	f, err := t.Top(thread)
+	if err != nil {
+		return err
+	}
+	entry, described := f.Function().EntryPC()
+	if !described || f.PC() < entry+f.Module.Bias || f.PC() >= f.Function().AfterPrologue()+f.Module.Bias {
+		t.Stop()
+		return nil
+	}
+	var ready *control.Breakpoint
+	ready, err = t.At(fmt.Sprintf("%#x", f.Function().AfterPrologue()+f.Module.Bias), func(f *control.Frame) error {
+		if f.Thread != thread {
+			return nil
+		}
+		t.Stop()
+		return ready.Remove()
+	})
+	return err
 }
 
 // signal adds to the semaphore of a static probe.
@@ -228,8 +256,7 @@ func (tr *Tracer) breakAt(p *process, points []*provider.Point) error {
 		hit := func(f *control.Frame) error {
 			tr.mu.Lock()
 			defer tr.mu.Unlock()
-			tr.run(&stopped{own: own{tr}, target: f.Target, thread: f.Thread}, point)
-			return nil
+			return tr.run(&stopped{own: own{tr}, target: f.Target, thread: f.Thread}, point)
 		}
 		var b *control.Breakpoint
 		var err error
@@ -251,9 +278,9 @@ func (tr *Tracer) breakAt(p *process, points []*provider.Point) error {
 	return nil
 }
 
-func (tr *Tracer) run(c *stopped, p *provider.Point) {
+func (tr *Tracer) run(c *stopped, p *provider.Point) error {
 	tr.machine.Fire(c, p.Probe, p.Aux, p.Bodies, false)
-	tr.handOver(c.target, c.thread)
+	return tr.handOver(c.target, c.thread)
 }
 
 // syscallNumber returns the place of an event's call in syscalls.ByNumber, or -1.
@@ -275,7 +302,9 @@ func (tr *Tracer) onSyscall(points []*provider.Point) func(control.Event) error 
 	return func(e control.Event) error {
 		if n := syscallNumber(e); n >= 0 {
 			for _, p := range byName[syscalls.ByNumber()[n]] {
-				tr.run(&stopped{own: own{tr}, target: e.Target, thread: e.Thread, call: &e}, p)
+				if err := tr.run(&stopped{own: own{tr}, target: e.Target, thread: e.Thread, call: &e}, p); err != nil {
+					return err
+				}
 			}
 		}
 		return nil

@@ -16,5 +16,4 @@ func awaitExit(pid int) {
 		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
 	}
 	_ = unix.Close(fd)
-	_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil) // it is ours to reap only if we launched it
 }

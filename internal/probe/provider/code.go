@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"encoding/binary"
 	"fmt"
 	"regexp"
 	"slices"
@@ -31,7 +32,42 @@ func newBody(m *debuginfo.Module, addr, size uint64) body {
 		r, _ := m.Frames().Function(addr)
 		size = max(r.High, addr) - addr
 	}
-	return body{m, addr, addr + min(size, uint64(len(m.File.At(addr))))}
+	most := uint64(len(m.File.At(addr)))
+	if size > 0 {
+		return body{m, addr, addr + min(size, most)}
+	}
+	// Nothing says where it ends, as with the C library's start-up code. It does at the first exit that no branch passes.
+	b, reach := body{m, addr, addr + min(256, most)}, addr
+	for in := range b.instructions {
+		if in.Flow == x86.Branch && b.has(in.Target) {
+			reach = max(reach, in.Target)
+		} else if in.addr >= reach && (in.returns() || in.Flow == x86.Jump || in.jumpsIndirect()) {
+			return body{m, addr, in.addr + uint64(in.Len)}
+		}
+	}
+	return body{m, addr, addr}
+}
+
+// jumpsTo returns the jumps and branches to a range. Most functions have none, which their bytes show without being decoded.
+func (b body) jumpsTo(low, high uint64) (found []instruction) {
+	code, may := b.module.File.At(b.low)[:b.high-b.low], false
+	for i := 0; i+1 < len(code) && !may; i++ {
+		target := uint64(0)
+		if op := code[i]; op == 0xeb || op&0xf0 == 0x70 {
+			target = b.low + uint64(i+2+int(int8(code[i+1])))
+		} else if (op == 0xe9 || op&0xf0 == 0x80) && i+5 <= len(code) {
+			target = b.low + uint64(i+5+int(int32(binary.LittleEndian.Uint32(code[i+1:]))))
+		}
+		may = low <= target && target <= high
+	}
+	for in := range b.instructions {
+		if !may {
+			break
+		} else if (in.Flow == x86.Jump || in.Flow == x86.Branch) && low <= in.Target && in.Target <= high {
+			found = append(found, in)
+		}
+	}
+	return found
 }
 
 func (b body) mode() int { return 8 * b.module.File.Arch.ABI.Ptr }
@@ -185,10 +221,8 @@ func (s *Site) Cheapest(arguments bool) uint64 {
 	for in := range b.instructions {
 		pushes := in.bare()[0]&0xf8 == 0x50 && in.Len <= 2
 		if pushes || in.Flow == x86.Jump || in.Flow == x86.Branch || in.Flow == x86.Call || in.Flow == x86.Nop && (in.Len == 1 || in.Len == 5) {
-			for other := range b.instructions {
-				if n > 0 && other.Flow != x86.Call && other.Target > b.low && other.Target <= in.addr {
-					return s.Addr
-				}
+			if n > 0 && b.jumpsTo(b.low+1, in.addr) != nil {
+				break
 			}
 			return in.addr + s.Module.Bias
 		}
@@ -224,10 +258,7 @@ func (s *Site) Reentries() (sites []*Site) {
 		return nil
 	}
 	b := newBody(s.Module, s.Addr-s.Module.Bias, 0)
-	for in := range b.instructions {
-		if in.Target != b.low || in.Flow != x86.Jump && in.Flow != x86.Branch {
-			continue
-		}
+	for _, in := range b.jumpsTo(b.low, b.low) {
 		jump := &Site{Probe: s.Probe, Kind: Code, Module: s.Module, Addr: in.addr + s.Module.Bias, Args: []string{}}
 		if in.Flow == x86.Branch {
 			jump.Guard = taken(in)
