@@ -133,13 +133,14 @@ func TestKernelPanic(t *testing.T) {
 	t.Parallel()
 	d, dir := sysrq(t), t.TempDir()
 	testbed.Need(t, "makedumpfile", "zstd")
-	testbed.Run(t, dir, "sh", "-ec", `makedumpfile -R whole < "$0"/kdump-zlib; zstd -q -1 "$0"/elf -o packed; head -c 100000000 "$0"/elf > cut`, string(d))
+	testbed.Run(t, dir, "sh", "-ec", `makedumpfile -R whole < "$0"/kdump-zlib; zstd -q -1 "$0"/elf -o packed; head -c 10000000 "$0"/elf > cut`, string(d))
 	d.likeKdump(t, dir+"/vmcore")
 	testbed.Run(t, dir, "sh", "-ec", "makedumpfile -l -d 31 vmcore lzo; makedumpfile -E -d 31 vmcore filtered")
 	for _, path := range []string{d.path("elf"), d.path("kdump-zlib"), dir + "/whole", dir + "/lzo", dir + "/filtered", dir + "/packed"} {
 		d.sameTrace(t, d.judge(t, triage.Abort, "sysrq_handle_crash", "--core", path), "panic")
 	}
-	if out, _ := exec.Command("cqct", "triage", "--core", dir+"/cut").CombinedOutput(); !strings.Contains(string(out), "the dump is truncated") {
+	out, _ := exec.Command("cqct", "--core", dir+"/cut", "-e", "print(42); kernellog(target)").CombinedOutput()
+	if !regexp.MustCompile(`(?s)cut is truncated.*42.*the dump is truncated`).Match(out) {
 		t.Errorf("a truncated dump gives %s", out)
 	}
 }
@@ -171,7 +172,10 @@ func TestKernelDWARF(t *testing.T) {
 	if vmlinux == "" {
 		t.Skip("needs the debug vmlinux of the cached kernel")
 	}
-	d.judge(t, triage.Abort, "sysrq_handle_crash", "--core", d.path("elf"), "--exe", vmlinux)
+	stack := d.judge(t, triage.Abort, "sysrq_handle_crash", "--core", d.path("elf"), "--exe", vmlinux).Threads[0].Stack
+	if last := stack[len(stack)-1]; !strings.HasPrefix(last.Function, "entry_SYSCALL_64") || last.Line == 0 {
+		t.Errorf("the stack ends in %v", last)
+	}
 	got := testbed.Run(t, "", "cqct", "--core", d.path("elf"), "--exe", vmlinux, "-e",
 		"foreach(@lambda(f) { if(f.name() == \"__handle_sysrq\") printf(\"%s %c %d\", f.file(), f`key, target`panic_timeout); }, target.unwind())")
 	if !strings.HasSuffix(got, "drivers/tty/sysrq.c c 0") {

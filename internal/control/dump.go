@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/backend/core"
 	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/backend/kernel"
@@ -57,7 +58,40 @@ func OpenCore(path string, opts Options) (*Target, error) {
 		}
 	}
 	t.Program.SetModules(modules)
+	t.findThreadPointers()
 	return t, nil
+}
+
+// findThreadPointers makes up for gcore, which leaves those of i386 out. There, each is the address of the thread's entry in one of glibc's two lists.
+func (t *Target) findThreadPointers() {
+	a, lacking := t.Program.Arch, map[uint64]*arch.Regs{}
+	for _, thread := range t.Process.Threads() {
+		if regs, err := thread.Regs(); err == nil && a == arch.I386 && regs.Known>>a.ThreadPointer&1 == 0 {
+			lacking[uint64(thread.ID())] = regs
+		}
+	}
+	if len(lacking) == 0 {
+		return
+	}
+	link, _ := t.glibcField("_thread_db_pthread_list")
+	id, _ := t.glibcField("_thread_db_pthread_tid")
+	for _, m := range t.linker.fixed {
+		for _, list := range []string{"_dl_stack_used", "_dl_stack_user"} {
+			head, _ := t.glibcField("_thread_db_rtld_global_" + list)
+			symbols := slices.Concat(m.Symbols("_rtld_global"), m.Symbols(list)) // the latter in a static program
+			if symbols == nil {
+				continue
+			}
+			head += symbols[0].Addr + m.Bias
+			at, _ := t.word(head)
+			for n := 0; at != head && at != 0 && n < 1<<16; n++ {
+				if tid, _ := t.word(at - link + id); lacking[tid] != nil {
+					lacking[tid].Set(a.ThreadPointer, at-link)
+				}
+				at, _ = t.word(at)
+			}
+		}
+	}
 }
 
 // SaveCore writes a core of the target, with the current thread first.

@@ -106,9 +106,9 @@ func (m *Module) Frames() *unwind.Table {
 	return m.frames
 }
 
-// symbolFile returns the file with the fuller symbol table.
+// symbolFile returns the file with the fuller symbol table. That of a kernel has been prepared for it.
 func (m *Module) symbolFile() *objfile.File {
-	if !m.File.Has(".symtab") && m.DebugFile() != nil && m.debug.Has(".symtab") {
+	if m.Unmoved == 0 && !m.File.Has(".symtab") && m.DebugFile() != nil && m.debug.Has(".symtab") {
 		return m.debug
 	}
 	return m.File

@@ -18,7 +18,7 @@ var allocator = strings.Fields("malloc_printerr malloc_assert int_malloc int_fre
 
 // What glibc's malloc says before it aborts starts with one of these.
 var heapMessages = []string{"free()", "malloc()", "malloc:", "realloc()", "calloc()", "double free", "corrupted ", "munmap_chunk()", "mremap_chunk()",
-	"malloc_consolidate()", "invalid fastbin", "int_mallinfo()", "break adjusted", "tcache_thread_shutdown()", "Fatal glibc error: malloc", "malloc.c:"}
+	"malloc_consolidate()", "invalid fastbin", "int_mallinfo()", "break adjusted", "tcache_thread_shutdown()", "Fatal glibc error: malloc"}
 
 func (c *Case) word(addr uint64) (uint64, error) {
 	return target.Load(c.Target, c.Target.Program.Model().Bases[ctype.PtrInt], addr)
@@ -86,9 +86,7 @@ func (c *Case) examineAbort() {
 	asserting := c.calls("assert_fail", "assert_perror_fail", "assert_fail_base", "assert", "std::__glibcxx_assert_fail", "g_assertion_message")
 	_, claim, asserted := strings.Cut(message, "Assertion ")
 	switch {
-	case slices.ContainsFunc(heapMessages, func(s string) bool {
-		return strings.HasPrefix(message, s) || asserted && strings.Contains(message, " "+s) && s == "malloc.c:"
-	}):
+	case slices.ContainsFunc(heapMessages, func(s string) bool { return strings.HasPrefix(message, s) }), c.calls("malloc_assert") != nil:
 		c.conclude(HeapCorruption, "malloc found its heap damaged or misused (%s)", message)
 	case asserted:
 		c.conclude(Assertion, "the assertion %s", strings.TrimSuffix(claim, "."))

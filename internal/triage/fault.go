@@ -124,7 +124,8 @@ func (c *Case) overflows(addr uint64) bool {
 	const gap = 1 << 20 // that Linux keeps below a stack
 	f := c.Frames[0]
 	sp, _ := register(f, "sp")
-	if m := c.Atlas.Mapping(addr); m != nil && m.Write || !near(f, addr) || addr > sp && c.readable(sp) && c.Atlas.Mapping(sp) != nil && c.Atlas.Mapping(sp).Write && len(c.Frames) < 2 {
+	writable := func(addr uint64) bool { return c.Atlas.Mapping(addr) != nil && c.Atlas.Mapping(addr).Write }
+	if writable(addr) || !near(f, addr) || addr > sp && writable(sp) { // the last is past the high end
 		return false
 	}
 	if cfa, err := f.CFA(); err == nil && cfa > addr && c.readable(cfa) {

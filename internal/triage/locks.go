@@ -105,7 +105,7 @@ func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
 	case inside("pthread_rwlock_"):
 		const phase, writers = 8, 12 // the two futexes of a pthread_rwlock_t
 		writer := uint64(map[int]int{8: 24, 4: 28}[a.ABI.Ptr])
-		if w.lock -= phase; c.integer(w.lock+4) != 0 && c.integer(addr-writers)&2 != 0 && byID[c.integer(addr-writers+writer)] != nil || w.lock%uint64(a.ABI.Ptr) != 0 {
+		if w.lock -= phase; byID[c.integer(addr-writers+writer)] != nil || w.lock%uint64(a.ABI.Ptr) != 0 {
 			w.lock = addr - writers
 		}
 		w.what, w.ownerID = "read-write lock "+c.lockName(w.lock, frames), c.integer(w.lock+writer)

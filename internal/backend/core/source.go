@@ -139,7 +139,7 @@ func (c *Core) try(s *source, path string) error {
 		c.opts.Warn(path + " is newer than the core, and there is no build ID to show that it is the same")
 	}
 	s.data, s.file = data, f
-	return nil
+	return nil //nolint:nilerr // a file of data need not be ELF
 }
 
 // fromFile returns the bytes of a mapped file from an address on, or else why there are none.

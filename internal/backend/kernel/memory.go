@@ -45,7 +45,7 @@ func (e segments) frames(yield func(uint64) bool) {
 }
 
 // imageMap is where the kernel's image is mapped, at a constant distance from where it is.
-const imageMap = 0xffffffff80000000
+const imageMap, imageSize = 0xffffffff80000000, 1 << 30
 
 // The bits of an entry in a page table.
 const present, writable, large, noExecute, addressBits = 1, 2, 1 << 7, 1 << 63, 1<<52 - target.PageSize
@@ -82,7 +82,9 @@ func (p *pager) page(addr uint64) ([]byte, string) {
 	}
 	for at, shift := p.top, 12+9*(p.levels-1); ; shift -= 9 {
 		table, reason := p.table(at)
-		if table == nil {
+		if table == nil && addr-imageMap < imageSize {
+			return p.ram.page((addr - imageMap + p.base) / target.PageSize)
+		} else if table == nil {
 			return nil, reason
 		}
 		entry := binary.LittleEndian.Uint64(table[addr>>shift&511*8:])

@@ -16,14 +16,17 @@ type object struct {
 
 var errNoTypes = errors.New("the kernel was built without BTF, so its types need a debug vmlinux; name that with --exe")
 
-// structure returns a struct type. BTF is asked first, since DWARF would have to be indexed.
+// structure returns a struct type. BTF is asked first, as it is quicker.
 func (k *Kernel) structure(name string) *ctype.Type {
 	var t *ctype.Type
-	if k.types != nil {
+	switch {
+	case k.types != nil:
 		t = k.types.LookType(ctype.Struct, name)
-	} else if k.image.DWARF() != nil {
+	case k.image.DWARF() != nil:
 		t = k.image.DWARF().LookType(ctype.Struct, name)
-	} else {
+	case len(k.image.File.Symbols()) == 0:
+		panic(failure{k.image.File.Absent})
+	default:
 		panic(failure{errNoTypes})
 	}
 	if t == nil {

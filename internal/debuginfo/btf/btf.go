@@ -86,8 +86,8 @@ func (s *Types) SymbolType(name string) *ctype.Type {
 func (s *Types) Enum(constant string) *ctype.Type {
 	if s.constants == nil {
 		s.constants = map[string]*btf.Enum{}
-		for t := range s.spec.All() {
-			if e, ok := t.(*btf.Enum); ok {
+		for t, err := range s.spec.All() {
+			if e, ok := t.(*btf.Enum); ok && err == nil {
 				for _, c := range e.Values {
 					if s.constants[c.Name] == nil {
 						s.constants[c.Name] = e
@@ -105,8 +105,8 @@ func (s *Types) Enum(constant string) *ctype.Type {
 // TypeNames lists what LookType finds.
 func (s *Types) TypeNames() iter.Seq2[ctype.Kind, string] {
 	return func(yield func(ctype.Kind, string) bool) {
-		for t := range s.spec.All() {
-			if kind, ok := kindOf(t); ok && t.TypeName() != "" && !yield(kind, t.TypeName()) {
+		for t, err := range s.spec.All() {
+			if kind, ok := kindOf(t); err != nil || ok && t.TypeName() != "" && !yield(kind, t.TypeName()) {
 				return
 			}
 		}
