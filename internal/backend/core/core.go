@@ -128,7 +128,7 @@ func (c *Core) Read(addr uint64, p []byte) error {
 	return nil
 }
 
-// Lend returns the page at addr in the file's own mapping, or nil. It saves a walk a third of its time.
+// Lend returns the page at addr in the file's own mapping, or nil, so that it need not be copied.
 func (c *Core) Lend(addr uint64) *target.Page {
 	if data, _ := c.dumped(addr); len(data) >= target.PageSize && cap(data) >= len(target.Page{}) {
 		return (*target.Page)(data[:len(target.Page{})])

@@ -8,7 +8,7 @@ import (
 )
 
 // A search finds one name without the index, by looking only in the units that have its bytes, and only as far as is asked.
-// Most sessions want a few names, and on a C library that costs a tenth of indexing it.
+// Most uses want only a few names, for which this is far cheaper.
 type search struct {
 	needles [][]byte // what a unit that uses the name must contain
 	found   index
