@@ -5,8 +5,8 @@ LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Debian packages.
 DEMO_PACKAGES = gcc libc6-dev
 TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
-	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler sqlite3
-BENCH_PACKAGES = $(DEMO_PACKAGES) gdb python3-drgn lua5.4 python3.11-dbg libc6-dbg
+	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler sqlite3 chromium graphviz
+BENCH_PACKAGES = $(DEMO_PACKAGES) gdb python3-drgn lua5.4 python3.11-dbg libc6-dbg libhyperscan-dev
 
 .PHONY: build demo test lint bench docs clean
 
@@ -29,6 +29,8 @@ lint:
 	GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/cqct
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/cqct
 	go run $(LINT) run ./...
+	@command -v npm >/dev/null || .ci/packages npm
+	cd internal/web/page && npm ci --silent && npm run --silent lint
 
 bench: build
 	@.ci/packages $(BENCH_PACKAGES)

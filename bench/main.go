@@ -25,7 +25,7 @@ type suite struct {
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
 	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap},
-	{"language", "language", language}, {"load", "language", load}}
+	{"automata", "automata", automata}, {"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
 	if err != nil {

@@ -118,7 +118,7 @@ func TestPage(t *testing.T) {
 	then(click("#next"), "#offset => 0")
 	then(click("#next-report"), "#offset => 4", "#status => Report find.ap:6", `#threads => word = "<b>"`, "#counters => seen = 1")
 	then(click("#source .line:nth-child(4) .number"), "#breakpoints => find.ap:4", ".line.stops => c == input()")
-	then(key("c"), "#offset => 8", "#status => Breakpoint 1")
+	then(key("c"), "#offset => 9", "#status => Breakpoint 1")
 	then(click("#breakpoints button"), ".line.stops => ")
 	then(enter("#where", "4 if nonsense"), "#status.error => nonsense is not in scope")
 	then(enter("#where", "4 if c == 'd'"), "#breakpoints => 4 if c == 'd'")

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/cqct/cqct/internal/automata/debugger"
+	"github.com/cqct/cqct/internal/automata/format"
+	"github.com/cqct/cqct/internal/testbed"
+)
+
+// unpack writes a file of the benchmark automata, which are kept outside the tree, some times over.
+func unpack(name, to string, times int) bool {
+	in, err := format.Open(filepath.Join(cmp.Or(os.Getenv("CQCT_AUTOMATA"), filepath.Join(testbed.Root(), "..", "shared", "data", "automata")), name+".gz"))
+	if err != nil {
+		fmt.Println("skipped:", err)
+		return false
+	}
+	data, err := io.ReadAll(in)
+	check(cmp.Or(err, in.Close(), os.WriteFile(to, bytes.Repeat(data, times), 0o644)))
+	return true
+}
+
+// speeds runs two commands in turn, and returns the best figure that each prints before a unit.
+func speeds(rounds int, ours, theirs, unit string) (a, b float64) {
+	pattern := regexp.MustCompile(`([0-9.]+) ` + unit)
+	speed := func(command string) float64 {
+		v, err := strconv.ParseFloat(pattern.FindStringSubmatch(once(command, "MB/s").out)[1], 64)
+		check(err)
+		return v
+	}
+	for range rounds {
+		a, b = max(a, speed(ours)), max(b, speed(theirs))
+	}
+	return a, b
+}
+
+func speedRow(name, peer string, ours, theirs float64) {
+	fmt.Printf("%-22s %8.2f MB/s      %-9s %8.2f MB/s   %8.2fx\n", name, ours, peer, theirs, ours/theirs)
+}
+
+func automata() {
+	once("cc -O2 -o hsbench hsbench.c -lhs", "")
+	for _, z := range [][2]string{{"hamming", "frontier"}, {"levenshtein", "frontier"}, {"seqcount", "reference"}, {"poweren", "Hyperscan"}, {"dotstar", "Hyperscan"}} {
+		name, peer := z[0], z[1]
+		if !unpack(name+".anml", "net.anml", 1) || !unpack(name+".input", "input", 1) || !unpack(name+".input", "long", 100) {
+			return
+		}
+		const run = "cqct automata run --count --stats net.anml "
+		theirs := run + "input --engine " + peer
+		if peer == "Hyperscan" && unpack(name+".regex", "rules", 1) {
+			theirs = "./hsbench rules input"
+		}
+		a, b := speeds(2, run+"input", theirs, `MB/s( of CPU time)?\n`)
+		if speedRow(name, peer, a, b); peer == "frontier" {
+			a, b = speeds(2, run+"long --threads 2", run+"long", "MB/s,")
+			speedRow(name+", 2 threads", "1 thread", a, b)
+		}
+		stepBack(name)
+	}
+}
+
+// stepBack times backward steps at random places in the long input, each with the threads that a front end would then show.
+func stepBack(name string) {
+	p, err := debugger.Load("net.anml", nil, func(string) {})
+	check(err)
+	s, err := debugger.Open(p, "long")
+	check(err)
+	defer func() { check(s.Close()) }()
+	ctx, r := context.Background(), rand.New(rand.NewPCG(1, 1))
+	check(s.Seek(ctx, s.Size-1))
+	times := make([]time.Duration, 300)
+	for i := range times {
+		check(s.Seek(ctx, r.Int64N(s.Size)))
+		start := time.Now()
+		_, err := s.Step(ctx, -1)
+		s.Threads()
+		times[i] = time.Since(start)
+		check(err)
+	}
+	slices.Sort(times)
+	fmt.Printf("%-22s median %v, worst %v\n", name+", step back", times[len(times)/2].Round(10*time.Microsecond), slices.Max(times).Round(10*time.Microsecond))
+}
