@@ -10,9 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/automata/debugger"
 	"github.com/cqct/cqct/internal/automata/format"
@@ -79,15 +82,23 @@ func stepBack(name string) {
 	defer func() { check(s.Close()) }()
 	ctx, r := context.Background(), rand.New(rand.NewPCG(1, 1))
 	check(s.Seek(ctx, s.Size-1))
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	times := make([]time.Duration, 300)
 	for i := range times {
 		check(s.Seek(ctx, r.Int64N(s.Size)))
-		start := time.Now()
+		start := threadTime()
 		_, err := s.Step(ctx, -1)
 		s.Threads()
-		times[i] = time.Since(start)
+		times[i] = threadTime() - start
 		check(err)
 	}
 	slices.Sort(times)
 	fmt.Printf("%-22s median %v, worst %v\n", name+", step back", times[len(times)/2].Round(10*time.Microsecond), slices.Max(times).Round(10*time.Microsecond))
+}
+
+func threadTime() time.Duration {
+	var t unix.Timespec
+	check(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t))
+	return time.Duration(t.Nano())
 }

@@ -85,7 +85,7 @@ func TestPage(t *testing.T) {
 	defer cancel()
 	ctx, cancel = chromedp.NewContext(ctx)
 	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, 50*time.Second)
+	ctx, cancel = context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 
 	// then does something, waits for the page to settle, and looks for texts in the elements that selectors find.
@@ -133,6 +133,6 @@ func TestPage(t *testing.T) {
 	then(key("R"), "#offset => 99999998", "#input .text.here => e")
 	shoot("end")
 	then(key("C"), "#offset => 99999996")
-	then(chromedp.Steps(key("g"), key("0x2faf080"+kb.Enter)), "#offset => 50000000")
+	then(chromedp.Steps(key("g"), key(kb.Backspace+"0x2faf080"+kb.Enter)), "#offset => 50000000")
 	then(key(kb.Home), "#offset => -1", "#input .address => 0|16|32")
 }

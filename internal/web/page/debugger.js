@@ -111,7 +111,7 @@ function draw(request) {
   if (view.offset < 0) facts.push("Before the first byte");
   else if (view.offset === view.size - 1) facts.push("End of input");
   if (view.unrun) facts.push("Not run this far yet: click a byte to see reports");
-  say(view.error ?? facts.join(" · "), view.error !== undefined);
+  if (request.op !== "look" || $("status").className !== "error") say(view.error ?? facts.join(" · "), view.error !== undefined);
 }
 
 function open() {
