@@ -15,8 +15,6 @@ import (
 	"github.com/cqct/cqct/internal/testbed"
 )
 
-type reportedCall struct{ Function string }
-
 type checkReport struct {
 	Holds  bool
 	Hit    int
@@ -24,7 +22,7 @@ type checkReport struct {
 		Function, Field string
 		Line            int
 		Guilty          bool
-		Stack           []reportedCall
+		Stack           []call
 	}
 }
 
@@ -60,7 +58,7 @@ func TestFindsPlantedBugs(t *testing.T) {
 					t.Fatalf("want hit %d, got %+v", when+2, r)
 				}
 				first, line := r.Stores[0], strings.Count(string(text[:max(strings.Index(string(text), "/* "+bug+" */"), 0)]), "\n")+1
-				if bug == "missed" && !slices.Contains(first.Stack, reportedCall{"add"}) {
+				if bug == "missed" && !slices.ContainsFunc(first.Stack, func(c call) bool { return c.Function == "add" }) {
 					t.Errorf("want a store in add, got %+v", first)
 				}
 				if bug != "missed" && (first.Line != line || !first.Guilty || first.Field != fields[bug]) {

@@ -6,8 +6,8 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 )
 
-// A Slot is where part of an argument or a result travels: Size bytes in a
-// register, or if Register is Stack, at Offset from the first stack argument.
+// A Slot is where part of an argument or a result travels: Size bytes at
+// Offset in a register, or if Register is Stack, from the first stack argument.
 type Slot struct {
 	Register     int
 	Offset, Size int

@@ -95,43 +95,60 @@ func (a *Arch) CodeAddress(pointer uint64) uint64 {
 // IsThumb reports whether a thread or a frame is in Thumb code.
 func (a *Arch) IsThumb(regs *Regs) bool { return a == ARM && regs.Values[Status]&ThumbBit != 0 }
 
-// layoutScalars is Layout for a machine with a link register. It knows the scalars that go in registers.
-func (a *Arch) layoutScalars(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
-	l, ints, floats := &Layout{}, a.IntArgs, a.FloatArgs
-	take := func(t *ctype.Type, ints, floats *[]int) (slots []Slot, err error) {
-		size, from := t.Strip().Rep.Size(), ints
-		if t.Strip().Rep.IsFloat() {
-			from = floats
-		}
-		if pair := from == ints && size > a.ABI.Ptr; pair && len(*from) >= 2 { // in an even register and the next
-			*from = (*from)[len(*from)%2:]
-			slots, *from, size = []Slot{{Register: (*from)[0], Size: a.ABI.Ptr}}, (*from)[1:], a.ABI.Ptr
-		}
-		if !t.Strip().IsScalar() || len(*from) == 0 || size > 8 || from == ints && size > a.ABI.Ptr {
-			return nil, fmt.Errorf("on %s only numbers and pointers that go in registers can be passed or returned, and this is %s", a.Name, t)
-		}
-		slots = append(slots, Slot{Register: (*from)[0], Size: size})
-		if *from = (*from)[1:]; a == MIPS64 { // an argument has its place in both banks
-			n := min(len(*ints), len(*floats))
-			*ints, *floats = (*ints)[len(*ints)-n:], (*floats)[len(*floats)-n:]
-		}
-		return slots, nil
+// A dealer hands out the registers and the stack of a machine with a link register.
+type dealer struct {
+	*Arch
+	ints, floats []int
+	half         []Slot // on ARM, the upper half of a register whose lower has a float
+	stack        int
+}
+
+func (d *dealer) take(t *ctype.Type) (slots []Slot, err error) {
+	size, float, word := t.Strip().Rep.Size(), t.Strip().Rep.IsFloat(), d.ABI.Ptr
+	if !t.Strip().IsScalar() || size > 8 {
+		return nil, fmt.Errorf("on %s only numbers and pointers can be passed or returned, and this is %s", d.Name, t)
 	}
-	var err error
-	if results := a.FloatArgs; result.Strip().Kind != ctype.Void {
-		if a == MIPS64 {
-			results = []int{movedFloats + 32}
+	from := &d.ints
+	if float && (len(d.floats) > 0 || d.Arch != RISCV64) {
+		from = &d.floats
+	} else if size > word { // it goes in an even register and the next
+		d.ints = d.ints[len(d.ints)%2:]
+	}
+	switch {
+	case float && size == 4 && d.half != nil:
+		slots, d.half = d.half, nil
+	case len(*from) == 0:
+		room := max(size, word)
+		d.stack = (d.stack+room-1)&^(room-1) + room
+		return []Slot{{Stack, d.stack - room, size}}, nil
+	case !float && size > word:
+		slots, d.ints = []Slot{{Register: d.ints[0], Size: word}, {Register: d.ints[1], Size: word}}, d.ints[2:]
+	default:
+		if slots, *from = []Slot{{Register: (*from)[0], Size: size}}, (*from)[1:]; float && size == 4 && d.Arch == ARM {
+			d.half = []Slot{{slots[0].Register, 4, 4}}
 		}
-		if l.Result, err = take(result, new(a.IntResults), &results); err != nil {
+	}
+	if n := min(len(d.ints), len(d.floats)); d.Arch == MIPS64 { // an argument has its place in both banks
+		d.ints, d.floats = d.ints[len(d.ints)-n:], d.floats[len(d.floats)-n:]
+	}
+	return slots, nil
+}
+
+// layoutScalars is Layout for a machine with a link register.
+func (a *Arch) layoutScalars(result *ctype.Type, args []*ctype.Type) (l *Layout, err error) {
+	l, d := &Layout{}, dealer{Arch: a, ints: a.IntResults, floats: a.FloatArgs}
+	if a == MIPS64 {
+		d.floats = []int{movedFloats + 32}
+	}
+	if result.Strip().Kind != ctype.Void {
+		if l.Result, err = d.take(result); err != nil {
 			return nil, err
 		}
 	}
-	for i, t := range args {
-		slots, err := take(t, &ints, &floats)
-		if err == nil && a == ARM && t.Strip().Rep == ctype.F32 && slices.ContainsFunc(args[:i], func(t *ctype.Type) bool { return t.Strip().Rep == ctype.F32 }) {
-			err = fmt.Errorf("on %s only one float can be passed", a.Name)
-		}
-		if l.Args = append(l.Args, slots); err != nil {
+	d = dealer{Arch: a, ints: a.IntArgs, floats: a.FloatArgs}
+	for _, t := range args {
+		slots, err := d.take(t)
+		if l.Args, l.StackSize = append(l.Args, slots), d.stack; err != nil {
 			return nil, err
 		}
 	}

@@ -111,7 +111,7 @@ func (a *app) command() *cobra.Command {
 	})
 	root.SetHelpCommand(helpCommand())
 	root.AddCommand(a.checkCommand())
-	root.AddCommand(namesCommand(), serveCommand())
+	root.AddCommand(namesCommand(), serveCommand(), xtestCommand())
 	root.AddCommand(automataCommand(), a.traceCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())
 	return root

@@ -85,8 +85,11 @@ func (c *injection) place(slots []arch.Slot, data, stack []byte) {
 			copy(stack[s.Offset:], part)
 		case r.General():
 			c.err = cmp.Or(c.err, c.SetRegister(r.Number, ctype.Uint(part, c.Program.Arch.ABI.Big)))
+		case c.Program.Arch == arch.RISCV64 && len(part) == 4: // a float is boxed in a NaN
+			c.err = cmp.Or(c.err, c.SetWideRegister(r, append(part[:4:4], 0xff, 0xff, 0xff, 0xff)))
 		default:
-			c.err = cmp.Or(c.err, c.SetWideRegister(r, part))
+			low, _ := c.Register(r.Number) // if it cannot be read, it cannot be set
+			c.err = cmp.Or(c.err, c.SetWideRegister(r, slices.Concat(low[:min(len(low), s.Offset)], part)))
 		}
 		data = data[len(part):]
 	}

@@ -118,7 +118,7 @@ func (g Guest) Boot(t testing.TB) *Machine {
 	m := &Machine{t, t.TempDir(), make(chan struct{})}
 	qemu := exec.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", fmt.Sprint("max,la57=", map[bool]string{true: "on", false: "off"}[g.FiveLevels]), "-m", fmt.Sprint(cmp.Or(g.MB, 256)), "-smp", fmt.Sprint(cmp.Or(g.CPUs, 1)),
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-device", "vmcoreinfo",
-		"-serial", "file:console", "-serial", "file:output", "-qmp", "unix:qmp,server=on,wait=off",
+		"-serial", "file:console", "-serial", "file:output", "-qmp", "unix:qmp,server=on,wait=off", "-gdb", "unix:gdb,server=on,wait=off",
 		"-kernel", KernelFile(g.Kernel, "vmlinuz-*"), "-initrd", g.initramfs(t, m.dir), "-append", "console=ttyS0 panic=0 cryptomgr.notests no_timer_check")
 	qemu.Dir, qemu.Stderr = m.dir, os.Stderr
 	must(t, qemu.Start())
@@ -149,6 +149,9 @@ func (m *Machine) read(name string) string {
 	text, _ := os.ReadFile(filepath.Join(m.dir, name)) // QEMU may not have made it yet
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
 }
+
+// Stub returns the path of the socket of QEMU's GDB stub.
+func (m *Machine) Stub() string { return filepath.Join(m.dir, "gdb") }
 
 // Console returns what the kernel has printed so far.
 func (m *Machine) Console() string { return m.read("console") }

@@ -71,3 +71,15 @@ func Root() string {
 	_, file, _, _ := runtime.Caller(0)
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
+
+// Cross runs clang with debug info for a machine that is named by its GNU triple.
+func Cross(t testing.TB, dir, triple string, args ...string) {
+	t.Helper()
+	if !strings.HasPrefix(triple, "x86_64") && !strings.HasPrefix(triple, "i386") {
+		Need(t, "/usr/"+triple+"/lib/libc.a")
+	}
+	if !strings.HasPrefix(triple, "riscv") { // lld 14 cannot relax its start files
+		args = append(args, "-fuse-ld=lld")
+	}
+	Run(t, dir, append([]string{"clang", "-w", "-g", "--target=" + triple}, args...)...)
+}

@@ -31,10 +31,14 @@ var signalReturns = []struct {
 	registers string // by default those of a core
 }{
 	{arch.AMD64, "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", 40, "r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip"},
+	{arch.I386, "\x58\xb8\x77\x00\x00\x00\xcd\x80", 20, i386Signal},
+	{arch.I386, "\xb8\xad\x00\x00\x00\xcd\x80", 176, i386Signal},
 	{arch.ARM64, "\x68\x11\x80\xd2\x01\x00\x00\xd4", 312, ""},
 	{arch.RISCV64, "\x93\x08\xb0\x08\x73\x00\x00\x00", 304, ""},
 	{arch.MIPS64, "\x24\x02\x14\x5b\x00\x00\x00\x0c", 192, ""},
 }
+
+const i386Signal = "edi esi ebp esp ebx edx ecx eax eip eip eip" // the first two words for eip are the trap and its error
 
 // AtSignalReturn returns the row of a signal's trampoline, if code is that, and otherwise nil.
 func AtSignalReturn(a *arch.Arch, code []byte) *Row {
@@ -51,7 +55,7 @@ func AtSignalReturn(a *arch.Arch, code []byte) *Row {
 			order = append(order, r.Number)
 		}
 		for i, n := range order[:min(len(order), 33)] {
-			row.rules[n] = Rule{Kind: AtOffset, Offset: s.offset + int64(8*i)}
+			row.rules[n] = Rule{Kind: AtOffset, Offset: s.offset + int64(a.ABI.Ptr*i)}
 		}
 		if a == arch.MIPS64 { // after the floating-point registers, and hi and lo
 			delete(row.rules, order[32])
