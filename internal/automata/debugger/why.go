@@ -185,7 +185,8 @@ func (s *Session) failures(before, after *automata.State, left []int) (all []int
 		for _, e := range s.net.Elements[i].Out {
 			if s.net.Elements[e.To].Kind != automata.STE {
 				continue
-			} else if after.High.Has(e.To) && e.To != i {
+			}
+			if after.High.Has(e.To) && e.To != i {
 				best = -1
 				break
 			} else if !after.High.Has(e.To) && nearer(e.To, best) {

@@ -17,6 +17,7 @@ type dfa struct {
 	// wasted says that the states have outgrown the budget, or are mostly used once.
 	wasted       bool
 	read, misses int
+	trial        int // how many bytes are read between judgements
 }
 
 type dfaState struct{ nodes, watched []int32 }
@@ -25,7 +26,7 @@ type dfaState struct{ nodes, watched []int32 }
 const unknown = 0
 
 func newDFA(g *graph, budget int) *dfa {
-	d := &dfa{frontier: newFrontier(g), budget: budget}
+	d := &dfa{frontier: newFrontier(g), budget: budget, trial: 8 * blockBytes}
 	d.forget()
 	return d
 }
@@ -92,7 +93,7 @@ func (d *dfa) run(in []byte, events []event) []event {
 		row = next
 	}
 	d.high = append(d.high[:0], d.state(row).nodes...)
-	if d.read += len(in); d.read >= 1<<15 {
+	if d.read += len(in); d.read >= d.trial {
 		d.wasted, d.read, d.misses = d.wasted || d.misses > d.read/2, 0, 0
 	}
 	return events
@@ -118,14 +119,28 @@ func newSplitter(s *survey, components []component, depth int) *splitter {
 		budget = budget * 2 / 3
 	}
 	d := newDFA(s.graph(components), budget)
+	if len(components) > 1 && depth < maxSplits {
+		d.trial = blockBytes // halving loses little, unlike giving up
+	}
 	return &splitter{s, components, depth, d, parts{d}}
 }
 
 func (s *splitter) run(in []byte, events []event) []event {
-	if s.dfa != nil && s.dfa.wasted {
-		s.split()
+	// While the DFA is on trial it runs a block at a time, so that it can be given up soon.
+	for at, n := 0, 0; at < len(in); at += n {
+		if s.dfa != nil && s.dfa.wasted {
+			s.split()
+		}
+		if n = len(in) - at; s.dfa != nil {
+			n = min(n, blockBytes)
+		}
+		known := len(events)
+		events = s.parts.run(in[at:at+n], events)
+		for i := known; i < len(events); i++ {
+			events[i] += newEvent(at, 0)
+		}
 	}
-	return s.parts.run(in, events)
+	return events
 }
 
 func (s *splitter) split() {

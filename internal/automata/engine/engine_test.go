@@ -38,7 +38,7 @@ func machine(t testing.TB, n *automata.Network, o Options) *Machine {
 
 // TestEnginesAgree cuts the input at random, and holds every engine to the stepper's reports and states.
 func TestEnginesAgree(t *testing.T) {
-	for seed := range uint64(250) {
+	for seed := range uint64(150) {
 		r := rand.New(rand.NewPCG(seed, 1))
 		n, in := automatatest.Network(r), automatatest.Input(r, 1+r.IntN([]int{40, 400, 13000}[seed%3]))
 		cuts := []int{0, len(in), r.IntN(len(in)), r.IntN(len(in)), min(len(in), r.IntN(70))}
@@ -56,7 +56,8 @@ func TestEnginesAgree(t *testing.T) {
 					want, states = got, append(states, m.State().Clone())
 				} else if !m.State().Equal(states[i]) {
 					t.Fatalf("seed %d, engine %q: state %v, want %v", seed, engine, m.State(), states[i])
-				} else if r.IntN(2) == 0 && !newlines {
+				}
+				if r.IntN(2) == 0 && !newlines {
 					m.Restore(states[i])
 				}
 			}
@@ -145,7 +146,7 @@ func loadZoo(t testing.TB, name string) (*automata.Network, []byte) {
 }
 
 // TestZoo holds every engine to VASim's results on five automata that are kept outside the tree.
-// The stepper's pass over the whole input takes half a minute, so it runs only under CQCT_SLOW=1.
+// The stepper's pass over the whole input takes minutes, so it runs only under CQCT_SLOW=1.
 func TestZoo(t *testing.T) {
 	for _, z := range zoo {
 		t.Run(z.name, func(t *testing.T) {

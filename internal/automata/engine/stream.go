@@ -177,22 +177,29 @@ func (s *stream) loop(n *node, in, set, out *vector, carry byte) {
 	}
 	first, bit := s.skip>>6, uint64(1)<<(s.skip&63)
 	clear(out[:first])
-	var enter, stayed, overflow uint64
+	var enter, stayed uint64
 	if carry&enabled != 0 || n.Start == automata.EveryByte {
 		enter = bit
 	}
 	if carry&kept != 0 {
-		stayed = bit & stay[first]
+		stayed = bit
 	}
 	if n.Start == automata.EveryByte {
 		in = &s.vectors[valid]
 	}
-	for w := first; w < len(out); w++ {
-		x, m := in[w], stay[w]
-		entered := (x<<1|enter)&set[w] | stayed
-		var sum uint64
-		sum, overflow = bits.Add64(entered, m, overflow)
-		out[w], enter, stayed = (sum^m|entered)&m, x>>63, 0
+	flood(out[first:], in[first:], set[first:], stay[first:], enter, stayed)
+}
+
+// flood is apart from loop so that all it needs stays in registers.
+//
+//go:noinline
+func flood(out, in, set, stay []uint64, enter, stayed uint64) {
+	in, set, stay = in[:len(out)], set[:len(out)], stay[:len(out)]
+	for w, x := range in {
+		m := stay[w]
+		entered := ((x<<1|enter)&set[w] | stayed) & m
+		high := ((entered + m) ^ m | entered) & m
+		out[w], enter, stayed = high, x>>63, high>>63
 	}
 }
 

@@ -121,7 +121,7 @@ func lexToken(at Pos, s string) (token, int) {
 			return token{at, op, op, 0}, 2
 		}
 	}
-	if !strings.Contains("(){}[],;:.=<>+-*%!&", s[:1]) {
+	if strings.IndexByte("(){}[],;:.=<>+-*%!&", s[0]) < 0 {
 		fail(at, "unexpected character %+q", []rune(s)[0])
 	}
 	return token{at, s[:1], s[:1], 0}, 1

@@ -306,9 +306,10 @@ func (w *wiring) checkFeedback() {
 		}
 	}
 	visit = func(t *automata.Tally, at Pos) {
-		if marks[t] == visiting {
+		switch marks[t] {
+		case visiting:
 			fail(at, "a whenever that tests %s leads back to it without reading a byte", t.Name)
-		} else if marks[t] == visited {
+		case visited:
 			return
 		}
 		marks[t] = visiting
