@@ -38,7 +38,8 @@ func Run(s *debugger.Session) error {
 		return strings.TrimPrefix(lines.Text(), "\ufeff"), nil
 	}
 	_, err := liner.TerminalMode()
-	typed := err == nil
+	out, _ := os.Stdout.Stat()
+	typed := err == nil && out != nil && out.Mode()&os.ModeCharDevice != 0
 	if typed {
 		editor := liner.NewLiner()
 		defer func() { _ = editor.Close() }()

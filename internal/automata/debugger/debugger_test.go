@@ -150,7 +150,7 @@ func checkPath(t *testing.T, s *Session, r Report, states []*automata.State) {
 }
 
 func TestInterrupt(t *testing.T) {
-	p, err := format.ReadRules("r", []byte("ab"))
+	p, err := format.ReadRules("r", []byte("ab"), nil)
 	check(t, err)
 	s := open(t, p, []byte("xxabxx"))
 	check(t, s.Seek(t.Context(), 1))

@@ -35,7 +35,7 @@ func Load(path string, args []byte, warn func(string)) (*automata.Program, error
 	read := format.ReadANML
 	switch kind {
 	case ".regex":
-		return format.ReadRules(path, text)
+		return format.ReadRules(path, text, warn)
 	case ".mnrl":
 		read = format.ReadMNRL
 	case "":

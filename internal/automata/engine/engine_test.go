@@ -92,7 +92,7 @@ func TestCounterModes(t *testing.T) {
 
 // TestExplosiveRules has more subsets than any DFA can hold, so the splitter must give way.
 func TestExplosiveRules(t *testing.T) {
-	p, err := format.ReadRules("r", []byte("(ab)+a[ab]{18}c\n(ba)+b[ab]{19}c\n(ab)+c"))
+	p, err := format.ReadRules("r", []byte("(ab)+a[ab]{18}c\n(ba)+b[ab]{19}c\n(ab)+c"), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

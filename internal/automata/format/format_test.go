@@ -87,7 +87,7 @@ func TestRules(t *testing.T) {
 		for i := range in {
 			in[i] = "aabb \n"[r.IntN(6)]
 		}
-		p, err := ReadRules("r", []byte(rule))
+		p, err := ReadRules("r", []byte(rule), nil)
 		if err != nil && (strings.Contains(err.Error(), "empty string") || strings.Contains(err.Error(), "next byte")) {
 			continue
 		} else if err != nil {
@@ -110,7 +110,7 @@ func TestRules(t *testing.T) {
 }
 
 func TestRulesAreBytewise(t *testing.T) {
-	p, err := ReadRules("r", []byte("é\n/\\xc3/i\n\n[\\x70-\\xb0]\r\n[^\\x00-\\xc3]\nx.\\251\n"))
+	p, err := ReadRules("r", []byte("é\n(?i)\\xc3\n\n[\\x70-\\xb0]\r\n[^\\x00-\\xc3]\nx.\\251\n"), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

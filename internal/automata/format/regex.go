@@ -14,13 +14,22 @@ import (
 // maxRuleEdges bounds one rule, whose edges can grow with the square of its length.
 const maxRuleEdges = 1 << 22
 
-// ReadRules compiles a list of regular expressions, one a line, bare or as /expression/flags. Each reports
-// wherever a match of it ends.
-func ReadRules(file string, text []byte) (*automata.Program, error) {
+// ReadRules compiles a list of regular expressions, one a line, either bare or all as /expression/flags.
+// Each reports wherever a match of it ends.
+func ReadRules(file string, text []byte, warn func(string)) (*automata.Program, error) {
 	p := &automata.Program{Net: &automata.Network{Name: "rules"}, File: file, Source: Lines(text), Reports: map[int32][]*automata.Instance{}, Rules: true}
+	blank := func(rule string) bool { return strings.TrimSpace(rule) == "" }
+	bare := slices.ContainsFunc(p.Source, func(rule string) bool { return !blank(rule) && undelimit(rule) == "" })
 	for i, rule := range p.Source {
-		if strings.TrimSpace(rule) == "" {
+		switch {
+		case blank(rule):
 			continue
+		case !bare:
+			rule = undelimit(rule)
+		case undelimit(rule) != "" && !strings.HasSuffix(rule, "/"):
+			warn(p.Place(i+1) + ": warning: other rules are bare, so this one's slashes and flags are text to match")
+		case strings.TrimRight(rule, " \t") != rule && !strings.HasSuffix(rule, `\ `):
+			warn(p.Place(i+1) + `: warning: the white space that ends this rule is part of it; write \x20 if that is meant`)
 		}
 		r := ruleCompiler{p: p, line: i + 1}
 		if err := r.compile(rule); err != nil {
@@ -64,10 +73,16 @@ func classSet(class rune) automata.Set {
 	return word.Or(automata.Byte('\n')).Not()
 }
 
-func parseRule(rule string) (*syntax.Prog, error) {
-	if end := strings.LastIndexByte(rule, '/'); rule[0] == '/' && end > 1 && strings.Trim(rule[end+1:], "ism") == "" {
-		rule = "(?" + rule[end+1:] + ":" + rule[1:end] + ")"
+// undelimit returns /expression/flags as a bare rule, or "" for anything else.
+func undelimit(rule string) string {
+	rule = strings.TrimSpace(rule)
+	if end := strings.LastIndexByte(rule, '/'); end > 1 && rule[0] == '/' && strings.Trim(rule[end+1:], "ism") == "" {
+		return "(?" + rule[end+1:] + ")" + rule[1:end]
 	}
+	return ""
+}
+
+func parseRule(rule string) (*syntax.Prog, error) {
 	// Each byte of the rule stands for itself. Those beyond ASCII move to runes that have no case.
 	var b strings.Builder
 	for i := 0; i < len(rule); i++ {
