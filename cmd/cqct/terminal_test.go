@@ -180,3 +180,16 @@ func TestPromptWithTarget(t *testing.T) {
 		}
 	}
 }
+
+func TestAutomataPrompt(t *testing.T) {
+	dir := filepath.Join(testbed.Root(), "examples", "automata")
+	term := openTerminal(t, t.TempDir(), "automata", "debug", filepath.Join(dir, "hello.ap"), filepath.Join(dir, "hello.txt"))
+	for _, c := range [][3]string{{"-1", "break 8", "breakpoint 1 at"}, {"-1", "cont\t", "offset 18:"}, {"18", "", "offset 19:"}, {"19", "stpe", "did you mean step"}} {
+		term.expect(`\(@` + c[0] + `\) `)
+		term.press(c[1] + "\r")
+		term.expect(c[2])
+	}
+	term.expect(`\(@19\) `)
+	term.press("\x04")
+	term.ends(0)
+}
