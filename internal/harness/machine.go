@@ -36,17 +36,24 @@ type machine struct {
 
 const (
 	page      = 1 << 12
-	stackSize = 256 << 10
-	usualRoom = 128 << 10
+	usualRoom = 4 * page // QEMU looks at every mapped page at every stop
 )
 
+// stack returns the size of a slot's.
+func (m *machine) stack() uint64 {
+	if m.program != nil {
+		return 1 << 20
+	}
+	return 64 << 10
+}
+
 // stride leaves a gap after each slot, which in user mode is not mapped.
-func (m *machine) stride() uint64 { return stackSize + m.room + 16*page }
+func (m *machine) stride() uint64 { return m.stack() + m.room + 8*page }
 
 func newMachine(i *isa, system bool, p *program, room uint64, slots int) (m *machine, err error) {
-	const budget = 200 << 20
+	const most, budget = 400, 200 << 20
 	m = &machine{isa: i, program: p, room: max(room, usualRoom), base: 0x20000000}
-	m.slots = min(slots, int(budget/m.stride()))
+	m.slots = min(slots, most, int(budget/m.stride()))
 	if system {
 		err = m.startSystem()
 	} else {
@@ -55,6 +62,7 @@ func newMachine(i *isa, system bool, p *program, room uint64, slots int) (m *mac
 	if err != nil {
 		return nil, err
 	}
+	m.LateAck = true
 	if _, err = m.Ask("qSupported"); err == nil {
 		m.regs, err = m.Describe()
 	}
@@ -83,7 +91,7 @@ func (m *machine) startUser() (err error) {
 		add(m.program.low, m.program.high-m.program.low)
 	}
 	for n := range uint64(m.slots) {
-		add(m.base+n*m.stride(), stackSize+m.room)
+		add(m.base+n*m.stride(), m.stack()+m.room)
 	}
 	f, err := os.CreateTemp("", "cqct-xtest")
 	if err != nil {

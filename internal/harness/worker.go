@@ -65,17 +65,17 @@ func (w *Worker) Run(c Case) Result {
 	if err != nil {
 		return Unrun(c.Name, err)
 	}
-	t, err := plan(&c, i, stackSize) // to learn its size, and its mistakes before QEMU is started
+	t, err := plan(&c, i, page) // to learn its size, and its mistakes before QEMU is started
 	if err != nil {
 		return Unrun(c.Name, err)
 	}
-	m, err := w.machine(i, c.program, t.top-stackSize)
+	m, err := w.machine(i, c.program, t.top-page)
 	if err != nil {
 		return Unrun(c.Name, err)
 	}
 	slot := m.base + uint64(m.taken)*m.stride()
 	m.taken++
-	if t, err = plan(&c, i, slot+stackSize); err == nil {
+	if t, err = plan(&c, i, slot+m.stack()); err == nil {
 		err = t.load(m, slot) // code of our own goes at the bottom of the stack
 	}
 	if err != nil {

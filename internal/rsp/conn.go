@@ -35,6 +35,10 @@ type Conn struct {
 	// NoAck is set once both sides have agreed to do without acknowledgements.
 	NoAck bool
 
+	// LateAck sends an acknowledgement with the next request, which saves the stub a wakening. It suits one goroutine that ends the stub itself.
+	LateAck bool
+	owed    []byte
+
 	buffer []byte // received and not yet taken
 	space  [1 << 16]byte
 	broken error
@@ -43,6 +47,9 @@ type Conn struct {
 // Send sends packets, in one write.
 func (c *Conn) Send(packets ...string) error {
 	var out []byte
+	if c.LateAck {
+		out, c.owed = c.owed, nil
+	}
 	for _, p := range packets {
 		out = fmt.Appendf(out, "$%s#%02x", p, checksum([]byte(p)))
 	}
@@ -88,7 +95,9 @@ func (c *Conn) take(end int) (string, error) {
 	if c.buffer = c.buffer[end+3:]; err != nil || !c.NoAck && byte(sum) != checksum(body) {
 		return "", errors.New("it sent a packet with a wrong checksum")
 	}
-	if !c.NoAck {
+	if c.LateAck {
+		c.owed = append(c.owed, '+')
+	} else if !c.NoAck {
 		_, _ = c.Write([]byte{'+'}) // after its last packet it may have gone
 	}
 	out := make([]byte, 0, 2*len(body))
