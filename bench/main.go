@@ -25,7 +25,8 @@ type suite struct {
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
 	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap},
-	{"automata", "automata", automata}, {"language", "language", language}, {"load", "language", load}}
+	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest},
+	{"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
 	if err != nil {

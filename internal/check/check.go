@@ -222,7 +222,7 @@ func (s *search) checkpoint(f *control.Frame) (err error) {
 		c, failed := s.tape.Mark()
 		if failed != nil {
 			s.cut = failed
-			return nil
+			break
 		}
 		s.mark, s.marked, err = waypoint{c, f.Place}, time.Now(), s.tape.Forget(c)
 	}

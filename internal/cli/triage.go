@@ -56,7 +56,7 @@ func (a *app) examine(p *postmortem) error {
 		return err
 	}
 	var gone *control.Event
-	if a.target.argv != nil {
+	if t.Unstarted() || a.target.remote != "" && p.timeout > 0 {
 		if a.m.Blocking(t.Wake, func() { gone, err = triage.Run(t, p.timeout) }); err != nil {
 			return err
 		}

@@ -31,6 +31,13 @@ func Remote(p *gdbremote.Process, opts Options) (t *Target, err error) {
 	return t, nil
 }
 
+// Unstarted reports whether the target is a live program at its entry point.
+func (t *Target) Unstarted() bool {
+	_, live := t.Process.(target.Runner)
+	f, err := t.Top(nil)
+	return live && err == nil && f.PC() == t.linker.entry
+}
+
 // Reversible reports whether the back end itself can run backwards.
 func (t *Target) Reversible() bool {
 	r, ok := t.Process.(target.Reverser)

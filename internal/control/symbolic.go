@@ -17,7 +17,7 @@ func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*term.Term, error
 	return e.Lower(func(name string) (l term.Location, err error) {
 		v, err := place.Variable(name)
 		switch {
-		case err != nil || v == nil:
+		case err != nil || v == nil || v.InBlock || v.Member != nil:
 			return l, errors.Join(err, fmt.Errorf("%s is not a plain variable", name))
 		case v.Missing != nil:
 			return l, v.Missing

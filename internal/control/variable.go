@@ -32,7 +32,7 @@ func (f *Frame) Symbol(v *debuginfo.Variable) *target.Symbol {
 		if v.Member != nil {
 			return v.Member.Locate(f.Symbol(v.Member.This), f)
 		}
-		return f.context(v.Module).object(v.Entry, v.Type)
+		return f.locate(v)
 	})
 	return s
 }
@@ -53,12 +53,20 @@ func (f *Frame) declared(tag dwarf.Tag) (symbols []*target.Symbol) {
 }
 
 // locateGlobal finds a variable that has no fixed address, for the current thread.
-func (t *Target) locateGlobal(m *debuginfo.Module, variable dwarf.Entry) (target.Object, error) {
+func (t *Target) locateGlobal(v *debuginfo.Variable) (target.Object, error) {
 	f, err := t.Top(nil)
 	if err != nil {
 		return target.Object{}, err
 	}
-	return f.context(m).object(variable, variable.Type())
+	return f.locate(v)
+}
+
+func (f *Frame) locate(v *debuginfo.Variable) (target.Object, error) {
+	if v.InBlock {
+		addr, err := f.context(v.Module).ThreadLocal(v.Addr)
+		return target.Object{Type: v.Type, Addr: addr}, err
+	}
+	return f.context(v.Module).object(v.Entry, v.Type)
 }
 
 // A context is a frame as the DWARF expressions of one module see it.

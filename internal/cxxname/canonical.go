@@ -74,7 +74,7 @@ func Canonical(s string) string {
 			word = strings.TrimRight(word, "uUlL")
 		case word == "<":
 			held = append(held, "")
-		case strings.Contains("*&,()[>", word):
+		case len(word) == 1 && strings.ContainsAny(word, "*&,()[>"):
 			emit(held[top])
 			if held[top] = ""; word == ">" && top > 0 {
 				held = held[:top]

@@ -127,10 +127,10 @@ func base(s string) (name, rest string) {
 func list(s string) (items []string, rest string) {
 	items = []string{}
 	for i, depth, start := 0, 0, 1; i < len(s); i++ {
-		switch c := s[i]; {
-		case c == '<' || c == '(' || c == '[' || c == '{':
+		switch s[i] {
+		case '<', '(', '[', '{':
 			depth++
-		case c == '>' || c == ')' || c == ']' || c == '}':
+		case '>', ')', ']', '}':
 			depth--
 		}
 		if depth == 0 || depth == 1 && s[i] == ',' {

@@ -21,7 +21,7 @@ type Program struct {
 
 	// Locate finds a variable that is not at a fixed address, such as a
 	// thread-local. It is nil if there is no process.
-	Locate func(m *Module, variable dwarf.Entry) (target.Object, error)
+	Locate func(*Variable) (target.Object, error)
 
 	modules []*Module
 	model   *ctype.Model

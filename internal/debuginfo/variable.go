@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
@@ -30,6 +31,9 @@ type Variable struct {
 	Addr    uint64
 	Fixed   bool
 	Missing error
+
+	// InBlock says that it is a thread-local that only an ELF symbol locates: at Addr in its module's block.
+	InBlock bool
 
 	// Member is set, and Entry is not, for a member of a C++ method's object.
 	Member *Member
@@ -59,7 +63,7 @@ func (v *Variable) symbolIn(p *Program) *target.Symbol {
 	case locate == nil:
 		s.Missing = fmt.Errorf("%s has no fixed address", v.Name)
 	default:
-		v.Place(s, func() (target.Object, error) { return locate(v.Module, v.Entry) })
+		v.Place(s, func() (target.Object, error) { return locate(v) })
 	}
 	return s
 }
@@ -104,6 +108,12 @@ func (m *Module) Variable(n dwarf.Named) *Variable {
 		discarded := v.Fixed && (v.Addr == 0 || v.Addr+m.Bias > m.High)
 		if v.Addr += m.Bias; discarded || !location.Present() && !n.Inherited(dwarf.AttrConstValue).Present() {
 			v.Fixed, v.Missing = false, fmt.Errorf("%s is %w", v.Name, dwarf.ErrOptimisedOut)
+		}
+		// clang does not locate thread-locals on AArch64, and misplaces them on RISC-V.
+		if a := m.program.Arch; a == arch.ARM64 && v.Missing != nil && v.external() && !n.Has(dwarf.AttrDeclaration) || a == arch.RISCV64 && location.IsThreadLocal() {
+			if all := m.Symbols(v.Name); len(all) == 1 && all[0].Type == elf.STT_TLS {
+				v.Addr, v.InBlock, v.Missing = all[0].Addr, true, nil
+			}
 		}
 	default:
 		return nil
@@ -182,7 +192,7 @@ func (m *Module) bare(s *objfile.Symbol) *Variable {
 		}
 	}
 	if s.Type == elf.STT_TLS {
-		v.Fixed, v.Missing = false, fmt.Errorf("%s is a thread-local with no debug info; build %s with -g", s.Name, m.Name())
+		v.Addr, v.Fixed, v.InBlock = s.Addr, false, true
 	}
 	return v
 }

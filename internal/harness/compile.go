@@ -105,7 +105,7 @@ func ReadC(path string, compiler []string, opts Options) (cases []Case, lines []
 	} else {
 		compiler = append(compiler, fmt.Sprintf("-Wl,-Ttext-segment=%#x", base))
 	}
-	argv := append(compiler, "-g", "-static", "-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-e,0", "-x", "c", "./"+path, "-x", "none")
+	argv := append(slices.Clone(compiler), "-g", "-static", "-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-e,0", "-x", "c", "./"+path, "-x", "none")
 	if filepath.IsAbs(path) {
 		argv[len(argv)-3] = path
 	}
@@ -167,7 +167,7 @@ func findRuns(text string) (cases []Case, lines []int, err error) {
 		}
 	}
 	if cases == nil {
-		return nil, nil, errors.New("no comment in it has @Runs:")
+		return nil, nil, errors.New("it has no @Runs: comment")
 	}
 	return cases, lines, nil
 }

@@ -97,7 +97,7 @@ func (i *isa) view(name string) (view, error) {
 	case err != nil || n > 31:
 	case bank == "aarch64 w":
 		whole, v.size = fmt.Sprint("x", n), 4
-	case i.Arch == arch.ARM64 && len(letters) == 1 && strings.Contains("bhsdq", letters):
+	case i.Arch == arch.ARM64 && len(letters) == 1 && strings.ContainsAny(letters, "bhsdq"):
 		whole, v.size = fmt.Sprint("v", n), 1<<strings.Index("bhsdq", letters)
 	case bank == "arm s":
 		whole, v.offset, v.size = fmt.Sprint("d", n/2), n%2*4, 4

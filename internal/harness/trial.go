@@ -131,7 +131,7 @@ func (t *trial) planRegisters() error {
 			err := errors.New(`it is not in "expect"`)
 			for i, c := range t.checks {
 				if c.registers[0] == s.registers[0] && c.offset == s.offset {
-					t.checks[i].mask, err = append(s.bits, make([]byte, 16)...), nil
+					t.checks[i].mask, err = slices.Concat(s.bits, make([]byte, 16)), nil
 				}
 			}
 			return err

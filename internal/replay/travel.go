@@ -137,7 +137,7 @@ func (r *Recording) hotSpot(crowd []uint64) (best uint64, err error) {
 	}
 	for i := 0; i < steps && seen[best] < 2; i++ {
 		if _, err := r.t.StepInstruction(); err != nil {
-			break // it may have come to the end of the log
+			return best, nil //nolint:nilerr // it may have come to the end of the log
 		}
 		if f, err := r.t.Top(nil); err == nil {
 			consider(f.PC())

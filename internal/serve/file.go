@@ -24,11 +24,12 @@ func (s *Server) file(request string) string {
 		return "F0"
 	case "open":
 		f, err := os.OpenFile(unhex(args[0]), os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if errors.Is(err, fs.ErrNotExist) {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
 			return notFound
-		} else if err != nil {
+		case err != nil:
 			return denied
-		} else if rsp.Hex(args[1]) != 0 || len(s.files) >= maxOpen {
+		case rsp.Hex(args[1]) != 0 || len(s.files) >= maxOpen:
 			_ = f.Close() // it was not used
 			return denied
 		}

@@ -56,7 +56,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		uid := -1
+		var uid int
 		if local, ok := conn.(*net.UnixConn); ok {
 			_, uid = rsp.Peer(local)
 		} else {

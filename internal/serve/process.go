@@ -196,7 +196,7 @@ func (s *Server) resume(actions []string) string {
 	}
 	steer.Alone(alone)
 	p.(target.Stepper).StepNext(stepper)
-	reply, err := s.nextStop()
+	reply, err := s.nextStop(stepper)
 	if s.process != nil {
 		p.(target.Stepper).StepNext(nil)
 		steer.Alone(nil)
@@ -205,7 +205,7 @@ func (s *Server) resume(actions []string) string {
 	return s.last
 }
 
-func (s *Server) nextStop() (string, error) {
+func (s *Server) nextStop(stepper target.Thread) (string, error) {
 	for p := s.process; ; {
 		if err := p.Resume(); err != nil {
 			return "", err
@@ -219,6 +219,9 @@ func (s *Server) nextStop() (string, error) {
 			continue
 		} else if err != nil {
 			return "", err
+		}
+		if stop.Kind == target.Signal && stop.Thread != stepper && slices.Contains(s.passed, stop.Signal) { // a step must not end in a handler unannounced
+			continue
 		}
 		if reply := s.describeStop(stop); reply != "" {
 			return reply, nil
@@ -240,9 +243,6 @@ func (s *Server) describeStop(stop target.Stop) string {
 		s.process = nil
 		return fmt.Sprintf("X%02x;process:%x", rsp.GDBSignal(stop.Signal), pid)
 	case target.Signal:
-		if slices.Contains(s.passed, stop.Signal) {
-			return ""
-		}
 		return s.stopReply(stop.Thread, stop.Signal, "")
 	case target.Trap:
 		if stop.Repeat && s.wants("cqct-passes") {

@@ -105,11 +105,12 @@ func (s *Server) registers(letter byte, args string) string {
 	}
 	var reply strings.Builder
 	for _, r := range all {
-		if letter == 'g' || letter == 'p' {
+		switch {
+		case letter == 'g' || letter == 'p':
 			reply.WriteString(s.value(r))
-		} else if len(args) < 2*r.size || s.setValue(r, args[:2*r.size]) != nil {
+		case len(args) < 2*r.size || s.setValue(r, args[:2*r.size]) != nil:
 			return "E01"
-		} else {
+		default:
 			args = args[2*r.size:]
 		}
 	}

@@ -121,7 +121,7 @@ func (s *Server) Serve(stream rsp.Stream) (err error) {
 }
 
 func resumes(packet string) bool {
-	return strings.HasPrefix(packet, "vCont;") || packet != "" && strings.Contains("cCsS", packet[:1])
+	return strings.HasPrefix(packet, "vCont;") || packet != "" && strings.ContainsAny(packet[:1], "cCsS")
 }
 
 // outcome words an error as the client can take it.
@@ -183,7 +183,7 @@ func (s *Server) answer(packet string) string {
 	}
 	if s.running.Store(false); name == "qfThreadInfo" {
 		return "l"
-	} else if packet == "" || strings.Contains("qQv", packet[:1]) && name != "qXfer" && !resumes(packet) {
+	} else if packet == "" || strings.ContainsAny(packet[:1], "qQv") && name != "qXfer" && !resumes(packet) {
 		return ""
 	}
 	return map[bool]string{true: "OK", false: "E01"}[packet[0] == 'H']

@@ -76,7 +76,7 @@ func (p *Process) Watch(addr, size uint64, reads bool) (int, error) {
 // Unwatch takes one away.
 func (p *Process) Unwatch(id int) error {
 	w := p.watches[id]
-	if delete(p.watches, id); w == nil || p.gone != nil {
+	if delete(p.watches, id); w == nil || !p.usable() {
 		return nil
 	}
 	return p.Do("%s", w.removal)

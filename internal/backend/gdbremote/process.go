@@ -86,6 +86,9 @@ func open(stub *rsp.Stub, opts Options, qemu int) (*Process, error) {
 // greet agrees on the features. What a stub does not offer is never sent, since some answer that badly.
 func (p *Process) greet() error {
 	reply, err := p.Ask("qSupported:multiprocess+;swbreak+;hwbreak+;fork-events+;vfork-events+;exec-events+;vContSupported+;cqct-passes+;xmlRegisters=i386")
+	if strings.HasPrefix(reply, "T0") { // a machine that was running says that we have stopped it
+		reply, err = p.Answer()
+	}
 	p.features = map[string]string{}
 	for feature := range strings.SplitSeq(reply, ";") {
 		if name, value, ok := strings.Cut(feature, "="); ok {
@@ -281,9 +284,11 @@ func (p *Process) Monitor(command string) (string, error) {
 	return string(text), err
 }
 
+func (p *Process) usable() bool { return p.gone == nil }
+
 // end records that the target can no longer be used, and lets the stub go.
 func (p *Process) end(why string) error {
-	if p.gone != nil {
+	if !p.usable() {
 		return nil
 	}
 	p.gone, p.threads, p.listed, p.running = fmt.Errorf("the target %s", why), nil, true, false
@@ -297,7 +302,7 @@ const detached = "has been detached"
 
 // Detach implements target.Runner, as does Kill.
 func (p *Process) Detach() error {
-	if p.gone != nil {
+	if !p.usable() {
 		return nil
 	}
 	err := cmp.Or(p.Halt(), p.usePhysical(false))
@@ -311,7 +316,7 @@ func (p *Process) Detach() error {
 // Kill ends the process, or the machine.
 func (p *Process) Kill() error {
 	switch {
-	case p.gone != nil:
+	case !p.usable():
 		return nil
 	case p.qemu != 0 && p.Process != nil:
 		_ = p.Process.Kill() // it may have ended

@@ -87,7 +87,7 @@ func (p *Process) collect() (report, error) {
 		case len(reply) > 1 && reply[0] == 'O':
 			text, _ := hex.DecodeString(reply[1:]) // as much as is sound
 			_, _ = os.Stderr.Write(text)
-		case len(reply) < 2 || !strings.Contains("TSWX", reply[:1]):
+		case len(reply) < 2 || !strings.ContainsAny(reply[:1], "TSWX"):
 			return report{}, p.Fail(fmt.Errorf("it answered %.40q when it was told to run", reply))
 		default:
 			p.running = false

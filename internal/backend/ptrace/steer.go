@@ -25,7 +25,7 @@ func (p *process) SetSignal(to target.Thread, signal int) {
 
 func (p *process) Alone(only target.Thread) {
 	p.alone, _ = only.(*thread)
-	all := append(p.waiting, p.stops...)
+	all := slices.Concat(p.waiting, p.stops)
 	p.waiting, p.stops = nil, nil
 	for _, s := range all {
 		if p.alone != nil && s.Thread != nil && s.Thread != only {

@@ -178,3 +178,8 @@ func (x Expr) StaticAddress() (addr uint64, ok bool) {
 	}
 	return addr, !r.More() && !r.Bad
 }
+
+// IsThreadLocal reports whether v is the location of a variable of which each thread has its own.
+func (v Value) IsThreadLocal() bool {
+	return len(v.Block) > 1 && v.Block[0] >= opConst1u && v.Block[0] <= opConst8s && (v.Block[len(v.Block)-1] == opTLSAddress || v.Block[len(v.Block)-1] == opGNUTLSAddress)
+}

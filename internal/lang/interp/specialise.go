@@ -150,7 +150,7 @@ type castCache struct {
 
 // cast specialises a cast with no operands of its own, which turned x into v.
 func (i *instr) cast(x, v Value) {
-	if i.op = opSlow; x.IsInt() && v.IsInt() && v.Shape().Bare.Base != ctype.Bool && !(x.Shape().PointsAtClass() && v.Shape().PointsAtClass()) {
+	if i.op = opSlow; x.IsInt() && v.IsInt() && v.Shape().Bare.Base != ctype.Bool && (!x.Shape().PointsAtClass() || !v.Shape().PointsAtClass()) {
 		i.op, i.ta, i.tr, i.k = opOffset, x.P, v.P, 0
 		i.mask, i.sign = v.Shape().Rep.Mask()
 	}
