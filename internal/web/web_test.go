@@ -88,16 +88,21 @@ func TestPage(t *testing.T) {
 	ctx, cancel = context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 
-	// then does something, waits for the page to settle, and looks for texts in the elements that selectors find.
+	// then does something, waits for the page to settle, and then for texts in the elements that selectors find.
 	then := func(action step, wants ...string) {
 		t.Helper()
 		check(t, chromedp.Do(ctx, action, chromedp.WaitReady(chromedp.CSS(`body[aria-busy="false"]`))))
 		for _, want := range wants {
 			selector, text, _ := strings.Cut(want, " => ")
-			got, err := chromedp.Run(ctx, chromedp.Evaluate[string](fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.type == "text" ? e.value : e.textContent).join("|")`, selector)))
-			check(t, err)
-			if !strings.Contains(got, text) || text == "" && got != "" {
-				t.Fatalf("%s holds %q, want %q", selector, got, text)
+			read := chromedp.Evaluate[string](fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.type == "text" ? e.value : e.textContent).join("|")`, selector))
+			for last := ""; ; time.Sleep(10 * time.Millisecond) {
+				got, err := chromedp.Run(ctx, read)
+				if err != nil {
+					t.Fatalf("%s holds %q, want %q: %v", selector, last, text, err)
+				}
+				if last = got; strings.Contains(got, text) && (text != "" || got == "") {
+					break
+				}
 			}
 		}
 	}

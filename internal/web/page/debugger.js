@@ -73,7 +73,7 @@ async function serve() {
   for (let request; (request = queue.shift()); ) {
     running = new AbortController();
     document.body.ariaBusy = "true";
-    const slow = setTimeout(() => say("Running… Esc stops it"), 200);
+    const slow = request.op === "look" ? undefined : setTimeout(() => say("Running… Esc stops it"), 200);
     const asked = from;
     try {
       const rows = Math.max(1, Math.floor($("input").clientHeight / ROW_PIXELS));
