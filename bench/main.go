@@ -24,7 +24,7 @@ type suite struct {
 }
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
-	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap},
+	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace},
 	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest},
 	{"language", "language", language}, {"load", "language", load}}
 

@@ -22,13 +22,14 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cqct": main}
 //	status N COMMAND... run a command that must end with that exit status
 //	debuginfod DIR      serve a directory on loopback, as the one server in $DEBUGINFOD_URLS
 //
-// $ROOT is the top of the source tree.
+// $CACHE outlasts the run, and $ROOT is the top of the source tree.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("ROOT", testbed.Root())
+			env.Setenv("CACHE", testbed.Cache())
 			env.Values["t"] = env.T()
 			return nil
 		},

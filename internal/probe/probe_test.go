@@ -55,7 +55,7 @@ func trace(text, engine string, argv ...string) string {
 		if err = tr.Start(); err == nil && argv != nil {
 			err = tr.Run()
 		}
-		status, finishErr := tr.Finish(false)
+		status, finishErr := tr.Finish(true)
 		if status != 0 {
 			fmt.Fprint(&messages, "|status ", status)
 		}
@@ -64,7 +64,12 @@ func trace(text, engine string, argv ...string) string {
 	if err != nil {
 		fmt.Fprint(&messages, "|", err)
 	}
-	return out.String() + incidental.ReplaceAllString(messages.String(), "")
+	// D ends its output with an empty line.
+	printed := out.String()
+	if !syntax.IsStap("", text) {
+		printed = strings.TrimSuffix(printed, "\n")
+	}
+	return printed + incidental.ReplaceAllString(messages.String(), "")
 }
 
 var (

@@ -81,6 +81,9 @@ func (c *Consumer) Decode(s ir.Slot, data []byte) Value {
 			pid, data = int(word(0)), data[8:]
 		}
 		for i := 1; i <= int(min(word(0), uint64(len(data)/8-1))); i++ {
+			if module, _, _ := c.Symbols(pid, word(i)); pid == 0 && module == "bpf" && v.S == "" {
+				continue // the probe's own code
+			}
 			v.S += c.address(pid, word(i), "addr", i > 1) + "\n"
 		}
 	}

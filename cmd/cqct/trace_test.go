@@ -1,0 +1,70 @@
+package main
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+
+	"github.com/cqct/cqct/internal/testbed"
+)
+
+// TestTraceInGuest runs fbt on Debian's kernel, 6.1, which also lacks multi-uprobe links and sleepable tracepoints.
+func TestTraceInGuest(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "ptrace")
+	program := filepath.Join(t.TempDir(), "fire")
+	testbed.Run(t, filepath.Join(testbed.Root(), "internal", "probe", "testdata"), "gcc", "-g", "-O2", "-fno-ipa-cp", "-fno-ipa-sra", "fire.c", "-o", program)
+	const script = `
+trace() { cqct trace --engine bpf -q -n "$@"; }
+trace 'fbt::vfs_read:entry /count == 7/ { self->in = 1; printf("%s %d ", stringof(args[0]->f_path.dentry->d_name.name), arg2); @[stack(8)] = count(); }
+	fbt::vfs_read:return /self->in/ { printf("= %d", arg1); self->in = 0; }' -- dd if=/dev/zero of=/dev/null bs=7 count=1 status=none
+trace 'probe kernel.function("do_unlinkat") { println(kernel_string($name->name)) } probe kernel.trace("sched_process_exit") { println($p->comm[0]) }' -- rm -f /dev/null
+trace 'pid$target::fire:entry { printf("%d %s %s;", n, cleanpath(copyinstr(arg1)), p->name); @[ustack(2)] = max(n); } pid$target::fire:return { @r = sum(arg1); }
+	pid$target::fire:entry { x = 1 / (n + 5); } ERROR { printf("fault %d;", arg4); } syscall::exit_group:entry { printf("%s %s", execname, cwd); }' -- fire 2
+trace 'pid$target::fire:return { @ = sum(arg1); }' -- fire 2`
+	want := regexp.MustCompile("(?s)^zero 7 = 7\n+ +vmlinux`vfs_read.*vmlinux`ksys_read.*/dev/null\n114\n.*" +
+		"-5 hello, world first;.*fault 4;-4 odd/one second;fire /work\n.*fire`fire\n +fire`main\\+0x\\w+\n +-4\n +-27\n+ +-27\n$")
+	if out := (testbed.Guest{Programs: []string{testbed.Cqct(t), program}, Script: script, MB: 512}).Run(t); !want.MatchString(out) {
+		t.Errorf("got:\n%s", out)
+	}
+}
+
+// TestTraceUnprivileged has auto fall back to ptrace, and say why.
+func TestTraceUnprivileged(t *testing.T) {
+	testbed.Need(t, "ptrace", "bpf")
+	binary, err := os.Open(testbed.Cqct(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = binary.Close() }()
+	const nobody = 65534
+	cmd := exec.Command("/proc/self/fd/3", "trace", "-qn", `syscall::exit_group:entry { printf("%d %d", uid, arg0); }`, "--", "/bin/false")
+	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", []*os.File{binary}, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	out, err := cmd.CombinedOutput()
+	if want := "cqct: tracing by ptrace, which is slower: eBPF needs root, or CAP_BPF and CAP_PERFMON\n65534 1\n"; err != nil || string(out) != want {
+		t.Errorf("%v: got %q, want %q", err, out, want)
+	}
+}
+
+// TestTraceOnTerminal checks that a traced program's control characters reach a terminal as text.
+func TestTraceOnTerminal(t *testing.T) {
+	testbed.Need(t, "ptrace")
+	cmd := exec.Command("cqct", "trace", "--engine", "ptrace", "-qn", `syscall::chdir:entry { printf("%s\n", copyinstr(arg0)); @[copyinstr(arg0)] = count(); }`,
+		"--", "sh", "-c", "cd -P '/\x1b[2J' 2>/dev/null")
+	terminal, err := pty.Start(cmd)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = terminal.Close() }()
+	out, _ := io.ReadAll(terminal) // its end is an error
+	if err := cmd.Wait(); err != nil || strings.Contains(string(out), "\x1b") || strings.Count(string(out), `/\033[2J`) != 2 {
+		t.Errorf("%v: %q", err, out)
+	}
+}
