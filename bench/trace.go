@@ -12,16 +12,18 @@ import (
 var ownCost = regexp.MustCompile(`cpu_ns=([\d.]+)`)
 
 // perEvent prints what the workload itself measures: its CPU time for each call, the least of some rounds.
-func perEvent(name, ours, theirs, want string) {
-	least := [2]float64{math.Inf(1), math.Inf(1)}
+// The second ratio is of what tracing adds to the bare program.
+func perEvent(name, bare, ours, peer, theirs, want string) {
+	least := [3]float64{math.Inf(1), math.Inf(1), math.Inf(1)}
 	for range 5 {
-		for i, command := range []string{ours, theirs} {
-			ns, err := strconv.ParseFloat(ownCost.FindStringSubmatch(once(command, want).out)[1], 64)
+		for i, command := range []string{bare, ours, theirs} {
+			ns, err := strconv.ParseFloat(ownCost.FindStringSubmatch(once(command, []string{"", want, want}[i]).out)[1], 64)
 			check(err)
 			least[i] = min(least[i], ns)
 		}
 	}
-	fmt.Printf("%-22s %8.0f ns %7s  bpftrace %6.0f ns %7s %8.2fx\n", name, least[0], "", least[1], "", least[1]/least[0])
+	fmt.Printf("%-22s %7.0f ns %8s  %-8s %5.0f ns %8s %8.2fx; bare %.0f ns, added %.2fx\n", name, least[1], "", peer, least[2], "",
+		least[2]/least[1], least[0], (least[2]-least[0])/(least[1]-least[0]))
 }
 
 // trace needs root.
@@ -49,17 +51,19 @@ func trace() {
 	row("start, system calls", "bpftrace", a, b)
 
 	for _, f := range []string{"framed", "leaf"} {
-		command := "./calls " + f + " 102400"
-		perEvent(f+", count", ours("pid$target:a.out:"+f+":entry { @n = count(); @size = quantize(arg0); }", command),
-			theirs("uprobe:./calls:"+f+" /pid == cpid/ { @n = count(); @size = hist(arg0); }", command), "51200")
-		perEvent(f+", latency", ours("pid$target:a.out:"+f+":entry { self->t = timestamp; } pid$target:a.out:"+f+":return /self->t/ { @ns = quantize(timestamp - self->t); self->t = 0; }", command),
-			theirs("uprobe:./calls:"+f+" /pid == cpid/ { @t[tid] = nsecs; } uretprobe:./calls:"+f+" /@t[tid]/ { @ns = hist(nsecs - @t[tid]); delete(@t[tid]); }", command), "@@@")
+		command := "./calls " + f + " 51200"
+		perEvent(f+", count", command, ours("pid$target:a.out:"+f+":entry { @n = count(); @size = quantize(arg0); }", command),
+			"bpftrace", theirs("uprobe:./calls:"+f+" /pid == cpid/ { @n = count(); @size = hist(arg0); }", command), "25600")
+		perEvent(f+", latency", command, ours("pid$target:a.out:"+f+":entry { self->t = timestamp; } pid$target:a.out:"+f+":return /self->t/ { @ns = quantize(timestamp - self->t); self->t = 0; }", command),
+			"bpftrace", theirs("uprobe:./calls:"+f+" /pid == cpid/ { @t[tid] = nsecs; } uretprobe:./calls:"+f+" /@t[tid]/ { @ns = hist(nsecs - @t[tid]); delete(@t[tid]); }", command), "@@@")
 	}
 	x, y = counting(250000)
-	perEvent("system call, count", x, y, "250000")
+	perEvent("system call, count", "./syscalls 250000", x, "bpftrace", y, "250000")
 	x, _ = counting(100000)
-	a, b = best(3, x, "strace -c ./syscalls 100000", "100000")
+	a, b = best(1, x, "strace -c ./syscalls 100000", "100000")
 	row("400,000 system calls", "strace", a, b)
+	bare, _ := best(3, "./syscalls 100000", "true", "")
+	fmt.Printf("%-22s %8.3f s; added %.2fx\n", "the same, bare", bare.cpu.Seconds(), float64(b.cpu-bare.cpu)/float64(a.cpu-bare.cpu))
 
 	const everything = "cqct trace --engine bpf -n 'pid$target:libc::entry { @ = count(); }' -- ./calls leaf 1"
 	least, probes := time.Hour, ""

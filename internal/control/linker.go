@@ -179,6 +179,7 @@ func (t *Target) watchLinker() error {
 		defer func() { t.linker.busy = false }()
 		return t.refreshModules()
 	})
+	l.watch.bare = true
 	return err
 }
 

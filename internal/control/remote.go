@@ -23,7 +23,7 @@ func Remote(p *gdbremote.Process, opts Options) (t *Target, err error) {
 	}
 	f, err := t.Top(nil)
 	if all := t.linker.fixed; err == nil && len(all) > 1 && all[1].File != nil && f.PC() == t.Program.Arch.CodeAddress(all[1].File.Entry+all[1].Bias) {
-		err = t.runToEntry()
+		err = t.RunToEntry()
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.Close())

@@ -106,14 +106,19 @@ func Launched(p target.Process, opts Options) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := t.runToEntry(); err != nil {
+	if err := t.RunToEntry(); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return t, nil
 }
 
-func (t *Target) runToEntry() error {
-	f, err := t.Top(nil)
+// RunToEntry lets the dynamic linker load the libraries that a new process starts with.
+func (t *Target) RunToEntry() error {
+	thread, err := t.Thread()
+	if err != nil {
+		return err
+	}
+	f, err := t.bareTop(thread)
 	if err != nil || f.PC() == t.linker.entry {
 		return err
 	}

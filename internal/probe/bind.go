@@ -106,29 +106,10 @@ func (tr *Tracer) inCode() bool {
 	})
 }
 
-// runToEntry lets the dynamic linker load the libraries that a new process starts with.
-func runToEntry(t *control.Target) error {
-	const atEntry = 9
-	auxv, err := t.Process.Auxv()
-	f, topErr := t.Top(nil)
-	if err = cmp.Or(err, topErr); err != nil || f.PC() == auxv[atEntry] {
-		return err
-	}
-	b, err := t.At(fmt.Sprintf("%#x", auxv[atEntry]), nil)
-	if err != nil {
-		return err
-	}
-	event, err := control.Run(t)
-	if err == nil && event.Kind != control.Stopped {
-		return fmt.Errorf("%s did not reach its entry point: it %s", t.Name(), event)
-	}
-	return cmp.Or(err, b.Remove())
-}
-
 // discover finds the sites of every description.
 func (tr *Tracer) discover() error {
 	if tr.Fresh && tr.inCode() {
-		if err := runToEntry(tr.Target); err != nil {
+		if err := tr.Target.RunToEntry(); err != nil {
 			return err
 		}
 	}
@@ -243,7 +224,10 @@ func (tr *Tracer) compile() error {
 		return tr.compile()
 	}
 	tr.globalsEnd = tr.compiler.Program.GlobalSize + bpf.Headroom
-	return cmp.Or(err, tr.compiler.Finish())
+	if err != nil {
+		return err
+	}
+	return tr.compiler.Finish()
 }
 
 // group returns the points of some bindings. A function's return is probed either where it is left, or as a whole.

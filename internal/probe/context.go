@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -170,7 +171,11 @@ func (c *stopped) Ask(q ir.Question, text string, a, b int64) (int64, string, er
 	case q == ir.Word:
 		return c.call.Result, "", nil
 	}
-	return c.about(c.target.Process.Pid(), c.thread.ID(), q, text, a, b)
+	pid := c.target.Process.Pid()
+	if q == ir.Pid && c.thread.ID() != pid && !slices.Contains(c.target.Process.Threads(), c.thread) { // a child of vfork
+		pid = c.thread.ID()
+	}
+	return c.about(pid, c.thread.ID(), q, text, a, b)
 }
 
 // Stack gives the calls that were really made, as the kernel's walk does. The kernel's own stack is not to be had.

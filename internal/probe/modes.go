@@ -33,8 +33,8 @@ probe POINT.return? {
 }`
 
 const syscallSummaryScript = `
-syscall:::entry { @calls[probefunc] = count(); self->start = timestamp; }
-syscall:::return /self->start/ { @time[probefunc] = sum(timestamp - self->start); self->start = 0; }
+syscall:::entry { self->start = timestamp; }
+syscall:::return /self->start/ { @calls[probefunc] = count(); @time[probefunc] = sum(timestamp - self->start); self->start = 0; }
 syscall:::return /errno/ { @errors[probefunc] = count(); }`
 
 const callSummaryScript = `
@@ -93,6 +93,10 @@ func (tr *Tracer) Summary() *Summary {
 			counts[c.Name] = c
 		}
 	})
+	if launch := counts["execve"]; tr.Fresh && !tr.inCode() { // the call that started the program
+		launch.Name, launch.Calls = "execve", launch.Calls+1
+		counts["execve"] = launch
+	}
 	all := slices.AppendSeq([]CallCount{}, maps.Values(counts))
 	slices.SortFunc(all, func(a, b CallCount) int {
 		return cmp.Or(cmp.Compare(b.Nanoseconds, a.Nanoseconds), strings.Compare(a.Name, b.Name))

@@ -28,7 +28,7 @@ func build(t *testing.T) string {
 func trace(text, engine string, argv ...string) string {
 	var out, messages strings.Builder
 	err := func() error {
-		script, err := probe.Parse([]*syntax.Source{{Name: "test", Text: text, Stap: syntax.IsStap("", text)}}, []string{"test"}, []string{"quiet", "engine=" + engine})
+		script, err := probe.Parse([]*syntax.Source{{Name: "test", Text: text, Stap: syntax.IsStap("", text)}}, []string{"test"}, []string{"quiet", "maxaction=1000", "engine=" + engine})
 		if err != nil {
 			return err
 		}

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"regexp"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -71,11 +74,7 @@ func (g grammar) expand(random *rand.Rand, text string, depth int) string {
 func TestEnginesAgree(t *testing.T) {
 	testbed.Need(t, "bpf")
 	program := build(t)
-	count, err := strconv.Atoi(os.Getenv("PROGRAMS"))
-	if err != nil {
-		count = 60
-	}
-	for seed := range count {
+	for seed := range programs() {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
@@ -89,4 +88,52 @@ func TestEnginesAgree(t *testing.T) {
 			}
 		})
 	}
+}
+
+var word = regexp.MustCompile(`->|\+\+|<<<|[=!<>.+]=|%[()?:]|&&|"[^"]*"|[\w$@]+|\S`)
+
+// TestDamagedScripts swaps and drops the words of the rules. Each result must run, or be refused with its place.
+func TestDamagedScripts(t *testing.T) {
+	for _, name := range []string{"d", "stap"} {
+		text, err := os.ReadFile("testdata/" + name + ".txt")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var scripts [][]string
+		for line := range strings.Lines(string(text)) {
+			if code, _, ok := strings.Cut(line, " => "); ok && line[0] != '#' {
+				if line[0] == '{' {
+					code = map[string]string{"d": "P ", "stap": "probe P "}[name] + code
+				}
+				code = placeholder.ReplaceAllString(code, map[string]string{"d": "BEGIN", "stap": "begin"}[name])
+				scripts = append(scripts, word.FindAllString(code, -1))
+			}
+		}
+		random, all := rand.New(rand.NewPCG(1, 2)), slices.Concat(scripts...)
+		for range 30 * programs() {
+			words := slices.Clone(scripts[random.IntN(len(scripts))])
+			for range 1 + random.IntN(2) {
+				words[random.IntN(len(words))] = []string{"", all[random.IntN(len(all))], words[random.IntN(len(words))]}[random.IntN(3)]
+			}
+			script := strings.Join(words, " ")
+			func() {
+				defer func() {
+					if bug := recover(); bug != nil {
+						t.Fatalf("%s\n%v\n%s", script, bug, debug.Stack())
+					}
+				}()
+				if got := trace(script, "ptrace"); strings.Contains(got, "built in>") && !strings.Contains(got, "error on probe") {
+					t.Errorf("%s: %s", script, got)
+				}
+			}()
+		}
+	}
+}
+
+// programs is how many random programs to try.
+func programs() int {
+	if count, err := strconv.Atoi(os.Getenv("PROGRAMS")); err == nil {
+		return count
+	}
+	return 60
 }

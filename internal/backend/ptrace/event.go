@@ -166,7 +166,7 @@ func (t *thread) inSyscall(previous position) error {
 		t.noteSleep()
 		stop.Kind, restarting = target.SyscallExit, t.sleeping
 	}
-	if t.guardSyscall(); !restarting && !t.guest && (t.redo == nil || t.where == atEntry) {
+	if t.guardSyscall(); !restarting && (!t.guest || t.process.follow) && (t.redo == nil || t.where == atEntry) {
 		if p.offer(stop); p.recorded && t.stepping && t.where == atExit {
 			t.stepped(false)
 		}

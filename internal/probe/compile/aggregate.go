@@ -49,10 +49,10 @@ func (k *checker) aggregate(n *syntax.Node) *ir.Expr {
 	values, slots := k.keyed(keys)
 	x, weight, parms := ir.Int(0), ir.Int(1), []int64(nil)
 	for i, arg := range call.Kids {
-		switch {
-		case i == 0:
+		switch i {
+		case 0:
 			x = k.scalar(arg).e
-		case i == counts[1]-2:
+		case counts[1] - 2:
 			weight = k.scalar(arg).e
 		default:
 			parms = append(parms, k.constant(arg, "a parameter of "+call.Text))
@@ -223,6 +223,11 @@ func (c *Compiler) Finish() (err error) {
 			(&checker{Compiler: c}).checkPrinta(a)
 		}
 	}
+	c.eachNode(func(n *syntax.Node) {
+		if n.Kind == syntax.Inline || n.Kind == syntax.Translator {
+			c.unused(n)
+		}
+	})
 	return nil
 }
 

@@ -98,6 +98,9 @@ func New(files []*syntax.File, env Env) (c *Compiler, err error) {
 			c.unread(f)
 		}
 	}
+	if c.Clauses == nil {
+		syntax.Fail(syntax.Pos{Source: files[0].Source}, "the script has no probes")
+	}
 	return c, nil
 }
 
@@ -197,13 +200,16 @@ func (c *Compiler) attempt(bindings []*Binding, first func()) (again bool, err e
 // errNeedsSite is the panic by which a clause that has no site yet is put off.
 var errNeedsSite = errors.New("the clause depends on where it fires")
 
+// putOff, when deferred, ends that panic.
+func putOff() {
+	if e := recover(); e != nil && e != any(errNeedsSite) {
+		panic(e)
+	}
+}
+
 // unbound checks a clause that has no site as far as that can be done, and so declares its variables.
 func (c *Compiler) unbound(clause *Clause) {
-	defer func() {
-		if e := recover(); e != nil && e != any(errNeedsSite) {
-			panic(e)
-		}
-	}()
+	defer putOff()
 	c.newChecker(clause, &provider.Site{Probe: &ir.Probe{}, Kind: provider.Code, Args: []string{}}).clauseBody()
 }
 

@@ -15,8 +15,9 @@ import (
 
 // programVariable finds a parameter, a local or a global of the traced program.
 func (k *checker) programVariable(at syntax.Pos, name string) (val, bool) {
-	k.needSite()
-	k.specific = true
+	if k.specific = true; k.Names != nil || k.stap {
+		k.needSite()
+	}
 	for _, p := range k.site.Params {
 		if p.Name == name {
 			return k.param(at, p), true

@@ -56,7 +56,8 @@ func (k *checker) variable(name string, scope ir.Scope, t *ctype.Type) *ir.Var {
 func (k *checker) table(at syntax.Pos, name string, scope ir.Scope, keys []ir.Slot, t *ctype.Type) *ir.Var {
 	if scope == ir.This {
 		k.fail(at, "a clause-local variable cannot be an associative array")
-	} else if scope == ir.Self {
+	}
+	if scope == ir.Self {
 		keys = append([]ir.Slot{k.slot(at, k.long())}, keys...)
 	}
 	v := &ir.Var{Name: name, Scope: ir.Table, Slot: k.slot(at, t), Keys: keys, Capacity: max(k.Options.Number("dynvarsize")/16, 1)}

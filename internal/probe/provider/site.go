@@ -188,7 +188,7 @@ type Point struct {
 // Asks reports whether any of the bodies asks a question for which wanted is true.
 func (p *Point) Asks(wanted func(q ir.Question, e *ir.Expr) bool) (found bool) {
 	for _, b := range p.Bodies {
-		b.Code.Walk(func(e *ir.Expr) { found = found || e.Op == ir.Ask && wanted(ir.Question(e.N), e) })
+		ir.Sequence(b.Code, b.After).Walk(func(e *ir.Expr) { found = found || e.Op == ir.Ask && wanted(ir.Question(e.N), e) })
 	}
 	return found
 }

@@ -131,7 +131,7 @@ func (p *parser) assignment() *Node {
 		p.next()
 		n.Kids = append(n.Kids, p.expr())
 		p.expect(":")
-	case p.tok.kind == tPunct && strings.Contains(" = += -= *= /= %= &= |= ^= <<= >>= .= <<< ", " "+p.tok.text+" "):
+	case p.tok.kind == tPunct && assignments[p.tok.text]:
 		n = p.node(Assign, p.tok.text, n)
 		p.next()
 	default:
@@ -140,6 +140,8 @@ func (p *parser) assignment() *Node {
 	n.Kids = append(n.Kids, p.assignment())
 	return n
 }
+
+var assignments, prefixes = set("= += -= *= /= %= &= |= ^= <<= >>= .= <<<"), set("- + ! ~ * & ++ --")
 
 var precedence = map[string]int{"||": 1, "^^": 2, "&&": 3, "|": 4, "^": 5, "&": 6, "in": 7, "==": 8, "!=": 8, "=~": 8, "!~": 8,
 	"<": 9, "<=": 9, ">": 9, ">=": 9, "<<": 10, ">>": 10, ".": 11, "+": 12, "-": 12, "*": 13, "/": 13, "%": 13}
@@ -171,7 +173,7 @@ func (p *parser) unary() *Node {
 	defer p.deeper()()
 	n := p.node(Unary, p.tok.text)
 	switch {
-	case p.tok.kind == tPunct && strings.Contains(" - + ! ~ * & ++ -- ", " "+p.tok.text+" "):
+	case p.tok.kind == tPunct && prefixes[p.tok.text]:
 		p.next()
 	case p.src.Stap:
 		return p.postfix()

@@ -93,7 +93,7 @@ func (l *lexer) directive(line string) {
 	case len(words) < 2 || words[1] != "D":
 	case len(words) == 4 && words[2] == "option":
 		l.file.Options = append(l.file.Options, Option{Pos{l.src, l.at}, l.expand(words[3], l.at)})
-	case len(words) < 3 || !strings.Contains(" attributes binding depends_on ident line ", " "+words[2]+" "):
+	case len(words) < 3 || !set("attributes binding depends_on ident line")[words[2]]:
 		l.failAt(l.at, "malformed #pragma D; an option is set by #pragma D option NAME[=VALUE]")
 	}
 }
@@ -135,6 +135,8 @@ func (l *lexer) expand(text string, at int) string {
 }
 
 var punctuation = strings.Fields("<<< <<= >>= ... -> ++ -- << >> <= >= == != && || ^^ += -= *= /= %= &= |= ^= .= =~ !~")
+
+var stapOnly, suffixes = set("<<< .= =~ !~"), set("u l ul lu ll ull llu")
 
 // next reads the next token.
 func (l *lexer) next() {
@@ -189,7 +191,7 @@ func (l *lexer) next() {
 	default:
 		l.tok.text = rest[:1]
 		for _, p := range punctuation {
-			if strings.HasPrefix(rest, p) && (l.src.Stap || !strings.Contains("<<< .= =~ !~", p) || p == "<<") {
+			if strings.HasPrefix(rest, p) && (l.src.Stap || !stapOnly[p]) {
 				l.tok.text = p
 				break
 			}
@@ -218,7 +220,7 @@ func (l *lexer) number(text string) {
 	suffix := strings.ToLower(text[len(digits):])
 	if err != nil && strings.Contains(err.Error(), "range") {
 		l.failAt(l.tok.pos, "constant %s does not fit in 64 bits", text)
-	} else if err != nil || strings.Contains(digits, "_") || !strings.Contains("  u l ul lu ll ull llu ", " "+suffix+" ") {
+	} else if err != nil || strings.Contains(digits, "_") || suffix != "" && !suffixes[suffix] {
 		l.failAt(l.tok.pos, "%s is not an integer constant", text)
 	}
 	if text[0] == '0' {

@@ -164,7 +164,8 @@ func decide(n *Node) bool {
 	order := cmp.Or(cmp.Compare(int64(a.N), int64(b.N)), strings.Compare(a.Text, b.Text))
 	if a.Kind == Int {
 		order = cmp.Compare(int64(a.N), int64(b.N))
-	} else if a.Kind == Name {
+	}
+	if a.Kind == Name {
 		fact := fact(a)
 		order = slices.Compare(numbers(fact), numbers(b.Text))
 		if same, _ := path.Match(b.Text, fact); n.Text == "==" || n.Text == "!=" {

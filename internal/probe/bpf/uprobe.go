@@ -1,0 +1,149 @@
+package bpf
+
+import (
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/features"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
+)
+
+// fileOffset returns where in its file a module has an address.
+func fileOffset(m *debuginfo.Module, addr uint64) uint64 {
+	for _, p := range m.File.Progs {
+		if at := addr - m.Bias - p.Vaddr; p.Type == elf.PT_LOAD && at < p.Filesz {
+			return p.Off + at
+		}
+	}
+	return 0
+}
+
+// address returns the instruction at which a point is best probed.
+func (e *Engine) address(p *provider.Point, shared bool) uint64 {
+	needs := map[ir.Question]bool{}
+	p.Asks(func(q ir.Question, x *ir.Expr) bool {
+		needs[q] = true
+		needs[ir.UserRegister] = needs[ir.UserRegister] || q == ir.Register && x.Args[0].N == 16
+		return false
+	})
+	if shared || needs[ir.UserRegister] || needs[ir.Stop] {
+		return p.Addr
+	}
+	return p.Cheapest(needs[ir.Register] && p.Kind == provider.Code)
+}
+
+func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
+	multi := features.HaveBPFLinkUprobeMulti() == nil
+	spec, returns := ebpf.ProgramSpec{Type: ebpf.Kprobe}, points[0].Kind == provider.Return
+	if multi {
+		spec.AttachType = ebpf.AttachTraceUprobeMulti
+	}
+	for _, inModule := range grouped(points, func(p *provider.Point) *debuginfo.Module { return p.Module }) {
+		m, addresses := inModule[0].Module, map[*provider.Point]uint64{}
+		for _, same := range grouped(inModule, func(p *provider.Point) uint64 { return p.Addr }) {
+			for _, p := range same {
+				addresses[p] = e.address(p, len(same) > 1)
+			}
+		}
+		var stations []station
+		for _, at := range grouped(inModule, func(p *provider.Point) uint64 { return addresses[p] }) {
+			stations, s.Addresses = append(stations, at), append(s.Addresses, addresses[at[0]])
+		}
+		for _, alike := range grouped(stations, station.shape) {
+			p, err := e.compile(alike, spec, true)
+			e.must(err)
+			var sites link.UprobeMultiOptions
+			for i, at := range alike {
+				var semaphore uint64
+				for _, point := range at {
+					if point.Semaphore != 0 {
+						semaphore = fileOffset(m, point.Semaphore)
+					}
+				}
+				sites.Addresses, sites.RefCtrOffsets, sites.Cookies = append(sites.Addresses, fileOffset(m, addresses[at[0]])), append(sites.RefCtrOffsets, semaphore), append(sites.Cookies, uint64(i))
+			}
+			s.code = append(s.code, func(pid int) ([]io.Closer, error) {
+				u := uprobes{module: m, pid: pid, program: p, returns: returns, multi: multi}
+				links, err := u.attach(sites)
+				for _, cookie := range u.refused {
+					e.Report.Warn(fmt.Sprintf("%s is not traced: the kernel cannot probe its instruction", alike[cookie][0].Probe))
+				}
+				return links, err
+			})
+		}
+	}
+}
+
+// uprobes is one program's sites in one process.
+type uprobes struct {
+	module         *debuginfo.Module
+	pid            int
+	program        *ebpf.Program
+	returns, multi bool
+	refused        []uint64 // cookies
+}
+
+// path returns a name for the very file that the process has mapped, even if that has been replaced or lies in another root.
+func (u *uprobes) path() string {
+	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/map_files", u.pid)) // it takes a privilege that may be lacking
+	for _, entry := range entries {
+		var low, high uint64
+		if _, err := fmt.Sscanf(entry.Name(), "%x-%x", &low, &high); err == nil && low <= u.module.Low && u.module.Low < high {
+			path := fmt.Sprintf("/proc/%d/map_files/%s", u.pid, entry.Name())
+			if _, err := os.Stat(path); err == nil {
+				return path
+			}
+		}
+	}
+	return u.module.Path
+}
+
+// notSupported is the kernel's own ENOTSUPP, with which it refuses an instruction.
+const notSupported = syscall.Errno(524)
+
+// attach halves a set that the kernel refuses, until it has found the sites to blame.
+func (u *uprobes) attach(sites link.UprobeMultiOptions) (links []io.Closer, err error) {
+	n := len(sites.Addresses)
+	if n == 1 || u.multi {
+		if links, err = u.link(sites); !errors.Is(err, notSupported) && !errors.Is(err, syscall.EOPNOTSUPP) && !errors.Is(err, syscall.ENOEXEC) {
+			return links, err
+		} else if n == 1 {
+			u.refused = append(u.refused, sites.Cookies[0])
+			return nil, nil
+		}
+	}
+	for _, half := range [][2]int{{0, n / 2}, {n / 2, n}} {
+		more, err := u.attach(link.UprobeMultiOptions{Addresses: sites.Addresses[half[0]:half[1]], RefCtrOffsets: sites.RefCtrOffsets[half[0]:half[1]], Cookies: sites.Cookies[half[0]:half[1]]})
+		if links = append(links, more...); err != nil {
+			return links, err
+		}
+	}
+	return links, nil
+}
+
+func (u *uprobes) link(sites link.UprobeMultiOptions) ([]io.Closer, error) {
+	file, err := link.OpenExecutable(u.path())
+	if err != nil {
+		return nil, err
+	}
+	sites.PID = uint32(u.pid)
+	switch alone := (&link.UprobeOptions{Address: sites.Addresses[0], PID: u.pid, RefCtrOffset: sites.RefCtrOffsets[0], Cookie: sites.Cookies[0]}); {
+	case u.multi && u.returns:
+		return one(file.UretprobeMulti(nil, u.program, &sites))
+	case u.multi:
+		return one(file.UprobeMulti(nil, u.program, &sites))
+	case u.returns:
+		return one(file.Uretprobe("", u.program, alone))
+	default:
+		return one(file.Uprobe("", u.program, alone))
+	}
+}

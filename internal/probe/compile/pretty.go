@@ -1,0 +1,137 @@
+package compile
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/syntax"
+)
+
+// targetVariable returns $name, or with dollars after it the text of its value.
+func (k *checker) targetVariable(n *syntax.Node) val {
+	name := strings.TrimRight(n.Text, "$")
+	depth := len(n.Text) - len(name)
+	if strings.HasPrefix(name, "$") {
+		return k.listed(n.Pos, name[1:], depth)
+	}
+	v, ok := k.namedVariable(n.Pos, name)
+	if !ok {
+		k.fail(n.Pos, "there is no $%s at %s", name, k.site.Probe)
+	}
+	if depth > 0 {
+		return k.pretty(n, func(p *prettier) { p.value(v, depth, true) })
+	}
+	return v
+}
+
+func (k *checker) namedVariable(at syntax.Pos, name string) (val, bool) {
+	switch s := k.site; {
+	case name == "return" && s.Result != nil:
+		k.specific = true
+		return k.param(at, *s.Result), true
+	case name == "return" && s.Returns:
+		return k.returned(at), true
+	case name == "return":
+		return k.syscallVariable(at, "retval")
+	case s.Kind == provider.SyscallEntry || s.Kind == provider.SyscallReturn:
+		if v, ok := k.syscallVariable(at, name+"_uaddr"); ok {
+			return v, true
+		}
+	}
+	return k.programVariable(at, name)
+}
+
+// listed returns the text of $$parms, $$locals, $$vars or $$return. The list of calls has $$args and $$result, which are plainer.
+func (k *checker) listed(at syntax.Pos, kind string, depth int) val {
+	var names []string
+	between, plain := " ", kind == "args" || kind == "result"
+	if plain {
+		kind, between, depth = map[string]string{"args": "parms", "result": "return"}[kind], ", ", 1
+	}
+	if kind == "parms" || kind == "vars" {
+		for _, p := range k.site.Params {
+			names = append(names, p.Name)
+		}
+	}
+	for _, tag := range map[string][]dwarf.Tag{"parms": {dwarf.TagParameter}, "locals": {dwarf.TagVariable}, "vars": {dwarf.TagParameter, dwarf.TagVariable}}[kind] {
+		for _, v := range k.declared(tag) {
+			names = append(names, v.Name)
+		}
+	}
+	if k.specific = true; kind == "return" && (k.site.Module == nil || !k.site.Place().Function().Valid() || isScalar(k.site.Place().Function().Type())) {
+		names = []string{"return"}
+	} else if !slices.Contains([]string{"parms", "locals", "vars", "return"}, kind) {
+		k.fail(at, "there is no $$%s", kind)
+	}
+	return k.pretty(&syntax.Node{Pos: at}, func(p *prettier) {
+		for i, name := range names {
+			if v, ok := k.namedVariable(at, name); ok {
+				if plain && kind == "return" {
+					name = " "
+				}
+				p.text(map[bool]string{true: between}[i > 0] + name + "=" + map[bool]string{true: " "}[name == " "])
+				p.value(v, depth, !plain)
+			}
+		}
+	})
+}
+
+// A prettier collects the format of a value's text.
+type prettier struct {
+	*checker
+	at     syntax.Pos
+	format []ir.Conversion
+	args   []val
+}
+
+func (k *checker) pretty(n *syntax.Node, write func(*prettier)) val {
+	p := &prettier{checker: k, at: n.Pos}
+	write(p)
+	return k.sprintf(n, p.format, p.args)
+}
+
+func (p *prettier) text(s string) { p.format = append(p.format, ir.Conversion{Text: s}) }
+
+// conversion adds a value, or a question mark if it cannot be read.
+func (p *prettier) conversion(verb byte, v val) {
+	text := p.sprintf(&syntax.Node{Pos: p.at}, []ir.Conversion{{Verb: verb, Width: ir.Absent, Precision: ir.Absent}}, []val{v})
+	text.e = &ir.Expr{Op: ir.Try, String: true, Args: []*ir.Expr{text.e, ir.Text("?")}}
+	p.format, p.args = append(p.format, ir.Conversion{Verb: 's', Width: ir.Absent, Precision: ir.Absent}), append(p.args, text)
+}
+
+// value adds v: as a number at depth 0, with its members at depth 1, and with theirs at depth 2.
+func (p *prettier) value(v val, depth int, outermost bool) {
+	switch t := v.t.Strip(); {
+	case depth > 0 && isText(t):
+		quote := ir.Text(`"`)
+		p.conversion('s', p.string(p.op(p.at, ir.Join, 0, p.op(p.at, ir.Join, 0, quote, p.stringOf(p.at, v)), quote)))
+	case depth > 0 && outermost && t.Kind == ctype.Ptr && t.Sub.Strip().IsAggregate() && t.Sub.Strip().Defined():
+		p.value(p.deref(p.at, v), depth, true)
+	case t.IsAggregate() && (depth > 1 || depth > 0 && outermost) && len(p.format) < 200:
+		p.text("{")
+		for i, f := range t.Fields() {
+			if !f.NoOff {
+				p.text(map[bool]string{true: ", "}[i > 0] + "." + f.Name + "=")
+				p.value(p.field(p.at, v, f), depth, false)
+			}
+		}
+		p.text("}")
+	case t.IsAggregate():
+		p.text("{...}")
+	case t.Kind == ctype.Array:
+		p.text("[...]")
+	case !isScalar(t) && t.Kind != ctype.Bitfield:
+		p.text("?")
+	default:
+		v = p.load(p.at, v)
+		verb := map[bool]byte{true: 'd', false: 'u'}[v.t.Strip().Rep.Signed()]
+		if depth == 0 || isPointer(v.t) {
+			verb = 'p'
+		}
+		p.conversion(verb, p.number(v.e))
+	}
+}
