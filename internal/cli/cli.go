@@ -114,6 +114,7 @@ func (a *app) command() *cobra.Command {
 	root.AddCommand(namesCommand(), serveCommand(), xtestCommand())
 	root.AddCommand(automataCommand(), a.traceCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())
+	root.AddCommand(a.profileCommand(), a.statCommand())
 	return root
 }
 

@@ -3,6 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo/generated"
 )
 
 // targetFlags is the TARGET of a command, and where its files are.
@@ -29,6 +32,8 @@ func (f *targetFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.options.Exe, "exe", "", "read the executable's names from `PATH`")
 	flags.StringVar(&f.options.Finder.Sysroot, "sysroot", "", "look for the target's files under `DIR`")
 	flags.StringArrayVar(&f.options.Finder.Dirs, "debug-dir", nil, "look for separate debug files in `DIR` too")
+	flags.StringArrayVar(&f.options.Generated.Methods, "methods", nil, "name generated code by its markers and the method IDs in `FILE`")
+	flags.StringVar(&f.options.Generated.PerfMap, "perf-map", "", "name generated code by `FILE`, in place of /tmp/perf-PID.map")
 }
 
 // split takes the program to launch off a command's arguments, and returns the rest.
@@ -54,11 +59,24 @@ func (f *targetFlags) given() bool {
 	return f.pid != 0 || f.argv != nil || f.core != "" || f.remote != ""
 }
 
+// generated checks the files that name generated code.
+func (f *targetFlags) generated(warn func(string)) (generated.Files, error) {
+	files := f.options.Generated
+	files.Warn = warn
+	if _, err := os.Stat(filepath.Dir(files.PerfMap)); err != nil { // the program may have yet to write it
+		return files, err
+	}
+	return files, files.Check(f.argv == nil)
+}
+
 // openTarget opens the TARGET, and gives it to scripts as the variable target. It returns nil if there is none.
 func (a *app) openTarget() (t *control.Target, err error) {
 	s, f := debug.SessionOf(a.m), &a.target
 	f.options.Finder.Warn = s.Options.Warn
 	s.Options.Finder, s.Options.Exe = f.options.Finder, f.options.Exe
+	if s.Options.Generated, err = f.generated(s.Options.Warn); err != nil {
+		return nil, err
+	}
 	switch {
 	case f.remote != "":
 		t, err = s.Remote(f.remote, gdbremote.Options{Argv: f.argv, Pid: f.pid})

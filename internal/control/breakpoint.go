@@ -48,6 +48,7 @@ type site struct {
 	condition  *cexpr.Expr
 	holds      *cexpr.Expr // of a counter
 	test       *term.Term  // of When
+	tally      *Tally
 
 	// A function that starts with a loop comes back to its start without being
 	// called again. Each jump that does so has a site of its own, which tells
@@ -201,7 +202,7 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 			return err
 		}
 	}
-	for pc, jump := range b.target.loopsTo(found) {
+	for pc, jump := range b.target.loopsTo(found, false) {
 		s.looping = map[int]bool{}
 		if err := b.insert(&site{Site: debuginfo.Site{Place: b.target.Program.PlaceAt(pc)}, loop: s, jump: jump}); err != nil {
 			return err
@@ -233,14 +234,19 @@ func (b *Breakpoint) addIndirect(resolver uint64) error {
 	return cmp.Or(err, chosen(addr))
 }
 
-// loopsTo returns the jumps by which a function comes back to the site at its start.
-func (t *Target) loopsTo(s debuginfo.Site) map[uint64]x86.Inst {
+// loopsTo returns the jumps by which a function comes back to the site at its start. Tail calls are among them only with all set.
+func (t *Target) loopsTo(s debuginfo.Site, all bool) map[uint64]x86.Inst {
 	a := t.Program.Arch
-	if s.Entry == 0 || s.Outer != nil || a != arch.AMD64 && a != arch.I386 || s.Function().Valid() && s.Function().TailCallsItself() {
+	if s.Entry == 0 || s.Outer != nil || a != arch.AMD64 && a != arch.I386 || !all && s.Function().Valid() && s.Function().TailCallsItself() {
 		return nil
 	}
 	pc := s.PC - s.Module.Bias
-	for _, r := range s.Function().Ranges() {
+	ranges := s.Function().Ranges()
+	if all && ranges == nil {
+		r, _ := s.Module.Frames().Function(pc)
+		ranges = append(ranges, r)
+	}
+	for _, r := range ranges {
 		if code := s.Module.File.At(pc); r.Contains(pc) && r.High-pc <= uint64(len(code)) {
 			return x86.JumpsTo(code[:r.High-pc], s.PC, s.PC, 8*a.ABI.Ptr)
 		}

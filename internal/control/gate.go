@@ -113,11 +113,13 @@ func (t *Target) dropGate(d target.Detourer, addr uint64) error {
 // newGate returns nil if every arrival at addr must trap anyway.
 func (t *Target) newGate(d target.Detourer, addr uint64) *gate {
 	sites := slices.DeleteFunc(slices.Clone(t.sites[addr]), func(s *site) bool { return !t.plants(s.breakpoint) })
-	if len(sites) == 0 || slices.ContainsFunc(sites, func(s *site) bool { return s.condition == nil && s.test == nil && s.breakpoint.counter == nil }) {
+	if len(sites) == 0 || slices.ContainsFunc(sites, func(s *site) bool {
+		return s.condition == nil && s.test == nil && s.tally == nil && s.breakpoint.counter == nil
+	}) {
 		return nil
 	}
 	g := &gate{}
-	if g.site, g.why = t.patchSite(addr); g.why == nil {
+	if g.site, g.why = t.patchSite(addr, sites[0].tally != nil); g.why == nil {
 		g.detour, g.why = t.assemble(d, g.site, sites)
 	}
 	return g
@@ -137,6 +139,13 @@ func (t *Target) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 		}
 		switch {
 		case err != nil:
+		case s.tally != nil && len(sites) > 1:
+			err = errors.New("calls are counted there")
+		case s.tally != nil:
+			if s.tally.table == 0 {
+				s.tally.table, err = d.Reserve(at.Addr, patch.TableSize, false)
+			}
+			g.Callers = s.tally.table
 		case b.counter == nil:
 			g.Traps = append(g.Traps, test)
 		case g.Counter != 0:
@@ -173,8 +182,8 @@ func (t *Target) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 	return detour, nil
 }
 
-// patchSite returns the instructions that a jump at addr would displace.
-func (t *Target) patchSite(addr uint64) (*patch.Site, error) {
+// patchSite returns the instructions that a jump at addr would displace. With calls set, only calls are to reach that jump.
+func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 	if t.Program.Arch != arch.AMD64 {
 		return nil, errors.New("only x86-64 code is patched")
 	}
@@ -208,6 +217,9 @@ func (t *Target) patchSite(addr uint64) (*patch.Site, error) {
 		t.gates.functions[key] = patch.NewFunction(parts, t, others)
 	}
 	site, err := t.gates.functions[key].Site(addr)
+	if calls {
+		site, err = t.gates.functions[key].Entry(addr, m.File.At(ranges[0].High))
+	}
 	if err == nil && !site.IsIn(t.Process) {
 		err = errors.New("the code has been changed since it was loaded")
 	}
@@ -232,7 +244,7 @@ func (t *Target) jumpsIn(m *debuginfo.Module) []uint64 {
 
 // CanFilter reports whether When could decide inside the target at an address that has no breakpoint yet.
 func (t *Target) CanFilter(addr uint64) bool {
-	at, err := t.patchSite(addr)
+	at, err := t.patchSite(addr, false)
 	if err != nil || at.Repeats() {
 		return false
 	}

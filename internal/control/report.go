@@ -19,6 +19,10 @@ type Call struct {
 	Line     int    `json:"line,omitempty"`
 	Args     Args   `json:"args"`
 
+	// Origin says what names generated code, and Guess that the name may be wrong.
+	Origin string `json:"origin,omitempty"`
+	Guess  bool   `json:"guess,omitempty"`
+
 	Path   string `json:"-"` // of the source file
 	PC     uint64 `json:"-"`
 	Module string `json:"-"`
@@ -40,7 +44,7 @@ func (args Args) MarshalJSON() ([]byte, error) {
 
 // Describe returns the frame for a report.
 func (f *Frame) Describe() Call {
-	c := Call{Function: cmp.Or(f.Name(), "??"), File: f.File(), PC: f.PC()}
+	c := Call{Function: cmp.Or(f.Name(), "??"), File: f.File(), PC: f.PC(), Origin: f.Origin, Guess: f.Guess}
 	if c.Path, c.Line = f.Line(); f.Module != nil {
 		c.Module = f.Module.Name()
 	}
@@ -69,6 +73,11 @@ func (c Call) String() string {
 	where := fmt.Sprintf("at %s:%d", c.File, c.Line)
 	if c.File == "" {
 		where = strings.TrimSuffix(fmt.Sprintf("at %#x in %s", c.PC, c.Module), " in ")
+	}
+	if c.Guess {
+		where += " (a guess: " + c.Origin + ")"
+	} else if c.Origin != "" {
+		where += " (" + c.Origin + ")"
 	}
 	return show.Safe(fmt.Sprintf("%s(%s) %s", c.Function, strings.Join(args, ", "), where))
 }

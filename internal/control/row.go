@@ -28,6 +28,11 @@ func (f *Frame) findRow() (row *unwind.Row, err error) {
 	if f.interrupted && (f.module == nil && len(f.code(1)) == 0 || f.inData() || a.Link != 0 && f.inLinkage()) { // a call through a bad pointer, or on its way
 		return unwind.AtCall(a), nil
 	}
+	if f.Generated() {
+		if row = f.Target.generated.Row(f.Place.PC, f.regs, f, f.interrupted); row != nil {
+			return row, nil
+		}
+	}
 	if f.module != nil && f.module.File != nil && a.Link != 0 {
 		if row = f.guessRow(a); row != nil {
 			return row, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/generated"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -40,6 +41,7 @@ type Target struct {
 	place   *debuginfo.Place // how that thread's breakpoint sees its pc
 
 	linker      linker
+	generated   generated.Code
 	breakpoints []*Breakpoint
 	sites       map[uint64][]*site
 	stopping    bool // a handler has asked for the run to end
@@ -87,12 +89,15 @@ type Options struct {
 	Finder objfile.Finder
 	Exe    string // the executable, if the back end cannot find it
 	Warn   func(text string)
+
+	Generated generated.Files
 }
 
 // New takes charge of a stopped process. If it fails, it closes the process.
 func New(p target.Process, opts Options) (*Target, error) {
 	t := &Target{Process: p, Program: debuginfo.NewProgram(p.Arch(), &opts.Finder), Warn: opts.Warn, sites: map[uint64][]*site{}}
 	t.options = opts
+	t.nameGenerated(opts.Generated)
 	t.Cache, t.Program.Locate, t.linker.exe = target.NewCache(stillMemory{t}), t.locateGlobal, opts.Exe
 	if err := t.loadProgram(); err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -240,6 +245,7 @@ func (t *Target) Thread() (target.Thread, error) {
 // invalidate forgets all that running can change.
 func (t *Target) invalidate() {
 	t.Cache.Drop()
+	t.generated.Stale()
 	t.epoch++
 	t.place = nil
 }
@@ -293,6 +299,7 @@ func (t *Target) Snapshot() (*Target, error) {
 	}
 	c := &Target{Process: p, Program: t.Program.Clone(), Warn: t.Warn, place: t.place, linker: linker{fixed: t.linker.fixed}}
 	c.Cache, c.Program.Locate = target.NewCache(stillMemory{c}), c.locateGlobal
+	c.nameGenerated(t.generated.Files)
 	for _, thread := range p.Threads() {
 		if thread.ID() == current.ID() {
 			c.current = thread

@@ -27,7 +27,7 @@ func (m *Module) siteAt(path dwarf.Path) Site {
 	entry, _ := scope.EntryPC()
 	pc := scope.AfterPrologue()
 	p := m.newPlace(pc+m.Bias, scope.Unit, path.Extend(pc, false))
-	if inner := m.placeAt(p.PC); len(inner.Path) > len(p.Path) && slices.Equal(inner.Path[:len(p.Path)], p.Path) {
+	if inner := m.PlaceAt(p.PC); len(inner.Path) > len(p.Path) && slices.Equal(inner.Path[:len(p.Path)], p.Path) {
 		for inner.Outer != nil && len(inner.Outer.Path) >= len(p.Path) {
 			inner = inner.Outer
 		}
@@ -49,7 +49,7 @@ func (m *Module) FunctionSites(name string) (sites []Site) {
 	symbols, described := m.Symbols(strings.TrimPrefix(name, "::")), sites != nil
 	for _, s := range m.demangled(asked, false) {
 		// What the debug info describes has been weighed already, with more knowledge.
-		if f := m.placeAt(s.Addr + m.Bias).Function(); !described || f.Name() == "" || f.IsLocal() {
+		if f := m.PlaceAt(s.Addr + m.Bias).Function(); !described || f.Name() == "" || f.IsLocal() {
 			symbols = append(slices.Clip(symbols), s)
 		}
 	}
@@ -60,7 +60,7 @@ func (m *Module) FunctionSites(name string) (sites []Site) {
 		}
 		site := m.SiteAtEntry(addr)
 		if s.Type == elf.STT_GNU_IFUNC {
-			site = Site{Place: m.placeAt(addr), Entry: addr, Indirect: true}
+			site = Site{Place: m.PlaceAt(addr), Entry: addr, Indirect: true}
 		}
 		sites = append(sites, site)
 	}
@@ -85,7 +85,7 @@ func (m *Module) delegates(site Site, all []Site) bool {
 
 // SiteAtEntry returns the site of the function that starts at addr.
 func (m *Module) SiteAtEntry(addr uint64) Site {
-	p := m.placeAt(addr)
+	p := m.PlaceAt(addr)
 	if entry, ok := p.Function().EntryPC(); ok && entry+m.Bias == addr {
 		return m.siteAt(p.Path[:1])
 	}
@@ -158,7 +158,7 @@ func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
 // lineSite returns the site of a row, as seen by the function whose line it is.
 func (m *Module) lineSite(u *dwarf.Unit, row dwarf.Row) Site {
 	pc, file := row.Addr+m.Bias, u.Lines().File(row.File)
-	p := m.placeAt(pc)
+	p := m.PlaceAt(pc)
 	if entry, ok := p.Function().EntryPC(); ok && entry == row.Addr && p.Function().AfterPrologue() != entry {
 		return m.siteAt(p.Path[:1])
 	}

@@ -25,6 +25,10 @@ type Place struct {
 	// block of this one. It is empty where there is no debug info.
 	Path dwarf.Path
 
+	// Origin says what names generated code that has no debug info, and Guess that the name may be wrong.
+	Origin string
+	Guess  bool
+
 	name      string
 	file      string
 	line      int
@@ -35,13 +39,33 @@ type Place struct {
 
 // PlaceAt returns the innermost place at an address.
 func (p *Program) PlaceAt(pc uint64) *Place {
-	if m := p.ModuleAt(pc); m != nil {
-		return m.placeAt(pc)
+	m := p.ModuleAt(pc)
+	if p.Generated != nil && (m == nil || m.places[pc] == nil && !m.File.IsCode(pc-m.Bias)) {
+		if place := p.Generated(pc); place != nil {
+			return place
+		}
+	}
+	if m != nil {
+		return m.PlaceAt(pc)
 	}
 	return &Place{View: View{Program: p}, PC: pc}
 }
 
-func (m *Module) placeAt(pc uint64) *Place {
+// NamedPlace returns a place of which only a name is known, and where that comes from.
+func (p *Program) NamedPlace(pc uint64, name, origin string) *Place {
+	return &Place{View: View{Program: p}, PC: pc, name: name, Origin: origin}
+}
+
+// Outermost returns the place of the function that was really called.
+func (p *Place) Outermost() *Place {
+	for p.Outer != nil {
+		p = p.Outer
+	}
+	return p
+}
+
+// PlaceAt returns the innermost place at an address in the module.
+func (m *Module) PlaceAt(pc uint64) *Place {
 	if m.places[pc] == nil {
 		var path dwarf.Path
 		var unit *dwarf.Unit

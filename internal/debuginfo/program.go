@@ -23,6 +23,9 @@ type Program struct {
 	// thread-local. It is nil if there is no process.
 	Locate func(*Variable) (target.Object, error)
 
+	// Generated names code that comes from no file, or returns nil. It may be nil.
+	Generated func(pc uint64) *Place
+
 	modules []*Module
 	model   *ctype.Model
 	symbols map[string]*Variable

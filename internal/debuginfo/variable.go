@@ -235,7 +235,7 @@ func (p *Program) search(modules []*Module, name string) (*Variable, error) {
 func (p *Program) typed(m *Module, s *objfile.Symbol, declared *Variable, later []*Module) *Variable {
 	v := m.bare(s)
 	if s.IsFunc() {
-		if f := m.placeAt(v.Addr).Function(); f.Valid() && s.Type != elf.STT_GNU_IFUNC {
+		if f := m.PlaceAt(v.Addr).Function(); f.Valid() && s.Type != elf.STT_GNU_IFUNC {
 			v.Type, v.Entry = f.AsType(), f // an alias, as malloc is of __libc_malloc
 		}
 		return v

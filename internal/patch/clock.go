@@ -28,7 +28,7 @@ func NewClock(start *Site, at, data uint64) (*Clock, error) {
 	)
 	a, c := &assembler{at: at}, &Clock{Entries: map[string]uint64{}}
 	here := func() uint64 { return at + uint64(len(a.code)) }
-	start.copy(a)
+	start.copy(a, nil)
 	for _, f := range []struct {
 		name, refuse, clock, finish string
 		number                      uint64

@@ -4,6 +4,7 @@ package patch
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/target"
@@ -26,6 +27,10 @@ type Gate struct {
 	// reach the limit or Holds (if it is not nil) is false, in which case it traps.
 	Counter     uint64
 	When, Holds *term.Term
+
+	// Callers, if it is not 0, is the address of TableSize bytes. Each hit is counted under
+	// the word on top of the stack, and traps if that has no cell yet. It excludes Counter.
+	Callers uint64
 
 	// Frame is FrameSize bytes near the code, for a program with one thread.
 	// With it the gate leaves no trace on the stack. If it is 0, the stack is used.
@@ -60,6 +65,8 @@ func (g *Gate) Assemble(s *Site, at uint64) (*target.Detour, error) {
 	a.emit("\x90") // so that a thread which has trapped is short of Passed
 	if g.Counter != 0 {
 		d.Counted = g.count(a)
+	} else if g.Callers != 0 {
+		d.Counted = g.tally(a)
 	}
 	d.Passed = len(a.code)
 	a.slot(load, rax, flagsSlot)
@@ -68,7 +75,11 @@ func (g *Gate) Assemble(s *Site, at uint64) (*target.Detour, error) {
 		a.slot(load, r, i)
 	}
 	moveStack(d.Depth)
-	d.Copies = s.copy(a)
+	start := len(a.code)
+	if d.Copies = s.copy(a, nil); s.whole {
+		a.code = a.code[:start]
+		s.copy(a, d.Copies)
+	}
 	d.Code = a.code
 	return d, a.err
 }
@@ -97,17 +108,23 @@ func (g *Gate) count(a *assembler) int {
 	return counted
 }
 
-// copy emits the displaced instructions, and the jump back.
-func (s *Site) copy(a *assembler) (copies []target.Copy) {
+// copy emits the displaced instructions, and the jump back. A jump to one of those in placed goes to its copy.
+func (s *Site) copy(a *assembler, placed []target.Copy) (copies []target.Copy) {
+	aim := func(to uint64) uint64 {
+		if i := slices.IndexFunc(placed, func(c target.Copy) bool { return c.PC == to }); i >= 0 {
+			return a.at + uint64(placed[i].Offset)
+		}
+		return to
+	}
 	pc := s.Addr
 	mark := func(pc uint64) { copies = append(copies, target.Copy{Offset: len(a.code), PC: pc}) }
 	for _, in := range s.insts {
 		next := pc + uint64(in.Len)
 		switch mark(pc); in.Flow {
 		case x86.Jump:
-			a.toward(always, in.Target)
+			a.toward(always, aim(in.Target))
 		case x86.Branch:
-			a.toward(string([]byte{0x0f, 0x80 | in.Cond}), in.Target)
+			a.toward(string([]byte{0x0f, 0x80 | in.Cond}), aim(in.Target))
 		case x86.Call: // it is the last, and must return to the program's own code
 			a.emit32("\xff\x35", 5) // push 5(%rip)
 			mark(in.Target)

@@ -13,6 +13,13 @@ import (
 
 const jumpLen = 5
 
+var (
+	errNoInstruction = errors.New("no instruction of a known function starts there")
+	errNoRoom        = errors.New("there is no room for a jump")
+	errFixed         = errors.New("an instruction there cannot be moved")
+	errEntered       = errors.New("other code jumps into the instructions that a jump would cover")
+)
+
 // A Code is instructions at an address.
 type Code struct {
 	Addr  uint64
@@ -95,6 +102,7 @@ type Site struct {
 	Addr  uint64
 	code  []byte
 	insts []x86.Inst
+	whole bool // jumps among them stay among the copies
 }
 
 // Covers reports whether addr is among the site's instructions, past their start.
@@ -115,22 +123,22 @@ func (f *Function) Site(addr uint64) (*Site, error) {
 		return nil, f.err
 	}
 	if !f.starts[addr] {
-		return nil, errors.New("no instruction of a known function starts there")
+		return nil, errNoInstruction
 	}
 	part := f.parts[slices.IndexFunc(f.parts, func(c Code) bool { return c.holds(addr) })]
 	s, code := &Site{Addr: addr}, part.Bytes[addr-part.Addr:]
 	for n := 0; n < jumpLen; s.code = code[:n] {
 		in, err := x86.Decode(code[n:], addr+uint64(n), 64)
 		if n += in.Len; err != nil || n < jumpLen && in.Ends {
-			return nil, errors.New("there is no room for a jump")
+			return nil, errNoRoom
 		}
 		if in.Flow >= x86.CallIndirect || in.Kernel {
-			return nil, errors.New("an instruction there cannot be moved")
+			return nil, errFixed
 		}
 		s.insts = append(s.insts, in)
 	}
 	if i, _ := slices.BinarySearch(f.entries, addr+1); i < len(f.entries) && s.Covers(f.entries[i]) {
-		return nil, errors.New("other code jumps into the instructions that a jump would cover")
+		return nil, errEntered
 	}
 	return s, nil
 }

@@ -18,6 +18,7 @@ type Frame struct {
 	Line     int    `json:"line,omitempty"`
 	Module   string `json:"module,omitempty"`
 	Offset   uint64 `json:"offset,omitempty"` // in the module, of code that has no name
+	Guess    bool   `json:"guess,omitempty"`  // the name, of generated code, may be wrong
 }
 
 // A Group is the members that have one stack, innermost frame first.
@@ -42,7 +43,7 @@ func Of(t *control.Target) (all []Group, _ error) {
 			g.Trouble = err.Error()
 		}
 		for _, f := range frames {
-			frame := Frame{Function: cmp.Or(f.Name(), "??"), File: f.File()}
+			frame := Frame{Function: cmp.Or(f.Name(), "??"), File: f.File(), Guess: f.Guess}
 			if _, frame.Line = f.Line(); f.Module != nil {
 				if frame.Module = f.Module.Name(); f.Name() == "" {
 					frame.Offset = f.PC() - f.Module.Bias
@@ -91,6 +92,8 @@ func Ranges(members []int) string {
 
 func (f Frame) String() string {
 	switch {
+	case f.Guess:
+		return show.Safe(f.Function + " (a guess)")
 	case f.File != "":
 		return show.Safe(fmt.Sprintf("%s at %s:%d", f.Function, f.File, f.Line))
 	case f.Offset != 0:

@@ -29,7 +29,7 @@ func (c *Case) executable(addr uint64) bool {
 	if m := c.Atlas.Mapping(addr); m != nil {
 		return m.Exec
 	}
-	return c.Target.Program.ModuleAt(addr) != nil
+	return c.Target.Program.ModuleAt(addr) != nil || c.Target.Program.PlaceAt(addr).Name() != ""
 }
 
 func (c *Case) examineFault() {

@@ -150,6 +150,10 @@ func at(f *control.Frame) string {
 	name := cmp.Or(f.Name(), fmt.Sprintf("the code at %#x", f.PC()))
 	if _, line := f.Line(); line != 0 {
 		return fmt.Sprintf("%s at %s:%d", name, f.File(), line)
+	} else if f.Guess && f.Outer != nil {
+		return fmt.Sprintf("%s (a guess), inlined in %s", name, f.Outer.Name())
+	} else if f.Guess {
+		return name + " (a guess)"
 	}
 	return name
 }

@@ -95,7 +95,7 @@ func own(frames []*control.Frame) *control.Frame {
 	for _, needLine := range []bool{true, false} {
 		for _, f := range frames {
 			path, line := f.Line()
-			if f.Module != nil && !isSystem(f) && (!needLine || line != 0 && !strings.Contains(path, "/usr/include/") && !strings.Contains(path, "/include/c++/")) {
+			if f.Generated() && f.Name() != "" || f.Module != nil && !isSystem(f) && (!needLine || line != 0 && !strings.Contains(path, "/usr/include/") && !strings.Contains(path, "/include/c++/")) {
 				return f
 			}
 		}

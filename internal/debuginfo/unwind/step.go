@@ -23,6 +23,13 @@ func AtCall(a *arch.Arch) *Row {
 		rules: map[int]Rule{a.PC: {Kind: AtOffset, Offset: -word}}}
 }
 
+// Outermost returns the row of a frame that has no caller.
+func Outermost(a *arch.Arch) *Row {
+	row := AtCall(a)
+	row.rules = map[int]Rule{row.returnColumn: {}}
+	return row
+}
+
 // signalReturns has the code that ends a signal handler, where in the stack the registers then start, and their order.
 var signalReturns = []struct {
 	arch      *arch.Arch

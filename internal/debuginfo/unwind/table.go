@@ -212,9 +212,11 @@ func (s *section) cie(offset int) *cie {
 
 // pointer reads an encoded address from r, whose data starts at the address base.
 func (s *section) pointer(r *dwarf.Reader, encoding byte, base uint64) (v uint64) {
-	const pcRelative, signed = 0x10, 0x08
+	const pcRelative, textRelative, signed = 0x10, 0x20, 0x08
 	if encoding&0x70 == pcRelative {
 		v = base + uint64(r.Pos)
+	} else if encoding&0x70 == textRelative && s.file.Section(".text") != nil { // as LuaJIT has it
+		v = s.file.Section(".text").Addr
 	}
 	switch size := int(encoding & 7); {
 	case size == 0:

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cqct/cqct/internal/usage"
+)
+
+// seconds is a duration that may be a bare number, as for vmstat.
+type seconds struct{ time.Duration }
+
+func (*seconds) Type() string { return "duration" }
+
+func (s *seconds) Set(text string) (err error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	if s.Duration, err = time.ParseDuration(text); err == nil && s.Duration < 10*time.Millisecond {
+		return errors.New("it must be at least 10ms")
+	}
+	return err
+}
+
+func (a *app) statCommand() *cobra.Command {
+	var out outputFlags
+	var interval, duration seconds
+	cmd := &cobra.Command{
+		Use:   "stat [-i TIME] (-p PID | -- PROGRAM ARG...)",
+		Short: "Account for time, memory, faults, switches and waiting",
+		Long: "stat reports what a program has used, when it exits. For a running process it reports what that has used so far,\n" +
+			"or with -i or -d what it uses from now on.",
+		Example:               "  cqct stat -- make\n  cqct stat -i 1 -p 4242",
+		DisableFlagsInUseLine: true,
+	}
+	cmd.Flags().VarP(&interval, "interval", "i", "print a line each `TIME`, such as 1 or 200ms")
+	cmd.Flags().VarP(&duration, "duration", "d", "stop after `TIME`")
+	out.add(cmd)
+	a.target.add(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		args, err := a.target.split(cmd, args)
+		if err == nil && (len(args) > 0 || !a.target.given() || a.target.core != "" || a.target.remote != "") {
+			err = errors.New("stat needs just a live target: -p PID or -- PROGRAM")
+		}
+		if err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		if err := out.open(); err != nil {
+			return err
+		}
+		a.start(nil)
+		var report *usage.Report
+		a.untilInterrupted(func(ctx context.Context) {
+			report, err = a.stat(ctx, duration.Duration, usage.Interval{Length: interval.Duration, Report: intervalPrinter(&out)})
+		})
+		if err != nil {
+			return err
+		}
+		return out.write(report)
+	}
+	return cmd
+}
+
+func (a *app) stat(ctx context.Context, limit time.Duration, every usage.Interval) (*usage.Report, error) {
+	if limit > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	switch {
+	case a.target.argv != nil:
+		return usage.Run(ctx, a.target.argv, every)
+	case limit == 0 && every.Length == 0:
+		return usage.Of(a.target.pid)
+	}
+	return usage.Watch(ctx, a.target.pid, 0, every)
+}
+
+// intervalPrinter leaves any error in writing to be met again by the last report.
+func intervalPrinter(out *outputFlags) func(*usage.Report) {
+	heading := usage.Heading()
+	return func(r *usage.Report) {
+		if out.json {
+			_ = json.NewEncoder(out.file).Encode(r)
+		} else {
+			_, _ = fmt.Fprint(out.file, heading, r.Row())
+		}
+		heading = ""
+	}
+}
