@@ -50,6 +50,11 @@ func trace() {
 	a, b = best(10, x, y, "syscalls=4")
 	row("start, system calls", "bpftrace", a, b)
 
+	// Where each function starts with endbr64, as on Ubuntu and Fedora, the push after it is the better site.
+	once("gcc -O2 -g -fomit-frame-pointer -fcf-protection=full calls.c -o guarded", "")
+	const guarded = "./guarded framed 51200"
+	perEvent("framed, endbr64", guarded, ours("pid$target:a.out:framed:entry { @n = count(); @size = quantize(arg0); }", guarded),
+		"bpftrace", theirs("uprobe:./guarded:framed /pid == cpid/ { @n = count(); @size = hist(arg0); }", guarded), "25600")
 	for _, f := range []string{"framed", "leaf"} {
 		command := "./calls " + f + " 51200"
 		perEvent(f+", count", command, ours("pid$target:a.out:"+f+":entry { @n = count(); @size = quantize(arg0); }", command),

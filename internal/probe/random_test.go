@@ -29,14 +29,14 @@ var dGrammar = grammar{
 	'S': {8, `""¦"o"¦"/a/../b//c.d/"¦probefunc¦execname¦s¦self->w¦copyinstr(arg1)¦strjoin(S, S)¦substr(S, N, N)¦substr(S, N % 5)¦lltostr(N)¦toupper(S)¦basename(S)¦dirname(S)¦` +
 		`cleanpath(S)¦strstr(S, S)¦strtok(S, S)¦(N ? S : S)¦(s = S)¦b[N & 1, S]¦copyinstr(arg1, N & 15)¦stringof(p->name)`},
 	'T': {1, `i++;¦printf("%d %s\n", N, S);¦printf("%x\n", N);¦trace(S);¦a[N & 3] = N;¦b[N & 1, S] = S;¦self->t[S] += N;¦self->w = S;¦r.bits = N;¦r.v[(N + i - i) & 7] = N;¦u = N;¦` +
-		`if (N) { T T } else { T }¦@c[S, N] = count();¦@s[probefunc] = sum(N);¦@lo = min(N);¦@hi[N & 1] = max(N);¦@d = stddev(N);¦@q = quantize(N, N & 3);¦` +
+		`if (N) { T T } else { T }¦@c[S, N] = count();¦@s[probefunc] = sum(N);¦@lo = min(N);¦@hi[N & 1] = max(N);¦@d = stddev(N);¦@q = quantize(N, N & 3);¦@q = quantize(N);¦@m = avg(N);¦` +
 		`@l = lquantize(N, -5, 20, 4);¦@ll = llquantize(N, 4, 1, 3, 8);`},
 }
 
 const dProgram = `#pragma D option strsize=%d
 int i; unsigned long u; string s; this char c; self long l; self string w; short a[long]; string b[int, string]; self int t[string];
 struct { int bits:5; short v[6]; } r;
-pid$target:a.out:fire:entry /N/ { T T T } pid$target:a.out:fire:entry { T T } pid$target:a.out:fire:entry { T T }
+pid$target:a.out:fire:entry / N / { T T T } pid$target:a.out:fire:entry { T T } pid$target:a.out:fire:entry { T T }
 ERROR { printf("fault %%d in %%d\n", arg4, arg2); }
 END { printf("%%d %%u %%s %%d\n", i, u, s, a[1]); }`
 

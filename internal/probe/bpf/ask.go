@@ -134,7 +134,7 @@ func (g *generator) chill(e *ir.Expr) {
 const commSize = 16
 
 func (g *generator) comm(at int64) {
-	g.zero(at, commSize)
+	g.zero(at, min(commSize, g.Program.StringSize()))
 	g.point(asm.R1, at)
 	g.do(asm.Mov.Imm(asm.R2, int32(min(commSize, g.Program.Options.Number("strsize")+1))), asm.FnGetCurrentComm.Call())
 }
@@ -143,8 +143,7 @@ func (g *generator) askText(at int64, e *ir.Expr) {
 	size := g.Program.StringSize()
 	if ir.Question(e.N) == ir.ExecName {
 		g.zero(at, size)
-		g.point(asm.R1, at)
-		g.do(asm.Mov.Imm(asm.R2, int32(min(commSize, g.Program.Options.Number("strsize")+1))), asm.FnGetCurrentComm.Call())
+		g.comm(at)
 		return
 	}
 	field, key := e.Args[0].N, g.temporary(8)

@@ -64,6 +64,9 @@ func (e *Engine) Sync() {
 	if e.retiring != 0 && time.Now().After(e.retires) {
 		before, e.retiring = e.retiring, 0
 	}
+	for _, d := range e.dense {
+		e.syncDense(d)
+	}
 	for _, c := range e.cells {
 		var old [][]byte
 		e.each(c.Map, func(key, value []byte) {

@@ -54,6 +54,7 @@ type Engine struct {
 	peek                            *peeker
 
 	cells    []*cells
+	dense    []*dense
 	retiring int64 // the epochs before it are done with when retires has come
 	retires  time.Time
 

@@ -157,19 +157,27 @@ func (g *generator) variable(e *ir.Expr) {
 	}
 }
 
-// accumulate merges into a cell of this CPU's. A program can be preempted, so each step is still atomic.
-func (g *generator) accumulate(e *ir.Expr) {
-	a, c := e.Agg, g.cellsOf(e.Agg)
+// cellKey evaluates the keys of an aggregation into a cell's key.
+func (g *generator) cellKey(e *ir.Expr, c *cells) int64 {
 	key := g.temporary(int64(c.KeySize()) + g.Program.StringSize())
-	for i, at := 0, key+cellHeader; i < len(a.Keys); i, at = i+1, at+c.width(i) {
+	for i, at := 0, key+cellHeader; i < len(e.Agg.Keys); i, at = i+1, at+c.width(i) {
 		switch arg := e.Args[i]; {
 		case c.narrow[i] < 8:
 			g.copy(at, atProbe, 8)
 		case arg.Op == ir.Ask && ir.Question(arg.N) == ir.ExecName && c.narrow[i] == commSize:
 			g.comm(at)
 		default:
-			g.fill(e, at, a.Keys[i], arg)
+			g.fill(e, at, e.Agg.Keys[i], arg)
 		}
+	}
+	return key
+}
+
+// accumulate merges into a cell of this CPU's. A program can be preempted, so each step is still atomic.
+func (g *generator) accumulate(e *ir.Expr) {
+	a, key := e.Agg, g.temporary(cellHeader)
+	if !isDense(e) {
+		key = g.cellKey(e, g.cellsOf(a))
 	}
 	g.number(e.Args[len(a.Keys)])
 	g.put(key+8, asm.R0)
@@ -177,12 +185,16 @@ func (g *generator) accumulate(e *ir.Expr) {
 	for _, word := range e.Args[len(a.Keys)+1:] {
 		words = append(words, g.kept(word))
 	}
-	g.do(asm.FnGetSmpProcessorId.Call())
-	g.global(asm.R1, ir.Epoch)
-	g.do(asm.LoadMem(asm.R1, asm.R1, 0, asm.DWord), asm.LSh.Imm(asm.R0, 32), asm.Or.Reg(asm.R0, asm.R1))
-	g.put(key, asm.R0)
+	if isDense(e) {
+		g.denseCell(a, key+8)
+	} else {
+		g.do(asm.FnGetSmpProcessorId.Call())
+		g.global(asm.R1, ir.Epoch)
+		g.do(asm.LoadMem(asm.R1, asm.R1, 0, asm.DWord), asm.LSh.Imm(asm.R0, 32), asm.Or.Reg(asm.R0, asm.R1))
+		g.put(key, asm.R0)
+		g.findOrAdd(g.cellsOf(a).Map, key)
+	}
 	lost, end := g.label(), g.label()
-	g.findOrAdd(c.Map, key)
 	g.jump(asm.JEq.Imm(asm.R0, 0, ""), lost)
 	g.do(asm.Mov.Reg(asm.R8, asm.R0))
 	for i, word := range words {

@@ -83,6 +83,11 @@ func New(files []*syntax.File, env Env) (c *Compiler, err error) {
 	c = &Compiler{Env: env, files: files, model: ctype.NewModel(arch.AMD64.ABI), strings: map[string]bool{}}
 	for _, f := range files {
 		if f.Source.Stap {
+			for _, n := range f.Items {
+				if n.Kind == syntax.Clause {
+					f.Items = append(f.Items, keepEntries(n)...)
+				}
+			}
 			c.initial(f)
 		}
 		for _, n := range f.Items {

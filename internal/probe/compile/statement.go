@@ -49,7 +49,7 @@ func (k *checker) statement(n *syntax.Node) *ir.Expr {
 		}
 		return ir.Sequence(append(all, ir.Int(0))...)
 	case syntax.If:
-		k.did["statement"] = true
+		k.did["statement"] = k.did["statement"] || k.caller == nil
 		test := k.truth(n.Kids[0])
 		if test.IsInt() && n.Kids[0].Text == "@defined" {
 			return k.statement(n.Kids[2-test.N])
@@ -71,7 +71,7 @@ func (k *checker) statement(n *syntax.Node) *ir.Expr {
 		e.Args = append(e.Args, ir.Sequence(k.statement(n.Kids[1]), ir.Int(0)))
 		return e
 	}
-	k.did["statement"] = k.did["statement"] || n.Kind != syntax.Call || n.Text != "speculate"
+	k.did["statement"] = k.did["statement"] || k.caller == nil && (n.Kind != syntax.Call || n.Text != "speculate")
 	v := k.expr(n)
 	if _, special := k.special[v.t]; special && n.Kind == syntax.Call && !k.stap {
 		return k.record(n, "trace", v)

@@ -79,7 +79,7 @@ func (k *checker) whole(at syntax.Pos, v val) val {
 
 // zeros returns the address of an object that nothing writes.
 func (k *checker) zeros(t *ctype.Type) int64 {
-	name := fmt.Sprint("zeros of ", t)
+	name := fmt.Sprint("zeros ", k.slot(syntax.Pos{}, t).Size)
 	if k.vars[name] == nil {
 		k.variable(name, ir.Global, t)
 	}
