@@ -20,7 +20,7 @@ import (
 func buildStacks(t *testing.T) (dir string) {
 	testbed.Need(t, "ptrace")
 	dir = t.TempDir()
-	testbed.Run(t, dir, "gcc", "-O2", "-g", "-fomit-frame-pointer", "-o", "stacks", filepath.Join(testbed.Root(), "bench/testdata/profile/stacks.c"))
+	testbed.Run(t, dir, "gcc", "-O2", "-g", "-fomit-frame-pointer", "-o", "stacks", filepath.Join(testbed.Root(), "bench/testdata/trace/stacks.c"))
 	return dir
 }
 
@@ -68,7 +68,7 @@ func TestExactAgainstGprof(t *testing.T) {
 		dir := t.TempDir()
 		testbed.Run(t, dir, "gcc", level, "-g", "-fno-optimize-sibling-calls", "-o", "plain", source)
 		testbed.Run(t, dir, "gcc", level, "-g", "-fno-optimize-sibling-calls", "-pg", "-o", "pg", source)
-		testbed.Run(t, dir, "./pg")
+		testbed.Run(t, dir, filepath.Join(dir, "pg"))
 		want := map[string]int64{}
 		for entry := range strings.SplitSeq(testbed.Run(t, dir, "gprof", "-b", "-q", "pg"), "-----\n") {
 			if own := regexp.MustCompile(`(?m)^\[\d+\].*? (\w+)( <cycle \d+>)? \[\d+\]$`).FindStringSubmatchIndex(entry); own != nil && !strings.Contains(entry, "as a whole") {

@@ -21,6 +21,7 @@ import (
 type gates struct {
 	at      map[uint64]*gate
 	stale   map[uint64]bool // addresses whose sites have changed
+	made    int             // how many of them have a detour
 	private bool            // there is one thread, and no trace is to be left on its stack
 
 	functions map[uint64]*patch.Function // by their first address
@@ -58,10 +59,15 @@ func (t *Target) tendGates() error {
 				return err
 			}
 			if g := t.newGate(d, addr); g != nil {
-				t.gates.at[addr] = g
+				if t.gates.at[addr] = g; g.detour != nil {
+					t.gates.made++
+				}
 			}
 		}
 		clear(t.gates.stale)
+	}
+	if d.Detours() == t.gates.made {
+		return nil
 	}
 	var pcs []uint64
 	for addr, g := range t.gates.at {
@@ -103,6 +109,7 @@ func (t *Target) dropGate(d target.Detourer, addr uint64) error {
 	if delete(t.gates.at, addr); g == nil || g.detour == nil {
 		return nil
 	}
+	t.gates.made--
 	d.Release(g.detour.At, len(g.detour.Code), true)
 	if g.detour.Frame != 0 {
 		d.Release(g.detour.Frame, patch.FrameSize, false)
@@ -217,8 +224,8 @@ func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 		t.gates.functions[key] = patch.NewFunction(parts, t, others)
 	}
 	site, err := t.gates.functions[key].Site(addr)
-	if calls {
-		site, err = t.gates.functions[key].Entry(addr, m.File.At(ranges[0].High))
+	if i := slices.IndexFunc(ranges, func(r dwarf.Range) bool { return r.Contains(addr - m.Bias) }); calls && i >= 0 {
+		site, err = t.gates.functions[key].Entry(addr, m.File.At(ranges[i].High))
 	}
 	if err == nil && !site.IsIn(t.Process) {
 		err = errors.New("the code has been changed since it was loaded")

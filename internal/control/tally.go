@@ -61,11 +61,11 @@ func (y *Tally) trapped(f *Frame) error {
 	}
 	bucket := patch.Bucket(y.table, back)
 	next, err := t.word(bucket)
-	if err == nil {
-		c.cell, err = t.Process.(target.Detourer).Reserve(y.Entry, patch.CellSize, false)
-	}
 	if err != nil {
 		return err
+	}
+	if c.cell, _ = t.Process.(target.Detourer).Reserve(y.Entry, patch.CellSize, false); c.cell == 0 {
+		return nil // its calls go on trapping
 	}
 	return errors.Join(target.Write(t.Process, c.cell, patch.Cell(back, next)), target.Write(t.Process, bucket, binary.LittleEndian.AppendUint64(nil, c.cell)))
 }

@@ -112,6 +112,7 @@ func (t *Target) unplant() (err error) {
 		}
 	}
 	clear(t.gates.at)
+	t.gates.made = 0
 	for _, b := range t.counters {
 		b.forgetCell()
 	}

@@ -33,8 +33,12 @@ type Function struct {
 	parts   []Code
 	starts  map[uint64]bool // of its instructions
 	entries []uint64        // where control can arrive other than from the instruction before
+	jumps   []jump
 	err     error
 }
+
+// A jump is an instruction that ends at one address and may lead to another.
+type jump struct{ end, to uint64 }
 
 // NewFunction decodes all parts of a function. Its jump tables are read from
 // mem. Others is where code outside it may jump to.
@@ -57,6 +61,9 @@ func NewFunction(parts []Code, mem target.Memory, others []uint64) *Function {
 				operands = append(operands, pc+uint64(int32(binary.LittleEndian.Uint32(code[in.Disp:]))))
 			} else if in.Len > 4 && in.Flow == x86.Plain { // an absolute address comes last
 				operands = append(operands, uint64(binary.LittleEndian.Uint32(code[in.Len-4:])))
+			}
+			if in.Target != 0 && in.Flow != x86.Call {
+				f.jumps = append(f.jumps, jump{pc, in.Target})
 			}
 			code = code[in.Len:]
 		}

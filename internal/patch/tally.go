@@ -52,31 +52,32 @@ func (f *Function) Entry(addr uint64, padding []byte) (*Site, error) {
 	part := f.parts[slices.IndexFunc(f.parts, func(c Code) bool { return c.holds(addr) })]
 	own := part.Bytes[addr-part.Addr:]
 	code, end := slices.Concat(own, padding[:min(len(padding), 16)]), jumpLen
-	var insts []x86.Inst
-	var starts []int
-	for n := 0; n < max(len(own), jumpLen); {
-		in, err := x86.Decode(code[n:], addr+uint64(n), 64)
-		if err != nil || n >= len(own) && in.Flow != x86.Nop && code[n] != 0xcc {
-			return nil, errNoRoom
-		}
-		insts, starts, n = append(insts, in), append(starts, n), n+in.Len
-	}
-	inside := map[uint64]int{} // how many jumps lead to each address from this part, or are calls of the entry
-	for i, in := range insts {
-		if inside[in.Target]++; in.Flow != x86.Call && in.Target-addr < jumpLen {
-			end = max(end, starts[i]+in.Len)
+	// No way may be left into the original loop, whose jump back would land in ours.
+	inside := map[uint64]int{} // how many of the displaced jumps lead to each address
+	for before := 0; before != end; {
+		before = end
+		clear(inside)
+		for _, j := range f.jumps {
+			if j.to-addr < uint64(end) && j.end-addr <= min(longest, uint64(len(own))) {
+				inside[j.to], end = inside[j.to]+1, max(end, int(j.end-addr))
+			} else if j.to == addr {
+				return nil, errEntered
+			}
 		}
 	}
 	s := &Site{Addr: addr, whole: true}
-	for i := 0; len(s.code) < end; i++ {
-		in := insts[i]
-		s.insts, s.code = append(s.insts, in), code[:starts[i]+in.Len]
-		if end > longest || starts[i] < len(own) && (in.Flow >= x86.CallIndirect || in.Kernel) || in.Flow == x86.Call && len(s.code) < end {
+	for n := 0; n < end; s.code = code[:n] {
+		in, err := x86.Decode(code[n:], addr+uint64(n), 64)
+		switch {
+		case err != nil || n >= len(own) && (in.Flow != x86.Nop && code[n] != 0xcc || code[n] == 0xf3): // endbr64 starts another function
+			return nil, errNoRoom
+		case n < len(own) && (in.Flow >= x86.CallIndirect || in.Kernel) || in.Flow == x86.Call && n+in.Len < end:
 			return nil, errFixed
 		}
+		s.insts, n = append(s.insts, in), n+in.Len
 	}
 	for _, to := range f.entries {
-		if to-addr-1 < jumpLen-1 {
+		if s.Covers(to) {
 			if inside[to]--; inside[to] < 0 {
 				return nil, errEntered
 			}

@@ -14,6 +14,8 @@ type Detourer interface {
 	Undivert(addr uint64) error
 	// Diverted reports whether a breakpoint has a detour.
 	Diverted(addr uint64) bool
+	// Detours returns how many have one.
+	Detours() int
 }
 
 // A Detour is x86-64 code that stands in for the instructions at Addr. It

@@ -18,10 +18,12 @@ import (
 // breakpoint, or on to the instruction whose copy it was about to run. In the
 // latter case its passed field names the breakpoint, and pass puts it back.
 
-// Diverted implements target.Detourer, as do Divert and Undivert.
+// Diverted implements target.Detourer, as do Detours, Divert and Undivert.
 func (p *process) Diverted(addr uint64) bool {
 	return p.breaks[addr] != nil && p.breaks[addr].detour != nil
 }
+
+func (p *process) Detours() int { return len(p.detoured) }
 
 func (p *process) Divert(d *target.Detour) error {
 	b := p.breaks[d.Addr]
@@ -84,6 +86,9 @@ func (p *process) Undivert(addr uint64) error {
 
 // undivertRange makes traps of the detours that displace any of a range.
 func (p *process) undivertRange(addr, size uint64) (err error) {
+	if p.ours(addr) { // only the program's own code is displaced
+		return nil
+	}
 	for _, b := range slices.Clone(p.detoured) {
 		if addr-b.addr < uint64(b.detour.Len) || b.addr-addr < size {
 			err = errors.Join(err, p.Undivert(b.addr))

@@ -161,6 +161,8 @@ func (t *thread) mapNear(addr, size uint64, protection int) (uint64, error) {
 	for _, m := range regions {
 		if gap := m.Start - end; m.Start <= addr && gap >= 1<<20+2*size {
 			hint = (m.Start - min(gap/2, 1<<28)) &^ (target.PageSize - 1)
+		} else if top := min(m.Start, addr+3<<28) &^ (target.PageSize - 1); hint == 0 && end > addr && top >= end+1<<24 {
+			hint = top - size // a program at a fixed address has little room below, so go far above its heap
 		}
 		end = m.End
 	}

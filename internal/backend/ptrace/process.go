@@ -105,15 +105,31 @@ func (p *process) writeRaw(addr uint64, data []byte) error {
 }
 
 func (p *process) Read(addr uint64, data []byte) error {
-	err := p.readRaw(addr, data)
-	for at, b := range p.breaks {
+	if err := p.readRaw(addr, data); err != nil {
+		return err
+	}
+	for at, b := range p.breaksNear(addr, len(data)) {
 		for i, c := range b.original {
 			if offset := at + uint64(i) - addr; offset < uint64(len(data)) {
 				data[offset] = c
 			}
 		}
 	}
-	return err
+	return nil
+}
+
+// breaksNear returns at least the breakpoints whose instructions can overlap a range. There may be thousands of others.
+func (p *process) breaksNear(addr uint64, size int) map[uint64]*breakpoint {
+	if size+x86.MaxLen > len(p.breaks) {
+		return p.breaks
+	}
+	near := map[uint64]*breakpoint{}
+	for i := range uint64(size + x86.MaxLen) {
+		if b := p.breaks[addr-x86.MaxLen+i]; b != nil {
+			near[addr-x86.MaxLen+i] = b
+		}
+	}
+	return near
 }
 
 func (p *process) Write(addr uint64, data []byte) error {
@@ -121,7 +137,7 @@ func (p *process) Write(addr uint64, data []byte) error {
 		return err
 	}
 	data = bytes.Clone(data)
-	for at, b := range p.breaks {
+	for at, b := range p.breaksNear(addr, len(data)) {
 		if at-addr < uint64(len(data)) && !b.hard {
 			b.original[0], data[at-addr] = data[at-addr], trap
 		}

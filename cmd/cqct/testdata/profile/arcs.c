@@ -21,6 +21,13 @@ KEEP struct node *last(struct node *p)
 	return q;
 }
 
+/* The loop at its start is left, and entered again in the middle. */
+KEEP int reenter(int n)
+{
+	__asm__ volatile("1: dec %0; jle 3f; test $1, %0; jz 3f; 2: jmp 1b; 3: test %0, %0; jg 2b" : "+r"(n));
+	return n;
+}
+
 KEEP long twice(long x) { nothing(); return 2 * x; }
 KEEP long square(long x) { return x * x + zero(); }
 KEEP long apply(long (*f)(long), long x) { return f(x) + 1; }
@@ -31,6 +38,7 @@ int main(void)
 	for (int i = 0; i < 30000; i++) {
 		int n = 50;
 		spin(&n);
+		sink += reenter(9);
 		sink += apply(i % 3 ? twice : square, i) + (last(&a) == &c);
 	}
 	sink += fib(20) + even(1001);
