@@ -195,7 +195,7 @@ func kernelSymbols() *objfile.File {
 	text, _ := os.ReadFile("/proc/kallsyms")
 	var symbols []objfile.Symbol
 	for line := range strings.Lines(string(text)) {
-		if f := strings.Fields(line); len(f) > 2 && strings.Contains("tTwW", f[1]) {
+		if f := strings.Fields(line); len(f) > 2 && strings.ContainsAny(f[1], "tTwW") {
 			if addr, _ := strconv.ParseUint(f[0], 16, 64); addr != 0 {
 				symbols = append(symbols, objfile.Symbol{Name: f[2], Addr: addr, Type: elf.STT_FUNC, Global: f[1] == "T"})
 			}

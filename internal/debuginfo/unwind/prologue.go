@@ -37,11 +37,13 @@ func ByPrologue(a *arch.Arch, ran, next []byte, known, interrupted bool) (rows [
 		return false
 	}
 	setsFrame, framed := []string{wide + "\x89\xe5", wide + "\x8b\xec"}, map[int]int64{fp: 2 * word}
-	if interrupted && takes(&next, "\xc3", "\xc2") {
+	switch {
+	case !interrupted:
+	case takes(&next, "\xc3", "\xc2"):
 		return []*Row{AtCall(a)}
-	} else if interrupted && takes(&next, setsFrame...) {
+	case takes(&next, setsFrame...):
 		rows = append(rows, row(a.SP, 2*word, framed))
-	} else if interrupted && !known && takes(&next, "\x55") {
+	case !known && takes(&next, "\x55"):
 		rows = append(rows, AtCall(a))
 	}
 	depth, saved := word, map[int]int64{}
