@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/target"
@@ -48,7 +49,10 @@ func (t *Target) Tally(entry uint64) (*Tally, error) {
 
 func (y *Tally) trapped(f *Frame) error {
 	t := y.target
-	back, err := t.word(f.regs.Values[t.Program.Arch.SP])
+	word := func(addr uint64) (uint64, error) { // a page for the cache would cost more
+		return target.Load(t.Process, t.Program.Model().Bases[ctype.PtrInt], addr)
+	}
+	back, err := word(f.regs.Values[t.Program.Arch.SP])
 	if err != nil {
 		return err
 	}
@@ -60,7 +64,7 @@ func (y *Tally) trapped(f *Frame) error {
 		return nil
 	}
 	bucket := patch.Bucket(y.table, back)
-	next, err := t.word(bucket)
+	next, err := word(bucket)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (p *process) Divert(d *target.Detour) error {
 	for _, t := range inside {
 		t.passed = d.Addr
 	}
-	b.detour, b.original, p.detoured = d, original, append(p.detoured, b)
+	b.detour, b.original, p.detoured = d, original, slices.Insert(p.detoured, p.detoursBelow(d.At), b)
 	return p.writeRaw(d.Addr, jump)
 }
 
@@ -99,14 +99,19 @@ func (p *process) undivertRange(addr, size uint64) (err error) {
 
 // inDetour returns the breakpoint in whose detour the thread is, and how far.
 func (t *thread) inDetour() (*breakpoint, int) {
-	if t.process.ours(t.raw.Rip) {
-		for _, b := range t.process.detoured {
-			if offset := t.raw.Rip - b.detour.At; offset < uint64(len(b.detour.Code)) {
-				return b, int(offset)
-			}
+	if i := t.process.detoursBelow(t.raw.Rip + 1); i > 0 {
+		b := t.process.detoured[i-1]
+		if offset := t.raw.Rip - b.detour.At; offset < uint64(len(b.detour.Code)) {
+			return b, int(offset)
 		}
 	}
 	return nil, 0
+}
+
+// detoursBelow returns how many detours start below an address. They are kept in that order.
+func (p *process) detoursBelow(addr uint64) int {
+	i, _ := slices.BinarySearchFunc(p.detoured, addr, func(b *breakpoint, addr uint64) int { return cmp.Compare(b.detour.At, addr) })
+	return i
 }
 
 // leaveDetour moves a thread that has stopped inside a detour to the same point in the program's own code.
