@@ -216,6 +216,9 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		}
 	case own:
 		r.sources, r.options = []*syntax.Source{probe.BuiltIn(r.calls, r.summary)}, append(r.options, "quiet")
+		if !r.summary && (r.engine == "" || r.engine == "auto") && !slices.Contains(r.options, "engine=bpf") { // a list must be complete
+			r.options = append(r.options, "engine=ptrace")
+		}
 	}
 	script, err := probe.Parse(r.sources, append([]string{r.sources[0].Name}, operands...), r.options)
 	if err != nil {

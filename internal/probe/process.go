@@ -56,7 +56,8 @@ func (tr *Tracer) attach() error {
 			hooks[control.Signalled] = tr.signalled
 		}
 	} else {
-		err = tr.breakAt(p, tr.points(provider.Code, provider.Return))
+		points := tr.points(provider.Code, provider.Return)
+		err = cmp.Or(tr.breakAt(p, points), tr.fireHere(points))
 		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
 		for event, kind := range map[control.EventKind]provider.Kind{control.SyscallEntered: provider.SyscallEntry, control.SyscallReturned: provider.SyscallReturn} {
 			if points := tr.points(kind, kind); points != nil {
@@ -276,6 +277,20 @@ func (tr *Tracer) breakAt(p *process, points []*provider.Point) error {
 		}
 	}
 	return nil
+}
+
+// fireHere fires the points at the entry point of a new process, which stands there and so would pass their breakpoints.
+func (tr *Tracer) fireHere(points []*provider.Point) error {
+	if !tr.Fresh || points == nil {
+		return nil
+	}
+	f, err := tr.Target.Top(nil)
+	for _, p := range points {
+		if err == nil && p.Kind == provider.Code && p.Addr == f.PC() {
+			err = tr.run(&stopped{own: own{tr}, target: f.Target, thread: f.Thread}, p)
+		}
+	}
+	return err
 }
 
 func (tr *Tracer) run(c *stopped, p *provider.Point) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/cilium/ebpf"
@@ -41,6 +42,13 @@ func (e *Engine) address(p *provider.Point, shared bool) uint64 {
 	return p.Cheapest(needs[ir.Register] && p.Kind == provider.Code)
 }
 
+const shapesAtOnce = 16
+
+func (e *Engine) tryCompile(stations []station, spec ebpf.ProgramSpec) (_ *ebpf.Program, err error) {
+	defer catch(&err)
+	return e.compile(stations, spec, true)
+}
+
 func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
 	multi := features.HaveBPFLinkUprobeMulti() == nil
 	spec, returns := ebpf.ProgramSpec{Type: ebpf.Kprobe}, points[0].Kind == provider.Return
@@ -58,8 +66,14 @@ func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
 		for _, at := range grouped(inModule, func(p *provider.Point) uint64 { return addresses[p] }) {
 			stations, s.Addresses = append(stations, at), append(s.Addresses, addresses[at[0]])
 		}
-		for _, alike := range grouped(stations, station.shape) {
-			p, err := e.compile(alike, spec, true)
+		// A link takes the kernel tens of milliseconds, so one program serves as many shapes as fit in it.
+		for todo := slices.Collect(slices.Chunk(grouped(stations, station.shape), shapesAtOnce)); len(todo) > 0; todo = todo[1:] {
+			alike := slices.Concat(todo[0]...)
+			p, err := e.tryCompile(alike, spec)
+			if n := len(todo[0]); err != nil && n > 1 {
+				todo = append(todo, todo[0][:n/2], todo[0][n/2:])
+				continue
+			}
 			e.must(err)
 			var sites link.UprobeMultiOptions
 			for i, at := range alike {

@@ -3,6 +3,7 @@ package compile
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -83,6 +84,9 @@ func (k *checker) returned(at syntax.Pos) val {
 	}
 	if !isScalar(f.Type()) {
 		k.fail(at, "%s returns %s, which is no integer or pointer", k.site.Probe.Function, f.Type())
+	}
+	if s := k.site.Module.SymbolAt(k.site.Entry); s != nil && strings.Contains(s.Name, ".isra.") {
+		v.e = k.fault(at, ir.Unknown, ir.Int(0), "the value is optimised out: "+s.Name+" is a clone that may not compute it")
 	}
 	return val{t: f.Type(), e: wrap(v.e, f.Type())}
 }
@@ -193,13 +197,15 @@ func (l *locator) passed(v *debuginfo.Variable) (pieces []piece, err error) {
 }
 
 func (l *locator) assemble(t *ctype.Type, pieces []piece) (val, error) {
-	switch first := pieces[0]; {
-	case len(pieces) == 1 && first.mem:
-		return val{t: t, e: first.e, mem: true}, nil
-	case len(pieces) == 1 && isScalar(t):
-		return val{t: t, e: wrap(first.e, t)}, nil
+	size, err := t.Sizeof()
+	switch {
+	case len(pieces) == 1 && pieces[0].mem && (pieces[0].size == 0 || pieces[0].size >= size):
+		return val{t: t, e: pieces[0].e, mem: true}, nil
+	case len(pieces) == 1 && isScalar(t) && (pieces[0].size == 0 || pieces[0].size >= size):
+		return val{t: t, e: wrap(pieces[0].e, t)}, nil
+	case err != nil || size > maxObject-8:
+		return val{}, errUnreadable
 	}
-	size := l.sizeof(l.at, t)
 	room := l.temporary(l.at, ctype.ArrayOf(l.model.Bases[ctype.Char], size+8))
 	var steps []*ir.Expr
 	var offset int64
@@ -216,6 +222,9 @@ func (l *locator) assemble(t *ctype.Type, pieces []piece) (val, error) {
 			steps = append(steps, l.op(l.at, ir.Poke, 8, add(room.e, offset), p.e))
 		}
 		offset += p.size
+	}
+	if offset < size && pieces != nil { // an empty class has none
+		return val{}, errors.New("partly optimised out")
 	}
 	return val{t: t, e: ir.Sequence(append(steps, room.e)...), mem: true}, nil
 }

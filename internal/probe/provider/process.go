@@ -157,7 +157,7 @@ func (s *search) functions() error {
 		seen[f.Addr] = true
 		b, entry := newBody(m, f.Addr, f.Size), f.Addr+m.Bias
 		if matches(s.Name, "entry") {
-			site := &Site{Kind: Code, Addr: entry, PC: entry, Entry: entry, Args: callArgs(m), Movable: true}
+			site := &Site{Kind: Code, Module: m, Addr: entry, PC: entry, Entry: entry, Args: callArgs(m), Movable: true}
 			if cloneSuffix.MatchString(f.Symbol.Name) && !strings.Contains(f.Symbol.Name, ".lto_priv") && s.isExecutable() && site.Place().Function().Valid() {
 				site.Args = nil
 			}
@@ -206,7 +206,7 @@ func (s *search) inlined() {
 	if s.Only == "call" || isGlob(s.Function) && (s.Provider != "process" || s.Name != "entry") || !s.isExecutable() || s.module.DWARF() == nil {
 		return
 	}
-	const attrInline = 0x20
+	const attrInline, mostInlined = 0x20, 100
 	names := []string{s.Function}
 	if isGlob(s.Function) {
 		names = nil
@@ -217,7 +217,11 @@ func (s *search) inlined() {
 		}
 		slices.Sort(names)
 	}
-	for _, name := range slices.Compact(names) {
+	if names = slices.Compact(names); len(names) > mostInlined {
+		s.Warn(fmt.Sprintf("%s matches %d functions that have been inlined; only their copies that are called are traced", s.Function, len(names)))
+		return
+	}
+	for _, name := range names {
 		for _, f := range s.module.FunctionSites(name) {
 			switch {
 			case f.Outer == nil:

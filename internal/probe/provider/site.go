@@ -164,7 +164,13 @@ type Catalog struct {
 
 // NewCatalog returns a catalog of just BEGIN, END and ERROR.
 func NewCatalog(warn func(string)) *Catalog {
-	c := &Catalog{Warn: warn, ids: map[ir.Probe]*ir.Probe{}}
+	said := map[string]bool{} // several clauses may have the same description
+	c := &Catalog{ids: map[ir.Probe]*ir.Probe{}, Warn: func(text string) {
+		if !said[text] {
+			said[text] = true
+			warn(text)
+		}
+	}}
 	for _, name := range []string{"BEGIN", "END", "ERROR"} {
 		c.probe(ir.Probe{Provider: "dtrace", Name: name})
 	}
