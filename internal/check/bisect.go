@@ -75,7 +75,7 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken) error {
 	r := s.report
 	r.fail(f, n, broken)
 	if r.LastGood = s.good; n == 1 {
-		return nil
+		return s.drawUnchanged(f)
 	}
 	if s.tape == nil {
 		r.Window = s.why.Error()

@@ -27,6 +27,9 @@ type Options struct {
 	// Stay leaves the target at the guilty store, or as near to that as can be had, and goes on recording.
 	Stay bool
 
+	// Draw asks for the report's Picture.
+	Draw bool
+
 	// Progress, if set, hears what is being done.
 	Progress func(string)
 }

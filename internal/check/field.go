@@ -135,6 +135,9 @@ func pointees(frames []*control.Frame) (all []target.Object) {
 // listChanges reports how what the check read differs from when it last held.
 func (s *search) listChanges(f *control.Frame) error {
 	r, _, err := s.observe(f)
+	if err == nil && s.Draw {
+		defer s.draw(f, r)
+	}
 	if s.report.LastGood = max(s.report.LastGood, s.keptHit); err != nil || s.keptHit == 0 {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/show"
 )
 
@@ -35,6 +36,9 @@ type Report struct {
 	ChangedSince int      `json:"changed_since,omitempty"`
 
 	Notes []string `json:"notes,omitempty"`
+
+	// Picture is the neighbourhood of the damage, if it was asked for.
+	Picture *graph.Graph `json:"-"`
 
 	// How the program ended, if it did.
 	Status *int   `json:"status,omitempty"`

@@ -76,6 +76,12 @@ func (s *search) findStores(good waypoint) error {
 	r.accuse(suspects, guilty, func(first, last *suspect) Change {
 		return read.fieldAt(s.t, first.addr, first.change, append(first.pointees, near...)).describe(change{first.before, last.after})
 	})
+	if s.Draw {
+		if f, err = s.revisit(good, r.Hit); err != nil {
+			return err
+		}
+		s.draw(f, read)
+	}
 	return v.settle(suspects, guilty)
 }
 

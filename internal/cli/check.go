@@ -10,6 +10,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/check"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
 	"github.com/cqct/cqct/internal/suggest"
@@ -24,6 +25,7 @@ func (a *app) checkCommand() *cobra.Command {
 	var opts check.Options
 	var out outputFlags
 	var steps int64
+	var picture string
 	cmd := &cobra.Command{
 		Use:   "check --at WHERE (FILE | -e EXPR) (-p PID | -- PROGRAM ARG...)",
 		Short: "Find the first moment at which an invariant is broken, and the line that broke it",
@@ -42,6 +44,7 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
 	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "if it is broken, start the REPL at the guilty store")
 	cmd.Flags().Int64Var(&steps, "steps", checkBudget, "take a check that makes `N` jumps and calls to be going round a cycle")
+	cmd.Flags().StringVar(&picture, "graph", "", "if it is broken, draw the damage in `FILE`: .svg, .png, .pdf or .dot")
 	out.add(cmd)
 	a.languageFlags(cmd)
 	a.target.add(cmd)
@@ -61,14 +64,19 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("--steps must be at least 1")
 		default:
 			a.start(args)
-			return a.check(cmd, opts, steps, &out)
+			return a.check(cmd, opts, steps, picture, &out)
 		}
 		return cmd.FlagErrorFunc()(cmd, err)
 	}
 	return cmd
 }
 
-func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, out *outputFlags) (err error) {
+func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture string, out *outputFlags) (err error) {
+	if opts.Draw = cmd.Flags().Changed("graph"); opts.Draw {
+		if _, err := graph.Format(picture); err != nil {
+			return err
+		}
+	}
 	var source *syntax.Source
 	if args := a.m.Config.Args; len(args) > 0 {
 		if source, err = a.readScript(cmd, args[0]); err != nil {
@@ -100,6 +108,13 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, out *ou
 	}
 	if err := out.write(report); err != nil || report.Holds {
 		return err
+	}
+	if report.Picture != nil {
+		if err := report.Picture.Save(picture); err != nil {
+			return err
+		}
+	} else if opts.Draw {
+		a.m.Warn("cqct: warning: nothing was drawn, because the bad hit could not be reached again\n")
 	}
 	if opts.Stay {
 		if err := a.nestedPrompt(); err != nil {

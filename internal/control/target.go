@@ -242,6 +242,13 @@ func (t *Target) Thread() (target.Thread, error) {
 	return threads[0], nil
 }
 
+// Select makes one of the threads current, and so the one that is stepped.
+func (t *Target) Select(thread target.Thread) {
+	if thread != t.current {
+		t.current, t.place = thread, nil
+	}
+}
+
 // invalidate forgets all that running can change.
 func (t *Target) invalidate() {
 	t.Cache.Drop()

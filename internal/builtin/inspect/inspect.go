@@ -25,6 +25,7 @@ var Library = &interp.Library{Topic: "Objects", Extension: true, Builtins: appen
 		"Returns how two objects differ, as records of path, a and b; at most limit of them, by default 100. The two may be of any domains. "+
 			"Members are paired by name, pointers are followed, and containers are compared by their contents.",
 		point+`diff(d`+"`a, d`b"+`)[0].path => ".y"`, diff),
+	drawing,
 	interp.Def("dynamic(p)", "Returns a pointer to the whole C++ object that p points into, with its own class. It also takes an object. Anything else comes back unchanged.",
 		point+"dynamic(&d`a)->y => 2", func(c *interp.Call) (value.Value, error) { return dynamic(c.Args[0]) }),
 	interp.Def("addprinter(type: text, fn?: closure)",

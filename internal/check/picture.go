@@ -1,0 +1,52 @@
+package check
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/graph"
+)
+
+// drawUnchanged is draw for the first hit, which has nothing to be compared with.
+func (s *search) drawUnchanged(f *control.Frame) error {
+	if !s.Draw {
+		return nil
+	}
+	read, _, err := s.observe(f)
+	if err == nil {
+		s.draw(f, read)
+	}
+	return err
+}
+
+// draw pictures the neighbourhood of the damage, as it is at the bad hit f.
+func (s *search) draw(f *control.Frame, read *reads) {
+	r := s.report
+	g := &graph.Graph{Mem: s.t, Names: s.t.Program, Title: fmt.Sprintf("%s, hit %d: %s", r.where, r.Hit, r.Message)}
+	mark := func(c Change, by string, guilty bool) {
+		if addr, err := strconv.ParseUint(c.Address, 0, 64); err == nil {
+			g.Marks = append(g.Marks, graph.Mark{Addr: addr, Note: c.Old + " → " + c.New + by, Guilty: guilty})
+		}
+	}
+	for i, store := range r.Stores {
+		mark(store.Change, fmt.Sprintf(" by %s, %s:%d", store.Function, filepath.Base(store.File), store.Line), store.Guilty && i == 0)
+	}
+	for _, c := range r.Changes {
+		mark(c, "", false)
+	}
+	near := pointees([]*control.Frame{f})
+	known := slices.AppendSeq(slices.Clone(near), maps.Keys(read.objects))
+	for _, m := range g.Marks {
+		if symbol, _ := s.t.Program.LookAddr(m.Addr); symbol != nil {
+			if global, _ := s.t.Program.LookSym(symbol.Name); global != nil && global.Addr == symbol.Addr {
+				known = append(known, global.Object)
+			}
+		}
+	}
+	g.Around(known, append(near, known...))
+	r.Picture = g
+}

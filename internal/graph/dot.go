@@ -1,0 +1,124 @@
+package graph
+
+import (
+	"bytes"
+	"fmt"
+	"html"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/suggest"
+)
+
+// Format returns the kind of picture that a file's name asks for, if that can be made here.
+func Format(path string) (string, error) {
+	switch format := strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")); format {
+	case "dot", "gv":
+		return "dot", nil
+	case "svg", "png", "pdf":
+		if _, err := exec.LookPath("dot"); err != nil {
+			return "", suggest.Text(fmt.Errorf("cannot draw %s: Graphviz is not installed", path), "install graphviz, or ask for a .dot file")
+		}
+		return format, nil
+	}
+	return "", fmt.Errorf("cannot draw %s: the name must end in .svg, .png, .pdf or .dot", path)
+}
+
+// Save writes the picture to a file.
+func (g *Graph) Save(path string) error {
+	format, err := Format(path)
+	if err != nil {
+		return err
+	}
+	data := g.dot()
+	if format != "dot" {
+		var complaint strings.Builder
+		cmd := exec.Command("dot", "-T"+format)
+		cmd.Stdin, cmd.Stderr = bytes.NewReader(data), &complaint
+		if data, err = cmd.Output(); err != nil {
+			return fmt.Errorf("cannot draw %s: dot: %w: %s", path, err, strings.TrimSpace(complaint.String()))
+		}
+	}
+	return os.WriteFile(path, data, 0o666)
+}
+
+// label makes text stand for itself in Graphviz's HTML, where a backslash also starts a substitution.
+func label(text string, width int) string {
+	runes := []rune(show.Safe(text))
+	if len(runes) > width {
+		runes = append(runes[:width], '…')
+	}
+	return strings.ReplaceAll(html.EscapeString(string(runes)), `\`, `\\`) + " "
+}
+
+func (g *Graph) dot() []byte {
+	const width = 48
+	var b, edges bytes.Buffer
+	b.WriteString("digraph {\nrankdir=LR; nodesep=0.2; ranksep=0.45; nslimit=5; mclimit=0.5; fontname=Helvetica; labelloc=t; labeljust=l\n" +
+		"node [shape=plain fontname=Helvetica fontsize=11]\nedge [color=\"#555555\" arrowsize=0.7]\n")
+	caption := []string{g.Title}
+	for _, m := range g.Marks {
+		if !slices.ContainsFunc(g.nodes, func(n *node) bool { return m.Addr-n.Addr < n.size }) && len(caption) <= marked {
+			caption = append(caption, fmt.Sprintf("not drawn: %#x %s", m.Addr, m.Note))
+		}
+	}
+	if g.Title != "" {
+		b.WriteString("label=<")
+		for _, line := range caption {
+			b.WriteString(label(line, 140) + `<br align="left"/>`)
+		}
+		b.WriteString(">\n")
+	}
+	for i, n := range g.nodes {
+		place := fmt.Sprintf("%#x", n.Addr)
+		if n.Held != nil {
+			place = "not in memory"
+		} else if s, ok := g.Names.(show.Symbolizer); ok {
+			place = strings.TrimSpace(s.Symbolize(n.Addr) + " " + place)
+		}
+		fmt.Fprintf(&b, `n%d [label=<<table border="0" cellborder="1" cellspacing="0" cellpadding="3" color="#888888">`+
+			"\n"+`<tr><td colspan="2" port="top" bgcolor="#dde7f3"><b>%s</b><br/>%s</td></tr>`+"\n", i, label(n.Type.String(), width), label(place, width))
+		for j, r := range n.rows {
+			text, colour := label(r.text, width), "white"
+			if r.broken {
+				text = `<font color="#b00020">` + text + "</font>"
+			}
+			for _, m := range r.marks[:min(len(r.marks), 4)] {
+				if text += `<br align="left"/><i>` + label(m.Note, 2*width) + "</i>"; m.Guilty {
+					colour = "#ffb3b3"
+				} else if colour == "white" {
+					colour = "#fff0b3"
+				}
+			}
+			fmt.Fprintf(&b, `<tr><td align="left" port="in%d" bgcolor="%s">%s</td><td align="left" balign="left" port="out%d" bgcolor="%[2]s">%[5]s</td></tr>`+"\n",
+				j, colour, label(r.name, width), j, text)
+			if r.to != nil {
+				g.arrow(&edges, i, j)
+			}
+		}
+		if n.partial {
+			b.WriteString(`<tr><td colspan="2">…</td></tr>` + "\n")
+		}
+		b.WriteString("</table>>]\n")
+	}
+	return append(append(b.Bytes(), edges.Bytes()...), "}\n"...)
+}
+
+// arrow draws the pointer in row j of box i. One to what is left out ends in an ellipsis.
+func (g *Graph) arrow(b *bytes.Buffer, i, j int) {
+	to := *g.nodes[i].rows[j].to
+	n := g.holder(to)
+	if n == nil {
+		fmt.Fprintf(b, "more%d_%d [label=\" … \"]\nn%[1]d:out%[2]d:e -> more%[1]d_%[2]d [style=dashed]\n", i, j)
+		return
+	}
+	port := "top"
+	if to.Addr != n.Addr {
+		port = fmt.Sprint("in", n.rowIn(to))
+	}
+	fmt.Fprintf(b, "n%d:out%d:e -> n%d:%s:w\n", i, j, slices.Index(g.nodes, n), port)
+}

@@ -1,0 +1,180 @@
+// Package graph draws linked C objects: a box for each, and an arrow for each pointer.
+package graph
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// The bounds of a picture.
+const (
+	DefaultNodes = 100
+	MaxNodes     = 2000
+	maxRows      = 40 // of a box
+	maxElements  = 16 // of an array that has a row for each
+	maxNesting   = 8
+)
+
+// A Graph is a picture of some objects in one memory.
+type Graph struct {
+	Mem   target.Memory
+	Names target.Names
+	Title string
+	Marks []Mark
+
+	nodes []*node
+}
+
+// A Mark picks out the field at an address.
+type Mark struct {
+	Addr   uint64
+	Note   string
+	Guilty bool
+}
+
+type node struct {
+	target.Object
+	size    uint64
+	rows    []row
+	partial bool
+}
+
+type row struct {
+	name, text string
+	addr       uint64
+	to         *target.Object
+	broken     bool // a pointer to what cannot be read
+	marks      []Mark
+}
+
+func sizeOf(t *ctype.Type) uint64 {
+	if bits := t.Strip(); bits.Kind == ctype.Bitfield {
+		return uint64(bits.Pos+bits.Width+7) / 8
+	}
+	size, _ := t.Sizeof() // one that has none holds no byte
+	return uint64(max(size, 0))
+}
+
+// Len returns how many boxes there are.
+func (g *Graph) Len() int { return len(g.nodes) }
+
+// Reach adds the roots and what can be reached from them, nearest first, until there are limit boxes.
+func (g *Graph) Reach(limit int, roots ...target.Object) {
+	for queue := slices.Clone(roots); len(queue) > 0 && len(g.nodes) < limit; queue = queue[1:] {
+		if g.holder(queue[0]) == nil {
+			n := g.describe(queue[0])
+			// An object that was first seen by way of a member takes that member's place.
+			g.nodes = append(slices.DeleteFunc(g.nodes, func(old *node) bool { return n.holds(old.Object) }), n)
+			queue = append(queue, n.pointees()...)
+		}
+	}
+}
+
+func (n *node) pointees() (all []target.Object) {
+	for _, r := range n.rows {
+		if r.to != nil {
+			all = append(all, *r.to)
+		}
+	}
+	return all
+}
+
+// holds reports whether o is n's object, or a part of it that has a row.
+func (n *node) holds(o target.Object) bool {
+	size := sizeOf(o.Type)
+	return n.Held == nil && o.Held == nil && size <= n.size && o.Addr-n.Addr <= n.size-size && (o.Addr == n.Addr || n.rowIn(o) >= 0)
+}
+
+func (n *node) rowIn(o target.Object) int {
+	size := sizeOf(o.Type)
+	return slices.IndexFunc(n.rows, func(r row) bool { return r.addr-o.Addr < size })
+}
+
+func (g *Graph) holder(o target.Object) *node {
+	if i := slices.IndexFunc(g.nodes, func(n *node) bool { return n.holds(o) }); i >= 0 {
+		return g.nodes[i]
+	}
+	return nil
+}
+
+func (g *Graph) marksIn(o target.Object) (marks []Mark) {
+	for _, m := range g.Marks {
+		if o.Held == nil && m.Addr-o.Addr < sizeOf(o.Type) {
+			marks = append(marks, m)
+		}
+	}
+	return marks
+}
+
+func (g *Graph) describe(o target.Object) *node {
+	n := &node{Object: o, size: sizeOf(o.Type)}
+	g.flatten(n, "", o, false, 0)
+	return n
+}
+
+// flatten gives each scalar of o a row. A pointer in a union may be no pointer, so it has no arrow.
+func (g *Graph) flatten(n *node, name string, o target.Object, inUnion bool, depth int) {
+	t, marks := o.Type.Strip(), g.marksIn(o)
+	switch {
+	case len(n.rows) >= maxRows && marks == nil:
+		n.partial = true
+	case t.IsAggregate() && t.Defined() && depth < maxNesting:
+		if name != "" {
+			name += "."
+		}
+		show.Members(g.Mem, o, func(m show.Member, shared bool) {
+			if m.Err != nil {
+				n.rows = append(n.rows, row{name: name + m.Name, text: m.Err.Error(), broken: true})
+			} else {
+				g.flatten(n, name+m.Name, m.Object, inUnion || shared, depth+1)
+			}
+		})
+	case t.Kind == ctype.Array && t.Len > 0 && sizeOf(t.Sub) > 0 && depth < maxNesting && (leadsOn(t.Sub) || marks != nil && !t.Sub.IsChar()):
+		g.elements(n, name, o, inUnion, depth)
+	default:
+		printer := &show.Printer{Mem: g.Mem, Names: g.Names, OneLine: true}
+		r := row{name: name, text: printer.Object(o), addr: o.Addr, marks: marks}
+		if to, ok := show.Pointee(g.Mem, g.Names, o); ok && !inUnion && !t.IsCharPointer() {
+			if err := to.In(g.Mem).Read(to.Addr, make([]byte, 1)); err != nil {
+				r.text, r.broken = r.text+" <unreadable>", true
+			} else {
+				r.to = &to
+			}
+		}
+		n.rows = append(n.rows, r)
+	}
+}
+
+func leadsOn(t *ctype.Type) bool {
+	t = t.Strip()
+	return t.Kind == ctype.Ptr || t.IsAggregate() || t.Kind == ctype.Array && leadsOn(t.Sub)
+}
+
+// elements gives rows to an array's first elements and its marked ones. In a long table of pointers it passes over the null ones.
+func (g *Graph) elements(n *node, name string, o target.Object, inUnion bool, depth int) {
+	const searched = 1 << 16
+	t := o.Type.Strip()
+	size, sparse := sizeOf(t.Sub), t.Len > maxElements && t.Sub.Strip().Kind == ctype.Ptr
+	var chosen []uint64
+	for i := uint64(0); i < uint64(min(t.Len, searched)) && len(chosen) < maxElements; i++ {
+		if sparse {
+			if v, err := target.Load(o.In(g.Mem), t.Sub.Strip(), o.Addr+i*size); err == nil && v == 0 {
+				continue
+			}
+		}
+		chosen = append(chosen, i)
+	}
+	for _, m := range g.marksIn(o) {
+		chosen = append(chosen, (m.Addr-o.Addr)/size)
+	}
+	slices.Sort(chosen)
+	chosen = slices.Compact(chosen)
+	for _, i := range chosen {
+		g.flatten(n, fmt.Sprintf("%s[%d]", name, i), target.Object{Type: t.Sub, Addr: o.Addr + i*size, Held: o.Held}, inUnion, depth+1)
+	}
+	n.partial = n.partial || t.Len > int64(len(chosen))
+}

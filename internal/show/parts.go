@@ -1,0 +1,54 @@
+package show
+
+import (
+	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Member is a part of a struct or a union, for views that lay those out themselves.
+type Member struct {
+	Name string // "<Base>" for a base class
+	target.Object
+	Err error // why it has no place
+}
+
+// Members lists those of an aggregate. The members of an anonymous one stand in its place, and inUnion is true for a union's.
+func Members(mem target.Memory, o target.Object, yield func(m Member, inUnion bool)) {
+	t := o.Type.Strip()
+	for _, f := range t.Fields() {
+		if f.NoOff && !f.Inherited || f.IsVtablePointer() {
+			continue
+		}
+		m := Member{Name: f.Name, Object: target.Object{Type: f.Type, Held: o.Held}}
+		switch m.Addr, m.Err = f.Address(o.Addr, o.In(mem).Read); {
+		case f.Inherited:
+			m.Name = "<" + f.Type.Name + ">"
+		case f.Name == "" && m.Err == nil && f.Type.Strip().IsAggregate():
+			Members(mem, m.Object, func(m Member, inUnion bool) { yield(m, inUnion || t.Kind == ctype.Union) })
+			continue
+		}
+		yield(m, t.Kind == ctype.Union)
+	}
+}
+
+// Pointee returns what o points at, by its dynamic class, if o is a pointer to data of a known size, and is not null.
+func Pointee(mem target.Memory, names target.Names, o target.Object) (target.Object, bool) {
+	t := o.Type.Strip()
+	if t.Kind != ctype.Ptr || t.Sub.Strip().Kind == ctype.Void || t.Sub.Strip().Kind == ctype.Func {
+		return o, false
+	}
+	if _, err := t.Sub.Sizeof(); err != nil {
+		return o, false
+	}
+	addr, err := target.Load(o.In(mem), t, o.Addr)
+	if err != nil {
+		return target.Implied(err, t)
+	}
+	to := target.Object{Type: t.Sub, Addr: addr}
+	if classes, ok := names.(target.Classifier); ok && addr != 0 && t.Sub.Strip().HasVtable() {
+		if whole, err := classes.Dynamic(mem, to); err == nil {
+			to = whole
+		}
+	}
+	return to, addr != 0
+}
