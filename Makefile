@@ -24,6 +24,7 @@ demo: build
 
 test:
 	@.ci/packages $(TEST_PACKAGES)
+	@command -v npm >/dev/null || .ci/packages npm
 	@.ci/kernels
 	go test ./...
 
@@ -34,6 +35,7 @@ lint:
 	go run $(LINT) run ./...
 	@command -v npm >/dev/null || .ci/packages npm
 	cd internal/web/page && npm ci --silent && npm run --silent lint
+	cd editors && npm ci --silent && npm run --silent lint
 
 bench: build
 	@.ci/packages $(BENCH_PACKAGES)

@@ -24,6 +24,9 @@ func TestLayers(t *testing.T) {
 		}
 	}
 	rowOf := func(path string) int {
+		if path+"/" == module {
+			return rows["cqct"]
+		}
 		for name := strings.TrimPrefix(strings.TrimPrefix(path, module), "internal/"); name != "."; name = filepath.Dir(name) {
 			if row, ok := rows[name]; ok {
 				return row

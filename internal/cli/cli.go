@@ -110,7 +110,7 @@ func (a *app) command() *cobra.Command {
 		return suggest.Text(err, "see "+cmd.CommandPath()+" --help")
 	})
 	root.SetHelpCommand(helpCommand())
-	root.AddCommand(a.checkCommand())
+	root.AddCommand(a.checkCommand(), dapCommand())
 	root.AddCommand(namesCommand(), serveCommand(), xtestCommand())
 	root.AddCommand(automataCommand(), a.traceCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())

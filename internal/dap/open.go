@@ -1,0 +1,165 @@
+package dap
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/automata/debugger"
+	"github.com/cqct/cqct/internal/backend/gdbremote"
+	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A configuration is the arguments of launch and attach. docs/editors.md describes them.
+type configuration struct {
+	Program, Cwd, Stdin string
+	Args                []string
+	Env                 map[string]string
+
+	Pid          json.Number // an editor's picker gives a string
+	Core, Remote string
+
+	Automaton, Input string
+	Arguments        json.RawMessage
+
+	StopOnEntry, Record, NoDebug bool
+	Sysroot                      string
+	DebugDirs                    []string
+	SourceMap                    map[string]string // from the compiler's directories to the editor's
+}
+
+// translate moves a path between the compiler's view and the editor's, by the longest prefix that fits.
+func (c *configuration) translate(path string, toEditor bool) string {
+	best, moved := 0, path
+	for from, to := range c.SourceMap {
+		if !toEditor {
+			from, to = to, from
+		}
+		if rest, ok := strings.CutPrefix(path, strings.TrimSuffix(from, "/")+"/"); ok && len(from) > best {
+			best, moved = len(from), filepath.Join(to, rest)
+		}
+	}
+	return moved
+}
+
+func (s *session) open(c configuration, attach bool) (err error) {
+	if s.debuggee != nil {
+		return errors.New("the session has a program already")
+	}
+	for _, path := range []*string{&c.Core, &c.Stdin, &c.Automaton, &c.Input, &c.Program} {
+		if *path != "" && !filepath.IsAbs(*path) && (path != &c.Program || strings.Contains(*path, "/")) {
+			if *path, err = filepath.Abs(filepath.Join(c.Cwd, *path)); err != nil {
+				return err
+			}
+		}
+	}
+	c.StopOnEntry = c.StopOnEntry && !c.NoDebug
+	s.config = c
+	reversible := true
+	if c.Automaton != "" {
+		err = s.openAutomaton(c)
+	} else {
+		reversible, err = s.openProcess(c, attach)
+	}
+	if err == nil {
+		s.then(func() {
+			s.event("capabilities", object{"capabilities": object{"supportsStepBack": reversible}})
+			s.event("initialized", nil)
+		})
+	}
+	return err
+}
+
+func (s *session) openAutomaton(c configuration) error {
+	if c.Input == "" {
+		return errors.New(`an automaton needs an "input"`)
+	}
+	program, err := debugger.Load(c.Automaton, c.Arguments, func(text string) { s.print("console", text+"\n") })
+	if err != nil {
+		return err
+	}
+	run, err := debugger.Open(program, c.Input)
+	if err == nil {
+		s.m.Defer(func() { _ = run.Close() }) // it was only read
+		s.debuggee = &automaton{Session: run, s: s, owners: map[int]*breakpoint{}}
+	}
+	return err
+}
+
+func (s *session) openProcess(c configuration, attach bool) (reversible bool, err error) {
+	targets, p := debug.SessionOf(s.m), &process{s: s, watchable: map[string]target.Object{}}
+	targets.Options.Finder.Sysroot, targets.Options.Finder.Dirs, targets.Options.Exe = c.Sysroot, c.DebugDirs, c.Program
+	defer func() { targets.Options.Exe = "" }()
+	pid, err := cmp.Or(c.Pid, "0").Int64()
+	switch {
+	case err != nil || pid != int64(int32(pid)) || pid < 0:
+		err = errors.New(`"pid" is not a process id`)
+	case c.Core != "":
+		p.Target, err = control.OpenCore(c.Core, targets.Options)
+	case c.Remote != "":
+		p.Target, err = targets.Remote(c.Remote, gdbremote.Options{Pid: int(pid)})
+	case pid != 0:
+		p.Target, err = targets.Attach(int(pid))
+	case attach:
+		err = errors.New(`attach needs a "pid", a "core" or a "remote"`)
+	case c.Program == "":
+		err = errors.New(`launch needs a "program", or an "automaton" and its "input"`)
+	default:
+		targets.Options.Exe = ""
+		err = p.launch(c)
+	}
+	if err != nil {
+		return false, err
+	}
+	if c.Record && !p.Reversible() {
+		if _, err := replay.Start(p.Target, replay.Options{Travel: true}); err != nil {
+			return false, errors.Join(err, p.Process.Close())
+		}
+	}
+	s.m.Define("target", targets.Value(p.Target), true)
+	s.debuggee = p
+	return c.Record || p.Reversible(), nil
+}
+
+// launch starts a program whose output goes to the editor.
+func (p *process) launch(c configuration) (err error) {
+	command := target.Command{Argv: append([]string{c.Program}, c.Args...), Dir: c.Cwd}
+	command.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		_, replaced := c.Env[name]
+		return replaced
+	})
+	for name, setting := range c.Env {
+		command.Env = append(command.Env, name+"="+setting)
+	}
+	defer func() {
+		for _, f := range command.Files {
+			_ = f.Close() // the program has its own
+		}
+	}()
+	if command.Files[0], err = os.Open(cmp.Or(c.Stdin, os.DevNull)); err != nil {
+		return err
+	}
+	for i, category := range []string{"stdout", "stderr"} {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		command.Files[i+1] = w
+		p.copying.Go(func() {
+			_, _ = io.Copy(&output{wire: p.s.wire, category: category}, r)
+			_ = r.Close()
+		})
+	}
+	p.launched = true
+	p.Target, err = debug.SessionOf(p.s.m).Launch(command)
+	return err
+}
