@@ -190,9 +190,9 @@ session("an automaton", async (e) => {
   await e.move("next");
   assert.equal(await e.value("c"), "'l'");
   await e.move("stepBack");
-  await e.move("continue");
   const input = await e.children((await e.ask("scopes")).scopes[1].variablesReference);
   assert.deepEqual([input.offset.value, input.ahead.value], ["20", '"ld"']);
+  await e.move("stepOut");
   assert.equal(await e.move("reverseContinue"), "breakpoint helloWorld:8");
   await assert.rejects(e.ask("readMemory", { memoryReference: "0", count: 1 }), /automaton/);
 });
