@@ -8,7 +8,8 @@ CROSS_PACKAGES = qemu-user qemu-utils qemu-system-arm qemu-system-misc qemu-syst
 	$(foreach isa,arm64 armhf riscv64 mips64,libc6-dev-$(isa)-cross libgcc-12-dev-$(isa)-cross)
 TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
 	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler strace bpftrace systemtap-sdt-dev openjdk-17-jdk-headless sqlite3 chromium graphviz time \
-	$(CROSS_PACKAGES) gdbserver gdb-multiarch openssh-server openssh-client
+	$(CROSS_PACKAGES) gdbserver gdb-multiarch openssh-server openssh-client \
+	openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client munge iproute2
 BENCH_PACKAGES = $(DEMO_PACKAGES) linux-perf gdb python3-drgn bpftrace strace lua5.4 python3.11-dbg libc6-dbg libhyperscan-dev gdbserver gdb-multiarch qemu-user qemu-system-arm gcc-arm-none-eabi
 
 .PHONY: build demo test lint bench docs clean

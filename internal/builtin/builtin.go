@@ -14,6 +14,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/inspect"
 	"github.com/cqct/cqct/internal/builtin/interactive"
 	"github.com/cqct/cqct/internal/builtin/library"
+	"github.com/cqct/cqct/internal/builtin/parallel"
 	"github.com/cqct/cqct/internal/builtin/stx"
 	"github.com/cqct/cqct/internal/builtin/system"
 	"github.com/cqct/cqct/internal/builtin/text"
@@ -38,6 +39,7 @@ func All() []*interp.Library {
 		debug.Library,
 		diagnose.Library,
 		inspect.Library,
+		parallel.Library,
 		automaton.Library,
 	}
 }

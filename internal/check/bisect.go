@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"time"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
@@ -12,6 +13,14 @@ import (
 
 // runTo replays to a hit, unless a timer stops the run and sets expired first.
 func (s *search) runTo(n int, expired *bool) (*control.Frame, error) {
+	if expired == nil { // a program that waits for another to write to their shared memory would wait for ever
+		expired = new(false)
+		defer s.t.After(5*s.ran+3*time.Second, func() error {
+			*expired = true
+			s.t.Stop()
+			return nil
+		}).Cancel()
+	}
 	err := s.clock.StopAt(n)
 	for s.hit = nil; err == nil && (s.hit == nil || s.clock.Hits < n); {
 		if s.hit = nil; expired != nil && *expired {
@@ -22,7 +31,7 @@ func (s *search) runTo(n int, expired *bool) (*control.Frame, error) {
 	return s.hit, err
 }
 
-var errExpired = errors.New("it took too long")
+var errExpired = errors.New("the replay took far longer than the run, so it has diverged; the program may share memory with another")
 
 // revisit replays from a waypoint to a hit.
 func (s *search) revisit(from waypoint, n int) (*control.Frame, error) {
@@ -48,6 +57,7 @@ func (s *search) checkLast() error {
 		return nil
 	}
 	s.timer.Cancel()
+	s.ran = time.Since(s.marked)
 	s.progress("going back to the last hit, %d", n)
 	var broken Broken
 	f, err := s.revisit(s.mark, n)
@@ -80,6 +90,9 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken) error {
 	if s.tape == nil {
 		r.Window = s.why.Error()
 		return s.listChanges(f)
+	}
+	if !s.tape.InPast() {
+		s.ran = time.Since(s.marked)
 	}
 	good, err := s.bisect(n, broken == Endless)
 	if err == nil && r.Hit > 1 {

@@ -63,7 +63,8 @@ type search struct {
 	tape   *replay.Recording
 	mark   waypoint // at or before the good hit
 	marked time.Time
-	cut    error // why the recording must end
+	ran    time.Duration // from then until the first replay
+	cut    error         // why the recording must end
 	cuts   int
 	why    error // there is none
 	giveUp bool  // and there will be none

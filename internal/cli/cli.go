@@ -111,7 +111,7 @@ func (a *app) command() *cobra.Command {
 	})
 	root.SetHelpCommand(helpCommand())
 	root.AddCommand(a.checkCommand(), dapCommand())
-	root.AddCommand(namesCommand(), serveCommand(), xtestCommand())
+	root.AddCommand(namesCommand(), serveCommand(), xtestCommand(), agentCommand())
 	root.AddCommand(automataCommand(), a.traceCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())
 	root.AddCommand(a.profileCommand(), a.statCommand())

@@ -52,6 +52,7 @@ func (a *app) profileCommand() *cobra.Command {
 	flags.IntVar(&f.top, "top", 30, "show `N` rows of the table, or with 0 all; with counts of calls the default is all")
 	f.out.add(cmd)
 	a.target.add(cmd)
+	a.target.job.add(cmd)
 	cmd.MarkFlagsMutuallyExclusive("exact", "wall", "all", "gmon")
 	cmd.MarkFlagsMutuallyExclusive("exact", "ptrace", "all", "gmon")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -65,7 +66,9 @@ func (a *app) profileCommand() *cobra.Command {
 		if err := f.out.open(); err != nil {
 			return err
 		}
-		a.start(nil)
+		if a.start(nil); a.target.job.given() {
+			return a.profileOfJob(f)
+		}
 		p, err := a.profile(f)
 		if err != nil {
 			return err
@@ -76,7 +79,7 @@ func (a *app) profileCommand() *cobra.Command {
 		for _, text := range p.Warnings() {
 			debug.SessionOf(a.m).Options.Warn(text)
 		}
-		return f.write(p)
+		return f.write(p, nil)
 	}
 	return cmd
 }
@@ -96,6 +99,8 @@ func (f *profileFlags) check(cmd *cobra.Command, args []string, t *targetFlags) 
 		return errors.New("-d and --top cannot be negative")
 	case f.Event != "cpu" && (f.wall || f.ptrace):
 		return errors.New("--wall and --ptrace sample time, and go with no other event")
+	case t.job.given() && (f.exact || f.wall || f.ptrace || f.all || t.job.hold):
+		return errors.New("a job is sampled as it runs: --exact, --wall, --ptrace, -a and --hold do not go with it")
 	case f.libraries != nil && !f.exact:
 		return errors.New("--library goes with --exact")
 	case t.argv != nil && gdbremote.Foreign(t.argv[0]) != nil:
@@ -177,10 +182,13 @@ type profileReport struct {
 
 func (r profileReport) String() string { return r.text }
 
-func (f *profileFlags) write(p *profile.Profile) error {
+// write takes the table and the JSON of a job from its report.
+func (f *profileFlags) write(p *profile.Profile, job *jobReport) error {
 	switch ending := strings.ToLower(filepath.Ext(f.out.path)); {
 	case f.out.json || ending == ".json":
-		f.out.json = true
+		if f.out.json = true; job != nil {
+			return f.out.write(job)
+		}
 		return f.out.write(profileReport{Profile: p, Functions: p.Rows(f.lines), Calls: p.Calls(f.lines)})
 	case strings.HasSuffix(strings.ToLower(f.out.path), ".pb.gz") || ending == ".pprof":
 		return errors.Join(p.WritePprof(f.out.file), f.out.file.Close())
@@ -188,6 +196,8 @@ func (f *profileFlags) write(p *profile.Profile) error {
 		return errors.Join(p.WriteFlame(f.out.file), f.out.file.Close())
 	case ending == ".folded":
 		return f.out.write(profileReport{text: p.Folded()})
+	case job != nil:
+		return f.out.write(job)
 	}
 	return f.out.write(profileReport{text: p.Table(f.lines, f.top)})
 }

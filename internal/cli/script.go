@@ -36,6 +36,7 @@ func (a *app) scriptCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&code, "eval", "e", "", "run `CODE`, and show its value")
 	a.languageFlags(cmd)
 	a.target.add(cmd)
+	a.target.job.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ours, theirs := partition(cmd, args)
 		if err := cmd.Flags().Parse(ours); err != nil {
@@ -107,6 +108,9 @@ func (a *app) readScript(cmd *cobra.Command, path string) (*syntax.Source, error
 
 // runScript opens the target and runs a script. Code from the command line has its value shown.
 func (a *app) runScript(source *syntax.Source, inline bool) error {
+	if a.target.job.given() {
+		return a.runOnRanks(source, inline)
+	}
 	if _, err := a.openTarget(); err != nil {
 		return err
 	}

@@ -12,11 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/serve"
 )
 
 func serveCommand() *cobra.Command {
-	var stdio, insecure bool
+	var stdio, insecure, lines bool
 	var listen string
 	var pid int
 	cmd := &cobra.Command{
@@ -33,6 +34,8 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&listen, "listen", "", "listen at `ADDR`: a socket's path, or [host]:port")
 	cmd.Flags().BoolVar(&insecure, "insecure", false, "listen on any address, and let anyone who connects run code as you")
 	cmd.Flags().IntVarP(&pid, "pid", "p", 0, "attach to process `PID`")
+	cmd.Flags().BoolVar(&lines, "lines", false, "")
+	cmd.Flag("lines").Hidden = true // it is for the ranks of a job
 	cmd.RunE = func(cmd *cobra.Command, argv []string) (err error) {
 		if stdio == (listen != "") || pid != 0 && len(argv) > 0 {
 			return cmd.FlagErrorFunc()(cmd, errors.New("serve needs either --stdio or --listen ADDR, and at most one target"))
@@ -66,7 +69,7 @@ func serveCommand() *cobra.Command {
 			return err
 		}
 		if stdio {
-			return server.Serve(newStdio())
+			return server.Serve(newStdio(lines))
 		}
 		return serveClients(server, listener, pid != 0 || len(argv) > 0)
 	}
@@ -92,16 +95,23 @@ func serveClients(server *serve.Server, listener *serve.Listener, once bool) err
 }
 
 // standardStreams is standard input and output as one stream, whose reads end when it is closed.
-type standardStreams struct{ *io.PipeReader }
-
-func newStdio() standardStreams {
-	r, w := io.Pipe()
-	go func() {
-		_, err := io.Copy(w, os.Stdin)
-		w.CloseWithError(err)
-	}()
-	return standardStreams{r}
+type standardStreams struct {
+	*io.PipeReader
+	io.Writer
 }
 
-func (standardStreams) Write(p []byte) (int, error) { return os.Stdout.Write(p) }
+func newStdio(lines bool) standardStreams {
+	from, to := io.Reader(os.Stdin), io.Writer(os.Stdout)
+	if lines {
+		both := rsp.NewLines(from, to)
+		from, to = both, both
+	}
+	r, w := io.Pipe()
+	go func() {
+		_, err := io.Copy(w, from)
+		w.CloseWithError(err)
+	}()
+	return standardStreams{r, to}
+}
+
 func (standardStreams) SetDeadline(time.Time) error { return nil }

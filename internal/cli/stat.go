@@ -43,10 +43,13 @@ func (a *app) statCommand() *cobra.Command {
 	cmd.Flags().VarP(&duration, "duration", "d", "stop after `TIME`")
 	out.add(cmd)
 	a.target.add(cmd)
+	a.target.job.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
 		if err == nil && (len(args) > 0 || !a.target.given() || a.target.core != "" || a.target.remote != "") {
 			err = errors.New("stat needs just a live target: -p PID or -- PROGRAM")
+		} else if err == nil && a.target.job.given() && (interval.Duration > 0 || a.target.job.hold) {
+			err = errors.New("-i and --hold do not go with a job; use -d")
 		}
 		if err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
@@ -54,7 +57,9 @@ func (a *app) statCommand() *cobra.Command {
 		if err := out.open(); err != nil {
 			return err
 		}
-		a.start(nil)
+		if a.start(nil); a.target.job.given() {
+			return a.statOfJob(&out, duration.Duration)
+		}
 		var report *usage.Report
 		a.untilInterrupted(func(ctx context.Context) {
 			report, err = a.stat(ctx, duration.Duration, usage.Interval{Length: interval.Duration, Report: intervalPrinter(&out)})

@@ -21,6 +21,7 @@ type targetFlags struct {
 	argv    []string
 	core    string
 	remote  string
+	job     jobFlags // of the commands that can take one
 	options control.Options
 }
 
@@ -44,6 +45,8 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 		return nil, fmt.Errorf("%d is not a process id", f.pid)
 	case cmd.Flags().Changed("core") && (f.core == "" || f.pid != 0 || dash >= 0 || f.remote != ""):
 		return nil, errors.New("--core takes a FILE, and goes with none of -p PID, --remote and -- PROGRAM")
+	case f.job.given() && (f.pid != 0 || dash >= 0 || f.core != "" || f.remote != "" || f.job.mpi != 0 && f.job.slurm != ""):
+		return nil, errOneTarget
 	case dash < 0:
 		return args, nil
 	case dash == len(args):
@@ -56,7 +59,7 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 }
 
 func (f *targetFlags) given() bool {
-	return f.pid != 0 || f.argv != nil || f.core != "" || f.remote != ""
+	return f.pid != 0 || f.argv != nil || f.core != "" || f.remote != "" || f.job.given()
 }
 
 // generated checks the files that name generated code.
@@ -78,6 +81,8 @@ func (a *app) openTarget() (t *control.Target, err error) {
 		return nil, err
 	}
 	switch {
+	case f.job.given():
+		_, err = a.openJob()
 	case f.remote != "":
 		t, err = s.Remote(f.remote, gdbremote.Options{Argv: f.argv, Pid: f.pid})
 	case f.pid != 0:

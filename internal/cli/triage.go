@@ -19,6 +19,7 @@ type postmortem struct {
 	timeout time.Duration
 
 	prepare func() error
+	ofJob   func(*outputFlags) error
 	// report is given the event by which a launched program has gone, if it has.
 	report func(t *control.Target, gone *control.Event) (fmt.Stringer, error)
 }
@@ -28,6 +29,7 @@ func (a *app) postmortemCommand(p *postmortem, cmd *cobra.Command) *cobra.Comman
 	cmd.Flags().DurationVar(&p.timeout, "timeout", 0, "look at a launched program after `TIME`, such as 10s, if it still runs")
 	p.out.add(cmd)
 	a.target.add(cmd)
+	a.target.job.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
 		if err == nil && (len(args) > 0 || !a.target.given()) {
@@ -50,6 +52,9 @@ func (a *app) examine(p *postmortem) error {
 	}
 	if err := p.out.open(); err != nil {
 		return err
+	}
+	if a.target.job.given() {
+		return p.ofJob(&p.out)
 	}
 	t, err := a.openTarget()
 	if err != nil {
@@ -82,6 +87,7 @@ func (a *app) triageCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&rules, "rules", nil, "run the script `FILE`, which adds to triagerules")
 	a.languageFlags(cmd)
 	return a.postmortemCommand(&postmortem{
+		ofJob: a.triageOfJob,
 		prepare: func() error {
 			_, err := diagnose.Rules(a.m)
 			for i := 0; i < len(rules) && err == nil; i++ {
@@ -104,7 +110,8 @@ func (a *app) triageCommand() *cobra.Command {
 }
 
 func (a *app) stacksCommand() *cobra.Command {
-	return a.postmortemCommand(&postmortem{report: func(t *control.Target, gone *control.Event) (fmt.Stringer, error) {
+	var allThreads bool
+	cmd := a.postmortemCommand(&postmortem{ofJob: func(out *outputFlags) error { return a.stacksOfJob(out, allThreads) }, report: func(t *control.Target, gone *control.Event) (fmt.Stringer, error) {
 		if gone != nil {
 			return nil, fmt.Errorf("%s has no stacks: it %s", t.Name(), gone)
 		}
@@ -117,4 +124,6 @@ func (a *app) stacksCommand() *cobra.Command {
 			"branch. A program that it launches runs until it dies or deadlocks, or until Ctrl-C or --timeout.",
 		Example: "  cqct stacks -p 4242\n  cqct stacks --json --core core",
 	})
+	cmd.Flags().BoolVar(&allThreads, "all-threads", false, "for a job, show every thread of each rank and not just the main one")
+	return cmd
 }

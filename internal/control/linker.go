@@ -75,7 +75,7 @@ func (t *Target) openFile(path string, addr, bias uint64) (*objfile.File, error)
 	if err != nil {
 		return nil, err
 	}
-	return objfile.Map(f, name)
+	return t.Program.Map(f, name)
 }
 
 // openModule opens the library that is mapped at addr.

@@ -91,6 +91,7 @@ type Options struct {
 	Warn   func(text string)
 
 	Generated generated.Files
+	Shelf  *debuginfo.Shelf // may be nil
 }
 
 // New takes charge of a stopped process. If it fails, it closes the process.
@@ -98,6 +99,7 @@ func New(p target.Process, opts Options) (*Target, error) {
 	t := &Target{Process: p, Program: debuginfo.NewProgram(p.Arch(), &opts.Finder), Warn: opts.Warn, sites: map[uint64][]*site{}}
 	t.options = opts
 	t.nameGenerated(opts.Generated)
+	t.Program.Share(opts.Shelf)
 	t.Cache, t.Program.Locate, t.linker.exe = target.NewCache(stillMemory{t}), t.locateGlobal, opts.Exe
 	if err := t.loadProgram(); err != nil {
 		return nil, errors.Join(err, p.Close())

@@ -19,7 +19,7 @@ type Describer interface {
 
 // SetDebugFile names the module's debug file, or with nil says that there is none to look for.
 func (m *Module) SetDebugFile(f *objfile.File) {
-	m.searched, m.debug, m.debugErr = true, f, m.File.Absent
+	m.read().searched, m.read().debug, m.read().debugErr = true, f, m.File.Absent
 }
 
 // describedConstant finds an enum constant in the modules' Describers.

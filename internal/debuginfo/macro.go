@@ -35,7 +35,7 @@ func (p *Place) Macro(name string) (string, error) {
 	return p.Unit.Macro(name, file, line), nil
 }
 
-func (m *Module) hasMacros() bool { return m.DWARF() != nil && m.data.MayHaveMacros() }
+func (m *Module) hasMacros() bool { return m.DWARF() != nil && m.read().data.MayHaveMacros() }
 
 func (m *Module) macro(name string) (found string, _ error) {
 	var first *dwarf.Unit

@@ -35,11 +35,7 @@ type Module struct {
 	Unmoved uint64
 
 	program  *Program
-	searched bool
-	debug    *objfile.File
-	debugErr error
-	data     *dwarf.Data
-	frames   *unwind.Table
+	contents *contents
 	places   map[uint64]*Place
 }
 
@@ -54,27 +50,27 @@ func (m *Module) Name() string { return filepath.Base(m.Path) }
 
 // DebugFile returns the file that holds the module's debug info, or nil.
 func (m *Module) DebugFile() *objfile.File {
-	if !m.searched && m.File != nil {
-		m.searched = true
-		m.debug, m.debugErr = m.program.Finder.DebugFile(m.File)
+	if !m.read().searched && m.File != nil {
+		m.read().searched = true
+		m.read().debug, m.read().debugErr = m.program.Finder.DebugFile(m.File)
 	}
-	return m.debug
+	return m.read().debug
 }
 
 // DWARF returns the module's debug info, or nil if it has none.
 func (m *Module) DWARF() *dwarf.Data {
-	if m.data == nil && m.DebugFile() != nil {
-		if m.data, m.debugErr = dwarf.Open(m.File, m.debug, m.program.Finder, m.program.model); m.debugErr != nil {
-			m.debug = nil
+	if m.read().data == nil && m.DebugFile() != nil {
+		if m.read().data, m.read().debugErr = dwarf.Open(m.File, m.read().debug, m.program.Finder, m.program.model); m.read().debugErr != nil {
+			m.read().debug = nil
 			return nil
 		}
-		m.data.Static = m.program.staticAddress
-		m.data.Complete = func(kind ctype.Kind, name string) *ctype.Type {
-			t, _ := m.program.LookType(kind, name)
+		m.read().data.Static = func(name string) (uint64, error) { return m.user().staticAddress(name) }
+		m.read().data.Complete = func(kind ctype.Kind, name string) *ctype.Type {
+			t, _ := m.user().LookType(kind, name)
 			return t
 		}
 	}
-	return m.data
+	return m.read().data
 }
 
 // Trouble says what is wrong with the module's debug info, or returns "".
@@ -89,9 +85,9 @@ func (m *Module) Trouble() string {
 	case d != nil:
 		return ""
 	}
-	missing, searched := errors.AsType[*objfile.NotFound](m.debugErr)
+	missing, searched := errors.AsType[*objfile.NotFound](m.read().debugErr)
 	if !searched || missing.Refused || m.File.Has(".gnu_debuglink") || m.File.Has(".debug_info") {
-		return m.debugErr.Error()
+		return m.read().debugErr.Error()
 	} else if !m.File.Has(".symtab") && missing.Tried != nil {
 		return m.Path + " is stripped: " + missing.Error()
 	}
@@ -100,16 +96,16 @@ func (m *Module) Trouble() string {
 
 // Frames returns the module's call-frame information.
 func (m *Module) Frames() *unwind.Table {
-	if m.frames == nil {
-		m.frames = unwind.New(m.File, m.DebugFile)
+	if m.read().frames == nil {
+		m.read().frames = unwind.New(m.File, m.DebugFile)
 	}
-	return m.frames
+	return m.read().frames
 }
 
 // symbolFile returns the file with the fuller symbol table. That of a kernel has been prepared for it.
 func (m *Module) symbolFile() *objfile.File {
-	if m.Unmoved == 0 && !m.File.Has(".symtab") && m.DebugFile() != nil && m.debug.Has(".symtab") {
-		return m.debug
+	if m.Unmoved == 0 && !m.File.Has(".symtab") && m.DebugFile() != nil && m.read().debug.Has(".symtab") {
+		return m.read().debug
 	}
 	return m.File
 }

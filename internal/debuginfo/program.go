@@ -16,6 +16,8 @@ import (
 // A Program is an executable and its libraries. As a name space it looks in
 // the executable first, and takes globals before file statics.
 type Program struct {
+	shelf *Shelf
+
 	Arch   *arch.Arch
 	Finder *objfile.Finder
 
@@ -249,7 +251,7 @@ func (p *Program) SymNames() iter.Seq[string] {
 // Explain says why a name may be missing.
 func (p *Program) Explain(name string) string {
 	for i, m := range p.modules {
-		if trouble := m.Trouble(); trouble != "" && (i == 0 || m.Err != nil || m.data != nil) {
+		if trouble := m.Trouble(); trouble != "" && (i == 0 || m.Err != nil || m.read().data != nil) {
 			return trouble
 		}
 	}

@@ -6,7 +6,6 @@ package repl
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -72,14 +71,10 @@ func Eval(m *interp.Interp, source *syntax.Source) error {
 	m.Printed = false
 	defer func() { m.Printed = m.Printed || outer }()
 	v, err := m.Run(source, true)
-	if err != nil || v.IsNil() || m.Printed {
+	if err != nil {
 		return err
 	}
-	text, err := format.Show(m, v, format.DefaultFollow)
-	if err == nil {
-		_, err = fmt.Fprintln(m.Out, text)
-	}
-	return err
+	return format.ShowResult(m, v)
 }
 
 // longStatement is the size past which a statement is not parsed again after every line.

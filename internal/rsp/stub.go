@@ -43,8 +43,8 @@ func Dial(addr string) (*Stub, error) {
 	return &Stub{Conn: &Conn{Stream: conn}}, nil
 }
 
-// Spawn starts a stub that speaks on its standard streams. It dies if we do.
-func Spawn(cmd *exec.Cmd) (*Stub, error) {
+// socketPair returns two ends, of which the first has deadlines.
+func socketPair() (ours, theirs *os.File, err error) {
 	syscall.ForkLock.RLock()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err == nil {
@@ -53,9 +53,17 @@ func Spawn(cmd *exec.Cmd) (*Stub, error) {
 		err = syscall.SetNonblock(fds[0], true)
 	}
 	if syscall.ForkLock.RUnlock(); err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "stub"), os.NewFile(uintptr(fds[1]), "stub"), nil
+}
+
+// Spawn starts a stub that speaks on its standard streams. It dies if we do.
+func Spawn(cmd *exec.Cmd) (*Stub, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "stub"), os.NewFile(uintptr(fds[1]), "stub")
 	cmd.Stdin, cmd.Stdout = theirs, theirs
 	s := &Stub{Conn: &Conn{Stream: ours}}
 	if err := errors.Join(s.start(cmd), theirs.Close()); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // A Frame is a call without what differs between members that are doing the same.
@@ -37,23 +38,28 @@ type Report struct {
 func Of(t *control.Target) (all []Group, _ error) {
 	threads, err := t.Threads()
 	for _, thread := range threads {
-		g := Group{Members: []int{thread.ID()}, Stack: []Frame{}}
-		frames, err := t.Backtrace(thread)
-		if err != nil {
-			g.Trouble = err.Error()
-		}
-		for _, f := range frames {
-			frame := Frame{Function: cmp.Or(f.Name(), "??"), File: f.File(), Guess: f.Guess}
-			if _, frame.Line = f.Line(); f.Module != nil {
-				if frame.Module = f.Module.Name(); f.Name() == "" {
-					frame.Offset = f.PC() - f.Module.Bias
-				}
-			}
-			g.Stack = append(g.Stack, frame)
-		}
-		all = append(all, g)
+		all = append(all, OfThread(t, thread))
 	}
 	return all, err
+}
+
+// OfThread returns the group of one thread.
+func OfThread(t *control.Target, thread target.Thread) Group {
+	g := Group{Members: []int{thread.ID()}, Stack: []Frame{}}
+	frames, err := t.Backtrace(thread)
+	if err != nil {
+		g.Trouble = err.Error()
+	}
+	for _, f := range frames {
+		frame := Frame{Function: cmp.Or(f.Name(), "??"), File: f.File(), Guess: f.Guess}
+		if _, frame.Line = f.Line(); f.Module != nil {
+			if frame.Module = f.Module.Name(); f.Name() == "" {
+				frame.Offset = f.PC() - f.Module.Bias
+			}
+		}
+		g.Stack = append(g.Stack, frame)
+	}
+	return g
 }
 
 // Merge joins the groups that have the same stack. Reports can be merged again by their Groups.

@@ -11,7 +11,7 @@ import (
 )
 
 // Missing returns the first of the needs that this machine lacks, or "". A
-// need is a program, an absolute path, "ptrace", "bpf", or "cores": the kernel writes them to the working directory.
+// need is a program, an absolute path, "ptrace", "namespaces" (which takes root), "bpf", or "cores": the kernel writes them to the working directory.
 func Missing(needs ...string) string {
 	for _, need := range needs {
 		var err error
@@ -20,6 +20,8 @@ func Missing(needs ...string) string {
 			if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
 				return need
 			}
+		case need == "namespaces":
+			err = exec.Command("unshare", "-n", "-u", "-p", "-f", "--mount-proc", "ip", "link", "add", "hub", "type", "bridge").Run()
 		case need == "cores":
 			if pattern, _ := os.ReadFile("/proc/sys/kernel/core_pattern"); string(pattern) != "core\n" {
 				return "kernel.core_pattern to be core"

@@ -158,7 +158,9 @@ func figure(format string, v *float64, scale float64) string {
 
 func (r *Report) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s, process %d", show.Safe(r.Command), r.Pid)
+	if b.WriteString(show.Safe(r.Command)); r.Pid != 0 { // a sum has none
+		fmt.Fprintf(&b, ", process %d", r.Pid)
+	}
 	if r.Status != nil {
 		fmt.Fprintf(&b, ", exited with status %d", *r.Status)
 	} else if r.Signal != "" {

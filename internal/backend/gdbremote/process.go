@@ -74,6 +74,9 @@ func Dial(addr string, opts Options) (*Process, error) {
 	return p, nil
 }
 
+// Open is Dial for a stub that has been reached already.
+func Open(stub *rsp.Stub, opts Options) (*Process, error) { return open(stub, opts, 0) }
+
 func open(stub *rsp.Stub, opts Options, qemu int) (*Process, error) {
 	p := &Process{Stub: stub, opts: opts, qemu: qemu, launched: qemu != 0 || opts.Argv != nil, breaks: map[uint64]string{}, watches: map[int]*watch{}}
 	p.alarm.reasons = map[error]bool{}

@@ -3,12 +3,14 @@ package debug
 import (
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/rsp"
 )
 
 func (s *Session) stubOptions(opts gdbremote.Options) gdbremote.Options {
@@ -27,6 +29,15 @@ func (s *Session) adopt(p *gdbremote.Process, err error) (*control.Target, error
 // Remote connects to a stub, and has it launch or attach if opts say so.
 func (s *Session) Remote(addr string, opts gdbremote.Options) (*control.Target, error) {
 	return s.adopt(gdbremote.Dial(addr, s.stubOptions(opts)))
+}
+
+// Through is Remote for a stream to cqct serve --lines.
+func (s *Session) Through(server io.ReadWriteCloser, opts gdbremote.Options) (*control.Target, error) {
+	stub, err := rsp.OverLines(server)
+	if err != nil {
+		return nil, err
+	}
+	return s.adopt(gdbremote.Open(stub, s.stubOptions(opts)))
 }
 
 var remoting = []*interp.Builtin{

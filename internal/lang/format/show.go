@@ -124,3 +124,15 @@ func (s *shower) items(values []value.Value) (items []string) {
 	}
 	return items
 }
+
+// ShowResult prints the value of code that was typed, unless that is nil or the code has printed something itself.
+func ShowResult(m *interp.Interp, v value.Value) error {
+	if v.IsNil() || m.Printed {
+		return nil
+	}
+	text, err := Show(m, v, DefaultFollow)
+	if err == nil {
+		_, err = fmt.Fprintln(m.Out, text)
+	}
+	return err
+}

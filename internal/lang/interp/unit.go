@@ -96,15 +96,21 @@ func (m *Interp) Compile(n *syntax.Node, own bool) (Value, error) {
 // Run parses, compiles and runs a unit, and returns its value. A mistake in
 // the script, at any stage, comes back as an *Error.
 func (m *Interp) Run(s *syntax.Source, forgiving bool) (Value, error) {
+	unit, err := m.Load(s, forgiving)
+	if err != nil {
+		return value.Nil, err
+	}
+	return m.Call(unit)
+}
+
+// Load is Run as far as the unit's function, which it returns uncalled.
+func (m *Interp) Load(s *syntax.Source, forgiving bool) (Value, error) {
 	n, err := m.Parse(s, syntax.Options{Forgiving: forgiving})
 	if err != nil {
 		return value.Nil, located(err)
 	}
 	unit, err := m.Compile(n, true)
-	if err != nil {
-		return value.Nil, located(err)
-	}
-	return m.Call(unit)
+	return unit, located(err)
 }
 
 // located gives a syntax or compile error the form of a run-time one.

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/cluster"
+	"github.com/cqct/cqct/internal/profile"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/usage"
+)
+
+// watcher makes a handler that measures each rank while it runs. Ranks with the same key are one group, and their figures are joined.
+func watcher[Options, Result any](measure func(context.Context, int, Options) (*Result, string, error), join func(a, b *Result) *Result) cluster.Handler {
+	answer := func(v *cluster.Visit) ([]cluster.Answer, error) {
+		var options Options
+		if err := json.Unmarshal(v.Data, &options); err != nil {
+			return nil, err
+		}
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		go func() {
+			select {
+			case <-v.Expired:
+				cancel()
+			case <-ctx.Done():
+			}
+		}()
+		result, key, err := measure(ctx, v.Pid, options)
+		if err != nil {
+			return nil, err
+		}
+		data, err := json.Marshal(result)
+		return []cluster.Answer{{Key: key, Data: data}}, err
+	}
+	merge := func(a, b []byte) []byte {
+		var x, y Result
+		if json.Unmarshal(a, &x) != nil || json.Unmarshal(b, &y) != nil {
+			return nil // which the front end fails to read
+		}
+		data, _ := json.Marshal(join(&x, &y)) // it was JSON
+		return data
+	}
+	return cluster.Handler{Answer: answer, Merge: merge, Watches: true}
+}
+
+// profileOfRank groups ranks by their hottest function.
+var profileOfRank = watcher(func(ctx context.Context, pid int, options profile.Options) (*profile.Profile, string, error) {
+	p, err := profile.Process(ctx, pid, options)
+	if err != nil {
+		return nil, "", err
+	}
+	if rows := p.Rows(false); len(rows) > 0 {
+		return p, rows[0].Function, nil
+	}
+	return p, "", nil
+}, func(a, b *profile.Profile) *profile.Profile {
+	_ = a.Merge(b) // they are of one event
+	return a
+})
+
+// A hotGroup is the ranks that have the same hottest function, or with none no samples.
+type hotGroup struct {
+	Members []int            `json:"members"`
+	Hottest string           `json:"hottest"`
+	Profile *profile.Profile `json:"profile"`
+}
+
+func (a *app) profileOfJob(f *profileFlags) (err error) {
+	options := profile.Options{Hz: cmp.Or(f.Hz, 99), Duration: cmp.Or(f.Duration, 5*time.Second), Event: f.Event, Stack: f.Stack}
+	q := cluster.Question{Kind: "profile", Limit: options.Duration}
+	if q.Data, err = json.Marshal(options); err != nil {
+		return err
+	}
+	return a.askJob(q, profileOfRank.Merge, func(answers []cluster.Answer, r *jobReport) error {
+		groups, whole := []hotGroup{}, profile.New("", f.Event)
+		for _, answer := range cluster.OddFirst(answers) {
+			g := hotGroup{Members: answer.Ranks.List(), Hottest: answer.Key}
+			if err := json.Unmarshal(answer.Data, &g.Profile); err != nil {
+				return err
+			}
+			if err := whole.Merge(g.Profile); err != nil {
+				return err
+			}
+			if groups = append(groups, g); g.Hottest == "" {
+				r.text += fmt.Sprintf("%v no samples\n\n", answer.Ranks)
+			} else {
+				r.text += fmt.Sprintf("%v hottest in %s: %s\n", answer.Ranks, show.Safe(g.Hottest), g.Profile.Table(f.lines, f.top))
+			}
+		}
+		for _, text := range whole.Warnings() {
+			debug.SessionOf(a.m).Options.Warn(text)
+		}
+		r.Groups = groups
+		return f.write(whole, r)
+	})
+}
+
+// statOfRank groups ranks by their use of the CPU, to the nearest quarter, and by their resident memory, to a power of four.
+var statOfRank = watcher(func(ctx context.Context, pid int, length time.Duration) (r *usage.Report, key string, err error) {
+	if length == 0 {
+		r, err = usage.Of(pid)
+	} else {
+		r, err = usage.Watch(ctx, pid, length, usage.Interval{})
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if key = fmt.Sprintf("about %.0f%% of a CPU", 25*math.Round(4*r.Utilisation)); r.Resident != nil {
+		key += fmt.Sprintf(" and up to %.0f MiB", math.Pow(4, max(0, math.Ceil(math.Log2(float64(*r.Resident)/(1<<20))/2))))
+	}
+	return usage.Sum(r), key, nil
+}, func(a, b *usage.Report) *usage.Report { return usage.Sum(a, b) })
+
+// A usageGroup is the ranks that use about as much.
+type usageGroup struct {
+	Members []int         `json:"members"`
+	Each    string        `json:"each"`
+	Total   *usage.Report `json:"total"`
+}
+
+func (a *app) statOfJob(out *outputFlags, length time.Duration) error {
+	q := cluster.Question{Kind: "stat", Limit: length, Data: fmt.Append(nil, int64(length))}
+	return a.askJob(q, statOfRank.Merge, func(answers []cluster.Answer, r *jobReport) error {
+		groups := []usageGroup{}
+		for _, answer := range cluster.OddFirst(answers) {
+			g := usageGroup{Members: answer.Ranks.List(), Each: answer.Key}
+			if err := json.Unmarshal(answer.Data, &g.Total); err != nil {
+				return err
+			}
+			groups, r.text = append(groups, g), r.text+fmt.Sprintf("%v %s each; in all, %v\n", answer.Ranks, g.Each, g.Total)
+		}
+		r.Groups = groups
+		return out.write(r)
+	})
+}
