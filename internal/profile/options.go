@@ -15,8 +15,8 @@ type Options struct {
 	Event    string        // one of Events; "cpu" by default
 	Stack    int           // how many bytes of its stack a sample copies; MaxStack by default
 
-	Finder    objfile.Finder
-	Generated generated.Files
+	Finder    objfile.Finder  `json:"-"`
+	Generated generated.Files `json:"-"`
 
 	gates [][2]uint64 // the code of our counters, in order
 }

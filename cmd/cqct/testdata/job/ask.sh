@@ -3,7 +3,7 @@ until grep -q hung log; do sleep 0.05; done
 sleep 0.2
 cqct "$1" "$2" -e 'target`epoch'
 cqct stacks "$1" "$2" > stacks
-grep -B3 dawdle stacks | grep -o '\[7\] main at .*hang.c:4.'
+head -1 stacks
 cqct stacks --json "$1" "$2" | grep -o '^{"groups":\[{"members":\[7\]'
 cqct triage "$1" "$2" | grep -m1 shows
 cqct profile -d 1s "$1" "$2" | grep -o '^\[7\] hottest in dawdle'
