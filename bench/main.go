@@ -25,7 +25,7 @@ type suite struct {
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
 	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace},
-	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest},
+	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest}, {"ranks", "debugger", ranks},
 	{"profile", "trace", profile}, {"language", "language", language}, {"load", "language", load}}
 
 func check(err error) {
@@ -34,20 +34,24 @@ func check(err error) {
 	}
 }
 
+// root is the checkout.
+var root string
+
 func main() {
-	root, err := os.Getwd()
+	var err error
+	root, err = os.Getwd()
 	check(err)
 	check(os.Setenv("PATH", filepath.Join(root, "bin")+":"+os.Getenv("PATH")))
 	check(os.Setenv("DEBUGINFOD_URLS", ""))
 	fmt.Printf("%-22s %10s %8s  %-6s %10s %8s %9s\n", "", "cqct", "", "peer", "", "", "ratio")
 	for _, s := range suites {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], s.name) {
-			s.runIn(root)
+			s.runInCopy()
 		}
 	}
 }
 
-func (s suite) runIn(root string) {
+func (s suite) runInCopy() {
 	dir, err := os.MkdirTemp("", "cqct-bench")
 	check(err)
 	defer func() { check(os.RemoveAll(dir)) }()
