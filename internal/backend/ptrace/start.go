@@ -3,12 +3,14 @@
 package ptrace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -133,6 +135,8 @@ func (p *process) seizeAll() error {
 	refusal := error(unix.ESRCH)
 	for tried, more := map[int]bool{}, true; more; {
 		entries, _ := os.ReadDir(procPath(p.pid, "task"))
+		// By name, 100 comes before 99; and after ids have wrapped, the main thread's is not the lowest.
+		slices.SortFunc(entries, func(a, b os.DirEntry) int { return cmp.Compare(p.seniority(a.Name()), p.seniority(b.Name())) })
 		more = false
 		for _, e := range entries {
 			tid, _ := strconv.Atoi(e.Name())
@@ -190,4 +194,12 @@ func refusal(f facts) string {
 		return "Yama (kernel.yama.ptrace_scope = 3) forbids tracing until the machine restarts"
 	}
 	return "Yama is not the cause; the process may be set-user-ID or not dumpable, or a container may forbid ptrace (add CAP_SYS_PTRACE)"
+}
+
+// seniority orders the names of threads: the main one, and then the rest by number.
+func (p *process) seniority(name string) int {
+	if tid, _ := strconv.Atoi(name); tid != p.pid {
+		return tid
+	}
+	return 0
 }
