@@ -147,12 +147,13 @@ func stacksOfRank(v *cluster.Visit) (answers []cluster.Answer, err error) {
 func (a *app) stacksOfJob(out *outputFlags, allThreads bool) error {
 	return a.askJob(cluster.Question{Kind: "stacks", Data: map[bool][]byte{true: {1}}[allThreads]}, nil, func(answers []cluster.Answer, r *jobReport) error {
 		merged := stacks.Report{Groups: make([]stacks.Group, len(answers))}
-		for i, answer := range cluster.OddFirst(answers) {
+		for i, answer := range answers {
 			if err := json.Unmarshal([]byte(answer.Key), &merged.Groups[i]); err != nil {
 				return err
 			}
 			merged.Groups[i].Members = answer.Ranks.List()
 		}
+		merged.OddFirst()
 		r.Groups, r.text = merged.Groups, merged.String()
 		return out.write(r)
 	})

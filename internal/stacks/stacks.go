@@ -207,3 +207,29 @@ func Fold[K comparable](lines []string, keys []K) (out []string) {
 	}
 	return out
 }
+
+// OddFirst sorts the groups by the branches that they take from the outermost call, the rarest first.
+// So the many stacks of those that spin in one barrier come after the one that never called it.
+func (r *Report) OddFirst() {
+	type branch struct {
+		from *int
+		to   Frame
+	}
+	sizes := map[branch]*int{}
+	path := func(g Group, joining int) (counts []int) {
+		var at *int
+		for _, f := range slices.Backward(g.Stack) {
+			if sizes[branch{at, f}] == nil {
+				sizes[branch{at, f}] = new(int)
+			}
+			at = sizes[branch{at, f}]
+			*at += joining
+			counts = append(counts, *at)
+		}
+		return counts
+	}
+	for _, g := range r.Groups {
+		path(g, len(g.Members))
+	}
+	slices.SortStableFunc(r.Groups, func(a, b Group) int { return slices.Compare(path(a, 0), path(b, 0)) })
+}

@@ -19,8 +19,8 @@ static void meet(void)
 {
 	MPI_Request request;
 	MPI_Ibarrier(MPI_COMM_WORLD, &request);
-	for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done;)
-		usleep(50000);
+	/* One line, as a call of MPI_Barrier would be. */
+	for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done;) usleep(50000);
 }
 
 void step(int n) { halo.edge[0] += n; }
