@@ -33,16 +33,16 @@ func (p *process) readMemory(args dap.ReadMemoryArguments) (any, error) {
 	if args.Count < 0 || args.Count > maxBytes {
 		return nil, fmt.Errorf("the count must be from 0 to %d", maxBytes)
 	}
-	data, n := make([]byte, args.Count), 0
-	for n < len(data) {
+	data, n, unreadable := make([]byte, args.Count), 0, 0
+	for n < len(data) && unreadable == 0 {
 		at := addr + uint64(n)
-		end := min(len(data), n+int(target.PageSize-at%target.PageSize))
-		if p.Read(at, data[n:end]) != nil {
-			return dap.ReadMemoryResponseBody{Address: hex(addr), Data: base64.StdEncoding.EncodeToString(data[:n]), UnreadableBytes: end - n}, nil
+		if end := min(len(data), n+int(target.PageSize-at%target.PageSize)); p.Read(at, data[n:end]) == nil {
+			n = end
+		} else {
+			unreadable = end - n
 		}
-		n = end
 	}
-	return dap.ReadMemoryResponseBody{Address: hex(addr), Data: base64.StdEncoding.EncodeToString(data)}, nil
+	return dap.ReadMemoryResponseBody{Address: hex(addr), Data: base64.StdEncoding.EncodeToString(data[:n]), UnreadableBytes: unreadable}, nil
 }
 
 func (p *process) writeMemory(args dap.WriteMemoryArguments) (any, error) {
