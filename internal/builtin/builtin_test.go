@@ -145,6 +145,9 @@ func prepareExample(t *testing.T, example string) {
 		testbed.Need(t, "ptrace")
 		testbed.Run(t, filepath.Join(testbed.Root(), "examples"), "gcc", "-g", "-o", filepath.Join(dir, "queue"), "queue.c")
 	}
+	if strings.Contains(example, `"LAUNCHER"`) {
+		startJob(t)
+	}
 	if strings.Contains(example, `"hello.ap"`) {
 		dir = filepath.Join(testbed.Root(), "examples", "automata")
 	}

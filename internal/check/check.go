@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
@@ -58,7 +59,8 @@ type search struct {
 	over  bool
 
 	began time.Time
-	spent time.Duration
+	spent time.Duration // of our CPU time, so that a busy machine does not thin the checks out
+	first time.Duration // the part of that at the first hit, which reads the debug info
 
 	tape   *replay.Recording
 	mark   waypoint // at or before the good hit
@@ -173,7 +175,7 @@ func (s *search) forwards() error {
 
 // visit deals with a hit at which the real process has stopped.
 func (s *search) visit(f *control.Frame) error {
-	n, start := s.clock.Hits, time.Now()
+	n, start := s.clock.Hits, cpuTime()
 	if s.timer.Cancel(); s.always {
 		s.good = n - 1
 	}
@@ -195,9 +197,16 @@ func (s *search) visit(f *control.Frame) error {
 			return err
 		}
 	}
-	s.spent += time.Since(start) + stopCost
+	s.spent += cpuTime() - start + stopCost
+	s.first = cmp.Or(s.first, s.spent)
 	s.progress("hit %d: the invariant holds", n)
 	return s.schedule(n)
+}
+
+func cpuTime() time.Duration {
+	var used syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // it cannot fail
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
 }
 
 func (s *search) progress(format string, args ...any) {
@@ -244,8 +253,8 @@ func (s *search) stopRecording() error {
 // schedule decides when to stop next.
 func (s *search) schedule(n int) error {
 	wait := share*s.spent - time.Since(s.began)
-	if s.spent < cheap*time.Duration(s.report.Checked+2) {
-		wait -= share * allowance
+	if s.spent-s.first < cheap*time.Duration(s.report.Checked+2) {
+		wait -= share * (allowance + s.first)
 	}
 	switch {
 	case s.always && s.tape != nil:

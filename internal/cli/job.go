@@ -224,6 +224,7 @@ func (a *app) triageOfJob(out *outputFlags) error {
 
 // agentCommand is what the front end starts on each node.
 func agentCommand() *cobra.Command {
+	cluster.SelfIsAgent = true
 	return &cobra.Command{Use: "agent", Hidden: true, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
 		config := interp.Config{Modules: lib.Modules, Libraries: builtin.All()}
 		agent := cluster.Agent{Handlers: parallel.Handlers(config)}

@@ -16,6 +16,9 @@ import (
 	"time"
 )
 
+// SelfIsAgent is set by a binary that serves as an agent when it is started with that word. No other is ever started.
+var SelfIsAgent bool
+
 // A self is this binary, with a name for it that no other build has.
 type self struct {
 	path, name string
@@ -55,6 +58,8 @@ func (j *Job) command(host, args string) (*exec.Cmd, error) {
 	s, err := findSelf()
 	var argv []string
 	switch via := os.Getenv("CQCT_AGENT"); {
+	case !SelfIsAgent:
+		return nil, errors.New("a program that embeds cqct cannot be a job's agent; use the cqct command")
 	case err != nil:
 		return nil, err
 	case strings.HasPrefix(host, "-"):

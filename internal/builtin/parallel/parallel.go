@@ -61,8 +61,8 @@ func Value(m *interp.Interp, j *cluster.Job) value.Value {
 	return value.NewHandle("job", jobClass, &job{Job: j, taken: map[int]*control.Target{}}).Value()
 }
 
-func method(sig, doc string, run func(*interp.Call, *job) (value.Value, error)) *interp.Builtin {
-	return interp.Def(sig, doc, "", func(c *interp.Call) (v value.Value, err error) {
+func method(sig, doc, example string, run func(*interp.Call, *job) (value.Value, error)) *interp.Builtin {
+	return interp.Def(sig, doc, `job = attachjob(strton(getenv("LAUNCHER"))); `+example, func(c *interp.Call) (v value.Value, err error) {
 		j, ok := c.This.Host().(*job)
 		if !ok {
 			return value.Nil, fmt.Errorf("%s is a method of jobs", c.Name())
@@ -75,17 +75,18 @@ func method(sig, doc string, run func(*interp.Call, *job) (value.Value, error)) 
 }
 
 var jobClass = &interp.Class{Name: "job", Methods: []*interp.Builtin{
-	method("job.size() -> int", "Returns how many ranks there are.", func(c *interp.Call, j *job) (value.Value, error) { return c.Int(j.Size), nil }),
+	method("job.size() -> int", "Returns how many ranks there are.", "job.size() => 2", func(c *interp.Call, j *job) (value.Value, error) { return c.Int(j.Size), nil }),
 	method("job.map(fn: closure, seconds?: count) -> list", "Runs fn(target) beside each rank, and returns the results by rank. What fn uses goes with it, as copies. "+
-		"A rank that does not answer, by default in 30 seconds, gives nil and a warning. An error in fn is raised here.", mapRanks),
-	method("job.missing() -> list", "Returns the ranks that did not answer the last map.", func(c *interp.Call, j *job) (value.Value, error) {
+		"A rank that does not answer, by default in 30 seconds, gives nil and a warning. An error in fn is raised here.",
+		"job.map(@lambda(t){ 10 * rank; }) => [ 0, 10 ]", mapRanks),
+	method("job.missing() -> list", "Returns the ranks that did not answer the last map.", "job.map(@lambda(t){ 1; }); job.missing() => [ ]", func(c *interp.Call, j *job) (value.Value, error) {
 		var all []int
 		for _, a := range j.missing {
 			all = append(all, a.Ranks.List()...)
 		}
 		return value.Map(slices.Sorted(slices.Values(all)), c.Int), nil
 	}),
-	method("job.rank(i: count) -> target", "Stops a rank and returns it as an ordinary target, wherever it is.", func(c *interp.Call, j *job) (value.Value, error) {
+	method("job.rank(i: count) -> target", "Stops a rank and returns it as an ordinary target, wherever it is.", "job.rank(0)`environ != 0 => 1", func(c *interp.Call, j *job) (value.Value, error) {
 		s, rank := debug.SessionOf(c.Interp), int(min(c.Args[0].N, cluster.MaxRanks))
 		if t := j.taken[rank]; t != nil && t.Ended() == nil {
 			return s.Value(t), nil
@@ -104,13 +105,13 @@ var jobClass = &interp.Class{Name: "job", Methods: []*interp.Builtin{
 		j.taken[rank] = t
 		return s.Value(t), nil
 	}),
-	method("job.hold()", "Stops every rank until release, so that all answers are of one moment.", func(c *interp.Call, j *job) (_ value.Value, err error) {
+	method("job.hold()", "Stops every rank until release, so that all answers are of one moment.", "job.hold() => <nil>", func(c *interp.Call, j *job) (_ value.Value, err error) {
 		var failed []cluster.Answer
 		c.Blocking(j.Wake, func() { failed, err = j.Hold() })
 		warn(c.Interp, failed)
 		return value.Nil, err
 	}),
-	method("job.release()", "Lets every rank run again, those that rank has returned too.", func(c *interp.Call, j *job) (_ value.Value, err error) {
+	method("job.release()", "Lets every rank run again, those that rank has returned too.", "job.hold(); job.release() => <nil>", func(c *interp.Call, j *job) (_ value.Value, err error) {
 		c.Blocking(j.Wake, func() { err = j.Release() })
 		for _, t := range j.taken {
 			err = errors.Join(err, t.Detach())
