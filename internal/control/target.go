@@ -91,7 +91,7 @@ type Options struct {
 	Warn   func(text string)
 
 	Generated generated.Files
-	Shelf  *debuginfo.Shelf // may be nil
+	Shelf     *debuginfo.Shelf // may be nil
 }
 
 // New takes charge of a stopped process. If it fails, it closes the process.
