@@ -17,7 +17,7 @@ type ring struct {
 	mapping    []byte
 	header     *unix.PerfEventMmapPage
 	data       []byte
-	nearlyFull bool // at the last look
+	nearlyFull bool // at the last look that found any record
 }
 
 // ringSize returns the size of each ring: a power of two, within what may be locked.
@@ -72,7 +72,9 @@ func drain(rings map[int]*ring, take func(*record)) {
 	tails := map[*ring]uint64{}
 	for _, r := range rings {
 		head, tail := atomic.LoadUint64(&r.header.Data_head), r.header.Data_tail
-		r.nearlyFull = uint64(len(r.data))-(head-tail) < 1<<16
+		if head != tail { // a loss is told of only with the next record
+			r.nearlyFull = uint64(len(r.data))-(head-tail) < 1<<16
+		}
 		for tail < head {
 			p := r.data[tail%uint64(len(r.data)):]
 			size := int(binary.NativeEndian.Uint16(p[6:]))
