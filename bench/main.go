@@ -101,18 +101,25 @@ func row(name, peer string, ours, theirs cost) float64 {
 
 func build(name string) { once("gcc -O2 -g -pthread "+name+".c -o "+name, "") }
 
-func walk() {
+// startWalk returns the program to be walked, once it has built its structures.
+func startWalk(args ...string) *os.Process {
 	build("walk")
-	cmd := exec.Command("./walk", "wait")
+	cmd := exec.Command("./walk", append([]string{"wait"}, args...)...)
 	out, err := cmd.StdoutPipe()
 	check(err)
 	check(cmd.Start())
-	defer func() { check(cmd.Process.Kill()) }()
-	_, err = bufio.NewReader(out).ReadString('\n')
-	check(err)
+	if _, err = bufio.NewReader(out).ReadString('\n'); err != nil {
+		log.Panic(err, cmd.Process.Kill())
+	}
+	return cmd.Process
+}
+
+func walk() {
+	walker := startWalk()
+	defer func() { check(walker.Kill()) }()
 	for _, part := range [][2]string{{"list", "5b54af49"}, {"tree", "fd9c3a81"}} {
-		ours, theirs := best(3, fmt.Sprintf("PART=%s cqct walk.cqct -p %d", part[0], cmd.Process.Pid),
-			fmt.Sprintf("PART=%s "+drgn+"-p %d walk_drgn.py", part[0], cmd.Process.Pid), "n=1000000 bad=0 sum="+part[1])
+		ours, theirs := best(3, fmt.Sprintf("PART=%s cqct walk.cqct -p %d", part[0], walker.Pid),
+			fmt.Sprintf("PART=%s "+drgn+"-p %d walk_drgn.py", part[0], walker.Pid), "n=1000000 bad=0 sum="+part[1])
 		row("walk "+part[0], "drgn", ours, theirs)
 	}
 }

@@ -1,26 +1,18 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
 	"math/bits"
 	"os"
-	"os/exec"
 	"strings"
 	"time"
 )
 
 // remote walks 100,000 nodes through gdbserver, whose time counts too.
 func remote() {
-	build("walk")
-	cmd := exec.Command("./walk", "wait", "100000")
-	out, err := cmd.StdoutPipe()
-	check(err)
-	check(cmd.Start())
-	defer func() { check(cmd.Process.Kill()) }()
-	_, err = bufio.NewReader(out).ReadString('\n')
-	check(err)
-	stub := fmt.Sprint("| exec gdbserver --attach - ", cmd.Process.Pid)
+	walker := startWalk("100000")
+	defer func() { check(walker.Kill()) }()
+	stub := fmt.Sprint("| exec gdbserver --attach - ", walker.Pid)
 	for _, part := range []string{"list", "tree"} {
 		ours, theirs := best(2, fmt.Sprintf("PART=%s cqct walk.cqct --remote '%s'", part, stub),
 			fmt.Sprintf("PART=%s %s -ex 'set sysroot /' -ex 'target remote %s' -x walk_gdb.py ./walk", part, gdb, stub), "n=100000 bad=0")
