@@ -2,6 +2,7 @@ package replay
 
 import (
 	"hash/crc32"
+	"slices"
 
 	"github.com/cqct/cqct/internal/target"
 )
@@ -89,4 +90,11 @@ func (e *event) checksum(m target.Memory) uint32 {
 		return 0
 	}
 	return crc32.ChecksumIEEE(readSome(m, e.args[1], min(e.result, target.PageSize)))
+}
+
+func (e *event) exits() bool { return e.name() == "exit" || e.name() == "exit_group" }
+
+// forks reports whether a call makes a process. A thread in one cannot be taken back to before it.
+func (e *event) forks() bool {
+	return slices.Contains([]string{"fork", "vfork", "clone", "clone3"}, e.name())
 }

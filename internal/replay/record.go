@@ -107,7 +107,7 @@ func (r *Recording) enter(stop target.Stop) (taken bool, err error) {
 	if why := r.call.obstacle(r.live); why != "" {
 		return false, r.cutOn(errors.New(why))
 	}
-	if name := r.call.name(); name == "exit" || name == "exit_group" {
+	if r.call.exits() {
 		err = r.markEnd()
 	}
 	return false, err

@@ -7,6 +7,7 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,9 @@ type Options struct {
 
 	// Travel takes checkpoints as time passes and when the program ends, for Back and StepBack.
 	Travel bool
+
+	// Every is how long to run between checkpoints. By default it follows from what one costs.
+	Every time.Duration
 
 	// Cut is called when the program is about to do what cannot be recorded. It must close
 	// the recording or stop the run. By default there is a warning, and it is closed.
@@ -164,10 +168,12 @@ func (r *Recording) Resuming() error {
 	if err := r.trapOutside(); err != nil {
 		return err
 	}
-	if !r.InPast() {
-		if err := r.goOn(); err != nil || r.t.Tape() != r {
-			return err
-		}
+	prepare := r.goOn
+	if r.InPast() {
+		prepare = r.signalHere
+	}
+	if err := prepare(); err != nil || r.t.Tape() != r {
+		return err
 	}
 	return r.runOutside()
 }
@@ -246,7 +252,9 @@ func (r *Recording) Has(c *Checkpoint) bool { return c.process != nil && !r.stal
 
 // Interval returns how long to run between checkpoints, for them to cost little.
 // Most of that cost comes later, as the program copies the pages that it writes to.
-func (r *Recording) Interval() time.Duration { return max(50*time.Millisecond, 100*r.cost) }
+func (r *Recording) Interval() time.Duration {
+	return cmp.Or(r.Every, max(50*time.Millisecond, 100*r.cost))
+}
 
 func (r *Recording) markLater() {
 	r.ticker = r.t.After(r.Interval(), func() error {
@@ -254,7 +262,7 @@ func (r *Recording) markLater() {
 			return nil
 		}
 		return r.whereFindable(func() error {
-			if last := r.marks[len(r.marks)-1]; r.call != nil && last.inCall && last.pos == r.end() {
+			if last := r.marks[len(r.marks)-1]; r.ending != nil || r.call != nil && (r.call.exits() || r.call.forks() || last.inCall && last.pos == r.end()) {
 				return nil
 			}
 			_, err := r.Mark()

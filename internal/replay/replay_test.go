@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/control"
@@ -21,15 +22,20 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// replaysToSameMemory records a command as far as _exit, replays all of it, and compares the two processes. It returns the output.
-func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
-	t.Helper()
+// launch starts a command whose output goes to the file "out". A warning fails the test.
+func launch(t *testing.T, dir string, argv ...string) *control.Target {
 	testbed.Need(t, "ptrace", argv[0])
 	var tracer ptrace.Tracer
 	out := must(os.Create(filepath.Join(dir, "out")))
-	defer func() { must(0, tracer.Close()); must(0, out.Close()) }()
+	t.Cleanup(func() { must(0, tracer.Close()); must(0, out.Close()) })
 	p := must(tracer.Launch(ptrace.Command{Argv: argv, Dir: dir, Files: [3]*os.File{nil, out, out}}))
-	target := must(control.Launched(p, control.Options{Warn: func(text string) { t.Error(text) }}))
+	return must(control.Launched(p, control.Options{Warn: func(text string) { t.Error(text) }}))
+}
+
+// replaysToSameMemory records a command as far as _exit, replays all of it, and compares the two processes. It returns the output.
+func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
+	t.Helper()
+	target, out := launch(t, dir, argv...), filepath.Join(dir, "out")
 	r := must(Start(target, Options{}))
 	for _, m := range target.Program.Modules() {
 		for _, exit := range m.File.Named("_exit") {
@@ -37,9 +43,9 @@ func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
 		}
 	}
 	if e := must(control.Run(target)); e.Kind != control.Stopped {
-		t.Fatalf("the program %v: %s", e, must(os.ReadFile(out.Name())))
+		t.Fatalf("the program %v: %s", e, must(os.ReadFile(out)))
 	}
-	written := string(must(os.ReadFile(out.Name())))
+	written := string(must(os.ReadFile(out)))
 	must(0, r.Restore(r.First()))
 	must(control.Run(target))
 	if r.next() != nil {
@@ -51,7 +57,7 @@ func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
 	if live, replayed := must(r.live.Context()), must(r.playing.Context()); !slices.Equal(live.Values[:rip+1], replayed.Values[:rip+1]) {
 		t.Errorf("the registers are %x, not %x", replayed.Values[:rip+1], live.Values[:rip+1])
 	}
-	if again := string(must(os.ReadFile(out.Name()))); again != written {
+	if again := string(must(os.ReadFile(out))); again != written {
 		t.Errorf("the replay wrote %q", again[len(written):])
 	}
 	return written
@@ -80,6 +86,28 @@ print(len(json.dumps(d)) > 0, hashlib.sha1(os.urandom(9)).digest_size, subproces
 			must(0, os.WriteFile(filepath.Join(dir, "in"), []byte(lines.String()), 0o600))
 			if out := replaysToSameMemory(t, dir, argv...); !strings.Contains(out, want) {
 				t.Errorf("the output lacks %q: %.200q", want, out)
+			}
+		})
+	}
+}
+
+// TestCheckpointsAnywhere takes them so often that they meet signals, calls, the exit and each other. Each must be found again.
+func TestCheckpointsAnywhere(t *testing.T) {
+	testbed.Need(t, "ptrace")
+	dir := t.TempDir()
+	testbed.Run(t, dir, "gcc", "-g", "-w", must(filepath.Abs("testdata/outside.c")), "-o", "outside")
+	for _, part := range strings.Fields("spin sleep nested fault children shared sockets") {
+		t.Run(part, func(t *testing.T) {
+			target := launch(t, dir, filepath.Join(dir, "outside"), part)
+			r := must(Start(target, Options{Travel: true, Every: 3 * time.Millisecond}))
+			for _, want := range []control.EventKind{control.Began, control.Exited, control.Began, control.Exited} {
+				move := r.Back
+				if want == control.Exited {
+					move = func() (control.Event, error) { return control.Run(target) }
+				}
+				if e, err := move(); err != nil || e.Kind != want || e.Status != 0 {
+					t.Fatalf("got %v, %v; want %v", e, err, want)
+				}
 			}
 		})
 	}

@@ -127,6 +127,29 @@ func (r *Recording) isAt(s *seek) (bool, error) {
 		bytes.Equal(now.Vectors[firstFloat:vectorsEnd], goal.Vectors[firstFloat:vectorsEnd]), err
 }
 
+// leaving reports whether the player is at a seek's goal, and past the trap that would say so.
+func (r *Recording) leaving(s *seek) (bool, error) {
+	regs, err := r.playing.Threads()[0].Regs()
+	if err != nil || regs.Values[rip] != s.goal.context.Values[rip] {
+		return false, err
+	}
+	if now, err := r.playing.Context(); err != nil || !now.Passed {
+		return false, err
+	}
+	return r.isAt(s)
+}
+
+// signalHere gives the player a signal that came at the very moment from which it is to go on.
+func (r *Recording) signalHere() error {
+	if len(r.seeks) == 0 || !r.seeks[0].once || len(r.playing.Queued()) > 0 {
+		return nil
+	}
+	if here, err := r.leaving(r.seeks[0]); err != nil || !here {
+		return err
+	}
+	return r.seeks[0].found()
+}
+
 // An errand is something to do at the next moment that a gate could find again.
 type errand struct {
 	do    func() error

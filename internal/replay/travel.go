@@ -84,6 +84,11 @@ func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see control.T
 		defer func() { err = errors.Join(err, b.Remove()) }()
 	}
 	err = r.restore(from, audience, goals...)
+	for _, s := range goals {
+		if err == nil && !s.reached {
+			s.reached, err = r.leaving(s)
+		}
+	}
 	for err == nil && !*done && !slices.ContainsFunc(goals, func(s *seek) bool { return s.reached }) {
 		_, err = control.Run(r.t)
 	}
