@@ -9,14 +9,22 @@ CROSS_PACKAGES = qemu-user qemu-utils qemu-system-arm qemu-system-misc qemu-syst
 TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
 	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler strace bpftrace systemtap-sdt-dev openjdk-17-jdk-headless sqlite3 chromium graphviz time \
 	$(CROSS_PACKAGES) gdbserver gdb-multiarch openssh-server openssh-client \
-	openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client munge iproute2
+	openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client munge iproute2 \
+	lua5.4 liblua5.4-0-dbg mandoc zsh fish bash-completion
 BENCH_PACKAGES = $(DEMO_PACKAGES) linux-perf gdb python3-drgn bpftrace strace lua5.4 python3.11-dbg libc6-dbg libhyperscan-dev gdbserver gdb-multiarch qemu-user qemu-system-arm gcc-arm-none-eabi \
 	openmpi-bin libopenmpi-dev iproute2 procps
 
-.PHONY: build demo test lint bench docs clean
+.PHONY: build dist demo test lint bench docs clean
 
 build:
 	go build -o bin/cqct ./cmd/cqct
+
+PLATFORMS = linux/amd64 linux/arm64 darwin/arm64
+DIST_FLAGS = -trimpath
+
+# Tarballs, and for Linux also Debian packages, in dist/.
+dist:
+	go run ./internal/dist -flags '$(DIST_FLAGS)' $(PLATFORMS)
 
 # The demo succeeds if check finds the bug, which it reports by status 1.
 demo: build
@@ -48,4 +56,4 @@ docs:
 	go test ./internal/builtin -run TestReference -update
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

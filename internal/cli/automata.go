@@ -48,8 +48,9 @@ func onProgram(cmd *cobra.Command, operands int, run func(p *automata.Program, a
 				return err
 			}
 		}
+		done := busy("loading " + args[0])
 		p, err := debugger.Load(args[0], arguments, func(text string) { fmt.Fprintln(os.Stderr, text) })
-		if err != nil {
+		if done(); err != nil {
 			return err
 		}
 		return run(p, args[1:])

@@ -63,15 +63,21 @@ func (r *automatonRun) run(p *automata.Program, input string) error {
 	}
 	w, reporter, count := bufio.NewWriterSize(r.out.file, 1<<16), p.Reporter(), 0
 	spelt := map[string]string{}
-	start, cpu := time.Now(), cpuTime()
+	start, cpu, line := time.Now(), cpuTime(), newProgress()
+	shared := !r.count && r.out.path == "" // the reports may reach the terminal, if only through a pipe
 	err = m.Stream(in, func(offset int64, element int32) {
 		reporter.Each(offset, element, func(id string, _ *automata.Instance) {
 			if count++; !r.count {
 				r.print(w, offset, id, spelt)
 			}
 		})
-	}, w.Flush)
-	if err != nil {
+	}, func() error {
+		if !shared {
+			line.show(fmt.Sprintf("%.1f MB, %d reports", float64(m.Offset()+1)/1e6, count))
+		}
+		return w.Flush()
+	})
+	if line.clear(); err != nil {
 		return fmt.Errorf("after %d bytes of %s: %w", m.Offset()+1, input, err)
 	}
 	if mb := float64(m.Offset()+1) / 1e6; r.stats {

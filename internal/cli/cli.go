@@ -18,7 +18,6 @@ import (
 	"github.com/cqct/cqct/internal/builtin/interactive"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/repl"
-	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/lib"
 )
 
@@ -78,7 +77,7 @@ func Main(args []string) (status int) {
 	defer runtime.KeepAlive(ballast)
 	root := a.command()
 	root.SetArgs(args)
-	return a.report(root.Execute())
+	return a.report(mistypedValue(root.ExecuteC()))
 }
 
 // report prints an error, and returns the status that it calls for.
@@ -96,25 +95,33 @@ func (a *app) report(err error) int {
 	switch {
 	case err == nil || errors.Is(err, syscall.EPIPE):
 	case ok:
-		fmt.Fprint(os.Stderr, script.Report())
+		fmt.Fprint(os.Stderr, errorStyle.on(os.Stderr, script.Report()))
 	default:
-		fmt.Fprint(os.Stderr, (&interp.Error{Msg: err.Error(), Cause: err}).Report())
+		fmt.Fprint(os.Stderr, errorStyle.on(os.Stderr, (&interp.Error{Msg: err.Error(), Cause: err}).Report()))
 	}
 	return status
+}
+
+// Commands returns the tree of commands, for the man pages.
+func Commands() *cobra.Command {
+	root := new(app).command()
+	root.InitDefaultHelpCmd()
+	return root
 }
 
 func (a *app) command() *cobra.Command {
 	root := a.scriptCommand()
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return suggest.Text(err, "see "+cmd.CommandPath()+" --help")
-	})
+	root.SetFlagErrorFunc(wrongCall)
+	root.ValidArgsFunction = completeFiles
 	root.SetHelpCommand(helpCommand())
+	root.AddCommand(completionCommand(), doctorCommand())
 	root.AddCommand(a.checkCommand(), dapCommand())
 	root.AddCommand(namesCommand(), serveCommand(), xtestCommand(), agentCommand())
 	root.AddCommand(automataCommand(), a.traceCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())
 	root.AddCommand(a.profileCommand(), a.statCommand())
+	completeFlags(root)
 	return root
 }
 
@@ -129,7 +136,7 @@ func (a *app) languageFlags(cmd *cobra.Command) {
 func (a *app) start(args []string) {
 	a.m = interp.New(interp.Config{Stdout: os.Stdout, Stderr: os.Stderr, Args: args, Warnings: a.warnings, Modules: lib.Modules,
 		LoadPath: append(a.includes, filepath.SplitList(os.Getenv("CQCTPATH"))...), Libraries: builtin.All()})
-	a.loop = repl.Loop{Interp: a.m, Report: func(err error) { a.report(err) }, Ending: func() bool { return a.signal.Load() != 0 }}
+	a.loop = repl.Loop{Interp: a.m, Report: func(err error) { a.report(fromGDB(err)) }, Ending: func() bool { return a.signal.Load() != 0 }}
 	interp.State[interactive.Prompt](a.m).Run = a.nestedPrompt
 	signals := make(chan os.Signal, 4)
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE} {

@@ -18,6 +18,16 @@ func helpCommand() *cobra.Command {
 		Short:   "Explain a command, a built-in function or a method",
 		Example: "  cqct help check\n  cqct help split\n  cqct help target.cont",
 		RunE:    help,
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			names := append(commandNames(cmd.Root()), interactive.Manual(builtin.All()).Names()...)
+			if len(args) > 0 {
+				sub, _, _ := cmd.Root().Find(args)
+				if names = nil; sub.HasParent() {
+					names = commandNames(sub)
+				}
+			}
+			return slices.DeleteFunc(names, func(s string) bool { return !strings.HasPrefix(s, typed) }), cobra.ShellCompDirectiveNoFileComp
+		},
 
 		DisableFlagsInUseLine: true,
 	}
@@ -39,6 +49,8 @@ func help(cmd *cobra.Command, args []string) error {
 			return err
 		}
 		text = "\nIn scripts:\n" + text
+	case err != nil && sub != root:
+		return suggest.Name(err, rest[0], slices.Values(commandNames(sub)))
 	case err != nil:
 		return suggest.Name(err, name, slices.Values(append(commandNames(root), manual.Names()...)))
 	}
@@ -48,7 +60,9 @@ func help(cmd *cobra.Command, args []string) error {
 
 func commandNames(cmd *cobra.Command) (names []string) {
 	for _, sub := range cmd.Commands() {
-		names = append(names, sub.Name())
+		if !sub.Hidden {
+			names = append(names, sub.Name())
+		}
 	}
 	return names
 }

@@ -34,8 +34,9 @@ func namesCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		done := busy("reading " + args[0])
 		listing, err := names.List(program, args[1:])
-		if err != nil {
+		if done(); err != nil {
 			return err
 		}
 		if err := out.open(); err != nil {

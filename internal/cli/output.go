@@ -50,7 +50,7 @@ func (o *outputFlags) write(report fmt.Stringer) (err error) {
 			text = *bytes.NewBuffer(fmt.Appendf(nil, `{"rank":%d,%s`, rank, text.Bytes()[1:]))
 		}
 	} else {
-		for line := range strings.Lines(report.String()) {
+		for line := range strings.Lines(styleOf(report).on(o.file, report.String())) {
 			text.WriteString(map[bool]string{true: fmt.Sprintf("[%d] ", rank)}[ranked] + line)
 		}
 	}

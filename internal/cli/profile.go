@@ -69,8 +69,9 @@ func (a *app) profileCommand() *cobra.Command {
 		if a.start(nil); a.target.job.given() {
 			return a.profileOfJob(f)
 		}
+		done := a.watching("sampling (Ctrl-C ends it)")
 		p, err := a.profile(f)
-		if err != nil {
+		if done(); err != nil {
 			return err
 		}
 		if len(p.Arcs) > 0 && !flags.Changed("top") {

@@ -27,23 +27,33 @@ func (a *app) scriptCommand() *cobra.Command {
 		Long: "cqct runs a Cinquecento script. Given a process to attach to or a program to launch,\n" +
 			"the script sees it as the variable target. A FILE of - is standard input.\n" +
 			"With no script, cqct prompts for statements and shows their values.",
-		Example: "  cqct -e 'target`jobs' -p 4242\n  cqct trace.cqct -- ./queue 1000",
+		Example: "  cqct -e 'target`jobs' -p 4242\n  cqct examples/formats/elf.cqct ./queue\n  cqct -- ./queue 1000",
 		Args:    cobra.ArbitraryArgs,
 
 		// Flags that we do not know belong to the script.
 		DisableFlagParsing: true, DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().StringVarP(&code, "eval", "e", "", "run `CODE`, and show its value")
+	cmd.Flags().Bool("version", false, "print the version")
 	a.languageFlags(cmd)
 	a.target.add(cmd)
 	a.target.job.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ours, theirs := partition(cmd, args)
+		if theirs != nil && theirs[0] == args[0] {
+			if err := mistypedCommand(cmd, args[0]); err != nil {
+				return err
+			}
+		}
 		if err := cmd.Flags().Parse(ours); err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
 		}
 		if cmd.Flags().Changed("help") {
 			return cmd.Help()
+		}
+		if cmd.Flags().Changed("version") {
+			_, err := fmt.Println(version())
+			return err
 		}
 		if _, err := a.target.split(cmd, cmd.Flags().Args()); err != nil {
 			return err
@@ -76,6 +86,9 @@ func partition(cmd *cobra.Command, args []string) (ours, theirs []string) {
 			if flag = nil; len(arg) == 2 && arg[0] == '-' {
 				flag = cmd.Flags().ShorthandLookup(arg[1:])
 			}
+		}
+		if name == "version" && theirs != nil { // a script may have one of its own
+			flag = nil
 		}
 		switch {
 		case arg == "--":

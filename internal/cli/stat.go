@@ -83,6 +83,8 @@ func (a *app) stat(ctx context.Context, limit time.Duration, every usage.Interva
 		return usage.Run(ctx, a.target.argv, every)
 	case limit == 0 && every.Length == 0:
 		return usage.Of(a.target.pid)
+	case every.Length == 0:
+		defer busy("measuring (Ctrl-C ends it)")()
 	}
 	return usage.Watch(ctx, a.target.pid, 0, every)
 }

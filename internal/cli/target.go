@@ -88,7 +88,9 @@ func (a *app) openTarget() (t *control.Target, err error) {
 	case f.pid != 0:
 		t, err = s.Attach(f.pid)
 	case f.core != "":
+		done := busy("opening " + f.core)
 		t, err = control.OpenCore(f.core, s.Options)
+		done()
 	case f.argv != nil:
 		t, err = s.Launch(ptrace.Command{Argv: f.argv})
 	}

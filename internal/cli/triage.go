@@ -67,7 +67,9 @@ func (a *app) examine(p *postmortem) error {
 		}
 		_ = a.m.Poll() // Ctrl-C asks for the report now
 	}
+	done := busy("examining " + t.Name())
 	report, err := p.report(t, gone)
+	done()
 	if err = errors.Join(err, a.m.Out.Flush()); err != nil {
 		return scriptStatus(err, statusWrong)
 	}

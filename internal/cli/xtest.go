@@ -42,8 +42,13 @@ func xtestCommand() *cobra.Command {
 			"With - the cases come from standard input, and each is answered at once.\n\n" +
 			"The exit status is 0 if all pass, 1 if any fails, and 2 if any could not be run.",
 		Example: `  echo '{"isa": "arm", "code": "010080e0", "regs": {"r0": 2, "r1": 3}, "expect": {"r0": 5}}' | cqct xtest -` + "\n  cqct xtest --isa riscv64 divide.c",
-		Args:    cobra.MinimumNArgs(1),
-		RunE:    func(_ *cobra.Command, files []string) error { return x.run(files) },
+		Args: func(cmd *cobra.Command, files []string) error {
+			if len(files) == 0 {
+				return wrongCall(cmd, errors.New("xtest needs a FILE, or - for standard input"))
+			}
+			return nil
+		},
+		RunE: func(_ *cobra.Command, files []string) error { return x.run(files) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&x.ISA, "isa", "", "the `ISA` of C files, and of cases that name none")
@@ -79,13 +84,23 @@ func (x *xtestRun) run(files []string) (err error) {
 		close(x.work)
 		close(x.order)
 	}()
+	line := newProgress()
 	for job := range x.order {
-		if report.add(job.where, <-job.result); len(x.order) == 0 {
+		result := <-job.result
+		speaks := !result.OK || x.out.json && x.out.path == "" || files[0] == "-"
+		if speaks {
+			line.clear()
+		}
+		if report.add(job.where, result); len(x.order) == 0 || !result.OK {
 			if err := report.out.Flush(); err != nil {
 				return err
 			}
 		}
+		if !speaks {
+			line.show(fmt.Sprintf("%d cases run, %d failed", report.suite.Tests, report.suite.Failures))
+		}
 	}
+	line.clear()
 	workers.Wait()
 	if x.taken == 0 && readErr == nil && files[0] != "-" {
 		readErr = errors.New("there are no cases")

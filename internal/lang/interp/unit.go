@@ -13,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/compile"
 	"github.com/cqct/cqct/internal/lang/syntax"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/suggest"
 )
 
 // modulesDir stands for Config.Modules in the paths of sources.
@@ -72,7 +73,11 @@ func (m *Interp) include(name, dir string, search bool) (*syntax.Source, error) 
 	}
 	found, ok := m.Which(name)
 	if !ok {
-		return nil, errors.New("no such file in the load path")
+		var names []string
+		if m.Config.Modules != nil {
+			names, _ = fs.Glob(m.Config.Modules, "*") // the pattern is well formed
+		}
+		return nil, suggest.Name(errors.New("no such file in the load path"), name, slices.Values(names))
 	}
 	return m.ReadSource(found)
 }

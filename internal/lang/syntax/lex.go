@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/cqct/cqct/internal/ctype"
+
+	"github.com/cqct/cqct/internal/suggest"
 )
 
 // Limits on the text of a unit.
@@ -310,7 +312,7 @@ func (l *lexer) include() {
 	search := closer == '>' && !bytes.HasPrefix(path, []byte("/")) && !bytes.HasPrefix(path, []byte("."))
 	s, err := l.opts.Include(string(path), l.sources[l.src].Dir, search)
 	if err != nil {
-		l.fail("cannot @include %s: %v", path, err)
+		panic(&Error{Pos: l.pos(l.start), Msg: fmt.Sprintf("cannot @include %s: %v", path, err), Hint: suggest.Hint(err)})
 	}
 	text, src, at := l.text, l.src, l.at
 	l.depth++
