@@ -154,7 +154,7 @@ func (e Entry) next() int {
 			at = e.end()
 		}
 		if depth == 0 || at >= len(u.info) {
-			return at
+			return min(at, len(u.info))
 		}
 	}
 }
