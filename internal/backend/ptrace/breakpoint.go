@@ -122,6 +122,38 @@ func (t *thread) leavePad() {
 	}
 }
 
+// runFirst runs the instruction whose hit has been reported before the signal at hand is taken. A handler
+// that moves the thread, as Go's preemption does, would bring it back to what looks like a new hit.
+func (t *thread) runFirst() error {
+	p := t.process
+	b := p.breaks[t.passed]
+	if b == nil || b.addr != t.raw.Rip || b.copy == 0 || b.detour != nil || b.inst.Repeats || p.recorded || t.stepping || t.raised(t.signal) || t.atCall() {
+		return nil
+	}
+	defer t.keepSignal()()
+	t.setPC(b.copy)
+	t.passed = 0
+	status, err := t.step()
+	if err != nil {
+		return err
+	}
+	if status != 0 && (!status.Stopped() || status>>16 != 0) {
+		return t.report(status)
+	}
+	t.reportWatches()
+	if err := t.fetch(); err != nil {
+		return err
+	}
+	t.leavePad() // after a fault, which will come again, the hit is still owed
+	return nil
+}
+
+// atCall reports whether the program's own instruction at the pc is a system call, which could wait for the signal.
+func (t *thread) atCall() bool {
+	code := make([]byte, 2)
+	return t.process.Read(t.raw.Rip, code) != nil || slices.Contains([]string{"\x0f\x05", "\x0f\x34", "\xcd\x80"}, string(code))
+}
+
 // signature is what of a thread's registers a return from a signal handler restores.
 func (t *thread) signature() unix.PtraceRegs {
 	r := t.raw

@@ -210,6 +210,9 @@ func (t *thread) signalled(sig unix.Signal) error {
 			return err
 		}
 	}
+	if err := t.runFirst(); err != nil || t.state != stopped {
+		return err
+	}
 	if t.passed == t.raw.Rip {
 		t.owe()
 	}
