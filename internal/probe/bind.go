@@ -9,6 +9,7 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/bpf"
 	"github.com/cqct/cqct/internal/probe/compile"
@@ -23,6 +24,7 @@ type binder struct {
 	bindings   []*compile.Binding
 	waiting    []*compile.Pattern // for a library
 	looping    [2]*compile.Clause // sets self->__looping, and clears it
+	counting   *compile.Clause    // stands at the sites that count missed returns
 	inGo       *provider.Site     // ERROR, for the faults of the tracer's own clauses
 	timed      bool               // the clauses for vtimestamp are among the bindings
 	globalsEnd int64              // how far a library's clauses may make the globals grow
@@ -54,10 +56,19 @@ func (b *batch) add(clause *compile.Clause, sites []*provider.Site) {
 	caught := map[*provider.Site]bool{}
 	for _, s := range sites {
 		b.found = append(b.found, &compile.Binding{Clause: clause, Site: b.site(s)})
-		if s.Catch {
-			if whole := b.site(s.Caught()); !caught[whole] {
-				caught[whole], b.found = true, append(b.found, &compile.Binding{Clause: clause, Site: whole})
+		// Returns that could be missed are caught only where the kernel's types let that be counted.
+		if !s.Catch || s.Open && b.options["engine"] != "ptrace" && b.catalog.Kernel.LookType(ctype.Struct, "uprobe_task") == nil {
+			continue
+		}
+		known := b.sites[siteKey{s.Probe, provider.Return, "", s.Entry}] != nil
+		if whole := b.site(s.Caught()); !caught[whole] {
+			caught[whole], b.found = true, append(b.found, &compile.Binding{Clause: clause, Site: whole})
+		}
+		if s.Open && !known {
+			if b.counting == nil {
+				b.counting = b.compiler.Own("x { 0; }")
 			}
+			b.found = append(b.found, &compile.Binding{Clause: b.counting, Site: s.TooDeep()})
 		}
 	}
 }
@@ -256,7 +267,8 @@ func (tr *Tracer) group(bindings []*compile.Binding) (points []*provider.Point) 
 		}
 	}
 	points = slices.DeleteFunc(points, func(p *provider.Point) bool {
-		return p.Returns && whole[function{p.Probe, p.Entry}] != (p.Kind == provider.Return)
+		caught := whole[function{p.Probe, p.Entry}]
+		return p.Returns && caught != (p.Kind == provider.Return) || p.Counts && (!caught || !tr.inside)
 	})
 	late := func(p *provider.Point) int { return map[bool]int{true: 1}[p.Returns || p.Incoming] }
 	slices.SortStableFunc(points, func(a, b *provider.Point) int { return late(a) - late(b) })

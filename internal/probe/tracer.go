@@ -274,8 +274,9 @@ func (tr *Tracer) losses() {
 		tr.kernel.Losses()
 	}
 	for loss, words := range [ir.Losses][2]string{ir.DynamicDrop: {"dynamic variable drop"}, ir.ErrorInError: {"error", " in the ERROR probe"},
-		ir.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, ir.NoFrame: {"missed firing", " (no memory for the clause)"}} {
-		tr.report.Lost(tr.machine.Word(ir.Counters+8*int64(loss)).Swap(0), words[0], words[1])
+		ir.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, ir.NoFrame: {"missed firing", " (no memory for the clause)"},
+		ir.MissedReturn: {"missed return", " (the kernel follows 64 nested calls; a glob such as [f]unction has them all)"}} {
+		tr.report.Lost(tr.machine.Word(ir.Loss(loss).Counter()).Swap(0), words[0], words[1])
 	}
 }
 

@@ -113,13 +113,13 @@ func (g *generator) refer(f *function, into ...asm.Register) {
 // reachable says which instructions can run. The verifier refuses a program that has others.
 func (f *function) reachable() []bool {
 	live := make([]bool, len(f.code))
-	for todo := []int{0}; len(todo) > 0; {
-		i := todo[len(todo)-1]
-		for todo = todo[:len(todo)-1]; !live[i]; i++ {
+	for pending := []int{0}; len(pending) > 0; {
+		i := pending[len(pending)-1]
+		for pending = pending[:len(pending)-1]; !live[i]; i++ {
 			live[i] = true
 			in := f.code[i]
 			if in.to != 0 {
-				todo = append(todo, f.marks[in.to])
+				pending = append(pending, f.marks[in.to])
 			}
 			if op := in.OpCode.JumpOp(); in.OpCode.Class().IsJump() && (op == asm.Ja || op == asm.Exit) {
 				break
@@ -135,8 +135,8 @@ const maxDepth, maxFunctions = 7, 256
 // assemble returns the instructions of main and of what it calls.
 func assemble(main *function) (out asm.Instructions, err error) {
 	seen := map[*function]bool{main: true}
-	for todo := []*function{main}; len(todo) > 0; todo = todo[1:] {
-		f := todo[0]
+	for pending := []*function{main}; len(pending) > 0; pending = pending[1:] {
+		f := pending[0]
 		live, slots := f.reachable(), make([]int, len(f.code)+1)
 		for i, in := range f.code {
 			if slots[i+1] = slots[i]; live[i] {
@@ -154,7 +154,7 @@ func assemble(main *function) (out asm.Instructions, err error) {
 				in.Offset = int16(distance)
 			}
 			if out = append(out, in.Instruction); in.calls != nil && !seen[in.calls] {
-				seen[in.calls], todo = true, append(todo, in.calls)
+				seen[in.calls], pending = true, append(pending, in.calls)
 			}
 		}
 		if len(seen) > 1 {

@@ -136,7 +136,7 @@ func (g *generator) global(r asm.Register, offset int64) {
 }
 
 func (g *generator) lose(l ir.Loss) {
-	g.global(asm.R1, ir.Counters+8*int64(l))
+	g.global(asm.R1, l.Counter())
 	g.do(asm.Mov.Imm(asm.R0, 1), asm.StoreXAdd(asm.R1, asm.R0, asm.DWord))
 }
 

@@ -67,11 +67,11 @@ func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
 			stations, s.Addresses = append(stations, at), append(s.Addresses, addresses[at[0]])
 		}
 		// A link takes the kernel tens of milliseconds, so one program serves as many shapes as fit in it.
-		for todo := slices.Collect(slices.Chunk(grouped(stations, station.shape), shapesAtOnce)); len(todo) > 0; todo = todo[1:] {
-			alike := slices.Concat(todo[0]...)
+		for pending := slices.Collect(slices.Chunk(grouped(stations, station.shape), shapesAtOnce)); len(pending) > 0; pending = pending[1:] {
+			alike := slices.Concat(pending[0]...)
 			p, err := e.tryCompile(alike, spec)
-			if n := len(todo[0]); err != nil && n > 1 {
-				todo = append(todo, todo[0][:n/2], todo[0][n/2:])
+			if n := len(pending[0]); err != nil && n > 1 {
+				pending = append(pending, pending[0][:n/2], pending[0][n/2:])
 				continue
 			}
 			e.must(err)

@@ -218,7 +218,8 @@ func (c *Compiler) unbound(clause *Clause) {
 	c.newChecker(clause, &provider.Site{Probe: &ir.Probe{}, Kind: provider.Code, Args: []string{}}).clauseBody()
 }
 
-// body compiles a clause for a site. Sites whose arguments are in the same places share a Body, unless it looked at more.
+// body compiles a clause for a site. Sites whose arguments are in the same places share a Body.
+// A clause that looks at more is compiled for each, and shared where it comes out the same.
 func (c *Compiler) body(clause *Clause, s *provider.Site) *ir.Body {
 	shape := fmt.Sprint(s.Kind, s.Args, s.Args == nil, s.Guard, s.Incoming, s.Returns, s.Tail)
 	shared, own := bodyKey{clause, shape}, bodyKey{clause, fmt.Sprint(shape, s.Probe.ID, s.Addr)}
@@ -227,12 +228,17 @@ func (c *Compiler) body(clause *Clause, s *provider.Site) *ir.Body {
 	}
 	k := c.newChecker(clause, s)
 	b := &ir.Body{Clause: clause.Index, Pos: clause.node.Pos, Code: k.clauseBody()}
-	b.ID, b.Locals = len(c.Program.Bodies), k.high
-	if c.Program.Bodies = append(c.Program.Bodies, b); k.after != nil {
+	if b.ID, b.Locals = len(c.Program.Bodies), k.high; k.after != nil {
 		b.After = ir.Sequence(k.after...)
 	}
 	if k.specific {
 		shared = own
+		same := bodyKey{clause, c.Program.Fingerprint(b)}
+		b = cmp.Or(c.bodies[same], b)
+		c.bodies[same] = b
+	}
+	if b.ID == len(c.Program.Bodies) {
+		c.Program.Bodies = append(c.Program.Bodies, b)
 	}
 	c.bodies[shared] = b
 	return b

@@ -48,8 +48,8 @@ func (k *checker) intrinsic(n *syntax.Node) val {
 		e = k.fault(at, map[string]ir.Fault{"__unknown": ir.Unknown, "__illegal": ir.IllegalOp}[name], ir.Int(0), args[0].Text)
 	case "__bad":
 		e = k.fault(at, ir.BadAddr, args[0], "")
-	case "__serial", "__no_speculation":
-		word := map[string]int64{"__serial": ir.Serial, "__no_speculation": ir.Counters + 8*int64(ir.SpeculationFailure)}[name]
+	case "__serial", "__no_speculation", "__missed_return":
+		word := map[string]int64{"__serial": ir.Serial, "__no_speculation": ir.SpeculationFailure.Counter(), "__missed_return": ir.MissedReturn.Counter()}[name]
 		e = &ir.Expr{Op: ir.Add, Var: k.word(word), Args: []*ir.Expr{ir.Int(1)}}
 	default:
 		q, ok := questions[name]

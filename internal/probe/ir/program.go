@@ -40,8 +40,12 @@ const (
 	SpeculationFailure
 	ErrorInError
 	NoFrame
+	MissedReturn
 	Losses
 )
+
+// Counter returns where among the globals a loss is counted.
+func (l Loss) Counter() int64 { return Counters + 8*int64(l) }
 
 // A Probe is something that can fire.
 type Probe struct {

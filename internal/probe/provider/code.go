@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"regexp"
@@ -170,35 +171,36 @@ var peculiar = regexp.MustCompile(`jmp|context|fork|clone|^_*dl|mcount|^_start|m
 
 // catchable reports whether the function's return address may be replaced: nothing can throw
 // through it or move its stack, and it cannot be seen to nest deeper than the kernel keeps track of.
-func (b body) catchable(p *debuginfo.Program, name string) bool {
+// It is open if it calls other modules, which may call it back.
+func (b body) catchable(p *debuginfo.Program, name string) (ok, open bool) {
 	if isGo(p.Modules()[0]) || isGo(b.module) || peculiar.MatchString(name) {
-		return false
+		return false, false
 	}
 	throws := slices.ContainsFunc(p.Modules(), func(m *debuginfo.Module) bool { return m.File == nil || m.File.Named("_Unwind_RaiseException") != nil })
 	const mostCallees = 200
 	seen := map[uint64]bool{b.low: true}
-	for todo := []body{b}; len(todo) > 0; todo = todo[1:] {
-		for in := range todo[0].instructions {
-			leaves := in.Flow == x86.Call || (in.Flow == x86.Jump || in.Flow == x86.Branch) && !todo[0].has(in.Target)
+	for pending := []body{b}; len(pending) > 0; pending = pending[1:] {
+		for in := range pending[0].instructions {
+			leaves := in.Flow == x86.Call || (in.Flow == x86.Jump || in.Flow == x86.Branch) && !pending[0].has(in.Target)
 			switch {
 			case in.Flow == x86.CallIndirect && in.Disp == 0, leaves && in.Target == b.low, len(seen) > mostCallees:
-				return false
+				return false, false
 			case in.Flow == x86.CallIndirect, in.jumpsIndirect() && in.Disp != 0, leaves && b.inPLT(in.Target):
-				if throws {
-					return false
+				if open = true; throws {
+					return false, false
 				}
-			case in.jumpsIndirect() && in.code[0] != 0x3e && todo[0].unframed(in.addr):
-				return false
+			case in.jumpsIndirect() && in.code[0] != 0x3e && pending[0].unframed(in.addr):
+				return false, false
 			case leaves && !seen[in.Target]:
 				callee := newBody(b.module, in.Target, 0)
 				if seen[in.Target] = true; callee.high == callee.low {
-					return false
+					return false, false
 				}
-				todo = append(todo, callee)
+				pending = append(pending, callee)
 			}
 		}
 	}
-	return true
+	return true, open
 }
 
 func (b body) inPLT(addr uint64) bool {
@@ -208,6 +210,25 @@ func (b body) inPLT(addr uint64) bool {
 		}
 	}
 	return false
+}
+
+// pastStackCheck returns where a function of Go has found room on its stack, or its start if it needs none. Until
+// then it may start over, in another thread. The check leaves the arguments and the stack pointer alone.
+func (b body) pastStackCheck() uint64 {
+	if b.jumpsTo(b.low, b.low) == nil {
+		return b.low
+	}
+	const belowOrEqual, longest = 6, 32
+	var last instruction
+	for in := range b.instructions {
+		if in.addr > b.low+longest {
+			break
+		} else if in.Flow == x86.Branch && in.Cond == belowOrEqual && bytes.HasSuffix(last.code, []byte{0x66, 0x10}) { // cmp 16(%r14), with %rsp or %r12
+			return in.addr + uint64(in.Len)
+		}
+		last = in
+	}
+	return b.low
 }
 
 // Cheapest returns the address at which the kernel best probes a function's entry. It emulates a push, a nop, a jump

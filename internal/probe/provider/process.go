@@ -161,13 +161,20 @@ func (s *search) functions() error {
 			if cloneSuffix.MatchString(f.Symbol.Name) && !strings.Contains(f.Symbol.Name, ".lto_priv") && s.isExecutable() && site.Place().Function().Valid() {
 				site.Args = nil
 			}
+			if isGo(m) {
+				site.Addr = b.pastStackCheck() + m.Bias
+				site.Movable = site.Addr == entry
+			}
 			s.add(f.name, "entry", site)
 		}
 		if matches(s.Name, "return") {
-			exits, catch := b.exits(), !isGlob(s.Function) && b.catchable(s.Program, f.Symbol.Name)
-			for _, exit := range exits {
+			var catch, open bool
+			if !isGlob(s.Function) {
+				catch, open = b.catchable(s.Program, f.Symbol.Name)
+			}
+			for _, exit := range b.exits() {
 				site := &Site{Kind: Code, Addr: exit.addr + m.Bias, PC: exit.addr + m.Bias, Entry: entry, Args: returnArgs, Guard: exit.guard,
-					Aux: int64(exit.addr - f.Addr), Returns: true, Tail: exit.tail, Catch: catch}
+					Aux: int64(exit.addr - f.Addr), Returns: true, Tail: exit.tail, Catch: catch, Open: open}
 				if exit.tail {
 					site.Args = tailArgs
 				}

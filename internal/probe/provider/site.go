@@ -61,6 +61,8 @@ type Site struct {
 	Tail    bool // the function leaves by a jump
 	Movable bool // the site is past the function's start, or may move there
 	Catch   bool // a Return site at Entry would do in place of the function's Code sites
+	Open    bool // but then it could nest, through callbacks, deeper than the kernel follows
+	Counts  bool // it is no probe of the script's, and only counts the returns that will be missed so
 }
 
 // A Param is a typed argument.
@@ -202,4 +204,10 @@ func (p *Point) Asks(wanted func(q ir.Question, e *ir.Expr) bool) (found bool) {
 // Caught returns the site that stands for all of the returns of s's function.
 func (s *Site) Caught() *Site {
 	return &Site{Probe: s.Probe, Kind: Return, Args: returnArgs, Module: s.Module, Addr: s.Entry, Entry: s.Entry, PC: s.PC, Returns: true}
+}
+
+// TooDeep returns the site that fires when s's function is called with the kernel's 64 return addresses all in use.
+func (s *Site) TooDeep() *Site {
+	return &Site{Probe: s.Probe, Kind: Code, Args: []string{}, Module: s.Module, Addr: s.Entry, Entry: s.Entry, PC: s.Entry, Counts: true,
+		Guard: "__kernel() ? curthread->utask && curthread->utask->depth >= 64 && __missed_return() : 0"}
 }
