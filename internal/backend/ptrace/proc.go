@@ -90,8 +90,12 @@ func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 		f, err := os.Open(procPath(p.member(), "exe"))
 		return f, strings.TrimSuffix(name, deleted), err
 	}
-	all, err := p.regions()
-	i := slices.IndexFunc(all, func(m target.Mapping) bool { return addr >= m.Start && addr < m.End })
+	var err error
+	holds := func(m target.Mapping) bool { return addr >= m.Start && addr < m.End }
+	if !slices.ContainsFunc(p.mapped, holds) {
+		p.mapped, err = p.regions()
+	}
+	all, i := p.mapped, slices.IndexFunc(p.mapped, holds)
 	if i >= 0 && all[i].Path == "" && p.standsIn != 0 { // a replay maps copies of files
 		from := "cwd/"
 		if filepath.IsAbs(path) {

@@ -44,6 +44,8 @@ type process struct {
 	arenas   []*arena
 	spare    []block
 
+	mapped []target.Mapping // as Open last saw them, if no thread has been resumed since
+
 	reports   uint32 // a bit for each optional target.StopKind
 	follow    bool
 	syscallAt uint64 // a system call instruction of the target's own

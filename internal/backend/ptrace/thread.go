@@ -200,6 +200,7 @@ func (t *thread) resume() error {
 		request = unix.PTRACE_SYSCALL
 	}
 	signal := t.signal
+	t.process.mapped = nil
 	t.state, t.signal, t.passed, t.singleStepped = next, 0, 0, request == unix.PTRACE_SINGLESTEP || request == unix.PTRACE_SYSEMU_SINGLESTEP
 	t.fetched = t.fetched && t.vforking
 	return ptrace(request, t.tid, 0, uintptr(signal))
