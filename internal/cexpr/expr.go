@@ -55,6 +55,11 @@ const (
 // IsObject reports whether e gives an object and not a scalar.
 func (e *Expr) IsObject() bool { return e.Op <= Element }
 
+// Assigns reports whether e, which may be nil, changes the program.
+func (e *Expr) Assigns() bool {
+	return e != nil && (e.Op == Assign || e.Op == Update || e.A.Assigns() || e.B.Assigns() || e.C.Assigns())
+}
+
 // Compile reads an expression whose names are those of scope. Only their types are looked at.
 func Compile(text string, scope target.Names) (e *Expr, err error) {
 	if text, err = preprocess(text, scope); err != nil {

@@ -42,6 +42,7 @@ const (
 	allowance = 100 * time.Millisecond
 	stopCost  = 30 * time.Microsecond
 	idleAfter = time.Second
+	slowAfter = 3 * time.Second
 )
 
 // A search is one run of a check.
@@ -106,6 +107,9 @@ func Run(t *control.Target, opts Options) (_ *Report, err error) {
 		return nil, err
 	}
 	s.clock.Own, s.report.where = true, s.clock.Where()
+	if _, quick := t.Process.(target.Detourer); quick && t.Warn != nil && (s.always || s.Every != 1) {
+		defer t.After(slowAfter, s.warnIfSlow).Cancel()
+	}
 	defer func() { err = cmp.Or(err, s.finish()) }()
 	if err := s.forwards(); err != nil || !s.report.Holds {
 		s.tally()
@@ -120,6 +124,15 @@ func Run(t *control.Target, opts Options) (_ *Report, err error) {
 		return nil, fmt.Errorf("nothing was checked: %s was reached only %d times", s.report.where, s.report.Hits)
 	}
 	return s.report, nil
+}
+
+// warnIfSlow says why the program is running far below its own speed, if it is.
+func (s *search) warnIfSlow() error {
+	const many = 5000
+	if why := s.clock.Trapping(); why != nil && s.clock.Hits > many && s.report.Holds {
+		s.t.Warn(fmt.Sprintf("this is slow, since every hit of %s stops the program: %v", s.report.where, why))
+	}
+	return nil
 }
 
 func (s *search) tally() {

@@ -36,11 +36,9 @@ func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []tar
 	if best.Type != nil {
 		return descend(typeName(best.Type), best, addr, c)
 	}
-	if symbol, _ := t.Program.LookAddr(addr); symbol != nil {
-		if global, _ := t.Program.LookSym(symbol.Name); global != nil && global.Addr == symbol.Addr {
-			if consider(global.Object); best.Type != nil {
-				return descend(global.Name, best, addr, c)
-			}
+	if global := globalAt(t, addr); global != nil {
+		if consider(global.Object); best.Type != nil {
+			return descend(global.Name, best, addr, c)
 		}
 	}
 	for _, o := range pointees {
@@ -48,6 +46,9 @@ func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []tar
 	}
 	if best.Type != nil {
 		return descend(typeName(best.Type), best, addr, c)
+	}
+	if element, ok := r.elementAt(addr); ok {
+		return element
 	}
 	// The bytes as the check read them, if they make an integer.
 	f := field{t.Program.Symbolize(addr), target.Object{Type: t.Program.Model().Bases[ctype.UChar], Addr: addr}, 1}
@@ -57,6 +58,86 @@ func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []tar
 		}
 	}
 	return f
+}
+
+// An array is what a pointer to scalars points at.
+type array struct {
+	name  string
+	first target.Object
+}
+
+// noteArrays finds such pointers among the frame's variables, and the globals and members that the check has just read.
+func (r *reads) noteArrays(f *control.Frame) {
+	isArray := func(t *ctype.Type) bool {
+		t = t.Strip()
+		return t.Kind == ctype.Ptr && !t.Sub.Strip().IsAggregate() && sizeOf(t.Sub) > 0
+	}
+	add := func(name string, m target.Memory, o target.Object) {
+		if addr, err := target.Load(m, o.Type.Strip(), o.Addr); err == nil && addr != 0 {
+			r.arrays = append(r.arrays, array{name, target.Object{Type: o.Type.Strip().Sub, Addr: addr}})
+		}
+	}
+	for _, v := range append(f.Arguments(), f.Locals()...) {
+		if v.Missing == nil && isArray(v.Type) {
+			add(v.Name, v.In(f), v.Object)
+		}
+	}
+	for o := range r.objects {
+		for _, m := range o.Type.Strip().Fields() {
+			if at := o.Addr + uint64(m.Off); !m.NoOff && isArray(m.Type) && r.has(span{at, at + 1}) {
+				add(typeName(o.Type)+"."+m.Name, f, target.Object{Type: m.Type, Addr: at})
+			}
+		}
+	}
+	for _, s := range r.spans[:min(len(r.spans), maxStores)] { // the program's own globals are at the lowest addresses
+		for at := s.low; at < min(s.high, s.low+target.PageSize); at += 4 {
+			global := globalAt(f.Target, at)
+			if global == nil {
+				break
+			}
+			if global.Addr == at && isArray(global.Type) {
+				add(global.Name, f, global.Object)
+			}
+		}
+	}
+}
+
+func (r *reads) has(s span) bool {
+	i := firstAbove(r.spans, s.low)
+	return i < len(r.spans) && r.spans[i].low <= s.low && s.high <= r.spans[i].high
+}
+
+// elementAt names a byte by the nearest array below it, if the check read that whole element and used no other object between the two.
+func (r *reads) elementAt(addr uint64) (_ field, ok bool) {
+	var nearest array
+	for _, a := range r.arrays {
+		if at := a.first.Addr; at <= addr && (at > nearest.first.Addr || at == nearest.first.Addr && a.name < nearest.name) {
+			nearest = a
+		}
+	}
+	start := nearest.first.Addr
+	for o := range r.objects {
+		if o.Addr > start && o.Addr <= addr {
+			return field{}, false
+		}
+	}
+	if start == 0 {
+		return field{}, false
+	}
+	size := sizeOf(nearest.first.Type)
+	i := (addr - start) / size
+	at := start + i*size
+	return field{fmt.Sprintf("%s[%d]", nearest.name, i), target.Object{Type: nearest.first.Type, Addr: at}, size}, i < 1<<32 && r.has(span{at, at + size})
+}
+
+// globalAt returns the variable that holds addr, or nil.
+func globalAt(t *control.Target, addr uint64) *target.Symbol {
+	if symbol, _ := t.Program.LookAddr(addr); symbol != nil {
+		if global, _ := t.Program.LookSym(symbol.Name); global != nil && global.Addr == symbol.Addr {
+			return global
+		}
+	}
+	return nil
 }
 
 // typeName prefers a tag, which is the same however the object was reached.
@@ -134,7 +215,8 @@ func pointees(frames []*control.Frame) (all []target.Object) {
 
 // listChanges reports how what the check read differs from when it last held.
 func (s *search) listChanges(f *control.Frame) error {
-	r, _, err := s.observe(f)
+	r, _, err := s.observe(f, s.report.Message == string(Endless))
+	r.noteArrays(f)
 	if err == nil && s.Draw {
 		defer s.draw(f, r)
 	}

@@ -2,6 +2,7 @@ package check
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/cqct/cqct/internal/cexpr"
@@ -31,6 +32,9 @@ func expression(text string) Invariant {
 			if compiled[f.Place], err = cexpr.CompileTest(text, f.Place); err != nil {
 				return err
 			}
+		}
+		if compiled[f.Place].Assigns() {
+			return fmt.Errorf("%q would change the program; a comparison is ==", text)
 		}
 		switch holds, err := compiled[f.Place].Value(f); {
 		case target.IsFault(err):

@@ -16,7 +16,7 @@ func (s *search) drawUnchanged(f *control.Frame) error {
 	if !s.Draw {
 		return nil
 	}
-	read, _, err := s.observe(f)
+	read, _, err := s.observe(f, s.report.Message == string(Endless))
 	if err == nil {
 		s.draw(f, read)
 	}
@@ -41,10 +41,8 @@ func (s *search) draw(f *control.Frame, read *reads) {
 	near := pointees([]*control.Frame{f})
 	known := slices.AppendSeq(slices.Clone(near), maps.Keys(read.objects))
 	for _, m := range g.Marks {
-		if symbol, _ := s.t.Program.LookAddr(m.Addr); symbol != nil {
-			if global, _ := s.t.Program.LookSym(symbol.Name); global != nil && global.Addr == symbol.Addr {
-				known = append(known, global.Object)
-			}
+		if global := globalAt(s.t, m.Addr); global != nil {
+			known = append(known, global.Object)
 		}
 	}
 	g.Around(known, append(near, known...))

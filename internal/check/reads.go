@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
@@ -15,7 +16,9 @@ type span struct{ low, high uint64 }
 // reads is what a check looked at.
 type reads struct {
 	spans   []span // ascending and apart
+	last    span
 	objects map[target.Object]bool
+	arrays  []array
 }
 
 func merge(spans []span) []span {
@@ -31,8 +34,37 @@ func merge(spans []span) []span {
 	return merged
 }
 
-// observe checks the invariant at a bad hit, and returns what it read.
-func (s *search) observe(f *control.Frame) (*reads, Broken, error) {
+// firstAbove returns the index of the first span that ends above addr.
+func firstAbove(spans []span, addr uint64) int {
+	return sort.Search(len(spans), func(i int) bool { return spans[i].high > addr })
+}
+
+// without returns the parts of some spans that are in none of the others.
+func without(spans, others []span) (rest []span) {
+	for _, s := range spans {
+		for i := firstAbove(others, s.low); i < len(others) && others[i].low < s.high; i++ {
+			if s.low < others[i].low {
+				rest = append(rest, span{s.low, others[i].low})
+			}
+			s.low = others[i].high
+		}
+		if s.low < s.high {
+			rest = append(rest, s)
+		}
+	}
+	return rest
+}
+
+// changed returns the parts of some spans in which two sets of their contents differ.
+func changed(spans []span, a, b [][]byte) (parts []span) {
+	for i, s := range spans {
+		differing(a[i], b[i], func(from, to int) { parts = append(parts, span{s.low + uint64(from), s.low + uint64(to)}) })
+	}
+	return parts
+}
+
+// observe checks the invariant at a hit that has been checked already, and returns what it read.
+func (s *search) observe(f *control.Frame, hasty bool) (*reads, Broken, error) {
 	r, cache, tidyAt := &reads{objects: map[target.Object]bool{}}, s.t.Cache, 1<<16
 	// A call's parameters are put in their places just before the hit, which is no news.
 	var parameters []span
@@ -46,7 +78,8 @@ func (s *search) observe(f *control.Frame) (*reads, Broken, error) {
 		if slices.ContainsFunc(parameters, func(p span) bool { return addr >= p.low && addr < p.high }) || addr+uint64(n) <= addr {
 			return
 		}
-		if r.spans = append(r.spans, span{addr, addr + uint64(n)}); len(r.spans) >= tidyAt {
+		r.last = span{addr, addr + uint64(n)}
+		if r.spans = append(r.spans, r.last); len(r.spans) >= tidyAt {
 			r.spans = merge(r.spans)
 			tidyAt = max(tidyAt, 2*len(r.spans))
 		}
@@ -59,7 +92,7 @@ func (s *search) observe(f *control.Frame) (*reads, Broken, error) {
 	}
 	defer func() { cache.Observe, cache.ObserveObject = nil, nil }()
 	s.report.Checked--
-	broken, err := s.try(f, s.report.Message == string(Endless))
+	broken, err := s.try(f, hasty)
 	r.spans = merge(r.spans)
 	return r, broken, err
 }

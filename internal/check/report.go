@@ -69,9 +69,13 @@ type Store struct {
 	Guilty bool           `json:"guilty"`
 	Stack  []control.Call `json:"stack"`
 
+	n     int // among the writes
 	depth int // of that line's frame
 	count int // of the instructions that were skipped together
 }
+
+// unmapped is the new value of memory that a system call has taken away.
+const unmapped = "unmapped"
 
 // How much of a stack, and how many stores or changes, a report has.
 const maxFrames, maxListed = 200, 100
@@ -102,32 +106,41 @@ func (r *Report) note(text string) {
 }
 
 // accuse lists the stores. Describe gives the change to the first one's field, as the last leaves it.
-func (r *Report) accuse(suspects []*suspect, guilty []culprit, describe func(first, last *suspect) Change) {
+func (r *Report) accuse(found finding, describe func(first, last *suspect) Change) {
 	listed := map[*suspect]bool{}
 	add := func(c culprit, guilty bool) {
-		first, last := c[0], c[0]
-		for _, s := range c {
+		first := c.read()[0]
+		last := first
+		for _, s := range c.read() {
 			if listed[s] = true; s.addr-first.addr+8 < 16 { // its view of memory has the field too
 				last = s
 			}
 		}
-		if at := first.stack[first.depth]; len(r.Stores) < maxListed {
-			r.Stores = append(r.Stores, Store{at.Function, at.File, at.Line, describe(first, last), guilty, first.stack, first.depth, len(c)})
-		} else {
+		if len(r.Stores) == maxListed {
 			r.unlisted++
+			return
 		}
+		store := storeAt(first.stack, first.depth, describe(first, last), guilty)
+		store.n, store.count = first.n, len(c)
+		r.Stores = append(r.Stores, store)
 	}
-	for _, c := range guilty {
+	for _, c := range found.guilty {
 		add(c, true)
 	}
-	for _, s := range slices.Backward(suspects) {
-		if !listed[s] {
+	for _, s := range slices.Backward(found.suspects) {
+		if s.read && !listed[s] {
 			add(culprit{s}, false)
 		}
 	}
-	if len(suspects) > 0 {
-		r.unlisted += suspects[0].n
+	for _, note := range found.notes {
+		r.note(note)
 	}
+	r.unlisted += found.dropped
+}
+
+func storeAt(stack []control.Call, depth int, c Change, guilty bool) Store {
+	at := stack[depth]
+	return Store{Function: at.Function, File: at.File, Line: at.Line, Change: c, Guilty: guilty, Stack: stack, depth: depth}
 }
 
 // pass words the verdict, given the last hit known to be good and why it may not be the last.
@@ -228,6 +241,7 @@ func (r *Report) explain(p *page, frames int) {
 		p.line("%s:%d in %s, which changed %s", first.File, first.Line, first.Function, first.Change)
 	}
 	switch p.stack(first.Stack, first.depth, frames); {
+	case first.New == unmapped:
 	case len(lines) > 1:
 		p.line("skipping the stores of any of %d lines lets the check pass; that is the latest", len(lines))
 	case first.Guilty && first.count > 1:

@@ -2,20 +2,18 @@ package check
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // Limits on the search for the guilty store.
 const (
-	traceTime = 3 * time.Second  // for watching all that the check read; after that, only what ends up changed is watched
-	trialTime = 10 * time.Second // for each way of skipping
-	maxStores = 4096             // the latest are kept
+	traceTime = 3 * time.Second // for watching all that the check read; after that, only what ends up changed is watched
+	maxStores = 4096            // the latest are kept
+	maxRounds = 4               // of watching more
 	forever   = 1 << 62
 )
 
@@ -23,11 +21,23 @@ const (
 type suspect struct {
 	n      int
 	source source
-	addr   uint64
+	pieces []piece
+
+	// read says that it changed what the failing check read, first at addr. Only then is the rest set.
+	read bool
+	addr uint64
 	change
 	stack    []control.Call
 	depth    int // of the user's own frame
 	pointees []target.Object
+}
+
+// A finding is the outcome of watching an interval and skipping its writes.
+type finding struct {
+	suspects []*suspect
+	dropped  int // before those
+	guilty   []culprit
+	notes    []string
 }
 
 // findStores replays from the last good hit to the first bad one, to find the writes between them and the one to blame.
@@ -42,183 +52,212 @@ func (s *search) findStores(good waypoint) error {
 	if f, err = s.runTo(r.Hit, nil); err != nil {
 		return err
 	}
-	read, broken, err := s.observe(f)
+	read, broken, err := s.observe(f, r.Message == string(Endless))
 	if err != nil {
 		return err
 	}
 	if broken == "" {
 		return errors.New("the replay diverged from the recording: the check passes in it (or else the check keeps state of its own)")
 	}
-	maps, err := s.t.Mappings()
-	if err != nil {
+	if v.maps, err = s.t.Mappings(); err != nil {
 		return err
 	}
+	read.noteArrays(f)
 	near, final := pointees([]*control.Frame{f}), contents(s.t, read.spans)
-	if err := s.tape.Restore(good.Checkpoint); err != nil {
-		return err
-	}
-	v.spans, v.start = read.spans, contents(s.t, read.spans)
-	v.cover(maps)
-	suspects, took, err := v.trace(traceTime)
-	if errors.Is(err, errExpired) {
-		r.note("too much was written to watch all that the check read, so only the bytes that ended up changed were watched")
-		v.narrow(final)
-		v.cover(maps)
-		suspects, took, err = v.trace(forever)
-	}
+	lost := s.t.Read(read.last.low, make([]byte, read.last.high-read.last.low)) != nil
+	v.read = read.spans
+	found, err := v.blameAll(final)
 	if err != nil {
 		return err
 	}
-	guilty, err := v.try(suspects, 4*took+time.Second)
-	if err != nil {
-		return err
-	}
-	r.accuse(suspects, guilty, func(first, last *suspect) Change {
+	r.accuse(found, func(first, last *suspect) Change {
 		return read.fieldAt(s.t, first.addr, first.change, append(first.pointees, near...)).describe(change{first.before, last.after})
 	})
+	if lost && found.guilty == nil {
+		if err := v.findUnmapping(read, near); err != nil {
+			return err
+		}
+	}
 	if s.Draw {
 		if f, err = s.revisit(good, r.Hit); err != nil {
 			return err
 		}
 		s.draw(f, read)
 	}
-	return v.settle(suspects, guilty)
+	return v.settle()
 }
 
-// narrow keeps only the bytes that differ at the end.
-func (v *interval) narrow(final [][]byte) {
-	var spans []span
-	var start [][]byte
-	for i, s := range v.spans {
-		differing(v.start[i], final[i], func(from, to int) {
-			spans, start = append(spans, span{s.low + uint64(from), s.low + uint64(to)}), append(start, v.start[i][from:to])
-		})
+// blameAll watches what the failing check read, which ends up as final, and skips the writes to it.
+//
+// A check stops at the first damage that it meets, and an overflow does more. So if
+// undoing a write only lets the check get further, what it reads there is watched too.
+func (v *interval) blameAll(final [][]byte) (found finding, err error) {
+	if err := v.watch(v.read); err != nil {
+		return found, err
 	}
-	v.spans, v.start = spans, start
+	found, err = v.blame(traceTime)
+	if errors.Is(err, errExpired) {
+		v.report.note("too much was written to watch all that the check read, so only the bytes that ended up changed were watched")
+		if err = v.watch(changed(v.spans, v.start, final)); err == nil {
+			found, err = v.blame(forever)
+		}
+	}
+	watched := v.spans
+	for round := 1; err == nil && round < maxRounds; round++ {
+		var more []span
+		if more, err = v.overlooked(); err != nil || more == nil {
+			break
+		}
+		var wider finding
+		if err = v.watch(merge(append(more, v.spans...))); err == nil {
+			wider, err = v.blame(traceTime)
+		}
+		if errors.Is(err, errExpired) {
+			found.notes, err = append(found.notes, "the damage goes beyond what the check read, and there was no time to watch it all"), nil
+			break
+		}
+		if wider.guilty != nil {
+			found, watched = wider, v.spans
+		}
+	}
+	if err == nil && v.Stay { // the writes are numbered by what is watched
+		err = v.watch(watched)
+	}
+	return found, err
 }
 
-// trace lists the writes.
-func (v *interval) trace(limit time.Duration) (suspects []*suspect, took time.Duration, err error) {
-	const margin = 32
-	start := time.Now()
+// watch chooses the spans for the replays that follow.
+func (v *interval) watch(spans []span) error {
+	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
+		return err
+	}
+	v.spans, v.start = spans, contents(v.t, spans)
+	v.cover()
+	return nil
+}
+
+// overlooked returns the bytes that end up changed and are not watched,
+// of those that the check has read in failed trials, or reads at the good hit.
+func (v *interval) overlooked() ([]span, error) {
+	further := without(merge(v.further), v.read)
+	if v.further = nil; further == nil {
+		return nil, nil
+	}
+	f, err := v.revisit(v.from, v.from.Hits)
+	if err != nil {
+		return nil, err
+	}
+	whole, _, err := v.observe(f, false)
+	if err != nil {
+		return nil, err
+	}
+	further = without(merge(append(further, whole.spans...)), v.spans)
+	start := contents(v.t, further)
+	if _, err := v.runTo(v.report.Hit, nil); err != nil {
+		return nil, err
+	}
+	return changed(further, start, contents(v.t, further)), nil
+}
+
+// blame lists the writes to what is watched, and tries them.
+func (v *interval) blame(limit time.Duration) (found finding, err error) {
+	start, kept := time.Now(), 0
 	_, err = v.replay(limit, func(w *write) verdict {
-		s := &suspect{n: w.n, source: w.source, addr: w.pieces[0].addr}
-		after := &target.Bytes{Base: s.addr &^ (margin - 1), Data: make([]byte, margin)}
-		for _, wider := range []*target.Bytes{after, {Base: after.Base - margin, Data: make([]byte, 3*margin)}} {
-			if v.t.Read(wider.Base, wider.Data) == nil {
-				after = wider
-			}
+		s := v.suspect(w)
+		if found.suspects = append(found.suspects, s); s.read {
+			kept++
 		}
-		before := &target.Bytes{Base: after.Base, Data: slices.Clone(after.Data)}
-		for _, p := range w.pieces {
-			if p.addr-before.Base < uint64(len(before.Data)) {
-				copy(before.Data[p.addr-before.Base:], p.old)
+		for ; kept > maxStores; found.suspects = found.suspects[1:] {
+			if found.suspects[0].read {
+				kept, found.dropped = kept-1, found.dropped+1
 			}
-		}
-		own, depth := blame(w.frame)
-		s.change, s.depth, s.pointees = change{before, after}, depth, pointees([]*control.Frame{own})
-		s.stack, _ = stackOf(w.frame)
-		if suspects = append(suspects, s); len(suspects) > maxStores {
-			suspects = suspects[1:]
 		}
 		v.progress("hit %d is the first bad one; %d stores so far", v.report.Hit, w.n+1)
 		return 0
 	})
-	return suspects, time.Since(start), err
+	if err == nil {
+		err = (&trial{v, &found, 4*time.Since(start) + time.Second}).all()
+	}
+	return found, err
 }
 
-// A culprit is some suspects, in order, that were skipped together.
-type culprit []*suspect
-
-// try skips each store in turn, the latest first. If no single one is to blame it
-// skips those that one execution of a line made, and then all that a line made.
-func (v *interval) try(suspects []*suspect, limit time.Duration) (guilty []culprit, err error) {
-	var singles, runs, lines []culprit
-	for _, s := range suspects {
-		singles = append(singles, culprit{s})
-		if n := len(runs); n > 0 && runs[n-1][0].source == s.source {
-			runs[n-1] = append(runs[n-1], s)
-		} else {
-			runs = append(runs, culprit{s})
-		}
-		if i := slices.IndexFunc(lines, func(c culprit) bool { return c[0].source.sameLine(s.source) }); i >= 0 {
-			lines[i] = append(lines[i], s)
-		} else {
-			lines = append(lines, culprit{s})
+func (v *interval) suspect(w *write) *suspect {
+	const margin = 32
+	s := &suspect{n: w.n, source: w.source, pieces: w.pieces}
+	for _, p := range w.pieces {
+		if i := firstAbove(v.read, p.addr); !s.read && i < len(v.read) && v.read[i].low < p.addr+uint64(len(p.old)) {
+			s.read, s.addr = true, max(p.addr, v.read[i].low)
 		}
 	}
-	ways := []struct {
-		all []culprit
-		// next judges the writes after the first that is skipped.
-		next func(first source, w *write) verdict
-	}{
-		{singles, nil},
-		{runs, func(first source, w *write) verdict {
-			return map[bool]verdict{true: undo, false: enough}[w.source == first]
-		}},
-		{lines, func(first source, w *write) verdict { return map[bool]verdict{true: undo}[w.source.sameLine(first)] }},
+	if !s.read {
+		return s
 	}
-	for _, way := range ways {
-		start := time.Now()
-		for i, c := range slices.Backward(way.all) {
-			if time.Since(start) > trialTime {
-				v.report.note(fmt.Sprintf("there was no time to skip the %d earliest of %d candidates", i+1, len(way.all)))
-				break
-			}
-			v.progress("skipping the stores of %s:%d; %d to go", c[0].stack[c[0].depth].File, c[0].source.line, i)
-			passes, err := v.skip(c[0], limit, way.next)
-			if err != nil {
-				return nil, err
-			}
-			if passes {
-				guilty = append(guilty, c)
-			}
-		}
-		if guilty != nil {
-			break
+	after := &target.Bytes{Base: s.addr &^ (margin - 1), Data: make([]byte, margin)}
+	for _, wider := range []*target.Bytes{after, {Base: after.Base - margin, Data: make([]byte, 3*margin)}} {
+		if v.t.Read(wider.Base, wider.Data) == nil {
+			after = wider
 		}
 	}
-	return guilty, nil
+	before := &target.Bytes{Base: after.Base, Data: slices.Clone(after.Data)}
+	for _, p := range w.pieces {
+		if p.addr-before.Base < uint64(len(before.Data)) {
+			copy(before.Data[p.addr-before.Base:], p.old)
+		} else if before.Base-p.addr < uint64(len(p.old)) {
+			copy(before.Data, p.old[before.Base-p.addr:])
+		}
+	}
+	own, depth := ownFrame(w.frame)
+	s.change, s.depth, s.pointees = change{before, after}, depth, pointees([]*control.Frame{own})
+	s.stack, _ = stackOf(w.frame)
+	return s
 }
 
-// skip reports whether the check passes if a write, and those that next picks after it, are undone.
-func (v *interval) skip(first *suspect, limit time.Duration, next func(source, *write) verdict) (bool, error) {
-	f, err := v.replay(limit, func(w *write) verdict {
-		switch {
-		case w.n < first.n:
-			return 0
-		case next == nil:
-			return undo | enough
-		}
-		return next(first.source, w)
-	})
-	if d, ok := errors.AsType[*replay.Divergence](err); ok || errors.Is(err, errExpired) {
-		outcome := "did not reach the hit in time"
-		if ok {
-			outcome = d.Did
-		}
-		at := first.stack[first.depth]
-		v.report.note(fmt.Sprintf("with the store at %s:%d skipped the program %s, so that store could not be judged", at.File, at.Line, outcome))
-		return false, nil
+// findUnmapping reports the system call, if there is one, that took away what the check could not read.
+func (v *interval) findUnmapping(read *reads, near []target.Object) error {
+	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
+		return err
 	}
-	if err != nil {
-		return false, err
+	var store *Store
+	addr, was := read.last.low, ""
+	look := func() (gone bool) {
+		page := &target.Bytes{Base: addr &^ (target.PageSize - 1), Data: make([]byte, target.PageSize)}
+		if gone = v.t.Read(page.Base, page.Data) != nil; !gone {
+			was, _ = read.fieldAt(v.t, addr, change{page, page}, near).values(change{page, page})
+		}
+		return gone
 	}
-	v.report.Checked--
-	broken, err := v.search.try(f, true)
-	return broken == "", err
+	look()
+	v.tape.AfterCall = func() error {
+		if !look() || was == "" {
+			return nil
+		}
+		f, err := v.t.Top(nil)
+		if err != nil {
+			return err
+		}
+		_, depth := ownFrame(f)
+		stack, _ := stackOf(f)
+		c := read.fieldAt(v.t, addr, change{v.t, v.t}, near).describe(change{v.t, v.t})
+		c.Old, c.New, was = was, unmapped, ""
+		store = new(storeAt(stack, depth, c, true))
+		return nil
+	}
+	defer func() { v.tape.AfterCall = nil }()
+	_, err := v.runTo(v.report.Hit, nil)
+	if store != nil {
+		v.report.Stores = slices.Insert(v.report.Stores, 0, *store)
+	}
+	return err
 }
 
 // settle leaves the replay at the store that is reported first, or else at the bad hit, if it is to stay.
-func (v *interval) settle(suspects []*suspect, guilty []culprit) error {
+func (v *interval) settle() error {
 	if !v.Stay {
 		return nil
 	}
 	n := -1
-	if len(guilty) > 0 {
-		n = guilty[0][0].n
-	} else if len(suspects) > 0 {
-		n = suspects[len(suspects)-1].n
+	if stores := v.report.Stores; len(stores) > 0 && stores[0].New != unmapped {
+		n = stores[0].n
 	}
 	_, err := v.replay(forever, func(w *write) verdict { return map[bool]verdict{true: stay}[w.n == n] })
 	return err

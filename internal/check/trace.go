@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"sort"
 	"strings"
 	"time"
 
@@ -15,8 +14,12 @@ import (
 // An interval is the run from the last good hit to the first bad one, which is replayed with some memory watched.
 type interval struct {
 	*search
-	from  waypoint
-	spans []span
+	from    waypoint
+	maps    []target.Mapping // at the bad hit
+	read    []span           // by the failing check
+	further []span           // what it has read with some writes undone
+
+	spans []span   // whose writes are wanted
 	start [][]byte // what they hold at the good hit
 	zones []span   // what is watched, to cover them
 }
@@ -50,8 +53,8 @@ func isSystem(f *control.Frame) bool {
 		f.Module != f.Program.Modules()[0] && (strings.HasPrefix(f.Module.Path, "/usr/lib") || strings.HasPrefix(f.Module.Path, "/lib"))
 }
 
-// blame returns the innermost frame of the user's own, or else f, and how far out that is.
-func blame(f *control.Frame) (*control.Frame, int) {
+// ownFrame returns the innermost frame of the user's own, or else f, and how far out that is.
+func ownFrame(f *control.Frame) (*control.Frame, int) {
 	for at, depth := f, 0; at != nil && depth < maxFrames; depth++ {
 		if !isSystem(at) {
 			return at, depth
@@ -63,8 +66,9 @@ func blame(f *control.Frame) (*control.Frame, int) {
 
 // cover sets the zones. A few words go in the debug registers, those on the
 // stack first. Otherwise pages are protected, which costs for each run of them.
-func (v *interval) cover(maps []target.Mapping) {
+func (v *interval) cover() {
 	const registers = 4
+	maps := v.maps
 	var words []span
 	for _, s := range slices.Backward(v.spans) {
 		for at := s.low &^ 7; at < s.high && len(words) <= registers; at += 8 {
@@ -124,7 +128,7 @@ func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (_ *c
 			if w.pieces == nil {
 				return nil
 			}
-			own, _ := blame(f)
+			own, _ := ownFrame(f)
 			w.source.file, w.source.line = own.Line()
 			w.source.cfa, _ = own.CFA() // without one, calls are not told apart
 			count++
@@ -166,7 +170,7 @@ func (v *interval) changes(shadow map[int][]byte, near uint64) (pieces []piece) 
 		window = span{near - reach, near + 2*reach}
 	}
 	var buffer []byte
-	for i := sort.Search(len(v.spans), func(i int) bool { return v.spans[i].high > window.low }); i < len(v.spans) && v.spans[i].low < window.high; i++ {
+	for i := firstAbove(v.spans, window.low); i < len(v.spans) && v.spans[i].low < window.high; i++ {
 		s, last := v.spans[i], shadow[i]
 		low, high := max(s.low, window.low), min(s.high, window.high)
 		if buffer = slices.Grow(buffer[:0], int(high-low))[:high-low]; v.t.Read(low, buffer) != nil {
@@ -190,7 +194,7 @@ func (v *interval) changes(shadow map[int][]byte, near uint64) (pieces []piece) 
 func (v *interval) undo(w *write, shadow map[int][]byte) error {
 	v.tape.Altered = true
 	for _, p := range w.pieces {
-		i := sort.Search(len(v.spans), func(i int) bool { return v.spans[i].high > p.addr })
+		i := firstAbove(v.spans, p.addr)
 		copy(shadow[i][p.addr-v.spans[i].low:], p.old)
 		if err := v.t.Amend(p.addr, p.old); err != nil {
 			return err

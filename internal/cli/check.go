@@ -17,9 +17,12 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// checkBudget is how many jumps and calls one check may make by default: some seconds' worth. In
-// haste it may make hastyFactor times as many as it has ever needed, and at least hastyBudget.
-const checkBudget, hastyBudget, hastyFactor = 1 << 28, 1 << 20, 16
+// How many jumps and calls one check may make. By default that is the most of leastBudget, patientFactor times as many as it has
+// ever needed, and pageBudget for each page that it reads. In haste it is the more of hastyBudget and hastyFactor times as many.
+const (
+	leastBudget, patientFactor, pageBudget = 1 << 24, 64, 1 << 13
+	hastyBudget, hastyFactor               = 1 << 20, 16
+)
 
 func (a *app) checkCommand() *cobra.Command {
 	var opts check.Options
@@ -43,7 +46,7 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&opts.Expression, "eval", "e", "", "the invariant, as a C `EXPR`")
 	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
 	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "if it is broken, start the REPL at the guilty store")
-	cmd.Flags().Int64Var(&steps, "steps", checkBudget, "take a check that makes `N` jumps and calls to be going round a cycle")
+	cmd.Flags().Int64Var(&steps, "steps", 0, "take a check that makes `N` jumps and calls to be going round a cycle (default: by the data's size)")
 	cmd.Flags().StringVar(&picture, "graph", "", "if it is broken, draw the damage in `FILE`: .svg, .png, .pdf or .dot")
 	out.add(cmd)
 	a.languageFlags(cmd)
@@ -60,7 +63,7 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("check needs a target: -p PID or -- PROGRAM")
 		case cmd.Flags().Changed("every") && opts.Every < 1:
 			err = errors.New("--every must be at least 1")
-		case steps < 1:
+		case cmd.Flags().Changed("steps") && steps < 1:
 			err = errors.New("--steps must be at least 1")
 		default:
 			a.start(args)
@@ -135,13 +138,20 @@ func (a *app) loadInvariant(source *syntax.Source, steps int64) (check.Invariant
 	}
 	most := int64(0)
 	return func(f *control.Frame, hasty bool) error {
-		budget := steps
+		budget := cmp.Or(steps, max(leastBudget, patientFactor*most))
 		if hasty {
 			budget = min(budget, max(hastyBudget, hastyFactor*most))
 		}
-		a.m.SetBudget(budget)
 		defer a.m.SetBudget(0)
-		err := session.Call(fn, session.FrameValue(f))
+		var err error
+		for again := true; again; {
+			a.m.SetBudget(budget)
+			err = session.Call(fn, session.FrameValue(f))
+			earned := pageBudget * int64(f.Target.Cache.Pages())
+			if again = errors.Is(err, interp.ErrBudget) && steps == 0 && !hasty && earned > budget; again {
+				budget = max(earned, 2*budget)
+			}
+		}
 		_, raised := errors.AsType[interp.Raised](err)
 		switch {
 		case err == nil:

@@ -223,10 +223,17 @@ func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 		}
 		t.gates.functions[key] = patch.NewFunction(parts, t, others)
 	}
-	site, err := t.gates.functions[key].Site(addr)
-	if i := slices.IndexFunc(ranges, func(r dwarf.Range) bool { return r.Contains(addr - m.Bias) }); calls && i >= 0 {
-		site, err = t.gates.functions[key].Entry(addr, m.File.At(ranges[i].High))
+	var after []byte
+	if i := slices.IndexFunc(ranges, func(r dwarf.Range) bool { return r.Contains(addr - m.Bias) }); i >= 0 {
+		if next := m.SymbolAt(ranges[i].High + m.Bias); next == nil || next.Addr != ranges[i].High { // which may start with a nop
+			after = m.File.At(ranges[i].High)
+		}
 	}
+	find := t.gates.functions[key].Site
+	if calls {
+		find = t.gates.functions[key].Entry
+	}
+	site, err := find(addr, after)
 	if err == nil && !site.IsIn(t.Process) {
 		err = errors.New("the code has been changed since it was loaded")
 	}

@@ -125,7 +125,8 @@ func (s *Site) IsIn(mem target.Memory) bool {
 }
 
 // Site returns the site at an address, or says why a jump cannot go there.
-func (f *Function) Site(addr uint64) (*Site, error) {
+// The site may reach past a return into padding, of which there may be some in the bytes after that part of the function.
+func (f *Function) Site(addr uint64, after []byte) (*Site, error) {
 	if f.err != nil {
 		return nil, f.err
 	}
@@ -134,18 +135,25 @@ func (f *Function) Site(addr uint64) (*Site, error) {
 	}
 	part := f.parts[slices.IndexFunc(f.parts, func(c Code) bool { return c.holds(addr) })]
 	s, code := &Site{Addr: addr}, part.Bytes[addr-part.Addr:]
-	for n := 0; n < jumpLen; s.code = code[:n] {
+	own := len(code)
+	code = slices.Concat(code[:min(own, 2*x86.MaxLen)], after[:min(len(after), x86.MaxLen)])
+	for n, ended := 0, false; n < jumpLen; s.code = code[:n] {
 		in, err := x86.Decode(code[n:], addr+uint64(n), 64)
-		if n += in.Len; err != nil || n < jumpLen && in.Ends {
+		switch {
+		case err != nil || ended && !isPadding(in, code[n]) || !ended && n >= own:
 			return nil, errNoRoom
-		}
-		if in.Flow >= x86.CallIndirect || in.Kernel {
+		case !ended && (in.Flow >= x86.CallIndirect || in.Kernel):
 			return nil, errFixed
 		}
-		s.insts = append(s.insts, in)
+		s.insts, n, ended = append(s.insts, in), n+in.Len, ended || in.Ends
 	}
 	if i, _ := slices.BinarySearch(f.entries, addr+1); i < len(f.entries) && s.Covers(f.entries[i]) {
 		return nil, errEntered
 	}
 	return s, nil
+}
+
+// isPadding reports whether an instruction is one that fills the gaps in code. An endbr64 starts another function.
+func isPadding(in x86.Inst, first byte) bool {
+	return in.Flow == x86.Nop && first != 0xf3 || first == 0xcc
 }

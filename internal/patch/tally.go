@@ -69,7 +69,7 @@ func (f *Function) Entry(addr uint64, padding []byte) (*Site, error) {
 	for n := 0; n < end; s.code = code[:n] {
 		in, err := x86.Decode(code[n:], addr+uint64(n), 64)
 		switch {
-		case err != nil || n >= len(own) && (in.Flow != x86.Nop && code[n] != 0xcc || code[n] == 0xf3): // endbr64 starts another function
+		case err != nil || n >= len(own) && !isPadding(in, code[n]):
 			return nil, errNoRoom
 		case n < len(own) && (in.Flow >= x86.CallIndirect || in.Kernel) || in.Flow == x86.Call && n+in.Len < end:
 			return nil, errFixed

@@ -167,6 +167,11 @@ func (r *Recording) bridge(e *event) (err error) {
 
 // tellWatches reports a call's writes, which no debug register sees.
 func (r *Recording) tellWatches(e *event) error {
+	if r.AfterCall != nil {
+		if err := r.AfterCall(); err != nil {
+			return err
+		}
+	}
 	if e.kind == bridged {
 		return r.t.Touched(0, 1<<64-1)
 	}

@@ -49,6 +49,9 @@ type Recording struct {
 	// Altered says that the player's memory has been changed on purpose, so that it need only roughly follow the log.
 	Altered bool
 
+	// AfterCall, if set, runs once each system call has had its effects.
+	AfterCall func() error
+
 	t    *control.Target
 	live target.Recorder
 

@@ -82,7 +82,7 @@ func (r *Recording) bufferClocks(vdso *debuginfo.Module) (map[string]uint64, err
 		return nil, nil
 	}
 	addr, code := symbols[0].Addr+vdso.Bias, vdso.File.At(symbols[0].Addr)
-	site, err := patch.NewFunction([]patch.Code{{Addr: addr, Bytes: code[:min(uint64(len(code)), symbols[0].Size)]}}, r.t, nil).Site(addr)
+	site, err := patch.NewFunction([]patch.Code{{Addr: addr, Bytes: code[:min(uint64(len(code)), symbols[0].Size)]}}, r.t, nil).Site(addr, nil)
 	if err != nil {
 		return nil, nil //nolint:nilerr // system calls will do
 	}

@@ -73,6 +73,9 @@ func (c *Cache) Drop() {
 	c.slab, c.used = 0, 0
 }
 
+// Pages returns how many pages are held.
+func (c *Cache) Pages() int { return len(c.pages) }
+
 // Kept is the pages that a Cache once had.
 type Kept struct {
 	pages map[uint64]*Page

@@ -1,0 +1,177 @@
+package check
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay"
+)
+
+const (
+	trialTime = 10 * time.Second // for each way of skipping
+	runEnd    = 8                // how many stores at each end of a run are skipped alone before the run as a whole is
+)
+
+// A culprit is some suspects, in order, that are skipped together.
+type culprit []*suspect
+
+func (c culprit) last() *suspect { return c[len(c)-1] }
+
+// read returns those that changed what the failing check read.
+func (c culprit) read() culprit {
+	return slices.DeleteFunc(slices.Clone(c), func(s *suspect) bool { return !s.read })
+}
+
+// A trial finds which suspects are guilty.
+type trial struct {
+	*interval
+	*finding
+	limit time.Duration // for a replay
+}
+
+// all skips each store in turn, and together those that one execution of a line
+// made, unless one of them will do. If nothing is to blame, it skips all that a line made.
+func (t *trial) all() error {
+	var ends, middles, runs, lines []culprit
+	for _, s := range t.suspects {
+		if n := len(runs); n > 0 && runs[n-1][0].source == s.source {
+			runs[n-1] = append(runs[n-1], s)
+		} else {
+			runs = append(runs, culprit{s})
+		}
+		if i := slices.IndexFunc(lines, func(c culprit) bool { return c[0].source.sameLine(s.source) }); i >= 0 {
+			lines[i] = append(lines[i], s)
+		} else {
+			lines = append(lines, culprit{s})
+		}
+	}
+	for _, run := range runs {
+		read := run.read()
+		for i, s := range read {
+			if i < runEnd || i >= len(read)-runEnd {
+				ends = append(ends, culprit{s})
+			} else {
+				middles = append(middles, culprit{s})
+			}
+		}
+	}
+	err := t.each(ends, alone)
+	if err == nil {
+		err = t.each(slices.DeleteFunc(runs, t.settled), withRun)
+	}
+	if err == nil && t.guilty == nil {
+		err = t.each(middles, alone)
+	}
+	if err == nil && t.guilty == nil {
+		err = t.each(slices.DeleteFunc(lines, t.settled), withLine)
+	}
+	slices.SortStableFunc(t.guilty, func(a, b culprit) int { return cmp.Compare(b.last().n, a.last().n) })
+	return err
+}
+
+// settled reports whether there is nothing to learn from skipping a group. One that seems
+// to be a single store may be more: memcpy writes some bytes twice, and the second time changes nothing.
+func (t *trial) settled(c culprit) bool {
+	return len(c.read()) == 0 || len(c) == 1 && t.superseded(c) || slices.ContainsFunc(t.guilty, func(g culprit) bool { return slices.Contains(c, g[0]) })
+}
+
+// superseded reports whether something later is guilty.
+func (t *trial) superseded(c culprit) bool {
+	return slices.ContainsFunc(t.guilty, func(g culprit) bool { return g.last().n > c.last().n })
+}
+
+// A company says which later writes are skipped with a first.
+type company uint8
+
+const (
+	alone company = iota
+	withRun
+	withLine
+)
+
+// each tries candidates, the latest first.
+func (t *trial) each(candidates []culprit, with company) error {
+	start := time.Now()
+	for i, c := range slices.Backward(candidates) {
+		if time.Since(start) > trialTime {
+			t.notes = append(t.notes, fmt.Sprintf("there was no time to skip the %d earliest of %d candidates", i+1, len(candidates)))
+			break
+		}
+		t.progress("skipping the stores of %s:%d; %d to go", filepath.Base(c[0].source.file), c[0].source.line, i)
+		passes, err := t.skip(c, with)
+		if err != nil {
+			return err
+		}
+		if passes {
+			t.guilty = append(t.guilty, c)
+		}
+	}
+	return nil
+}
+
+// skip reports whether the check passes if a candidate's writes are undone.
+func (t *trial) skip(c culprit, with company) (bool, error) {
+	first := c[0]
+	f, err := t.replay(t.limit, func(w *write) verdict {
+		switch {
+		case w.n < first.n:
+			return 0
+		case with == alone:
+			return undo | enough
+		case with == withRun && w.source != first.source:
+			return enough
+		case w.source.sameLine(first.source):
+			return undo
+		}
+		return 0
+	})
+	d, diverged := errors.AsType[*replay.Divergence](err)
+	if !diverged && !errors.Is(err, errExpired) {
+		if err != nil {
+			return false, err
+		}
+		return t.passes(f, c)
+	}
+	outcome, passes := "did not reach the hit in time", false
+	if diverged {
+		outcome = strings.TrimSuffix(d.Did, ",")
+	}
+	if f, err = t.putBack(c); err == nil {
+		passes, err = t.passes(f, c)
+	}
+	t.notes = append(t.notes, fmt.Sprintf("with the store at %s:%d skipped the program %s, so it was undone at the bad hit instead",
+		filepath.Base(first.source.file), first.source.line, outcome))
+	return passes, err
+}
+
+// putBack replays to the bad hit, and there undoes those of a candidate's writes that still stand.
+func (t *trial) putBack(c culprit) (*control.Frame, error) {
+	f, err := t.revisit(t.from, t.report.Hit)
+	for _, s := range slices.Backward(c) {
+		for _, p := range s.pieces {
+			if now := make([]byte, len(p.now)); err == nil && t.t.Read(p.addr, now) == nil && bytes.Equal(now, p.now) {
+				err = t.t.Amend(p.addr, p.old)
+			}
+		}
+	}
+	return f, err
+}
+
+// passes runs the check. If that fails, and no later store is guilty, what it read may be worth watching.
+func (t *trial) passes(f *control.Frame, c culprit) (bool, error) {
+	t.report.Checked--
+	broken, err := t.try(f, true)
+	if err != nil || broken == "" || t.superseded(c) {
+		return broken == "", err
+	}
+	read, _, err := t.observe(f, true)
+	t.further = merge(append(t.further, read.spans...))
+	return false, err
+}
