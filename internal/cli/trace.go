@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -27,7 +28,7 @@ import (
 // A traceRequest is the flags of cqct trace.
 type traceRequest struct {
 	sources                []*syntax.Source // those of -s have only a Name yet
-	options, cpp           []string
+	options, cpp, includes []string
 	command, engine, calls string
 	list, check, summary   bool
 	preprocess             bool
@@ -80,6 +81,7 @@ func (a *app) traceCommand() *cobra.Command {
 	flags.BoolVarP(&r.check, "check", "e", false, "only compile the script")
 	flags.BoolVarP(&r.preprocess, "preprocess", "C", false, "run the C preprocessor on the script's file")
 	flags.StringArrayVarP(&r.cpp, "define", "D", nil, "with -C, define `NAME[=VALUE]`")
+	flags.StringArrayVarP(&r.includes, "include", "I", nil, "with -C, look for headers in `DIR`")
 	for _, s := range [][3]string{{"quiet", "q", "print only what the script says"}, {"destructive", "w", "allow destructive actions"},
 		{"flowindent", "F", "indent entries and returns"}, {"zdefs", "Z", "allow descriptions that match no probes"}, {"systemwide", "a", "let the kernel's probes see every process, also with a target"}} {
 		r.switches[s[0]] = flags.BoolP(s[0], s[1], false, s[2])
@@ -178,9 +180,14 @@ func (r *traceRequest) read() error {
 }
 
 func (r *traceRequest) expand(s *syntax.Source) error {
-	cmd := exec.Command("cpp", "-x", "c", "-fdollars-in-identifiers", "-D__linux", "-D__SUNW_D", "-")
+	// Told that the compiler is not GCC, the system's headers keep to plain C.
+	cmd := exec.Command("cpp", "-x", "c", "-fdollars-in-identifiers", "-ftrack-macro-expansion=0", "-w", "-D__linux", "-D__SUNW_D", "-U__GNUC__",
+		"-D__attribute__(x)=", "-D__extension__=", "-D__signed__=signed", "-D__builtin_va_list=void *", "-")
 	for _, definition := range r.cpp {
 		cmd.Args = append(cmd.Args, "-D"+definition)
+	}
+	for _, dir := range append(r.includes, filepath.Dir(s.Name)) {
+		cmd.Args = append(cmd.Args, "-I", dir)
 	}
 	if strings.HasPrefix(s.Text, "#!") {
 		s.Text = "//" + s.Text

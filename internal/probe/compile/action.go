@@ -32,7 +32,7 @@ var clashes = map[string]string{
 	"aggregating": "speculate commit",
 	"exit":        "speculate commit",
 	"destructive": "speculate commit",
-	"commit":      "speculate recording aggregating exit",
+	"commit":      "speculate recording aggregating exit commit destructive",
 	"recording":   "commit",
 }
 
@@ -71,10 +71,8 @@ func (k *checker) record(n *syntax.Node, name string, args ...val) *ir.Expr {
 
 func (k *checker) trace(n *syntax.Node) *ir.Expr {
 	k.arity(n, 1, 1)
-	v := k.expr(n.Kids[0])
-	if t := v.t.Strip(); t.Kind == ctype.Array && isText(t) {
-		v = k.string(k.stringOf(n.Pos, v))
-	} else if t.Kind != ctype.Array {
+	v := k.datum(n.Kids[0])
+	if k.isString(v.t) || v.t.Strip().Kind != ctype.Array {
 		v = k.value(n.Pos, v)
 	}
 	return k.record(n, "trace", v)

@@ -3,7 +3,9 @@ package compile
 import (
 	"fmt"
 	"math"
+	"math/big"
 	"slices"
+	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/probe/ir"
@@ -83,8 +85,8 @@ func (k *checker) checkBuckets(n *syntax.Node, kind string, p []int64) {
 	case len(p) != 4:
 	case p[0] < 2 || p[0] >= maxBuckets || p[1] < 0 || p[2] < p[1] || math.Pow(float64(p[0]), float64(p[2]+1)) >= 1<<63:
 		k.fail(n.Pos, "llquantize needs a factor of at least 2, and magnitudes in order whose powers fit in 63 bits")
-	case p[3] < 1 || p[3] >= maxBuckets || p[3]%p[0] != 0 && p[0]%p[3] != 0:
-		k.fail(n.Pos, "the steps of llquantize must be a multiple or a divisor of its factor")
+	case p[3] < 1 || p[3] >= maxBuckets || p[3]%p[0] != 0 && p[0]%p[3] != 0 || new(big.Int).Exp(big.NewInt(p[0]), big.NewInt(16), big.NewInt(p[3])).Sign() != 0:
+		k.fail(n.Pos, "the steps of llquantize must be a multiple or a divisor of its factor, and divide a power of it")
 	}
 }
 
@@ -117,8 +119,8 @@ func (k *checker) accumulate(at syntax.Pos, a *ir.Agg, keys []*ir.Expr, x, weigh
 	a.Words = nil
 	for _, word := range cellWords[a.Func] {
 		merge := ir.Sum
-		if len(word) > 4 && word[:4] == "max " {
-			merge, word = ir.Greatest, word[4:]
+		if rest, ok := strings.CutPrefix(word, "max "); ok {
+			merge, word = ir.Greatest, rest
 		}
 		a.Words, e.Args = append(a.Words, merge), append(e.Args, k.rvalue(syntax.Expression(word)).e)
 	}

@@ -13,7 +13,7 @@ import (
 
 // A subroutine is defined by an expression of D, in which a, b and c are its arguments.
 type subroutine struct {
-	// params has a letter for each: s for a string, i for an integer, p for that or a pointer.
+	// params has a letter for each: s for a string, i for an integer, a for that or a pointer, p for any of them.
 	// One that may be left out is followed by = and its value then.
 	params, body string
 }
@@ -23,11 +23,11 @@ const most = "0x7fffffff"
 var subroutines = map[string]subroutine{
 	"alloca":     {"i", "(void *)__alloc(a)"},
 	"bcopy":      {"p p i", "(void)__copy(__scratch(b), a, c)"},
-	"copyin":     {"p i", "(void *)__copy(__alloc(b), __user(a), b)"},
-	"copyinto":   {"p i p", "(void)__copy(__scratch(c), __user(a), b)"},
-	"copyinstr":  {"p i=" + most, "__string(__user(a), b)"},
-	"copyout":    {"p p i", "(void)__copyout(b, a, c)"},
-	"copyoutstr": {"s p i", "(void)__copyout(b, (long)a, strlen(a) < c ? strlen(a) + 1 : c)"},
+	"copyin":     {"a i", "(void *)__copy(__alloc(b), __user(a), b)"},
+	"copyinto":   {"a i p", "(void)__copy(__scratch(c), __user(a), b)"},
+	"copyinstr":  {"a i=" + most, "__string(__user(a), b)"},
+	"copyout":    {"p a i", "(void)__copyout(b, a, c)"},
+	"copyoutstr": {"s a i", "(void)__copyout(b, (long)a, strlen(a) < c ? strlen(a) + 1 : c)"},
 	"strlen":     {"s", "(size_t)__length(a)"},
 	"strjoin":    {"s s", "__join(a, b)"},
 	"strchr":     {"s i", "__from(a, __index(a, __char(b), 0))"},
@@ -45,15 +45,16 @@ var subroutines = map[string]subroutine{
 	"cleanpath":  {"s", "__cleanpath(a)"},
 	"htons":      {"i", "(uint16_t)__swap(a, 2)"}, "htonl": {"i", "(uint32_t)__swap(a, 4)"}, "htonll": {"i", "(uint64_t)__swap(a, 8)"},
 	"ntohs": {"i", "htons(a)"}, "ntohl": {"i", "htonl(a)"}, "ntohll": {"i", "htonll(a)"},
-	"inet_ntoa": {"p", "__inet4(a)"}, "inet_ntoa6": {"p", "__inet6(a)"},
+	"inet_ntoa": {"a", "__inet4(a)"}, "inet_ntoa6": {"a", "__inet6(a)"},
 	"inet_ntop":   {"i p", `a == AF_INET ? __inet4(b) : a == AF_INET6 ? __inet6(b) : __illegal("the address family is neither AF_INET nor AF_INET6") ? "" : ""`},
 	"rand":        {"", "(int)(__random() & " + most + ")"},
 	"progenyof":   {"i", `(int)(__kernel() ? __progeny(__task(), a) : __proc("progeny", __tid(), a))`},
-	"mutex_owner": {"p", "(struct task_struct *)(*(long *)a & ~7L)"},
-	"mutex_owned": {"p", "mutex_owner(a) == curthread"},
+	"mutex_owner": {"a", "(struct task_struct *)(*(long *)a & ~7L)"},
+	"mutex_owned": {"a", "mutex_owner(a) == curthread"},
 	"speculation": {"", "(int)__speculation()"},
 	"raise":       {"i", `(void)__signal(a < 1 || a > 64 ? __illegal("there is no such signal") : a)`},
-	"chill":       {"i", `(void)__chill(__ult(500000000, a) ? __illegal("chill may wait for at most 500 ms") : a)`},
+	"chill": {"i", `(void)__chill((timestamp - self->__chill_began > 1000000000 ? (self->__chill_began = timestamp, self->__chilled = 0L) : 0,
+		__ult(500000000 - self->__chilled, a) ? __illegal("chill may wait for at most 500 ms in a second") : (self->__chilled += a, a)))`},
 }
 
 // questions is the intrinsics that ask the engine.
@@ -126,6 +127,8 @@ func (k *checker) subroutine(n *syntax.Node, s subroutine) val {
 			v = k.string(k.text(n.Kids[i]))
 		case p[0] == 'i':
 			v = k.integer(n.Kids[i])
+		case p[0] == 'a':
+			v = k.scalar(n.Kids[i])
 		default:
 			v = k.pointer(n.Kids[i])
 		}
@@ -167,6 +170,8 @@ func (k *checker) symbolic(n *syntax.Node) (val, bool) {
 		for i, arg := range n.Kids {
 			if given := k.constant(arg, "the size of a stack"); i == 0 && (given <= 0 || given > 1000) {
 				k.fail(arg.Pos, "a stack has from 1 to 1000 frames")
+			} else if given < 0 {
+				k.fail(arg.Pos, "the size of a stack's strings cannot be negative")
 			} else if i == 0 {
 				depth = given
 			}

@@ -399,6 +399,9 @@ func (k *checker) define(n *syntax.Node) {
 	if _, constant := k.constants[name]; k.definitions[name] != nil || k.vars[name] != nil || n.Kind == syntax.Inline && (constant || variables[name] != "") {
 		k.fail(n.Pos, "%s is already defined", n.Text)
 	}
+	if n.Kind == syntax.Inline {
+		k.claim(n.Pos, name)
+	}
 	if k.definitions[name] = n; n.Kind == syntax.Inline && k.resolve(n.Type).Strip().Kind == ctype.Void {
 		k.fail(n.Pos, "an inline cannot be void")
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -93,6 +94,9 @@ func (k *checker) expr(n *syntax.Node) val {
 	case syntax.Macro:
 		if k.stap {
 			return k.targetVariable(n)
+		}
+		if name, forced := strings.CutPrefix(n.Text, "$"); forced {
+			return k.string(ir.Text(strconv.FormatInt(k.macro(n.Pos, name), 10)))
 		}
 		return val{t: k.int(), e: ir.Int(k.macro(n.Pos, n.Text))}
 	case syntax.Kernel:
@@ -191,6 +195,9 @@ func (k *checker) unary(n *syntax.Node) val {
 		return k.deref(n.Pos, k.expr(operand))
 	case "&":
 		v := k.expr(operand)
+		if k.vars[fullName(operand)] != nil && operand.Kids == nil && !k.stap {
+			k.fail(n.Pos, "a variable of the script has no address; alloca gives memory that has one")
+		}
 		if v.t.Kind == ctype.Bitfield || v.put != nil || !v.mem && (v.v == nil || v.v.Scope == ir.Self || v.v.Scope == ir.Table) {
 			k.fail(n.Pos, "the operand of & has no address")
 		}
@@ -214,10 +221,11 @@ func (k *checker) deref(at syntax.Pos, v val) val {
 	case k.isString(v.t):
 		return val{t: k.model.Bases[ctype.Char], e: k.address(at, v), mem: true}
 	}
+	foreign := v.foreign || v.mem && !v.own
 	if v = k.load(at, v); !isPointer(v.t) {
 		k.fail(at, "%s is not a pointer", k.describe(v.t))
 	}
-	return val{t: v.t.Strip().Sub, e: v.e, mem: true, own: !k.stap}
+	return val{t: v.t.Strip().Sub, e: v.e, mem: true, own: !k.stap && !foreign}
 }
 
 func (k *checker) fieldOf(at syntax.Pos, t *ctype.Type, name string) ctype.Field {
@@ -234,6 +242,9 @@ func (k *checker) fieldOf(at syntax.Pos, t *ctype.Type, name string) ctype.Field
 func (k *checker) member(n *syntax.Node) val {
 	v := k.expr(n.Kids[0])
 	if v.translated != nil {
+		if isPointer(v.t) != (n.N == 1) {
+			k.fail(n.Pos, "the members of %s are reached by %s", v.t, []string{"->", "."}[n.N])
+		}
 		member, ok := v.translated(n.Pos, n.Text)
 		if !ok {
 			k.fail(n.Pos, "the translator does not give %s", n.Text)
@@ -371,7 +382,9 @@ func (k *checker) conditional(n *syntax.Node) val {
 	}
 	a, b := k.rvalue(n.Kids[1]), k.rvalue(n.Kids[2])
 	t := a.t
-	switch {
+	switch _, special := k.special[t]; {
+	case special && !k.stap:
+		k.fail(n.Pos, "an action cannot be an operand of ?:")
 	case isInteger(a.t) && isInteger(b.t):
 		t = k.model.Usual(k.model.Promote(a.t), k.model.Promote(b.t))
 	case k.isString(b.t), isNull(a):

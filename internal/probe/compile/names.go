@@ -29,7 +29,7 @@ var variables = map[string]string{
 	"errno":     "(int)(__failed() ? -__ctx(1) : 0)",
 	"timestamp": "(uint64_t)__timestamp()", "walltimestamp": "(int64_t)(__timestamp() + __wall())",
 	"vtimestamp": `(uint64_t)(__kernel() ? __timestamp() - (self->__waited ? self->__waited : (self->__waited = __timestamp() - 1)) : __proc("cputime", __tid(), 0))`,
-	"curthread":  "(struct task_struct *)__task()",
+	"curthread":  "__kernel() ? (struct task_struct *)__task() : ((struct task_struct *)__task())->group_leader",
 	"curpsinfo":  "(psinfo_t *)(__kernel() ? __task() : __tid())", "curlwpsinfo": "(lwpsinfo_t *)(__kernel() ? __task() : __tid())",
 	"caller": "(uintptr_t)((long *)__words(stack(2)))[2]", "ucaller": "(uint64_t)((long *)__words(ustack(2)))[3]",
 	"stackdepth": "(uint32_t)((long *)__words(stack(127)))[0]", "ustackdepth": "(uint32_t)((long *)__words(ustack()))[1]",
@@ -50,12 +50,12 @@ var facts = map[string][2]string{
 }
 
 func (k *checker) fact(n *syntax.Node, v val) (val, bool) {
+	if !k.isInfo(v.t) {
+		return val{}, false
+	}
 	t := v.t.Strip()
 	if t.Kind == ctype.Ptr {
 		t = t.Sub.Strip()
-	}
-	if t.Kind != ctype.Struct || k.types[t.Name] == nil || k.types[t.Name].Sub != t || !strings.HasSuffix(t.Name, "info_t") || t.Defined() {
-		return val{}, false
 	}
 	f, ok := facts[t.Name+"."+n.Text]
 	if !ok {
@@ -114,7 +114,7 @@ func (k *checker) known(n *syntax.Node) (val, bool) {
 	case variables[name] != "":
 		k.Timed = k.Timed || name == "vtimestamp" && k.kernel
 		v := k.builtIn(n.Pos, variables[name])
-		v.nullable = false
+		v.nullable, v.foreign = false, true
 		return v, true
 	case isConstant:
 		return val{t: k.int(), e: ir.Int(number)}, true
@@ -182,6 +182,7 @@ func (k *checker) assigned(n *syntax.Node, t *ctype.Type) val {
 	if _, local := k.locals[name]; !named || k.stap || local || k.vars[name] != nil || variables[name] != "" || k.definitions[name] != nil || constant || isArg {
 		return k.expr(n)
 	}
+	k.claim(base.Pos, name)
 	if k.slot(n.Pos, t); base == n {
 		return k.reference(n.Pos, k.variable(name, scope, t), nil)
 	}
@@ -189,14 +190,36 @@ func (k *checker) assigned(n *syntax.Node, t *ctype.Type) val {
 	return k.row(n, k.table(n.Pos, name, scope, slots, t), values)
 }
 
+// claim refuses, for a new global, the name of a type, an action or a subroutine.
+func (k *checker) claim(at syntax.Pos, name string) {
+	if _, isCall := subroutines[name]; isCall || actions[name] != nil || k.types[name] != nil {
+		k.fail(at, "%s is already defined", name)
+	}
+}
+
+// isInfo reports whether t is, or points to, one of the types whose members are facts.
+func (k *checker) isInfo(t *ctype.Type) bool {
+	if t = t.Strip(); t.Kind == ctype.Ptr {
+		t = t.Sub.Strip()
+	}
+	return t.Kind == ctype.Struct && k.types[t.Name] != nil && k.types[t.Name].Sub == t && strings.HasSuffix(t.Name, "info_t") && !t.Defined()
+}
+
+// datum checks an expression that is recorded or is a key. An array of characters is a string.
+func (k *checker) datum(n *syntax.Node) val {
+	v := k.expr(n)
+	if k.isInfo(v.t) {
+		k.fail(n.Pos, "%s has members, but no value of its own", v.t)
+	} else if t := v.t.Strip(); t.Kind == ctype.Array && isText(t) && !k.stap {
+		return k.string(k.stringOf(n.Pos, v))
+	}
+	return v
+}
+
 // keyed checks the keys of a table or an aggregation.
 func (k *checker) keyed(nodes []*syntax.Node) (values []val, slots []ir.Slot) {
 	for _, n := range nodes {
-		v := k.expr(n)
-		if t := v.t.Strip(); t.Kind == ctype.Array && isText(t) && !k.stap {
-			v = k.string(k.stringOf(n.Pos, v))
-		}
-		v = k.value(n.Pos, v)
+		v := k.value(n.Pos, k.datum(n))
 		values, slots = append(values, v), append(slots, k.slot(n.Pos, v.t))
 	}
 	return values, slots
@@ -329,6 +352,9 @@ func (k *checker) kernelSymbol(n *syntax.Node) val {
 	s, err := system.Symbol(name)
 	if err != nil {
 		k.failWith(n.Pos, err)
+	}
+	if module != "" && module != "kernel" && module != s.Module {
+		k.fail(n.Pos, "%s is in %s, and not in %s", name, s.Module, module)
 	}
 	// The kernel's BTF has few of its variables. Of the rest, the first word can be read.
 	t := k.model.Bases[ctype.ULong]

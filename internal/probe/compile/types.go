@@ -109,7 +109,7 @@ func (k *checker) slot(at syntax.Pos, t *ctype.Type) ir.Slot {
 }
 
 func (k *checker) baseType(n *syntax.Type) *ctype.Type {
-	words := strings.Fields(n.Name)
+	words := strings.Fields(strings.TrimPrefix(strings.TrimPrefix(n.Name, "D`"), "C`"))
 	slices.Sort(words)
 	unsigned := slices.Contains(words, "unsigned")
 	rest := slices.DeleteFunc(slices.Clone(words), func(w string) bool { return w == "signed" || w == "unsigned" })
@@ -130,7 +130,7 @@ func (k *checker) baseType(n *syntax.Type) *ctype.Type {
 
 // lookType finds a named type: the script's, the target's as the site sees it, or the kernel's.
 func (k *checker) lookType(tag, name string) *ctype.Type {
-	if t := k.types[strings.TrimSpace(tag+" "+name)]; t != nil {
+	if t := k.types[strings.TrimSpace(tag+" "+strings.TrimPrefix(name, "D`"))]; t != nil {
 		return t
 	}
 	kind := map[string]ctype.Kind{"": ctype.Typedef, "struct": ctype.Struct, "union": ctype.Union, "enum": ctype.Enum}[tag]
@@ -223,6 +223,10 @@ func (k *checker) defineTagged(n *syntax.Type) *ctype.Type {
 		if m.Kids != nil {
 			next = k.constant(m.Kids[0], "the value of an enumerator")
 		}
+		if m.N == syntax.HeaderScope {
+			next = int64(int32(next))
+			delete(k.constants, m.Text)
+		}
 		if _, taken := k.constants[m.Text]; taken || variables[m.Text] != "" || k.vars[m.Text] != nil || next != int64(int32(next)) {
 			k.fail(m.Pos, "the enumerator %s is already defined, or does not fit an int", m.Text)
 		}
@@ -238,12 +242,15 @@ func (k *checker) layOut(t *ctype.Type, members []*syntax.Node) {
 	var fields []ctype.Field
 	var bit, end int64
 	widest := int64(8)
-	for _, m := range members {
+	for i, m := range members {
 		f := ctype.Field{Name: m.Text, Type: k.resolve(m.Type)}
 		if m.Text != "" && slices.ContainsFunc(fields, func(o ctype.Field) bool { return o.Name == m.Text }) {
 			k.fail(m.Pos, "there are two members named %s", m.Text)
 		}
-		size, align := 8*k.sizeof(m.Pos, f.Type), 8*k.model.Alignof(f.Type)
+		size, align := int64(0), 8*k.model.Alignof(f.Type)
+		if flexible := m.Type.Array && m.Type.Len == nil && i > 0 && i == len(members)-1; !flexible {
+			size = 8 * k.sizeof(m.Pos, f.Type)
+		}
 		if t.Kind == ctype.Union {
 			bit = 0
 		}
@@ -276,15 +283,19 @@ func (k *checker) declaration(n *syntax.Node) {
 		}
 		return
 	}
-	if n.N == syntax.TypedefScope {
+	if n.N >= syntax.TypedefScope {
 		if n.Type.Tag != "" && !n.Type.Defines && k.lookType(n.Type.Tag, n.Type.Name) == nil {
 			k.forward(n.Type)
 		}
-		t := &ctype.Type{Kind: ctype.Typedef, Name: n.Text, Sub: k.resolve(n.Type)}
-		if old := k.types[n.Text]; old != nil && !ctype.Equal(old.Strip(), t.Strip()) {
+		t := &ctype.Type{Kind: ctype.Typedef, Name: n.Text, Sub: k.resolve(n.Type), Attr: n}
+		if old := k.types[n.Text]; old != nil && n.N == syntax.TypedefScope && !ctype.Equal(old.Strip(), t.Strip()) {
 			k.fail(n.Pos, "%s is already another type", n.Text)
+		} else if k.vars[n.Text] != nil || old != nil && old.Attr != nil && n.N == syntax.TypedefScope {
+			k.fail(n.Pos, "%s is already defined", n.Text)
 		}
-		k.types[n.Text] = t
+		if old := k.types[n.Text]; old == nil || old.Attr != nil { // the language's own stay
+			k.types[n.Text] = t
+		}
 		return
 	}
 	name, scope, element := []string{"", "self->", "this->"}[n.N]+n.Text, []ir.Scope{ir.Global, ir.Self, ir.This}[n.N], n.Type
@@ -299,13 +310,24 @@ func (k *checker) declaration(n *syntax.Node) {
 	_, constant := k.constants[name]
 	switch old := k.vars[name]; {
 	case t.Strip().Kind == ctype.Func:
-	case old != nil && ctype.Equal(old.Type, t):
+	case old != nil && ctype.Equal(old.Type, t) && sameKeys(old, keys):
 	case old != nil || constant || variables[name] != "" || k.definitions[name] != nil:
 		k.fail(n.Pos, "%s is already defined", name)
 	case keys != nil:
+		k.claim(n.Pos, name)
 		k.table(n.Pos, name, scope, keys, t)
 	default:
+		k.claim(n.Pos, name)
 		k.slot(n.Pos, t)
 		k.variable(name, scope, t)
 	}
+}
+
+// sameKeys reports whether a variable has been declared with these keys. That of a thread has one more, before them.
+func sameKeys(v *ir.Var, keys []ir.Slot) bool {
+	own := v.Keys
+	if own != nil && strings.HasPrefix(v.Name, "self->") {
+		own = own[1:]
+	}
+	return slices.EqualFunc(own, keys, func(a, b ir.Slot) bool { return ctype.Equal(a.Type, b.Type) })
 }

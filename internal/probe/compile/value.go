@@ -18,6 +18,7 @@ type val struct {
 	v    *ir.Var // a variable that holds a number or a string
 	keys []*ir.Expr
 
+	foreign  bool   // a pointer that is known not to lead into the script's own memory
 	nullable bool   // a string for which empty also stands for NULL
 	guess    string // in SystemTap, the variable that is taken for a number only since nothing has said otherwise
 

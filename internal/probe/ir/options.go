@@ -32,6 +32,7 @@ var options = map[string]option{
 	"bufpolicy": {kind: "switch fill ring"}, "bufresize": {kind: "auto manual"}, "engine": {kind: "auto bpf ptrace"},
 	"quiet": {"flag", 0, 0, true}, "flowindent": {"flag", 0, 0, true}, "rawbytes": {"flag", 0, 0, true},
 	"aggsortkey": {"flag", 0, 0, true}, "aggsortrev": {"flag", 0, 0, true},
+	"errtags": {kind: "flag"}, "quietresize": {kind: "flag"}, "nolibs": {kind: "flag"}, "jstackstrsize": {"size", 0, 1 << 20, false},
 	"destructive": {kind: "flag"}, "zdefs": {kind: "flag"}, "defaultargs": {kind: "flag"}, "argref": {kind: "flag"}, "systemwide": {kind: "flag"},
 }
 

@@ -166,6 +166,8 @@ func (k *Kernel) Symbol(name string) (Symbol, error) {
 	switch {
 	case err != nil:
 		return Symbol{}, err
+	case i < 0 && !slices.ContainsFunc(all, func(s Symbol) bool { return s.Name == "init_task" }):
+		return Symbol{}, fmt.Errorf("the kernel has no symbol %s; it was built without CONFIG_KALLSYMS_ALL, and so names only its functions", name)
 	case i < 0:
 		return Symbol{}, fmt.Errorf("the kernel has no symbol %s", name)
 	case all[len(all)-1].Addr == 0:

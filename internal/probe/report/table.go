@@ -103,12 +103,13 @@ func (t *Table) Value(r *Row, function string) int64 {
 	for _, part := range []int{4, 3, 2} {
 		squares.Lsh(squares, 32).Add(squares, new(big.Int).SetUint64(uint64(w[part])))
 	}
-	mean := big.NewInt(w[1] / w[0])
-	squares.Quo(squares, big.NewInt(w[0])).Sub(squares, mean.Mul(mean, mean))
+	// Nothing is rounded before the end: the square of a truncated mean can be off by more than the variance.
+	n, sum := big.NewInt(w[0]), big.NewInt(w[1])
+	squares.Mul(squares, n).Sub(squares, sum.Mul(sum, sum))
 	if squares.Sign() < 0 { // the sum has overflowed
 		return 0
 	}
-	return squares.Sqrt(squares).Int64()
+	return squares.Sqrt(squares).Quo(squares, n).Int64()
 }
 
 // Normalized returns a number as it is to be shown.
@@ -178,6 +179,9 @@ func (c *Consumer) onAggregations(a *ir.Action, values []Value) {
 		}
 		c.rows(a.Format, tables)
 	case "normalize", "denormalize":
+		if a.Name == "normalize" && values[0].N == 0 {
+			c.warn("%s: %s cannot be normalized by 0, and is shown as it is", a.Pos, t.Name)
+		}
 		t.normal = cmp.Or(values[0].N, 1)
 	case "clear":
 		c.Sync()
@@ -243,8 +247,8 @@ func (c *Consumer) defaultKeys(keys []Value) {
 	for _, k := range keys {
 		switch {
 		case k.Kind == ir.Integer:
-			size, _ := k.width()
-			c.write(" " + c.convert(ir.Conversion{Verb: 'i', Width: map[int]int{1: 3, 2: 5, 4: 8, 8: 16}[size], Precision: ir.Absent}, k, c.safe))
+			size, _ := k.width() // one of 8 bytes is shown signed, as it is sorted
+			c.write(" " + c.convert(ir.Conversion{Verb: map[bool]byte{true: 'i', false: 'd'}[size == 8], Width: map[int]int{1: 3, 2: 5, 4: 8, 8: 16}[size], Precision: ir.Absent}, k, c.safe))
 		case k.isStack(), k.Kind == ir.Blob:
 			c.trace(k)
 		default:

@@ -2,6 +2,7 @@ package syntax
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -15,10 +16,11 @@ func set(words string) map[string]bool {
 
 var (
 	baseWords  = set("void char short int long signed unsigned float double")
-	qualifiers = set("const volatile restrict extern static auto register userland")
+	qualifiers = set("const volatile restrict extern userland")
+	classes    = set("auto register static")
 	tags       = set("struct union enum")
 	reserved   = set("void char short int long signed unsigned float double struct union enum const volatile typedef inline translator " +
-		"string if else while for do break continue return goto switch case default")
+		"string if else while for do break continue return goto switch case default auto register static extern")
 
 	// A declaration starts with two words, or a word and a star or a brace; a description never does.
 	declaration = regexp.MustCompile("^((struct|union|enum)\\s*\\{|[A-Za-z_`][\\w`]*(\\s+[A-Za-z_`]|\\s+\\*|\\s*\\*+\\s+\\w|\\s*\\(\\*)|(char|int|void|long)\\s*[*;])")
@@ -36,15 +38,21 @@ func (p *parser) item() {
 	}
 	p.next()
 	switch n := p.node(Inline, ""); {
+	case p.inHeader && (p.is("extern") || p.is("static")):
+		p.passDeclaration()
+		return
 	case p.accept("inline"):
 		n.Type = p.specifiers()
 		for p.accept("*") {
 			n.Type = &Type{Pos: n.Pos, Sub: n.Type}
 		}
-		n.Text, n.Kids = p.word(), []*Node{nil}
+		n.Text, n.Kids = p.newName(), []*Node{nil}
 		for more := p.accept("["); more; more = p.accept(",") || !p.accept("]") {
 			key := p.node(Name, "")
 			key.Text, key.Type = p.declarator(p.specifiers())
+			if key.Text != "" && slices.ContainsFunc(n.Kids[1:], func(k *Node) bool { return k.Text == key.Text }) {
+				Fail(key.Pos, "there are two keys named %s", key.Text)
+			}
 			n.Kids = append(n.Kids, key)
 		}
 		p.expect("=")
@@ -64,13 +72,18 @@ func (p *parser) translator(n *Node) {
 	n.Kind, n.Type = Translator, p.typeName()
 	p.expect("<")
 	input := p.node(Declare, "")
-	input.Text, input.Type = p.declarator(p.specifiers())
+	if input.Text, input.Type = p.declarator(p.specifiers()); input.Text == "" {
+		p.unexpected("a name for the input")
+	}
 	p.expect(">")
 	n.Kids = []*Node{input}
 	for p.expect("{"); !p.accept("}"); p.expect(";") {
 		member := p.assignment()
 		if member.Kind != Assign || member.Text != "=" || member.Kids[0].Kind != Name {
 			Fail(member.Pos, "a translator has only lines of the form member = expression;")
+		}
+		if slices.ContainsFunc(n.Kids[1:], func(m *Node) bool { return m.Kids[0].Text == member.Kids[0].Text }) {
+			Fail(member.Pos, "the translator gives %s twice", member.Kids[0].Text)
 		}
 		n.Kids = append(n.Kids, member)
 	}
@@ -80,9 +93,12 @@ func (p *parser) translator(n *Node) {
 func (p *parser) declarations() {
 	scope := uint64(GlobalScope)
 	for s, word := range []string{SelfScope: "self", ThisScope: "this", TypedefScope: "typedef"} {
-		if word != "" && p.accept(word) {
+		if word != "" && scope == GlobalScope && p.accept(word) {
 			scope = uint64(s)
 		}
+	}
+	if p.is("self") || p.is("this") {
+		Fail(p.pos(), "a declaration has only one scope")
 	}
 	base := &Type{Pos: p.pos(), Name: "int"}
 	if scope == GlobalScope || !p.ahead(func() bool { p.next(); return p.is(";") || p.is(",") }) { // "self x;" is an int
@@ -90,7 +106,9 @@ func (p *parser) declarations() {
 	}
 	for more := true; more; more = p.accept(",") {
 		n := p.node(Declare, "")
-		n.N = scope
+		if n.N = scope; p.inHeader && scope == TypedefScope {
+			n.N = HeaderScope
+		}
 		if n.Text, n.Type = p.declarator(base); n.Text == "" && base.Tag == "" {
 			p.unexpected("a name")
 		}
@@ -136,7 +154,18 @@ func (p *parser) clause() *Node {
 
 func (p *parser) knownType() bool {
 	w := p.tok.text
-	return p.tok.kind == tWord && (baseWords[w] || qualifiers[w] || tags[w] || p.typedefs[w] || w == "string" || strings.HasSuffix(w, "_t"))
+	return p.tok.kind == tWord && (baseWords[w] || qualifiers[w] || tags[w] || p.typedefs[w] || w == "string" || usualType.MatchString(w))
+}
+
+// usualType matches the names that are taken for types before the target's and the kernel's are known.
+var usualType = regexp.MustCompile("_t$|^(__)?[us](8|16|32|64)$|^bool$|^[CD]`")
+
+// newName reads a name that is being declared.
+func (p *parser) newName() string {
+	if reserved[p.tok.text] || strings.Contains(p.tok.text, "`") {
+		p.unexpected("a name")
+	}
+	return p.word()
 }
 
 // startsCast reports whether a type in parentheses comes next. The target's typedefs are not known yet, so for them the shape decides.
@@ -166,6 +195,9 @@ func (p *parser) typeName() *Type {
 }
 
 func (p *parser) qualifiers() {
+	if p.tok.kind == tWord && classes[p.tok.text] {
+		Fail(p.pos(), "D has no storage class %s", p.tok.text)
+	}
 	for p.tok.kind == tWord && qualifiers[p.tok.text] {
 		p.next()
 	}
@@ -187,6 +219,8 @@ func (p *parser) specifiers() *Type {
 	}
 	if t.Defines = p.accept("{"); t.Defines && p.is("}") {
 		p.unexpected("a member")
+	} else if t.Defines && strings.Contains(t.Name, "`") {
+		Fail(t.Pos, "a script cannot define %s, which names another module's type", t.Name)
 	}
 	for t.Defines && !p.accept("}") {
 		if t.Tag == "enum" {
@@ -207,10 +241,13 @@ func (p *parser) specifiers() *Type {
 
 // member reads a member's declarator or, with no base, a constant's name; and then the number after mark, if there is one.
 func (p *parser) member(n *Node, mark string, base *Type) *Node {
+	if p.inHeader {
+		n.N = HeaderScope
+	}
 	if base == nil {
-		p.word()
-	} else {
-		n.Text, n.Type = p.declarator(base)
+		p.newName()
+	} else if n.Text, n.Type = p.declarator(base); n.Text == "" && !base.Defines && !p.is(mark) {
+		p.unexpected("a name")
 	}
 	if p.accept(mark) {
 		n.Kids = []*Node{p.assignment()}
@@ -232,10 +269,7 @@ func (p *parser) declarator(t *Type) (name string, _ *Type) {
 		return name, outer
 	}
 	if p.tok.kind == tWord {
-		if reserved[p.tok.text] {
-			p.unexpected("a name")
-		}
-		name = p.word()
+		name = p.newName()
 	}
 	return name, p.suffixes(t)
 }
@@ -245,11 +279,8 @@ func (p *parser) suffixes(element *Type) *Type {
 	t := &Type{Pos: p.pos()}
 	switch {
 	case p.accept("("):
-		for t.Func = true; !p.accept(")"); p.accept(",") {
-			if !p.accept("...") {
-				p.declarator(p.specifiers())
-			}
-		}
+		t.Func = true
+		p.prototype()
 	case p.accept("["):
 		for t.Array = true; p.knownType(); p.accept(",") {
 			_, key := p.declarator(p.specifiers())
@@ -264,4 +295,33 @@ func (p *parser) suffixes(element *Type) *Type {
 	}
 	t.Sub = p.suffixes(element)
 	return t
+}
+
+// prototype passes over a function's parameters. A script can name such a type, and do nothing with it.
+func (p *parser) prototype() {
+	for first := true; !p.accept(")"); first = false {
+		if !first {
+			p.expect(",")
+		}
+		if p.accept("...") {
+			p.expect(")")
+			return
+		}
+		if name, t := p.declarator(p.specifiers()); t.Name == "void" && (name != "" || !first || !p.is(")")) {
+			Fail(t.Pos, "void can only stand alone among parameters, and has no name")
+		}
+	}
+}
+
+// passDeclaration passes over a header's function or variable, which are the program's and not the script's.
+func (p *parser) passDeclaration() {
+	for depth := 0; p.tok.kind != tEOF && (depth > 0 || !p.is(";")); p.next() {
+		if p.is("{") {
+			depth++
+		} else if p.is("}") {
+			if depth--; depth == 0 {
+				return
+			}
+		}
+	}
 }

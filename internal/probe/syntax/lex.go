@@ -32,8 +32,9 @@ type lexer struct {
 	operands []string // $0 is the first
 	at       int
 	tok      token
-	last     int // where the token before ended
-	pragmas  int // how far options have been collected
+	last     int  // where the token before ended
+	pragmas  int  // how far options have been collected
+	inHeader bool // the preprocessor has put the text here
 }
 
 func (l *lexer) pos() Pos { return Pos{l.src, l.tok.pos} }
@@ -65,6 +66,9 @@ func (l *lexer) skip() {
 			if end < 0 {
 				l.failAt(l.at, "the comment has no end")
 			}
+			if inner := strings.Index(rest[2:end+2], "/*"); inner >= 0 && !l.src.Stap {
+				l.failAt(l.at+2+inner, "/* inside a comment: comments do not nest")
+			}
 			l.at += end + 4
 		case strings.HasPrefix(rest, "\\\n"):
 			l.at += 2
@@ -85,6 +89,10 @@ func (l *lexer) directive(line string) {
 	line, _, _ = strings.Cut(line, "/*")
 	line, _, _ = strings.Cut(line, "//")
 	switch words := strings.Fields(line[1:]); {
+	case strings.HasPrefix(line, "#!") && strings.TrimSpace(l.src.Text[:l.at]) != "":
+		l.failAt(l.at, "#! can only start a script")
+	case lineMarker.MatchString(line):
+		l.inHeader = words[1] != standardInput
 	case len(words) == 0, line[1] == '!', isDigit(words[0][0]), words[0] == "ident", words[0] == "line":
 	case words[0] == "error", len(words) > 2 && words[1] == "D" && words[2] == "error":
 		l.failAt(l.at, "%s", line)
@@ -93,7 +101,7 @@ func (l *lexer) directive(line string) {
 	case len(words) < 2 || words[1] != "D":
 	case len(words) == 4 && words[2] == "option":
 		l.file.Options = append(l.file.Options, Option{Pos{l.src, l.at}, l.expand(words[3], l.at)})
-	case len(words) < 3 || !set("attributes binding depends_on ident line")[words[2]]:
+	case len(words) < 4 || !set("attributes binding depends_on ident line")[words[2]]:
 		l.failAt(l.at, "malformed #pragma D; an option is set by #pragma D option NAME[=VALUE]")
 	}
 }

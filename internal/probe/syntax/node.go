@@ -24,22 +24,28 @@ type Pos struct {
 	Offset int
 }
 
-var lineMarker = regexp.MustCompile(`^# (\d+) "`)
+var lineMarker = regexp.MustCompile(`^# (\d+) (".*")`)
+
+// standardInput is what the preprocessor calls the script.
+const standardInput = `"<stdin>"`
 
 // String returns "file:line:column". It heeds the line markers of the C preprocessor.
 func (p Pos) String() string {
 	if p.Source == nil {
 		return "<built in>"
 	}
-	line, before := 1, p.Source.Text[:p.Offset]
+	name, line, before := p.Source.Name, 1, p.Source.Text[:p.Offset]
 	for text := range strings.Lines(before) {
 		if marker := lineMarker.FindStringSubmatch(text); marker != nil {
 			line, _ = strconv.Atoi(marker[1])
+			if name = strings.Trim(marker[2], `"`); marker[2] == standardInput {
+				name = p.Source.Name
+			}
 		} else if strings.HasSuffix(text, "\n") {
 			line++
 		}
 	}
-	return fmt.Sprintf("%s:%d:%d", p.Source.Name, line, p.Offset-strings.LastIndexByte(before, '\n'))
+	return fmt.Sprintf("%s:%d:%d", name, line, p.Offset-strings.LastIndexByte(before, '\n'))
 }
 
 // An Error is a mistake in a script.
@@ -139,6 +145,7 @@ const (
 	SelfScope
 	ThisScope
 	TypedefScope
+	HeaderScope // a header's typedef or enumerator, which may repeat or replace another
 )
 
 // A Type is a C type as it is written.
