@@ -16,6 +16,7 @@ import (
 	"github.com/cqct/cqct/internal/automata/format"
 	"github.com/cqct/cqct/internal/console"
 	"github.com/cqct/cqct/internal/web"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 func automataCommand() *cobra.Command {
@@ -82,7 +83,7 @@ func writeWhole(path string, write func(io.Writer) error) error {
 	if err := write(&b); err != nil {
 		return err
 	}
-	return os.WriteFile(path, b.Bytes(), 0o666)
+	return whole.WriteFile(path, b.Bytes())
 }
 
 func automataCompileCommand() *cobra.Command {

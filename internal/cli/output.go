@@ -2,14 +2,16 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
 
 	"github.com/cqct/cqct/internal/cluster"
+	"github.com/cqct/cqct/internal/whole"
 	"github.com/spf13/cobra"
 )
 
@@ -54,11 +56,23 @@ func (o *outputFlags) write(report fmt.Stringer) (err error) {
 			text.WriteString(map[bool]string{true: fmt.Sprintf("[%d] ", rank)}[ranked] + line)
 		}
 	}
-	if err == nil {
-		_, err = o.file.Write(text.Bytes()) // at once, since other ranks may share the file
-	}
+	return cmp.Or(err, o.put(text.Bytes()))
+}
+
+// put writes data at once, since other ranks may share the file, and closes that.
+func (o *outputFlags) put(data []byte) error {
 	if o.file != os.Stdout {
-		err = errors.Join(err, o.file.Close())
+		return whole.Write(o.file, data)
 	}
+	_, err := o.file.Write(data)
 	return err
+}
+
+// render puts what a function writes.
+func (o *outputFlags) render(write func(io.Writer) error) error {
+	var data bytes.Buffer
+	if err := write(&data); err != nil {
+		return err
+	}
+	return o.put(data.Bytes())
 }

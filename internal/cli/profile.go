@@ -192,9 +192,9 @@ func (f *profileFlags) write(p *profile.Profile, job *jobReport) error {
 		}
 		return f.out.write(profileReport{Profile: p, Functions: p.Rows(f.lines), Calls: p.Calls(f.lines)})
 	case strings.HasSuffix(strings.ToLower(f.out.path), ".pb.gz") || ending == ".pprof":
-		return errors.Join(p.WritePprof(f.out.file), f.out.file.Close())
+		return f.out.render(p.WritePprof)
 	case ending == ".html" || ending == ".htm":
-		return errors.Join(p.WriteFlame(f.out.file), f.out.file.Close())
+		return f.out.render(p.WriteFlame)
 	case ending == ".folded":
 		return f.out.write(profileReport{text: p.Folded()})
 	case job != nil:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cqct/cqct/internal/harness"
 	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // An xtestReport writes results as they come.
@@ -78,16 +79,15 @@ func (x *xtestReport) add(where string, r harness.Result) {
 }
 
 // finish writes the totals, and returns the exit status as an error.
-func (x *xtestReport) finish(whole bool) error {
+func (x *xtestReport) finish(complete bool) error {
 	s := &x.suite
-	if !x.json && (whole || s.Tests > 0) {
+	if !x.json && (complete || s.Tests > 0) {
 		_, _ = fmt.Fprintf(x.out, "%d passed, %d failed%s\n", s.Tests-s.Failures-s.Errors, s.Failures, map[bool]string{true: fmt.Sprintf(", %d not run", s.Errors)}[s.Errors > 0])
 	}
 	err := x.out.Flush()
 	if s.Name = "xtest"; x.junit != nil {
 		text, failed := xml.MarshalIndent(s, "", "  ")
-		_, written := fmt.Fprintf(x.junit, "%s%s\n", xml.Header, text)
-		err = errors.Join(err, failed, written, x.junit.Close())
+		err = errors.Join(err, failed, whole.Write(x.junit, fmt.Appendf(nil, "%s%s\n", xml.Header, text)))
 	}
 	switch {
 	case err != nil || s.Errors+s.Failures == 0:

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"html"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // Format returns the kind of picture that a file's name asks for, if that can be made here.
@@ -43,7 +43,7 @@ func (g *Graph) Save(path string) error {
 			return fmt.Errorf("cannot draw %s: dot: %w: %s", path, err, strings.TrimSpace(complaint.String()))
 		}
 	}
-	return os.WriteFile(path, data, 0o666)
+	return whole.WriteFile(path, data)
 }
 
 // label makes text stand for itself in Graphviz's HTML, where a backslash also starts a substitution.

@@ -1,0 +1,199 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/testbed"
+)
+
+var harmRounds = flag.Int("harm", 36, "how many rounds TestNoHarm runs")
+
+// An activity is a command that goes on until it is ended.
+type activity struct {
+	name    string
+	threads bool // it can have a program with several
+	args    []string
+}
+
+const chatter = `printf("%4096s\n", "")`
+
+var activities = []activity{
+	{"hits", true, []string{"-e", `target.at("work", @lambda(f){ ` + chatter + `; }); target.atreturn("work", list); target.cont();`}},
+	{"patch", true, []string{"-e", `for(;;){ h = target.at("work if n % 200 == 0"); target.cont(); h.remove(); ` + chatter + `; }`}},
+	{"step", true, []string{"-e", `for(;;){ target.next(); target.stepi(); target.step(); ` + chatter + `; }`}},
+	{"watch", true, []string{"-e", "target.watch(&target`mine.sum, list); target.watch(&target`large, @lambda(x...){ " + chatter + "; }); target.cont();"}},
+	{"call", true, []string{"-e", `target.at("work if n % 50 == 0"); for(;;){ target.cont(); target.call("getpid"); s = target.snap(); ` + chatter + `; }`}},
+	{"record", false, []string{"-e", `target.record(); target.at("work if n % 500 == 0"); for(;;){ target.cont(); target.cont(); target.back(); ` + chatter + `; }`}},
+	{"check", true, []string{"check", "--json", "-o", "report", "--at", "work", "-e", "a->calls == n"}},
+	{"search", true, []string{"check", "--json", "-o", "report", "--at", "work", "../check.cqct"}},
+	{"ptrace", true, []string{"trace", "--engine", "ptrace", "-n", "pid$target::work:entry,pid$target::work:return,syscall:::entry { trace(arg0); }"}},
+	{"trace", true, []string{"trace", "-n", "pid$target::work:entry,pid$target::work:return { @[probename] = count(); } syscall:::entry { trace(arg0); }"}},
+	{"exact", true, []string{"profile", "--exact", "--json", "-o", "report"}},
+	{"wall", true, []string{"profile", "--wall", "--json", "-o", "report"}},
+}
+
+// TestNoHarm ends an activity on an attached process at a random moment, by one mishap or another.
+func TestNoHarm(t *testing.T) {
+	testbed.Need(t, "ptrace")
+	dir := t.TempDir()
+	testbed.Run(t, "testdata", "gcc", "-g", "-O2", "-pthread", "victim.c", "-o", filepath.Join(dir, "victim"))
+	orFail(t, os.WriteFile(filepath.Join(dir, "check.cqct"), []byte("@define check(f) { assert(f`a->calls == f`n); }"), 0o600))
+	for round := range *harmRounds {
+		r := rand.New(rand.NewPCG(uint64(round), 13))
+		a, mishap := activities[round%len(activities)], []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}[r.IntN(6)]
+		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap), func(t *testing.T) {
+			work := filepath.Join(dir, strconv.Itoa(round))
+			orFail(t, os.MkdirAll(filepath.Join(work, "tmp"), 0o700))
+			v := startVictim(t, work, a.threads && r.IntN(2) == 0)
+			before := v.code(t)
+			said := befall(t, work, a, v, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
+			if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") {
+				t.Error("it crashed")
+			}
+			if report, _ := os.ReadFile(filepath.Join(work, "report")); len(report) > 0 && !json.Valid(report) {
+				t.Errorf("the report is half written: %s", report)
+			}
+			if left, _ := os.ReadDir(filepath.Join(work, "tmp")); len(left) > 0 {
+				t.Errorf("temporary files are left: %v", left)
+			}
+			if mishap != "target" {
+				v.mustBeWell(t, before)
+			}
+			_ = v.Wait() // it has said how it ended
+			if !eventually(func() bool { return len(processesIn(work)) == 0 }) {
+				t.Errorf("processes are left: %v", processesIn(work))
+			}
+			if t.Failed() {
+				t.Log(said)
+			}
+		})
+	}
+}
+
+func orFail(t *testing.T, err error) {
+	if t.Helper(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(holds func() bool) bool {
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+func processesIn(dir string) (found []string) {
+	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	return slices.DeleteFunc(links, func(link string) bool { to, _ := os.Readlink(link); return to != dir })
+}
+
+// befall runs cqct until a mishap has ended it, and returns its messages.
+func befall(t *testing.T, dir string, a activity, v *victim, mishap string, delay time.Duration) string {
+	var said bytes.Buffer
+	cmd := exec.Command("cqct", append(slices.Clone(a.args), "-p", strconv.Itoa(v.Process.Pid))...)
+	cmd.Dir, cmd.Stderr, cmd.Env, cmd.WaitDelay = dir, &said, append(os.Environ(), "TMPDIR="+filepath.Join(dir, "tmp")), time.Second
+	out, err := cmd.StdoutPipe()
+	orFail(t, err)
+	orFail(t, cmd.Start())
+	go func() { _, _ = io.Copy(io.Discard, out) }()
+	time.Sleep(delay)
+	var ended unix.Siginfo
+	if unix.Waitid(unix.P_PID, cmd.Process.Pid, &ended, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil || ended.Signo != 0 {
+		t.Error("it ended before the mishap")
+	}
+	switch mishap {
+	case "stdout":
+		if _ = out.Close(); slices.Contains(a.args, "report") {
+			_ = cmd.Process.Signal(syscall.SIGINT)
+		}
+	case "disk":
+		_ = unix.Prlimit(cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 20, Max: 20}, nil)
+		_ = cmd.Process.Signal(syscall.SIGINT)
+	case "target":
+		_ = v.Process.Kill()
+	default:
+		_ = cmd.Process.Signal(unix.SignalNum(mishap))
+	}
+	hung := time.AfterFunc(time.Minute, func() { _ = cmd.Process.Signal(syscall.SIGABRT) })
+	if _ = cmd.Wait(); !hung.Stop() {
+		t.Error("it did not end")
+	}
+	return said.String()
+}
+
+type victim struct {
+	*exec.Cmd
+	in  io.Closer
+	out *bufio.Reader
+}
+
+func startVictim(t *testing.T, dir string, threads bool) *victim {
+	cmd := exec.Command("../victim", map[bool][]string{true: {"threads"}}[threads]...)
+	cmd.Dir = dir
+	in, err := cmd.StdinPipe()
+	orFail(t, err)
+	out, err := cmd.StdoutPipe()
+	orFail(t, err)
+	orFail(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Process.Kill() })
+	v := &victim{cmd, in, bufio.NewReader(out)}
+	_, err = v.out.ReadString('\n')
+	orFail(t, err)
+	return v
+}
+
+// code describes each mapping that has no write permission, with a digest of those that hold instructions.
+func (v *victim) code(t *testing.T) (all []string) {
+	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", v.Process.Pid))
+	orFail(t, err)
+	mem, err := os.Open(fmt.Sprintf("/proc/%d/mem", v.Process.Pid))
+	orFail(t, err)
+	defer mem.Close() //nolint:errcheck // it is only read
+	for _, m := range target.ParseMaps(string(maps)) {
+		var text []byte
+		if m.Exec {
+			text = make([]byte, m.End-m.Start)
+			_, _ = mem.ReadAt(text, int64(m.Start))
+		}
+		if (m.Exec || !m.Write) && !strings.HasPrefix(m.Path, "[uprobes") { // the kernel keeps those
+			all = append(all, fmt.Sprintf("%x-%x %s %.4x\n", m.Start, m.End, m.Path, sha256.Sum256(text)))
+		}
+	}
+	return all
+}
+
+func (v *victim) mustBeWell(t *testing.T, before []string) {
+	if !eventually(func() bool { return slices.Equal(v.code(t), before) }) { // the kernel takes its probes out in its own time
+		t.Errorf("its code was\n%v\nand is\n%v", before, v.code(t))
+	}
+	orFail(t, v.in.Close())
+	stuck := time.AfterFunc(30*time.Second, func() { _ = v.Process.Kill() })
+	defer stuck.Stop()
+	if rest, _ := io.ReadAll(v.out); string(rest) != "right\n" {
+		t.Errorf("it said %q, and ended with %v", rest, v.Wait())
+	}
+}
