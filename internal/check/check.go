@@ -111,13 +111,25 @@ func Run(t *control.Target, opts Options) (_ *Report, err error) {
 		defer t.After(slowAfter, s.warnIfSlow).Cancel()
 	}
 	defer func() { err = cmp.Or(err, s.finish()) }()
+	forked := false
+	if hook, failed := t.On(control.Forked, func(control.Event) error {
+		forked = true
+		return nil
+	}); failed == nil { // not every kind of target tells
+		defer func() { err = cmp.Or(err, hook.Remove()) }()
+	}
 	if err := s.forwards(); err != nil || !s.report.Holds {
 		s.tally()
 		return s.report, err
 	}
+	if forked {
+		s.report.note("the program started child processes, which were not checked")
+	}
 	switch s.tally(); {
 	case s.report.Hits == 0 && !s.clock.EverSet():
 		return nil, s.clock.Unresolved()
+	case s.report.Hits == 0 && forked:
+		return nil, fmt.Errorf("%s was never reached; the program %s, but its child processes were not checked", opts.Where, s.report.ending)
 	case s.report.Hits == 0:
 		return nil, fmt.Errorf("%s was never reached; the program %s", opts.Where, s.report.ending)
 	case s.report.Checked == 0:

@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
@@ -142,7 +143,7 @@ func globalAt(t *control.Target, addr uint64) *target.Symbol {
 
 // typeName prefers a tag, which is the same however the object was reached.
 func typeName(t *ctype.Type) string {
-	if bare := t.Strip(); bare.IsAggregate() && bare.Name != "" {
+	if bare := t.Strip(); bare.IsAggregate() && bare.Name != "" && !strings.HasPrefix(bare.Name, "$anon_") {
 		return bare.String()
 	}
 	return t.String()

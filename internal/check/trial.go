@@ -168,7 +168,7 @@ func (t *trial) putBack(c culprit) (*control.Frame, error) {
 func (t *trial) passes(f *control.Frame, c culprit) (bool, error) {
 	t.report.Checked--
 	broken, err := t.try(f, true)
-	if err != nil || broken == "" || t.superseded(c) {
+	if err != nil || broken == "" || broken == Endless || t.superseded(c) {
 		return broken == "", err
 	}
 	read, _, err := t.observe(f, true)

@@ -21,7 +21,7 @@ import (
 // ever needed, and pageBudget for each page that it reads. In haste it is the more of hastyBudget and hastyFactor times as many.
 const (
 	leastBudget, patientFactor, pageBudget = 1 << 24, 64, 1 << 13
-	hastyBudget, hastyFactor               = 1 << 20, 16
+	hastyBudget, hastyFactor               = 1 << 18, 16
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -104,6 +104,9 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	a.m.Blocking(t.Wake, func() { report, err = check.Run(t, opts) })
 	line.clear()
 	if report != nil && (errors.Is(err, target.ErrWoken) || errors.Is(err, interp.ErrInterrupted)) {
+		if !report.Holds {
+			return fmt.Errorf("interrupted; the invariant is broken by hit %d: %s", report.Hit, report.Message)
+		}
 		return fmt.Errorf("interrupted; so far %s", report.Message)
 	}
 	if err = cmp.Or(err, a.m.Out.Flush()); err != nil {

@@ -106,6 +106,17 @@ func (f *Frame) Valid() error {
 // PC returns the address of the next instruction that the frame will run.
 func (f *Frame) PC() uint64 { return f.regs.Values[f.Target.Program.Arch.PC] }
 
+// Name returns that of the function, or "" if it is unknown. The code to which a signal's handler returns seldom has one, and is given gdb's.
+func (f *Frame) Name() string {
+	if name := f.Place.Name(); name != "" || f.module == nil {
+		return name
+	}
+	if row, err := f.findRow(); err == nil && row.Signal {
+		return "<signal handler called>"
+	}
+	return ""
+}
+
 // Inlined reports whether the call was inlined into its caller.
 func (f *Frame) Inlined() bool { return f.Outer != nil }
 

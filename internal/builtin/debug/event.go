@@ -121,6 +121,7 @@ func watch(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 	case c.Has(2) && how != c.Cid("access") && how != c.Cid("write"):
 		return value.Nil, errors.New("operand 3 to watch must be 'access or 'write")
 	}
+	warnOfFirstElement(s, t, p)
 	var handler func(*control.Frame, target.Object, target.Object) error
 	if !fn.IsNil() {
 		handler = func(f *control.Frame, old, now target.Object) error {
@@ -134,4 +135,17 @@ func watch(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 	}
 	w, err := t.Watch(target.Object{Type: p.Shape().Bare.Sub, Addr: p.N}, how == c.Cid("access"), handler)
 	return value.NewHandle("watch", handleClass, w).Value(), err
+}
+
+// warnOfFirstElement is for those who, as in C, take &array to point at all of it.
+func warnOfFirstElement(s *Session, t *control.Target, p value.Value) {
+	symbol, _ := t.Program.LookAddr(p.N)
+	if symbol == nil || symbol.Addr != p.N {
+		return
+	}
+	if v, _ := t.Program.LookSym(symbol.Name); v != nil && v.Addr == p.N {
+		if array := v.Type.Strip(); array.Kind == ctype.Array && array.Len > 1 && array.Sub.Strip() == p.Shape().Bare.Sub.Strip() {
+			s.Options.Warn(fmt.Sprintf("only %[1]s[0] is watched; for the whole array, watch (char(*)[sizeof(t`%[1]s)])t`%[1]s", v.Name))
+		}
+	}
 }
