@@ -42,7 +42,7 @@ func TestProfileShares(t *testing.T) {
 	for _, row := range p.Rows(false) {
 		shares[row.Function] = 100 * float64(row.Total) / float64(weight)
 	}
-	for name, want := range map[string][2]float64{"main": {100, 1}, "shallow": {50, 4}, "compare": {30, 4}, "deep": {20, 4}} {
+	for name, want := range map[string][2]float64{"main": {100, 1}, "shallow": {50, 3}, "compare": {30, 3}, "deep": {20, 3}} {
 		if math.Abs(shares[name]-want[0]) > want[1] {
 			t.Errorf("%s has %.1f%%, want %.0f%%", name, shares[name], want[0])
 		}

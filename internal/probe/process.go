@@ -12,7 +12,6 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/bpf"
 	"github.com/cqct/cqct/internal/probe/provider"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -59,11 +58,7 @@ func (tr *Tracer) attach() error {
 		points := tr.points(provider.Code, provider.Return)
 		err = cmp.Or(tr.breakAt(p, points), tr.fireHere(points))
 		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
-		for event, kind := range map[control.EventKind]provider.Kind{control.SyscallEntered: provider.SyscallEntry, control.SyscallReturned: provider.SyscallReturn} {
-			if points := tr.points(kind, kind); points != nil {
-				hooks[event] = tr.onSyscall(points)
-			}
-		}
+		tr.hookSyscalls(hooks)
 	}
 	for kind, handler := range hooks {
 		h, hookErr := t.On(kind, func(e control.Event) error {
@@ -296,32 +291,4 @@ func (tr *Tracer) fireHere(points []*provider.Point) error {
 func (tr *Tracer) run(c *stopped, p *provider.Point) error {
 	tr.machine.Fire(c, p.Probe, p.Aux, p.Bodies, false)
 	return tr.handOver(c.target, c.thread)
-}
-
-// syscallNumber returns the place of an event's call in syscalls.ByNumber, or -1.
-func syscallNumber(e control.Event) int {
-	switch {
-	case e.Syscall < 0 || e.Syscall >= syscalls.Numbers:
-		return -1
-	case isNarrow(e.Target):
-		return e.Syscall + syscalls.Numbers
-	}
-	return e.Syscall
-}
-
-func (tr *Tracer) onSyscall(points []*provider.Point) func(control.Event) error {
-	byName := map[string][]*provider.Point{}
-	for _, p := range points {
-		byName[p.Event] = append(byName[p.Event], p)
-	}
-	return func(e control.Event) error {
-		if n := syscallNumber(e); n >= 0 {
-			for _, p := range byName[syscalls.ByNumber()[n]] {
-				if err := tr.run(&stopped{own: own{tr}, target: e.Target, thread: e.Thread, call: &e}, p); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	}
 }

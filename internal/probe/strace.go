@@ -133,6 +133,11 @@ func (l *CallLog) leave(e control.Event) {
 }
 
 func (l *CallLog) signal(e control.Event) {
+	if c := l.pending[e.Thread.ID()]; c != nil {
+		if result, ok := interruption(e, c.Name); ok {
+			l.leave(control.Event{Thread: e.Thread, Result: result})
+		}
+	}
 	l.interrupt()
 	name := syscalls.SignalName(e.Signal)
 	l.line(e.Thread.ID(), "--- "+name+" ---", map[string]any{"signal": name})

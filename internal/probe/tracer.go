@@ -34,7 +34,7 @@ type Script struct {
 func Parse(sources []*syntax.Source, operands, options []string) (*Script, error) {
 	s, used := &Script{Options: ir.Options{}}, 0
 	if sources[0].Stap {
-		s.Options["strsize"], s.Options["argref"] = "511", "on"
+		s.Options["strsize"], s.Options["argref"], s.Options["nspec"] = "511", "on", "1024"
 	}
 	for _, source := range sources {
 		f, err := syntax.Parse(source, operands)

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -56,6 +57,7 @@ type Clause struct {
 	Hidden   bool // it is the tracer's own
 	node     *syntax.Node
 	source   *syntax.Source
+	sequence int64 // the N of SystemTap's begin(N) or end(N), by which they are ordered
 }
 
 // A Pattern is a description as a script has it.
@@ -103,6 +105,7 @@ func New(files []*syntax.File, env Env) (c *Compiler, err error) {
 			c.unread(f)
 		}
 	}
+	slices.SortStableFunc(c.Clauses, func(a, b *Clause) int { return cmp.Compare(a.sequence, b.sequence) })
 	if c.Clauses == nil {
 		syntax.Fail(syntax.Pos{Source: files[0].Source}, "the script has no probes")
 	}

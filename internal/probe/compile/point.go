@@ -30,7 +30,17 @@ func (c *Compiler) stapClauses(f *syntax.File, n *syntax.Node, points []*syntax.
 			c.stapClauses(f, &syntax.Node{Pos: n.Pos, Kids: []*syntax.Node{nil, {Kind: syntax.Block, Kids: bodies}}}, alias.Kids[2:], depth+1)
 		}
 		if !aliased && point.Text != "never" {
-			p := c.point(point)
+			p, known := c.point(point)
+			if !known && point.N == 1 {
+				continue
+			} else if !known {
+				syntax.Fail(point.Pos, "there is no probe point %s", point.Text)
+			}
+			if first := point.Kids[0]; first.Kids != nil && (p.Provider == "dtrace" || p.Provider == "stap") {
+				if clause.sequence = int64(first.Kids[0].N); first.Kids[0].Kind == syntax.Unary && first.Kids[0].Text == "-" {
+					clause.sequence = -int64(first.Kids[0].Kids[0].N)
+				}
+			}
 			c.Oneshot = c.Oneshot || point.Text == "oneshot"
 			p.Optional = point.N == 1
 			clause.Patterns = append(clause.Patterns, Pattern{p, point.Text, point.Pos})
@@ -48,7 +58,7 @@ var tapsets = map[string]string{"begin": "dtrace:::BEGIN", "end": "dtrace:::END"
 	"signal.handle": "proc:::signal-handle", "syscall_any": "syscall:::entry", "syscall_any.return": "syscall:::return"}
 
 // point returns the description that a probe point of SystemTap stands for.
-func (c *Compiler) point(n *syntax.Node) (p provider.Pattern) {
+func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 	var names []string
 	args := map[string]string{}
 	for _, part := range n.Kids {
@@ -61,7 +71,7 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern) {
 	form := strings.Join(names, ".")
 	if text, ok := tapsets[form]; ok {
 		p, _ = provider.Parse(text, 0)
-		return p
+		return p, true
 	}
 	if last := names[len(names)-1]; last == "call" || last == "inline" {
 		form, p.Only = strings.TrimSuffix(form, "."+last), last
@@ -80,12 +90,12 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern) {
 	}
 	switch first, second, _ := strings.Cut(form, "."); {
 	case (first == "syscall" || first == "nd_syscall") && second != "" && !strings.Contains(second, "."):
-		return provider.Pattern{Provider: "syscall", Function: second, Name: edge}
+		return provider.Pattern{Provider: "syscall", Function: second, Name: edge}, true
 	case form == "kernel.function", form == "module.function", form == "kprobe.function", form == "kprobe.module.function":
 		function, _, _ := strings.Cut(args["function"], "@")
-		return provider.Pattern{Provider: "fbt", Function: function, Name: edge}
+		return provider.Pattern{Provider: "fbt", Function: function, Name: edge}, true
 	case form == "kernel.trace":
-		return provider.Pattern{Provider: "rawtp", Name: args["trace"][strings.IndexByte(args["trace"], ':')+1:]}
+		return provider.Pattern{Provider: "rawtp", Name: args["trace"][strings.IndexByte(args["trace"], ':')+1:]}, true
 	case form == "kernel.statement", form == "module.statement":
 		syntax.Fail(n.Pos, "%s needs kprobes and the kernel's DWARF, which cqct does not use; probe the function", form)
 	case form == "process.function":
@@ -100,11 +110,11 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern) {
 	case form == "process.provider.mark":
 		p.Provider, p.Name = args["provider"]+"*", args["mark"]
 	case form == "timer.jiffies":
-		return provider.Pattern{Provider: "profile", Name: "tick-" + args["jiffies"] + "jiffies"}
+		return provider.Pattern{Provider: "profile", Name: "tick-" + args["jiffies"] + "jiffies"}, true
 	case first == "timer" && args[second] != "":
-		return provider.Pattern{Provider: "profile", Name: "tick-" + args[second] + second}
+		return provider.Pattern{Provider: "profile", Name: "tick-" + args[second] + second}, true
 	default:
-		syntax.Fail(n.Pos, "there is no probe point %s", n.Text)
+		return p, false
 	}
-	return p
+	return p, true
 }

@@ -14,7 +14,7 @@ const (
 )
 
 // fixedSizes is how much to keep of the kinds that point at something other than text.
-var fixedSizes = map[string]int64{"data": 33, "stat": 56, "pair": 8, "time": 16, "sigset": 8, "limits": 16, "status": 4, "sockaddr": 110, "polls": 64}
+var fixedSizes = map[string]int64{"data": 33, "stat": 56, "action": 32, "pair": 8, "time": 16, "sigset": 8, "limits": 16, "status": 4, "sockaddr": 110, "polls": 64}
 
 // Captures says which memory a log needs, in two 16-bit fields: an argument's place from 1 times 4096, plus 2048 if it is
 // output, plus 1024 if the next argument bounds it, plus the number of bytes, or 0 for a string.

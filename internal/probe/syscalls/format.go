@@ -74,14 +74,19 @@ func (c *Call) Errno() syscall.Errno {
 	return 0
 }
 
+// restarts names the results by which the kernel marks a call that a signal has interrupted.
+var restarts = map[int64]string{-512: "ERESTARTSYS", -513: "ERESTARTNOINTR", -514: "ERESTARTNOHAND", -516: "ERESTART_RESTARTBLOCK"}
+
+// Restarts reports whether a result says that the call was interrupted, and may be made again.
+func Restarts(result int64) bool { return restarts[result] != "" }
+
 // Outcome writes the result.
 func (c *Call) Outcome() string {
-	const restartFirst, restartLast = 512, 516
 	switch errno := c.Errno(); {
 	case !c.Returned:
 		return "?"
-	case errno >= restartFirst && errno <= restartLast:
-		return "? (to be restarted)"
+	case Restarts(c.Result):
+		return "? " + restarts[c.Result] + " (Interrupted by signal)"
 	case errno != 0:
 		text := errno.Error()
 		return fmt.Sprintf("-1 %s (%s)", cmp.Or(unix.ErrnoName(errno), strconv.Itoa(int(errno))), strings.ToUpper(text[:1])+text[1:])
@@ -232,6 +237,9 @@ func (c *Call) pointee(i int) (text string, ok bool) {
 	case "stat":
 		mode := at(24, 4)
 		text, ok = fmt.Sprintf("{st_mode=%s|%#03o, st_size=%d, ...}", spell(constants["file"], mode&^0o7777), mode&0o7777, at(48, 8)), ok && w == 8
+	case "action":
+		handler := cmp.Or(map[uint64]string{0: "SIG_DFL", 1: "SIG_IGN"}[at(0, w)], hex(at(0, w)))
+		text = fmt.Sprintf("{sa_handler=%s, sa_mask=%s, sa_flags=%s}", handler, signals(at(3*w, 8)), spell(constants["sa"], at(w, 4)))
 	case "sigset":
 		text = signals(at(0, 8))
 	case "status":

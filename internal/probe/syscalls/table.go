@@ -57,7 +57,7 @@ mremap: old_address:ptr old_size:size new_size:size flags:hex = ptr
 madvise: start:ptr length:size advice:advice
 msync: start:ptr length:size flags:hex
 brk: brk:ptr = ptr
-rt_sigaction: sig:signal act:ptr oact:ptr sigsetsize:size
+rt_sigaction: sig:signal act:action oact:>action sigsetsize:size
 rt_sigprocmask: how:how set:sigset oldset:>sigset sigsetsize:size
 rt_sigsuspend: set:sigset sigsetsize:size
 rt_sigtimedwait: set:sigset info:ptr timeout:time sigsetsize:size
@@ -81,7 +81,7 @@ nanosleep: req:time rem:ptr
 clock_nanosleep: which_clock:clock flags:hex req:time rem:ptr
 clock_gettime clock_getres: clk_id:clock tp:>time
 gettimeofday: tv:ptr tz:ptr
-getpid getppid gettid getuid geteuid getgid getegid getpgrp setsid sched_yield pause fork vfork sync rt_sigreturn restart_syscall:
+getpid getppid gettid getuid geteuid getgid getegid getpgrp setsid sched_yield pause fork vfork sync munlockall vhangup inotify_init rt_sigreturn restart_syscall:
 getpgid getsid: pid
 setpgid: pid pgid
 setuid setgid: id
@@ -143,7 +143,109 @@ sched_getaffinity sched_setaffinity: pid len:size mask:ptr
 getrandom: buf:>data count:size flags:random
 rseq: rseq:ptr len:hex flags:hex sig:hex
 pidfd_open: pid flags:hex
-bpf: cmd attr:ptr size:size`
+bpf: cmd attr:ptr size:size
+mincore: start:ptr length:size vec:ptr
+shmget: key:hex size:size shmflg:oct
+shmat: shmid shmaddr:ptr shmflg:hex = ptr
+shmdt: shmaddr:ptr
+shmctl msgctl: id cmd buf:ptr
+semget: key:hex nsems semflg:oct
+semop: semid sops:ptr nsops:size
+semtimedop: semid sops:ptr nsops:size timeout:time
+semctl: semid semnum cmd arg:hex
+msgget: key:hex msgflg:oct
+msgsnd: msqid msgp:ptr msgsz:size msgflg:hex
+msgrcv: msqid msgp:ptr msgsz:size msgtyp:long msgflg:hex
+getitimer: which value:ptr
+setitimer: which value:ptr ovalue:ptr
+ptrace: request:long pid addr:ptr data:ptr
+syslog: type buf:ptr len
+setreuid setregid: real effective
+setresuid setresgid: real effective saved
+getresuid getresgid: real:ptr effective:ptr saved:ptr
+setfsuid setfsgid: id
+getgroups setgroups: size list:ptr
+capget capset: header:ptr data:ptr
+rt_sigpending: set:>sigset sigsetsize:size
+rt_sigqueueinfo: pid sig:signal info:ptr
+rt_tgsigqueueinfo: tgid pid sig:signal info:ptr
+pidfd_send_signal: pidfd sig:signal info:ptr flags:hex
+pidfd_getfd: pidfd fd flags:hex
+mknod: pathname:path mode:oct dev:hex
+personality mlockall unshare userfaultfd memfd_secret: flags:hex
+getpriority ioprio_get: which who
+setpriority ioprio_set: which who prio
+sched_setparam sched_getparam: pid param:ptr
+sched_setscheduler: pid policy param:ptr
+sched_getscheduler: pid
+sched_get_priority_max sched_get_priority_min: policy
+sched_rr_get_interval: pid tp:>time
+sched_setattr: pid attr:ptr flags:hex
+sched_getattr: pid attr:ptr size:uint flags:hex
+pivot_root: new_root:path put_old:path
+adjtimex: buf:ptr
+acct swapoff mq_unlink: pathname:path
+swapon delete_module fsopen: name:path flags:hex
+settimeofday: tv:ptr tz:ptr
+sethostname setdomainname: hostname:data len:size
+readahead: fd offset:long count:size
+setxattr lsetxattr: path:path name:path value:data size:size flags:hex
+fsetxattr: fd name:path value:data size:size flags:hex
+fgetxattr: fd name:path value:>data size:size
+listxattr llistxattr: path:path list:>data size:size
+flistxattr: fd list:>data size:size
+removexattr lremovexattr: path:path name:path
+fremovexattr: fd name:path
+io_setup io_uring_setup: entries:uint params:ptr
+io_destroy: ctx:hex
+io_submit: ctx:hex nr:long iocbs:ptr
+io_getevents: ctx:hex min_nr:long nr:long events:ptr timeout:time
+io_uring_enter: fd to_submit:uint min_complete:uint flags:hex arg:ptr size:size
+io_uring_register: fd opcode:uint arg:ptr nr_args:uint
+epoll_create: size
+epoll_pwait2: epfd events:ptr maxevents timeout:time sigmask:sigset sigsetsize:size
+eventfd: initval:uint
+timer_create: which_clock:clock event:ptr id:ptr
+timer_settime timerfd_settime: id flags:hex value:ptr ovalue:ptr
+timer_gettime timerfd_gettime: id value:ptr
+timer_getoverrun timer_delete: id
+timerfd_create: which_clock:clock flags:cloexec
+clock_settime: clk_id:clock tp:time
+clock_adjtime: clk_id:clock buf:ptr
+mbind: start:ptr length:size mode nodemask:ptr maxnode:size flags:hex
+set_mempolicy: mode nodemask:ptr maxnode:size
+get_mempolicy: mode:ptr nodemask:ptr maxnode:size addr:ptr flags:hex
+mq_open: name:path flags:open mode:creat attr:ptr
+mq_timedsend: mqdes msg:data len:size prio:uint timeout:time
+mq_timedreceive: mqdes msg:>data len:size prio:ptr timeout:time
+keyctl: option arg2:hex arg3:hex arg4:hex arg5:hex
+inotify_rm_watch: fd wd
+futimesat: dirfd:at pathname:path times:ptr
+get_robust_list: pid head:ptr len:ptr
+tee: fd_in fd_out len:size flags:hex
+sync_file_range: fd offset:long nbytes:long flags:hex
+vmsplice: fd vector:iov count flags:hex
+signalfd: fd mask:sigset sigsetsize:size
+signalfd4: fd mask:sigset sigsetsize:size flags:cloexec
+perf_event_open: attr:ptr pid cpu group_fd flags:hex
+sendmmsg: s msgs:ptr vlen:uint flags:msg
+recvmmsg: s msgs:ptr vlen:uint flags:msg timeout:time
+name_to_handle_at: dirfd:at pathname:path handle:ptr mount_id:ptr flags:atflags
+open_by_handle_at: mount_fd handle:ptr flags:open
+setns: fd nstype:hex
+getcpu: cpu:ptr node:ptr cache:ptr
+process_vm_readv process_vm_writev: pid local:ptr nlocal:size remote:ptr nremote:size flags:hex
+kcmp: pid1 pid2 type idx1:long idx2:long
+finit_module: fd params:path flags:hex
+seccomp: op:uint flags:hex args:ptr
+membarrier: cmd flags:hex cpu
+mlock2: start:ptr length:size flags:hex
+preadv2: fd vector:>iov count offset:long high:long flags:hex
+pwritev2: fd vector:iov count offset:long high:long flags:hex
+pkey_mprotect: addr:ptr len:size prot:prot pkey
+pkey_alloc: flags:hex rights:hex
+pkey_free: pkey
+futex_waitv: waiters:ptr count:uint flags:hex timeout:time which_clock:clock`
 
 var table = sync.OnceValue(func() map[string]Signature {
 	all := map[string]Signature{}
