@@ -295,7 +295,7 @@ func (k *checker) clauseBody() *ir.Expr {
 		return ir.When(guard, &ir.Expr{Op: ir.Block, N: k.next, Args: []*ir.Expr{ir.Sequence(start, k.statement(n.Kids[1]))}})
 	}
 	if n.Kids[0] != nil {
-		guard = ir.If(guard, k.truth(n.Kids[0]), ir.Int(0))
+		guard = ir.If(guard, k.predicate(n), ir.Int(0))
 	}
 	var code *ir.Expr
 	if n.Kids[1] != nil {
@@ -305,6 +305,25 @@ func (k *checker) clauseBody() *ir.Expr {
 		code = ir.Sequence(code, k.emit(&ir.Action{Name: "default"}))
 	}
 	return ir.When(guard, code)
+}
+
+// predicate checks that of a clause. It may read a variable that only the clause's own body assigns, as in /!seen/ { seen = 1; }.
+func (k *checker) predicate(clause *syntax.Node) (test *ir.Expr) {
+	var err error
+	func() {
+		defer syntax.Catch(&err)
+		test = k.truth(clause.Kids[0])
+	}()
+	if err == nil {
+		return test
+	} else if !errors.Is(err, errUndefined) {
+		panic(err)
+	}
+	func() {
+		defer syntax.Catch(&err) // the predicate's mistake comes first, and the body is checked again
+		k.newChecker(k.clause, k.site).statement(clause.Kids[1])
+	}()
+	return k.truth(clause.Kids[0])
 }
 
 // enter starts on the text of a function, an inline or a translator, and returns what ends that.

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -132,6 +133,8 @@ func (k *checker) lookup(n *syntax.Node) (val, bool) {
 	return k.programVariable(n.Pos, n.Text)
 }
 
+var errUndefined = errors.New("not defined")
+
 func (k *checker) name(n *syntax.Node) val {
 	v, ok := k.lookup(n)
 	if !ok {
@@ -142,7 +145,7 @@ func (k *checker) name(n *syntax.Node) val {
 				candidates = append(candidates, declared.Name())
 			}
 		}
-		err := fmt.Errorf("%s is not defined", name)
+		err := fmt.Errorf("%s is %w", name, errUndefined)
 		if k.site.Module != nil && n.Kind == syntax.Name {
 			if err = fmt.Errorf("%w at %s", err, k.site.Probe); k.site.Module.Trouble() != "" {
 				err = fmt.Errorf("%w, and %s", err, k.site.Module.Trouble())

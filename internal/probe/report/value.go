@@ -116,7 +116,7 @@ func (c *Consumer) trace(v Value) {
 		c.dump(v.Bytes[:size])
 	case v.Kind == ir.String && c.Program.Options.Has("rawbytes"):
 		c.dump(append([]byte(v.S), make([]byte, max(c.Program.Options.Number("strsize")-int64(len(v.S)), 1))...))
-	case v.Kind != ir.Integer && c.quiet():
+	case v.Kind == ir.String && c.quiet(), v.Kind != ir.Integer && c.Program.Stap:
 		c.write(c.safe(v.S))
 	case v.Kind != ir.Integer:
 		c.write("  " + pad(c.safe(v.S), map[bool]int{true: -33, false: -50}[v.Kind == ir.String]))
