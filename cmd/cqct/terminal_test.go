@@ -27,6 +27,13 @@ type terminal struct {
 }
 
 func openTerminal(t *testing.T, home string, args ...string) *terminal {
+	cmd := exec.Command("cqct", args...)
+	cmd.Dir, cmd.Env = home, append(os.Environ(), "TERM=xterm", "HOME="+home, "XDG_STATE_HOME=", "NO_COLOR=1")
+	cmd.SysProcAttr = new(syscall.SysProcAttr)
+	return startTerminal(t, cmd)
+}
+
+func startTerminal(t *testing.T, cmd *exec.Cmd) *terminal {
 	master, tty, err := pty.Open()
 	if err == nil {
 		err = pty.Setsize(master, &pty.Winsize{Rows: 24, Cols: 200})
@@ -34,10 +41,8 @@ func openTerminal(t *testing.T, home string, args ...string) *terminal {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.Command("cqct", args...)
-	cmd.Dir, cmd.Env = home, append(os.Environ(), "TERM=xterm", "HOME="+home, "XDG_STATE_HOME=")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
 	term := &terminal{T: t, cmd: cmd, master: master, tty: tty, output: make(chan string, 1<<12)}
 	term.mode = term.stty()
 	if err := cmd.Start(); err != nil {

@@ -9,7 +9,7 @@ void *bodies[N], *labels[N];
 
 int main(void)
 {
-	printf("mallinfo2: ");	/* stdio takes its buffer now */
+	setbuf(stdout, NULL);	/* so that stdio takes nothing from the heap */
 	for (int i = 0; i < N; i++) {
 		bodies[i] = malloc(20000);
 		labels[i] = malloc(24);
@@ -20,7 +20,6 @@ int main(void)
 			free(labels[i]);
 	}
 	struct mallinfo2 m = mallinfo2();
-	printf("%zu bytes, of which %zu are free and %zu could be trimmed\n", m.arena, m.fordblks, m.keepcost);
-	fflush(stdout);
+	printf("mallinfo2: %zu bytes, of which %zu are free and %zu could be trimmed\n", m.arena, m.fordblks, m.keepcost);
 	return 0;
 }
