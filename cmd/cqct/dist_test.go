@@ -3,6 +3,7 @@ package main
 import (
 	"debug/elf"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -22,7 +23,13 @@ func TestDist(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(top) })
-	// The origin has the tree as it is now. Without -trimpath, all but our own packages come from the build cache.
+	// The build cache goes by path, and compiling afresh takes a minute. So where we may have mounts of our own, the
+	// clone is built in this tree's place, and what it gives is run with nothing in that place.
+	build, hidden := `cd clone; sh -ec "$steps"`, ""
+	if exec.Command("unshare", "-m", "mount", "--bind", top, testbed.Root()).Run() == nil {
+		build = `unshare -m sh -ec 'mount --bind clone "$0"; cd "$0"; '"$steps" "$0"`
+		hidden = `unshare -m sh -c 'mount -t tmpfs none "$0" && exec "$@"' '` + testbed.Root() + `' `
+	}
 	testbed.Run(t, top, "sh", "-ec", `
 		chmod 755 .
 		export CGO_ENABLED=0 GIT_CONFIG_GLOBAL=/dev/null
@@ -31,7 +38,8 @@ func TestDist(t *testing.T) {
 		git -C origin -c user.name=test -c user.email=test@cqct.invalid commit -qm test
 		git -C origin tag v0.9.9
 		git clone -q "file://$PWD/origin" clone
-		(cd clone && GOBIN="$PWD/../go" go install -buildvcs=auto ./cmd/cqct && make dist PLATFORMS=linux/amd64 DIST_FLAGS=)
+		export GOBIN="$PWD/go" steps='go install -buildvcs=auto ./cmd/cqct; make dist PLATFORMS=linux/amd64 DIST_FLAGS='
+		(`+build+`)
 		mv clone/dist .
 		rm -rf origin clone
 		(cd dist && sha256sum -c SHA256SUMS)
@@ -45,10 +53,11 @@ func TestDist(t *testing.T) {
 
 	for _, bin := range []string{"go", "deb/usr/bin"} {
 		t.Run(strings.Split(bin, "/")[0], func(t *testing.T) {
-			r := newReader(t, top, nil, "PATH="+filepath.Join(top, bin), "HOME="+t.TempDir())
+			r := newReader(t, top, nil, "PATH="+filepath.Join(top, bin)+":/usr/bin:/bin", "HOME="+t.TempDir())
 			r.transcript("$ cqct --version\ncqct v0.9.9 linux/amd64 go...\n"+
 				"$ cqct check --at enqueue "+doc+"/examples/queue.cqct -- ./queue\n...\n...queue.c:52 in expire broke it, ...\n"+
-				"$ cqct -e '@include <walk.cqct> length(walklist(target`jobs.head, \"next\"))' -- ./queue\n0\n", asWritten)
+				"$ cqct -e '@include <walk.cqct> length(walklist(target`jobs.head, \"next\"))' -- ./queue\n0\n",
+				func(command string) (string, bool) { return hidden + command, true })
 			file, err := elf.Open(filepath.Join(top, bin, "cqct"))
 			if err != nil {
 				t.Fatal(err)
@@ -70,6 +79,9 @@ func TestDist(t *testing.T) {
 		r := newReader(t, doc, nobody, path, "HOME="+home)
 		if r.run("id -u") == "0\n" {
 			t.Fatal("the reader is root")
+		}
+		if report := r.run("cqct doctor"); !strings.Contains(report, "\nyes      ptrace") || nobody != nil && !strings.Contains(report, "\nno       ebpf") {
+			t.Errorf("doctor says:\n%s", report)
 		}
 		link := regexp.MustCompile(`\[tutorial\]\((.*?)\)`).FindStringSubmatch(read(t, doc, "README.md"))
 		r.follow(read(t, doc, link[1]), asWritten, func(string) string { return "" })

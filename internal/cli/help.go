@@ -19,7 +19,7 @@ func helpCommand() *cobra.Command {
 		Example: "  cqct help check\n  cqct help split\n  cqct help target.cont",
 		RunE:    help,
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-			names := append(commandNames(cmd.Root()), interactive.Manual(builtin.All()).Names()...)
+			names := append(commandNames(cmd.Root()), interactive.Manual(builtin.All()).Subjects()...)
 			if len(args) > 0 {
 				sub, _, _ := cmd.Root().Find(args)
 				if names = nil; sub.HasParent() {
@@ -52,7 +52,7 @@ func help(cmd *cobra.Command, args []string) error {
 	case err != nil && sub != root:
 		return suggest.Name(err, rest[0], slices.Values(commandNames(sub)))
 	case err != nil:
-		return suggest.Name(err, name, slices.Values(append(commandNames(root), manual.Names()...)))
+		return suggest.Name(err, name, slices.Values(append(commandNames(root), manual.Subjects()...)))
 	}
 	_, err = fmt.Fprint(cmd.OutOrStdout(), text)
 	return err

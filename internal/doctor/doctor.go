@@ -50,7 +50,7 @@ type trial struct {
 	try          func(*exam) (remedy string, err error)
 }
 
-// untried is the error of a trial that would leave something behind.
+// untried is the error of a trial that cannot be made, or would leave something behind.
 type untried struct{ error }
 
 // An exam is what the trials share.

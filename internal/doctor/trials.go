@@ -95,7 +95,9 @@ func ebpf(e *exam) (string, error) {
 		err = errors.New("a program was loaded, but its probe never fired")
 	}
 	remedy := "use Linux 6.1 or later, built with CONFIG_DEBUG_INFO_BTF; start a container with --privileged"
-	if os.Geteuid() != 0 {
+	if _, unlaunched := launch(e); err != nil && unlaunched != nil {
+		return "get ptrace first: a trace of one program starts it by that", untried{unlaunched}
+	} else if os.Geteuid() != 0 {
 		remedy = "run cqct trace as root, or with CAP_BPF and CAP_PERFMON, on Linux 6.1 or later"
 	}
 	return remedy + "; until then trace uses ptrace", err

@@ -39,13 +39,30 @@ func (m Manual) Names() (names []string) {
 	return names
 }
 
+// Subjects returns all that Help knows: the names, the classes, and the words of the topics.
+func (m Manual) Subjects() []string {
+	subjects := m.Names()
+	for _, name := range m.Names() {
+		if class, _, ok := strings.Cut(name, "."); ok {
+			subjects = append(subjects, class)
+		}
+	}
+	for _, lib := range m {
+		subjects = append(append(subjects, lib.Topic), strings.Fields(strings.ReplaceAll(lib.Topic, ",", ""))...)
+	}
+	slices.Sort(subjects)
+	return slices.Compact(subjects)
+}
+
 // Topics lists the topics, each with a few of its functions.
 func (m Manual) Topics() string {
 	var text strings.Builder
 	for _, lib := range m {
 		var names []string
-		for _, b := range slices.Concat(lib.Builtins, declarations(lib))[:min(4, len(declarations(lib)))] {
-			names = append(names, fullName(b))
+		for _, b := range slices.Concat(lib.Builtins, declarations(lib)) {
+			if len(names) < 4 && !slices.Contains(names, fullName(b)) {
+				names = append(names, fullName(b))
+			}
 		}
 		fmt.Fprintf(&text, "  %-32s %s\n", lib.Topic, strings.Join(names, ", "))
 	}
@@ -79,7 +96,7 @@ func (m Manual) Help(name string) (string, error) {
 	case topics != nil:
 		return strings.Join(topics, "\n") + "\n", nil
 	}
-	return "", suggest.Name(fmt.Errorf("there is no help on %s", name), name, slices.Values(m.Names()))
+	return "", suggest.Name(fmt.Errorf("there is no help on %s", name), name, slices.Values(m.Subjects()))
 }
 
 // Methods lists an object's methods.
