@@ -21,7 +21,6 @@ type lowering func(name string) (term.Location, error)
 
 var (
 	refuse        = &term.Term{Kind: term.Refuse}
-	errFloat      = errors.New("it does floating-point arithmetic")
 	errSideEffect = errors.New("it changes the program")
 )
 
@@ -92,8 +91,8 @@ func apply(x *term.Term, op ctype.Op, y *term.Term, rep ctype.Rep) *term.Term {
 	return x.Unsigned(op, y)
 }
 
-// Floating-point values are handled as integers, which leaves the program's
-// vector registers and exception flags alone.
+// Floating-point values are the bits of doubles. They are compared as integers,
+// which spares borrowing one of the program's vector registers.
 const signBit, infinity = 1 << 63, 0x7ff << 52
 
 // widen turns the bits of a float that is zero or normal into those of a double.
@@ -117,8 +116,16 @@ func convert(x *term.Term, from, to ctype.Rep) *term.Term {
 		return term.Of(ctype.Convert(x.N, from, &ctype.Type{Rep: to}))
 	case from.IsInt() && to.IsInt():
 		return x.As(to)
-	case from != to && (from != ctype.F32 || to != ctype.F64):
-		panic(failure{errFloat})
+	case from.IsInt():
+		if !from.Signed() && from.Size() == 8 {
+			x = term.If(x.Signed(ctype.Lt, term.Of(0)), refuse, x)
+		}
+		return &term.Term{Kind: term.FromInt, A: x, Rep: to}
+	case to.IsInt():
+		x = &term.Term{Kind: term.Truncate, A: x}
+		return term.If(x.Is(signBit), refuse, x).As(to)
+	case from == ctype.F64 && to == ctype.F32:
+		return &term.Term{Kind: term.Single, A: x}
 	}
 	return x
 }
@@ -195,7 +202,7 @@ func binary(p *ctype.Plan, x, y *term.Term) *term.Term {
 	}
 	switch {
 	case p.Rep.IsFloat() && !p.Op.Compares():
-		panic(failure{errFloat})
+		return convert(&term.Term{Kind: term.Float, Op: p.Op, A: x, B: y}, ctype.F64, p.Rep)
 	case p.Rep.IsFloat():
 		return ordinal(x).Signed(p.Op, ordinal(y))
 	case p.Op.Compares():

@@ -14,12 +14,13 @@ const rax, rcx, rdx, rsp, rsi = 0, 1, 2, 4, 6
 // encodings gives those numbers by DWARF's.
 var encodings = [16]byte{0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15}
 
-// saved is the registers that a gate works in, in the order of its frame. The flags come next, and then temporaries.
+// saved is the registers that a gate works in, in the order of its frame. The slots come next, and then temporaries.
 var saved = []byte{rax, rcx, rdx, rsi}
 
 const (
-	flagsSlot = 4
-	redZone   = 128
+	flagsSlot, vectorSlot, controlSlot, operandSlot = 4, 5, 6, 7
+
+	redZone = 128
 
 	// FrameSize is how much a gate's frame takes at most.
 	FrameSize = 256
@@ -29,8 +30,9 @@ const (
 type assembler struct {
 	code  []byte
 	at    uint64
-	frame uint64 // 0 for the stack
-	temps int    // in use
+	frame uint64   // 0 for the stack
+	temps int      // in use
+	lent  [][2]int // as in a target.Detour
 	err   error
 }
 
@@ -68,15 +70,18 @@ func (a *assembler) forward(code string) (land func()) {
 const store, load = 0x89, 0x8b
 
 // slot moves a register to or from a word of the frame.
-func (a *assembler) slot(opcode, reg byte, i int) {
+func (a *assembler) slot(opcode, reg byte, i int) { a.onSlot(string([]byte{0x48, opcode}), reg, i) }
+
+// onSlot emits an instruction whose memory operand is a word of the frame.
+func (a *assembler) onSlot(opcode string, reg byte, i int) {
 	if 8*i >= FrameSize {
 		a.fail("the expression is nested too deeply")
 	}
 	if a.frame != 0 {
-		a.toward(string([]byte{0x48, opcode, reg<<3 | 5}), a.frame+8*uint64(i))
+		a.toward(opcode+string([]byte{reg<<3 | 5}), a.frame+8*uint64(i))
 		return
 	}
-	a.emit32(string([]byte{0x48, opcode, 0x80 | reg<<3 | rsp, 0x24}), 8*uint64(i))
+	a.emit32(opcode+string([]byte{0x80 | reg<<3 | rsp, 0x24}), 8*uint64(i))
 }
 
 func (a *assembler) constant(reg byte, n uint64) {
@@ -142,6 +147,8 @@ func (a *assembler) value(t *term.Term) {
 			"\x48\xff\xc6\x48\xff\xc1\x48\xff\xca" + // inc %rsi; inc %rcx; dec %rdx
 			"\x84\xc0\x75\xe8" + // test %al,%al; jnz 1b
 			"\x0f\x97\xc0\x1c\x00\x48\x0f\xbe\xc0") // 2: seta %al; sbb $0,%al; movsbq %al,%rax
+	case term.Float, term.FromInt, term.Single, term.Truncate:
+		a.float(t)
 	case term.Refuse:
 		a.emit("\xcc")
 	}
@@ -181,9 +188,9 @@ func (a *assembler) keeping(t *term.Term, reg byte, rest func()) {
 	}
 	a.value(t)
 	a.temps++
-	a.slot(store, rax, flagsSlot+a.temps)
+	a.slot(store, rax, operandSlot+a.temps)
 	rest()
-	a.slot(load, reg, flagsSlot+a.temps)
+	a.slot(load, reg, operandSlot+a.temps)
 	a.temps--
 }
 

@@ -80,7 +80,7 @@ func (g *Gate) Assemble(s *Site, at uint64) (*target.Detour, error) {
 		a.code = a.code[:start]
 		s.copy(a, d.Copies)
 	}
-	d.Code = a.code
+	d.Code, d.Lent = a.code, a.lent
 	return d, a.err
 }
 

@@ -37,6 +37,10 @@ type Detour struct {
 	Counted              int // the hit has been counted, if the zero flag is set; 0 if there is no counter
 	Passed               int // the decision was to go on
 
+	// Lent is the ranges of offsets in which the low word of xmm0, and mxcsr, are
+	// not the program's. Its own are in the two words of the frame after the flags.
+	Lent [][2]int
+
 	// Copies say which pc of the program each later instruction stands for, in order.
 	Copies []Copy
 }

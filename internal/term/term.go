@@ -1,4 +1,4 @@
-// Package term is 64-bit integer expressions over a thread's registers and
+// Package term is 64-bit expressions over a thread's registers and
 // memory. Conditions and DWARF locations are reduced to them, to be compiled
 // into code that runs inside a target.
 package term
@@ -29,6 +29,10 @@ const (
 	Literal              // the address of Text, followed by a NUL
 	Length               // strlen(A)
 	Compare              // the sign of strncmp(A, B, C)
+	Float                // A Op B, on the bits of doubles
+	FromInt              // the double that signed A is, if first rounded to Rep
+	Single               // double A, rounded to a float and widened again
+	Truncate             // double A as a signed integer, or 1<<63 if that is out of range
 	Refuse               // no value: the debugger must be asked
 )
 

@@ -132,8 +132,11 @@ func (t *thread) leaveDetour() {
 	if offset >= d.Passed || d.Counted != 0 && offset == d.Counted && r.Eflags&zeroFlag != 0 {
 		t.passed = d.Addr
 	}
-	var frame [40]byte
+	var frame [56]byte
 	_ = t.process.readRaw(cmp.Or(d.Frame, r.Rsp), frame[:]) // what is needed of it has just been written
+	if slices.ContainsFunc(d.Lent, func(r [2]int) bool { return offset >= r[0] && offset < r[1] }) {
+		_ = t.giveBack(frame[40:48], frame[48:52]) // it fails only if the thread has died
+	}
 	if offset >= d.Saved {
 		for i, reg := range []*uint64{&r.Rax, &r.Rcx, &r.Rdx, &r.Rsi} {
 			*reg = binary.LittleEndian.Uint64(frame[8*i:])

@@ -20,11 +20,15 @@ func xsaveOffset(component uint32) uint32
 
 const xsaveNote, xsaveHeader = 0x202, x86.FxsaveSize
 
-// xsave takes the kernel's word for the size, which AMX makes more than 8 KB.
 func (t *thread) xsave() (xsave, error) {
 	if err := t.settle(); err != nil {
 		return nil, err
 	}
+	return t.readXsave()
+}
+
+// readXsave takes the kernel's word for the size, which AMX makes more than 8 KB.
+func (t *thread) readXsave() (xsave, error) {
 	area := t.process.tracer.scratch[:]
 	v := unix.Iovec{Base: &area[0], Len: uint64(len(area))}
 	err := ptraceAt(unix.PTRACE_GETREGSET, t.tid, xsaveNote, unsafe.Pointer(&v))
@@ -33,6 +37,19 @@ func (t *thread) xsave() (xsave, error) {
 
 func (t *thread) setXsave(area xsave) error {
 	return ptraceAt(unix.PTRACE_SETREGSET, t.tid, xsaveNote, unsafe.Pointer(&unix.Iovec{Base: &area[0], Len: uint64(len(area))}))
+}
+
+// giveBack sets what a detour has borrowed: the start of xmm0, and mxcsr.
+func (t *thread) giveBack(vector, control []byte) error {
+	const controlAt, vectorAt, sse = 24, 160, 2
+	x, err := t.readXsave()
+	if err != nil {
+		return err
+	}
+	copy(x[vectorAt:], vector)
+	copy(x[controlAt:], control)
+	x[xsaveHeader] |= sse
+	return t.setXsave(x)
 }
 
 func (x xsave) parts(r arch.Register) ([][]byte, uint64, error) {
