@@ -26,7 +26,7 @@ type suite struct {
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
 	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace},
 	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest}, {"ranks", "debugger", ranks},
-	{"profile", "trace", profile}, {"language", "language", language}, {"load", "language", load}}
+	{"profile", "trace", profile}, {"language", "language", language}, {"load", "language", load}, {"scale", "", scale}}
 
 func check(err error) {
 	if err != nil {

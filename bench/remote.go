@@ -20,14 +20,19 @@ func remote() {
 	}
 }
 
-// xtest compares cases per second of elapsed time, start-up included, with a toolchain and a QEMU for each case.
-func xtest() {
-	const ours, theirs = 5000, 10
+// writeCases writes cases.jsonl.
+func writeCases(n int) {
 	var cases strings.Builder
-	for i := range uint32(ours) { // movw r0, #i; add r0, r0, r0
+	for i := range uint32(n) { // movw r0, #i; add r0, r0, r0
 		fmt.Fprintf(&cases, `{"isa": "arm", "code": "%08x000080e0", "expect": {"r0": %d}}`+"\n", bits.ReverseBytes32(0xe3000000|i>>12<<16|i&0xfff), 2*i)
 	}
 	check(os.WriteFile("cases.jsonl", []byte(cases.String()), 0o600))
+}
+
+// xtest compares cases per second of elapsed time, start-up included, with a toolchain and a QEMU for each case.
+func xtest() {
+	const ours, theirs = 5000, 10
+	writeCases(ours)
 	rate := func(n float64, command, want string) float64 {
 		start := time.Now()
 		once(command, want)

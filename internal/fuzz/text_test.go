@@ -96,7 +96,7 @@ func FuzzSystemTap(f *testing.F) {
 }
 
 func compileRAPID(text string) (*automata.Program, error) {
-	return rapid.Compile("f.ap", format.Lines([]byte(text)), rapid.Options{Warn: ignore})
+	return rapid.Compile("f.ap", format.Lines([]byte(text)), rapid.Options{Warn: ignore, Steps: 50_000})
 }
 
 func rapidSeeds() []string {
@@ -118,7 +118,7 @@ func FuzzRAPID(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		testbed.Frugal(t, 4096) // macros may expand up to their stated limit
+		testbed.Frugal(t, 1024)
 		if p, err := compileRAPID(text); err == nil {
 			simulate(p.Net)
 		}

@@ -11,6 +11,7 @@ import (
 type evaluator struct {
 	scope *automata.Scope
 	steps int
+	limit int // of those, or 0 for MaxSteps
 	warn  func(Pos, string)
 	// count gives a Counter's value, in the debugger. There a Counter or a char is an int too, and strings compare.
 	count func(*automata.Tally) int64
@@ -38,8 +39,9 @@ func Eval(e *Expr, scope *automata.Scope, count func(*automata.Tally) int64) (va
 }
 
 func (ev *evaluator) spend(at Pos, steps int) {
-	if ev.steps += steps; ev.steps > MaxSteps || steps < 0 {
-		fail(at, "the expansion has reached its limit of %d steps; does a static loop or a recursion never end?", MaxSteps)
+	limit := cmp.Or(ev.limit, MaxSteps)
+	if ev.steps += steps; ev.steps > limit || steps < 0 {
+		fail(at, "the expansion has reached its limit of %d steps; does a static loop or a recursion never end?", limit)
 	}
 }
 

@@ -24,6 +24,8 @@ type Options struct {
 	Args map[string]any
 	// Warn gets each warning, and what debug(x) prints, as a line with its place.
 	Warn func(string)
+	// Steps, if it is not 0, takes the place of MaxSteps.
+	Steps int
 }
 
 type expander struct {
@@ -48,6 +50,7 @@ func Compile(name string, lines []string, o Options) (p *automata.Program, err e
 	}
 	defer catch(name, &err)
 	x := &expander{file: file, macro: len(file.Macros), wiring: newWiring(name, lines)}
+	x.limit = o.Steps
 	x.say = func(at Pos, text string) { o.Warn((&Error{name, at, text}).Error()) }
 	warned := map[Pos]bool{}
 	x.warn = func(at Pos, text string) {
@@ -319,7 +322,10 @@ func (x *expander) static(s *Stmt, holds bool, at *point) *point {
 		fail(s.X.Pos, "whenever needs a match or a counter test; this condition is static")
 	case s.Op == "while":
 		for ; holds; holds = x.typed(s.X, "bool").(bool) {
-			at = x.body(s.Body[0], at)
+			before := x.scope.Last
+			if at = x.body(s.Body[0], at); x.scope.Last == before {
+				fail(s.Pos, "this static loop never ends: its body assigns no variable from outside it")
+			}
 		}
 	case s.Op == "expr" && !holds:
 		return &point{}

@@ -163,7 +163,7 @@ func (l *lexer) next() {
 	switch {
 	case rest == "":
 		l.tok.kind = tEOF
-	case isLetter(rest[0]), rest[0] == '`':
+	case isLetter(rest[0]), rest[0] == '`' && !l.src.Stap:
 		l.tok.kind, l.tok.text = tWord, word(start)
 	case isDigit(rest[0]):
 		l.number(word(start))
