@@ -23,7 +23,7 @@ var (
 		"string if else while for do break continue return goto switch case default auto register static extern")
 
 	// A declaration starts with two words, or a word and a star or a brace; a description never does.
-	declaration = regexp.MustCompile("^((struct|union|enum)\\s*\\{|[A-Za-z_`][\\w`]*(\\s+[A-Za-z_`]|\\s+\\*|\\s*\\*+\\s+\\w|\\s*\\(\\*)|(char|int|void|long)\\s*[*;])")
+	declaration = regexp.MustCompile("^((struct|union|enum)\\s*\\{|[A-Za-z_`][\\w`]*(\\s+[A-Za-z_`]|\\s+\\*|\\s*\\*+\\s+\\w|\\s*\\(\\*)|(char|int|void|long|short|unsigned)\\s*[*;]|\\w+_t\\*+\\w+\\s*;)")
 )
 
 // item reads a declaration or a clause. It starts and ends between tokens.
@@ -162,7 +162,7 @@ var usualType = regexp.MustCompile("_t$|^(__)?[us](8|16|32|64)$|^bool$|^[CD]`")
 
 // newName reads a name that is being declared.
 func (p *parser) newName() string {
-	if reserved[p.tok.text] || strings.Contains(p.tok.text, "`") {
+	if reserved[p.tok.text] || strings.Contains(p.tok.text, "`") || !p.inHeader && (p.is("self") || p.is("this")) {
 		p.unexpected("a name")
 	}
 	return p.word()
