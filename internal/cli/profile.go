@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/profile"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 type profileFlags struct {
@@ -158,7 +158,7 @@ func (a *app) profile(f *profileFlags) (p *profile.Profile, err error) {
 }
 
 func readGmon(f *profileFlags, exe string) (*profile.Profile, error) {
-	data, err := os.ReadFile(f.gmon)
+	data, err := whole.ReadFile(f.gmon, whole.MaxInput)
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/cqct/cqct/internal/probe/syntax"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // A traceRequest is the flags of cqct trace.
@@ -161,7 +162,7 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 func (r *traceRequest) read() error {
 	for _, s := range r.sources {
 		if s.Implied < 0 {
-			text, err := os.ReadFile(s.Name)
+			text, err := whole.ReadFile(s.Name, syntax.MaxSource)
 			if err != nil {
 				return err
 			}

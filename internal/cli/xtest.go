@@ -151,6 +151,9 @@ func (x *xtestRun) read(path string) (err error) {
 		x.submit(path, n, c, err)
 		first = false
 	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("a line is over the limit of %d MiB", 8*harness.MaxSize>>20)
+	}
 	return lines.Err()
 }
 

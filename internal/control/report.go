@@ -10,6 +10,7 @@ import (
 
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // A Call is a frame as a report shows it. It stays good after the target has run.
@@ -87,7 +88,10 @@ func (c Call) Source() string {
 	if info, err := os.Stat(c.Path); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	text, _ := os.ReadFile(c.Path)
+	var text []byte
+	if info, err := os.Stat(c.Path); err == nil && info.Mode().IsRegular() { // the debug info could name a pipe
+		text, _ = whole.ReadFile(c.Path, whole.MaxInput)
+	}
 	if lines := strings.Split(string(text), "\n"); c.Line > 0 && c.Line <= len(lines) {
 		return show.Safe(strings.TrimSpace(lines[c.Line-1]))
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // clang returns the command that compiles for an ISA.
@@ -89,7 +90,7 @@ func ReadC(path string, compiler []string, opts Options) (cases []Case, lines []
 	if err != nil {
 		return nil, nil, errors.New("a C file needs --isa with one of x86-64, i386, arm, thumb, aarch64, riscv64 and mips64")
 	}
-	text, err := os.ReadFile(path)
+	text, err := whole.ReadFile(path, MaxSize)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,10 +1,45 @@
-// Package whole writes a file whole, or leaves it empty.
+// Package whole reads and writes files whole, or not at all.
 package whole
 
 import (
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"os"
 )
+
+// MaxInput is the limit for a kind of file that has none of its own.
+const MaxInput = 1 << 30
+
+func tooLong(limit int64) error { return fmt.Errorf("it is over the limit of %d MiB", limit>>20) }
+
+// Read returns all that r yields, unless that is more than limit bytes.
+func Read(r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(data)) > limit {
+		return nil, tooLong(limit)
+	}
+	return data, err
+}
+
+// ReadFile is Read for a file, which is not read at all if its size is too great. An error is a *fs.PathError.
+func ReadFile(path string, limit int64) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > limit {
+		return nil, &fs.PathError{Op: "read", Path: path, Err: tooLong(limit)}
+	} else if err != nil || info.Mode().IsRegular() || info.IsDir() {
+		return os.ReadFile(path)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := Read(f, limit)
+	if err = errors.Join(err, f.Close()); err != nil {
+		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	return data, nil
+}
 
 // Write writes data and closes f, which is emptied if either fails.
 func Write(f *os.File, data []byte) error {

@@ -9,6 +9,8 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // An Input is the contents of a file or of stdin, unpacked if need be.
@@ -39,14 +41,9 @@ func Open(path string) (*Input, error) {
 
 // ReadText returns the contents of a text file, without a byte-order mark.
 func ReadText(path string) ([]byte, error) {
-	in, err := Open(path)
+	text, err := readAll(path)
 	if err != nil {
 		return nil, err
-	}
-	defer func() { _ = in.Close() }()
-	text, err := io.ReadAll(in)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) || bytes.IndexByte(text[:min(2, len(text))], 0) >= 0 {
 		return nil, fmt.Errorf("%s is in UTF-16, or is not text; save it as UTF-8", path)
@@ -57,4 +54,20 @@ func ReadText(path string) ([]byte, error) {
 // Lines splits text at any kind of line end.
 func Lines(text []byte) []string {
 	return strings.Split(strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n"), "\n")
+}
+
+func readAll(path string) ([]byte, error) {
+	if path != "-" && !Packed(path) {
+		return whole.ReadFile(path, whole.MaxInput)
+	}
+	in, err := Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = in.Close() }()
+	text, err := whole.Read(in, whole.MaxInput)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	return text, nil
 }

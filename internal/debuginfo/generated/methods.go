@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // methods is what method-ID files say. Each compiler counts by itself, so an ID can have several.
@@ -73,7 +75,7 @@ func (f Files) Check(final bool) error {
 func (f Files) load(final bool) (methods, error) {
 	m := methods{}
 	for _, path := range f.Methods {
-		text, err := os.ReadFile(path)
+		text, err := whole.ReadFile(path, whole.MaxInput)
 		if !final && (errors.Is(err, fs.ErrNotExist) || err == nil && len(text) == 0) {
 			continue
 		} else if err == nil {

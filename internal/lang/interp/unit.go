@@ -14,6 +14,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/syntax"
 	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/suggest"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // modulesDir stands for Config.Modules in the paths of sources.
@@ -35,10 +36,8 @@ func (m *Interp) ReadSource(name string) (*syntax.Source, error) {
 		if !predefined(module) {
 			text, err = fs.ReadFile(m.Config.Modules, module)
 		}
-	} else if info, statErr := os.Stat(name); statErr == nil && info.Size() > syntax.MaxSource {
-		err = fmt.Errorf("a script may have at most %d bytes", syntax.MaxSource)
 	} else {
-		text, err = os.ReadFile(name)
+		text, err = whole.ReadFile(name, syntax.MaxSource)
 	}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
