@@ -20,7 +20,7 @@ type reader struct {
 // newReader starts a shell that has only the given environment. With TERM=dumb, the screen is plain text.
 func newReader(t *testing.T, dir string, user *syscall.Credential, env ...string) *reader {
 	cmd := exec.Command("bash", "--norc", "--noprofile", "--noediting", "+H", "-i")
-	cmd.Dir, cmd.Env = dir, append(env, "TERM=dumb", "PS1=<status $?>", "PS2=", "HISTFILE=")
+	cmd.Dir, cmd.Env = dir, append([]string{"TERM=dumb", "PS1=<status $?>", "PS2=", "HISTFILE="}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user}
 	r := &reader{terminal: startTerminal(t, cmd)}
 	r.await()
