@@ -35,6 +35,9 @@ type Cache struct {
 	// Lend, if set, may return a page that the target holds for good, which saves a copy.
 	Lend func(addr uint64) *Page
 
+	// Version changes whenever the memory may have.
+	Version uint64
+
 	mem   Memory
 	pages map[uint64]*Page
 	slabs [][]byte
@@ -59,7 +62,7 @@ func NewCache(m Memory) *Cache {
 
 // Drop forgets everything. Call it whenever the target may have changed.
 func (c *Cache) Drop() {
-	if len(c.pages) == 0 {
+	if c.Version++; len(c.pages) == 0 {
 		return
 	}
 	for n := range c.pages {
@@ -126,6 +129,7 @@ func (c *Cache) Read(addr uint64, p []byte) error {
 
 // Write stores through to the target.
 func (c *Cache) Write(addr uint64, p []byte) error {
+	c.Version++
 	if err := Write(c.mem, addr, p); err != nil {
 		c.Drop() // some of it may have been written
 		return err

@@ -24,12 +24,23 @@ type Atlas struct {
 	stacks   map[target.Thread][]*control.Frame
 	troubles map[target.Thread]error
 	heap     *heap.Heap
+	version  uint64 // of the memory
 }
 
 // New returns the atlas of a stopped target.
 func New(t *control.Target) *Atlas {
 	mappings, _ := t.Mappings() // a stub may not know them
-	return &Atlas{t: t, mappings: mappings, stacks: map[target.Thread][]*control.Frame{}, troubles: map[target.Thread]error{}}
+	return &Atlas{t: t, mappings: mappings, version: t.Cache.Version, stacks: map[target.Thread][]*control.Frame{}, troubles: map[target.Thread]error{}}
+}
+
+// Renew makes a the atlas of a target as it is now. It keeps the heap if no memory has changed.
+func (a *Atlas) Renew(t *control.Target) *Atlas {
+	if a.t != t || a.version != t.Cache.Version {
+		*a = *New(t)
+	}
+	clear(a.stacks)
+	clear(a.troubles)
+	return a
 }
 
 // Mapping returns the readable mapping that holds an address, or nil.

@@ -23,11 +23,11 @@ var Library = &interp.Library{Topic: "Diagnosis", Extension: true, Builtins: []*
 			if err != nil {
 				return value.Nil, err
 			}
-			return value.String(whatis.New(t).Describe(c.Args[0].N)), nil
+			return value.String(interp.State[whatis.Atlas](c.Interp).Renew(t).Describe(c.Args[0].N)), nil
 		}),
 	interp.Def("findrefs(address: int, size?: count, t?) -> list",
 		"Returns pointers to the aligned words of a target's data, stacks and heap that hold an address, or that point into the size bytes there. Registers are not searched.",
-		enqueued+"t.cont(); ismember(map(whatis, findrefs(t`jobs.head)), \"jobs.head, a variable of queue\") => 1", findrefs),
+		enqueued+"t.finish(); ismember(map(whatis, findrefs(t`jobs.head)), \"jobs.head, a variable of queue\") => 1", findrefs),
 	interp.Def("triage(t) -> table",
 		"Diagnoses a stopped target as cqct triage does. The table has cause, summary, signal, address and findings, and report, which is the text.",
 		enqueued+`triage(t).cause => "none"`, func(c *interp.Call) (value.Value, error) {
