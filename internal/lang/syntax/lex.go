@@ -100,7 +100,7 @@ func (l *lexer) file(s *Source) {
 		l.fail("the file is UTF-16; save it as UTF-8")
 	}
 	if len(s.Text) > 1<<20 {
-		s.ballast = make([]byte, 24*min(len(s.Text), 1<<24))
+		s.ballast = make([]byte, 32*min(len(s.Text), 1<<24))
 	}
 	if need := len(l.toks) + len(l.text)/3; need > cap(l.toks) {
 		// Unlike slices.Grow, make does not touch the memory that stays unused.
