@@ -60,7 +60,7 @@ func (a *app) openJob() (*cluster.Job, error) {
 		return nil, err
 	}
 	if a.m.Define("job", parallel.Value(a.m, j), true); f.hold {
-		a.m.Blocking(j.Wake, func() { _, err = j.Hold() }) // a rank that cannot be stopped will not answer either
+		a.m.Blocking(j.Wake, func() { _, err = j.Hold(nil) }) // a rank that cannot be stopped will not answer either
 	}
 	return j, err
 }

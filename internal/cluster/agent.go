@@ -49,7 +49,7 @@ type Agent struct {
 	tracer  ptrace.Tracer
 	options control.Options
 	held    map[int]*control.Target
-	yielded map[int]bool // ranks that another tracer has; true while one waits for that, stopped
+	yielded map[int]bool // ranks that wait, stopped by a signal, for another tracer
 	gone    chan struct{}
 
 	mu    sync.Mutex // for what follows, which the heartbeat uses too
@@ -130,7 +130,9 @@ func (a *Agent) handle(q Question) {
 		var site Site
 		err := json.Unmarshal(q.Data, &site)
 		if err == nil && a.pids == nil {
-			a.pids, r.Size, err = site.Find()
+			var here found
+			here, err = site.find()
+			a.pids, r.Size, r.Hosts = here.pids, here.size, here.hosts
 		}
 		if r.Ranks = RanksOf(slices.Collect(maps.Keys(a.pids))...); err != nil {
 			r.Error = err.Error()
@@ -153,7 +155,7 @@ func (a *Agent) handle(q Question) {
 
 func (a *Agent) wakeUp(rank int) {
 	if a.yielded[rank] {
-		a.yielded[rank] = false
+		delete(a.yielded, rank)
 		_ = syscall.Kill(a.pids[rank], syscall.SIGCONT) // it may have ended
 	}
 }
@@ -168,44 +170,90 @@ func (a *Agent) letGo(rank int) {
 func (a *Agent) visitAll(q Question) {
 	skip := q.Skip.List()
 	ranks := slices.DeleteFunc(slices.Sorted(maps.Keys(a.pids)), func(rank int) bool { return slices.Contains(skip, rank) })
-	h, known := a.Handlers[q.Kind]
-	stopped := map[int]target.Runner{}
-	var watchers sync.WaitGroup
-	for _, rank := range ranks {
-		if _, taken := a.yielded[rank]; q.Kind == hold && !taken && a.held[rank] == nil { // all are stopped before any is read
-			if p, err := a.tracer.Attach(a.pids[rank]); err != nil {
-				a.record(rank, nil, err)
-			} else {
-				stopped[rank] = p
-			}
-		}
-	}
-	for _, rank := range ranks {
-		select {
-		case <-a.gone:
-			return
-		default:
-		}
-		switch _, taken := a.yielded[rank]; {
-		case stopped[rank] != nil:
-			t, err := control.New(stopped[rank], a.options)
-			a.held[rank] = t
-			a.record(rank, []Answer{{}}, err)
-		case q.Kind == hold && (taken || a.held[rank] != nil):
-			a.record(rank, []Answer{{}}, nil)
-		case q.Kind == hold:
-		case q.Kind == release:
+	switch h, known := a.Handlers[q.Kind]; {
+	case q.Kind == hold:
+		a.holdAll(ranks)
+	case q.Kind == release:
+		for _, rank := range ranks {
 			a.letGo(rank)
 			a.record(rank, []Answer{{}}, nil)
-		case !known:
+		}
+	case !known:
+		for _, rank := range ranks {
 			a.record(rank, nil, fmt.Errorf("the agent cannot answer %q", q.Kind))
-		case h.Watches:
+		}
+	case h.Watches:
+		var watchers sync.WaitGroup
+		for _, rank := range ranks {
 			watchers.Go(func() { a.visit(h, q, rank) })
-		default:
-			a.visit(h, q, rank)
+		}
+		watchers.Wait()
+	default:
+		a.whenStoppable(ranks, min(q.Limit, stuckTime), func(rank int) { a.visit(h, q, rank) })
+	}
+}
+
+// holdAll stops all the ranks before it reads any.
+func (a *Agent) holdAll(ranks []int) {
+	stopped := map[int]target.Runner{}
+	a.whenStoppable(ranks, stuckTime, func(rank int) {
+		if a.held[rank] != nil {
+			a.record(rank, []Answer{{}}, nil)
+		} else if p, err := a.tracer.Attach(a.pids[rank]); err != nil {
+			a.record(rank, nil, err)
+		} else {
+			stopped[rank] = p
+		}
+	})
+	for rank, p := range stopped {
+		a.record(rank, []Answer{{}}, a.keep(rank, p))
+	}
+}
+
+// keep makes a target of a rank that has been stopped, or else lets it go.
+func (a *Agent) keep(rank int, p target.Runner) error {
+	t, err := control.New(p, a.options)
+	if err != nil {
+		return errors.Join(err, p.Detach())
+	}
+	a.held[rank] = t
+	return nil
+}
+
+// stuckTime is how long a rank may stay in one uninterruptible wait before it is given up.
+const stuckTime = 5 * time.Second
+
+// whenStoppable calls use for each rank. One in an uninterruptible wait, as on a dead file server, would keep us
+// waiting with it; so those come last, and are missing if the wait outlasts our patience.
+func (a *Agent) whenStoppable(ranks []int, patience time.Duration, use func(rank int)) {
+	waits := map[int][]wait{}
+	for deadline := (time.Time{}); len(ranks) > 0; {
+		var stuck []int
+		for _, rank := range ranks {
+			select {
+			case <-a.gone:
+				return
+			default:
+			}
+			now := waitsOf(a.pids[rank])
+			if before := waits[rank]; before != nil {
+				now = slices.DeleteFunc(now, func(w wait) bool { return !slices.Contains(before, w) })
+			}
+			switch waits[rank] = now; {
+			case len(now) == 0:
+				use(rank)
+			case deadline.IsZero() || time.Now().Before(deadline):
+				stuck = append(stuck, rank)
+			default:
+				a.record(rank, nil, fmt.Errorf("it cannot be stopped: it has been in an uninterruptible wait%s for %v", now[0].where, patience))
+			}
+		}
+		if ranks = stuck; deadline.IsZero() {
+			deadline = time.Now().Add(patience)
+		} else if len(stuck) > 0 {
+			time.Sleep(20 * time.Millisecond)
 		}
 	}
-	watchers.Wait()
 }
 
 func (a *Agent) visit(h Handler, q Question, rank int) {
@@ -224,7 +272,7 @@ func (a *Agent) visit(h Handler, q Question, rank int) {
 	if !h.Watches && a.held[rank] == nil {
 		p, err := a.tracer.Attach(v.Pid)
 		if err == nil {
-			a.held[rank], err = control.New(p, a.options)
+			err = a.keep(rank, p)
 		}
 		if err != nil {
 			a.record(rank, nil, err)

@@ -24,9 +24,7 @@ func simulated(t testing.TB, nodes, each int, answer func(rank int) string) *Job
 		go j.listen(n, from)
 		go func() { _ = agent.Serve(questions, replies, t.Context().Done()) }()
 	}
-	if err := j.greet(); err != nil {
-		t.Fatal(err)
-	}
+	j.greet(j.nodes)
 	return j
 }
 

@@ -48,10 +48,11 @@ type reply struct {
 	Done    bool     `json:",omitempty"`
 
 	// To hello.
-	Ranks Ranks  `json:",omitempty"`
-	Size  int    `json:",omitempty"`
-	Pid   int    `json:",omitempty"` // to yield
-	Error string `json:",omitempty"`
+	Ranks Ranks    `json:",omitempty"`
+	Size  int      `json:",omitempty"`
+	Hosts []string `json:",omitempty"` // further nodes, whose daemons that of this one has started
+	Pid   int      `json:",omitempty"` // to yield
+	Error string   `json:",omitempty"`
 }
 
 // A node is an agent, as the front end sees it.
@@ -81,14 +82,19 @@ type Job struct {
 // Open starts an agent on each node. Those that fail are left out, and their ranks are missing from every answer.
 func Open(plan Plan) (*Job, error) {
 	j := &Job{plan: plan, Size: plan.Size, silence: Silence, wake: make(chan struct{}, 1)}
-	for _, host := range slices.Sorted(maps.Keys(plan.Sites)) {
-		n := &node{host: host, ranks: RanksOf(slices.Collect(maps.Keys(plan.Sites[host].Pids))...), replies: make(chan reply, 16)}
-		if n.link, n.lost = j.spawn(host, "agent"); n.lost == nil {
-			n.to = n.link
+	for hosts := slices.Sorted(maps.Keys(plan.Sites)); len(hosts) > 0; {
+		known := len(j.nodes)
+		for _, host := range hosts {
+			n := &node{host: host, ranks: RanksOf(slices.Collect(maps.Keys(plan.Sites[host].Pids))...), replies: make(chan reply, 16)}
+			if n.link, n.lost = j.spawn(host, "agent"); n.lost == nil {
+				n.to = n.link
+			}
+			j.nodes = append(j.nodes, n)
 		}
-		j.nodes = append(j.nodes, n)
+		hosts = j.greet(j.nodes[known:])
 	}
-	if err := j.greet(); err != nil {
+	if !slices.ContainsFunc(j.nodes, func(n *node) bool { return n.lost == nil && len(n.ranks) > 0 }) {
+		err := cmp.Or(j.unknown, j.nodes[0].lost, errors.New("no rank of the job is running"))
 		j.Close()
 		return nil, err
 	}
@@ -115,11 +121,12 @@ func (j *Job) listen(n *node, from io.Reader) {
 	}
 }
 
-// greet has each agent find its ranks.
-func (j *Job) greet() error {
+// greet has some agents find their ranks. It returns the new hosts that they tell of, and adds those to the plan.
+func (j *Job) greet(nodes []*node) (more []string) {
 	var all sync.WaitGroup
-	sizes := make([]int, len(j.nodes))
-	for i, n := range j.nodes {
+	replies := make([]reply, len(nodes))
+	for i, n := range nodes {
+		site, _ := json.Marshal(j.plan.Sites[n.host]) // it always encodes
 		all.Go(func() {
 			if n.lost != nil {
 				return
@@ -129,7 +136,6 @@ func (j *Job) greet() error {
 					close(n.replies)
 					return
 				}
-				site, _ := json.Marshal(j.plan.Sites[n.host]) // it always encodes
 				if n.send(Question{Kind: hello, Data: site}); n.link != nil {
 					j.listen(n, n.link)
 				}
@@ -137,23 +143,24 @@ func (j *Job) greet() error {
 			if r := n.next(startTime, nil); r.Error != "" {
 				n.lost = fmt.Errorf("%s: %s", n.name(), r.Error)
 			} else if n.lost == nil {
-				n.ranks, sizes[i] = r.Ranks, r.Size
+				n.ranks, replies[i] = r.Ranks, r
 			}
 		})
 	}
 	all.Wait()
-	answering := false
-	for i, n := range j.nodes {
-		if j.Size = max(j.Size, sizes[i]); len(n.ranks) > 0 {
-			j.Size, answering = max(j.Size, n.ranks[len(n.ranks)-1][1]+1), answering || n.lost == nil
+	for i, n := range nodes {
+		if j.Size = max(j.Size, replies[i].Size); len(n.ranks) > 0 {
+			j.Size = max(j.Size, n.ranks[len(n.ranks)-1][1]+1)
 		} else {
 			j.unknown = errors.Join(j.unknown, n.lost)
 		}
+		for _, host := range replies[i].Hosts {
+			if _, known := j.plan.Sites[host]; !known {
+				j.plan.Sites[host], more = Site{Marker: j.plan.Sites[n.host].Marker}, append(more, host)
+			}
+		}
 	}
-	if !answering {
-		return cmp.Or(j.unknown, j.nodes[0].lost, errors.New("the job has no ranks left"))
-	}
-	return nil
+	return more
 }
 
 // ErrInterrupted is the error of a question that was given up.
@@ -253,9 +260,9 @@ func (j *Job) ask(n *node, q Question, add func(...Answer), giveUp <-chan struct
 	}
 }
 
-// Hold stops every rank, until Release or the end of the job's use. It returns the ranks that could not be stopped.
-func (j *Job) Hold() ([]Answer, error) {
-	answers, err := j.Ask(Question{Kind: hold}, nil)
+// Hold stops every rank but those taken, until Release or the end of the job's use. It returns the ranks that could not be stopped.
+func (j *Job) Hold(taken Ranks) ([]Answer, error) {
+	answers, err := j.Ask(Question{Kind: hold, Limit: stuckTime, Skip: taken}, nil)
 	return slices.DeleteFunc(answers, func(a Answer) bool { return a.Error == "" }), err
 }
 

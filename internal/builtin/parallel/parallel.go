@@ -3,6 +3,7 @@ package parallel
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -27,6 +28,12 @@ type job struct {
 	*cluster.Job
 	taken   map[int]*control.Target // the ranks that this interpreter has itself
 	missing []cluster.Answer        // from the last map
+}
+
+// own returns the ranks that this interpreter still has.
+func (j *job) own() cluster.Ranks {
+	maps.DeleteFunc(j.taken, func(_ int, t *control.Target) bool { return t.Ended() != nil })
+	return cluster.RanksOf(slices.Collect(maps.Keys(j.taken))...)
 }
 
 // Library is the built-ins of this package.
@@ -107,7 +114,7 @@ var jobClass = &interp.Class{Name: "job", Methods: []*interp.Builtin{
 	}),
 	method("job.hold()", "Stops every rank until release, so that all answers are of one moment.", "job.hold() => <nil>", func(c *interp.Call, j *job) (_ value.Value, err error) {
 		var failed []cluster.Answer
-		c.Blocking(j.Wake, func() { failed, err = j.Hold() })
+		c.Blocking(j.Wake, func() { failed, err = j.Hold(j.own()) })
 		warn(c.Interp, failed)
 		return value.Nil, err
 	}),
@@ -128,8 +135,7 @@ func warn(m *interp.Interp, missing []cluster.Answer) {
 
 func mapRanks(c *interp.Call, j *job) (value.Value, error) {
 	fn := c.Args[0]
-	maps.DeleteFunc(j.taken, func(_ int, t *control.Target) bool { return t.Ended() != nil })
-	q := cluster.Question{Kind: "map", Limit: cmp.Or(time.Duration(min(c.Arg(1).N, 1<<30))*time.Second, Limit), Skip: cluster.RanksOf(slices.Collect(maps.Keys(j.taken))...)}
+	q := cluster.Question{Kind: "map", Limit: cmp.Or(time.Duration(min(c.Arg(1).N, 1<<30))*time.Second, Limit), Skip: j.own()}
 	var answers []cluster.Answer
 	var err error
 	if q.Data, err = c.Pack(fn, "target", "rank"); err == nil {
@@ -138,15 +144,11 @@ func mapRanks(c *interp.Call, j *job) (value.Value, error) {
 	if err != nil {
 		return value.Nil, err
 	}
-	for rank, t := range j.taken { // as an agent would, in an interpreter of its own
-		binding := t.Binding
-		t.Binding = nil
-		answer, err := Handlers(c.Config)["map"].Answer(&cluster.Visit{Rank: rank, Data: q.Data, Target: t})
-		if t.Binding = binding; err != nil {
+	for rank := range q.Skip.All() {
+		answers = append(answers, answerHere(c, q, rank, j.taken[rank]))
+		if err := c.Poll(); err != nil {
 			return value.Nil, err
 		}
-		answer[0].Ranks = cluster.RanksOf(rank)
-		answers = append(answers, answer...)
 	}
 	results := make([]value.Value, j.Size)
 	j.missing = nil
@@ -168,6 +170,23 @@ func mapRanks(c *interp.Call, j *job) (value.Value, error) {
 	}
 	warn(c.Interp, j.missing)
 	return value.ListOf(results...), nil
+}
+
+// answerHere answers for a rank that has been taken as its agent would: in an interpreter of its own, and in the same time.
+func answerHere(c *interp.Call, q cluster.Question, rank int, t *control.Target) (answer cluster.Answer) {
+	ctx, cancel := context.WithTimeout(context.Background(), q.Limit)
+	defer cancel()
+	binding := t.Binding
+	t.Binding = nil
+	c.Blocking(cancel, func() {
+		if all, err := Handlers(c.Config)[q.Kind].Answer(&cluster.Visit{Rank: rank, Data: q.Data, Target: t, Expired: ctx.Done()}); err != nil {
+			answer = cluster.Answer{Missing: true, Error: err.Error()}
+		} else {
+			answer = all[0]
+		}
+	})
+	t.Binding, answer.Ranks = binding, cluster.RanksOf(rank)
+	return answer
 }
 
 // Print writes what some ranks have printed, with their numbers before each line.
