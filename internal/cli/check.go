@@ -104,10 +104,14 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	a.m.Blocking(t.Wake, func() { report, err = check.Run(t, opts) })
 	line.clear()
 	if report != nil && (errors.Is(err, target.ErrWoken) || errors.Is(err, interp.ErrInterrupted)) {
+		cut := interruption{true, "interrupted; so far " + report.Message}
 		if !report.Holds {
-			return fmt.Errorf("interrupted; the invariant is broken by hit %d: %s", report.Hit, report.Message)
+			cut.Message = fmt.Sprintf("interrupted; the invariant is broken by hit %d: %s", report.Hit, report.Message)
 		}
-		return fmt.Errorf("interrupted; so far %s", report.Message)
+		if out.path != "" { // a launcher ends the other ranks when one fails, and nobody is watching
+			return errors.Join(errors.New(cut.Message), out.write(cut))
+		}
+		return errors.New(cut.Message)
 	}
 	if err = cmp.Or(err, a.m.Out.Flush()); err != nil {
 		return scriptStatus(err, statusWrong)
@@ -116,7 +120,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 		return err
 	}
 	if report.Picture != nil {
-		if err := report.Picture.Save(picture); err != nil {
+		if err := report.Picture.Save(withRank(picture)); err != nil {
 			return err
 		}
 	} else if opts.Draw {
@@ -129,6 +133,14 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	}
 	return &exit{status: statusFailed}
 }
+
+// An interruption is the report of a check that was not finished.
+type interruption struct {
+	Interrupted bool   `json:"interrupted"`
+	Message     string `json:"message"`
+}
+
+func (i interruption) String() string { return i.Message + "\n" }
 
 // loadInvariant runs a script, and returns its function check.
 func (a *app) loadInvariant(source *syntax.Source, steps int64) (check.Invariant, error) {

@@ -79,18 +79,27 @@ type missingRanks struct {
 
 func (r *jobReport) String() string { return r.text }
 
-// askJob puts a question to the TARGET, and has the answers reported. It then tells of the ranks that failed or are missing.
+// askJob puts a question to the TARGET, and tells the answers.
 func (a *app) askJob(q cluster.Question, merge cluster.Merger, report func([]cluster.Answer, *jobReport) error) error {
 	j, err := a.openJob()
 	if err != nil {
 		return err
 	}
-	var answers []cluster.Answer
-	q.Limit += a.target.job.limit
-	a.m.Blocking(j.Wake, func() { answers, err = j.Ask(q, merge) })
+	answers, err := a.ask(j, q, merge)
 	if j.Close(); err != nil {
 		return err
 	}
+	return tell(answers, report)
+}
+
+func (a *app) ask(j *cluster.Job, q cluster.Question, merge cluster.Merger) (answers []cluster.Answer, err error) {
+	q.Limit += a.target.job.limit
+	a.m.Blocking(j.Wake, func() { answers, err = j.Ask(q, merge) })
+	return answers, err
+}
+
+// tell has the answers reported, and then tells of the ranks that failed or are missing.
+func tell(answers []cluster.Answer, report func([]cluster.Answer, *jobReport) error) error {
 	r, status := &jobReport{Missing: []missingRanks{}}, statusOK
 	var trouble strings.Builder
 	for _, answer := range answers {
@@ -102,7 +111,7 @@ func (a *app) askJob(q cluster.Question, merge cluster.Merger, report func([]clu
 			fmt.Fprintln(&trouble, answer.Ranks, show.Safe(strings.TrimSpace(answer.Error)))
 		}
 	}
-	err = report(slices.DeleteFunc(answers, func(a cluster.Answer) bool { return a.Missing }), r)
+	err := report(slices.DeleteFunc(answers, func(a cluster.Answer) bool { return a.Missing }), r)
 	if fmt.Fprint(os.Stderr, &trouble); err == nil && status != statusOK {
 		err = &exit{status: status}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -124,18 +125,59 @@ type usageGroup struct {
 	Total   *usage.Report `json:"total"`
 }
 
-func (a *app) statOfJob(out *outputFlags, length time.Duration) error {
-	q := cluster.Question{Kind: "stat", Limit: length, Data: fmt.Append(nil, int64(length))}
-	return a.askJob(q, statOfRank.Merge, func(answers []cluster.Answer, r *jobReport) error {
-		groups := []usageGroup{}
-		for _, answer := range cluster.OddFirst(answers) {
-			g := usageGroup{Members: answer.Ranks.List(), Each: answer.Key}
-			if err := json.Unmarshal(answer.Data, &g.Total); err != nil {
-				return err
-			}
-			groups, r.text = append(groups, g), r.text+fmt.Sprintf("%v %s each; in all, %v\n", answer.Ranks, g.Each, g.Total)
+func statQuestion(length time.Duration) cluster.Question {
+	return cluster.Question{Kind: "stat", Limit: length, Data: fmt.Append(nil, int64(length))}
+}
+
+// groupUsage fills in a report, whose text has what show makes of each group.
+func groupUsage(answers []cluster.Answer, r *jobReport, show func(cluster.Ranks, usageGroup) string) error {
+	groups := []usageGroup{}
+	for _, answer := range cluster.OddFirst(answers) {
+		g := usageGroup{Members: answer.Ranks.List(), Each: answer.Key}
+		if err := json.Unmarshal(answer.Data, &g.Total); err != nil {
+			return err
 		}
-		r.Groups = groups
+		groups, r.text = append(groups, g), r.text+show(answer.Ranks, g)
+	}
+	r.Groups = groups
+	return nil
+}
+
+func (a *app) statOfJob(out *outputFlags, length time.Duration) error {
+	return a.askJob(statQuestion(length), statOfRank.Merge, func(answers []cluster.Answer, r *jobReport) error {
+		if err := groupUsage(answers, r, func(ranks cluster.Ranks, g usageGroup) string {
+			return fmt.Sprintf("%v %s each; in all, %v\n", ranks, g.Each, g.Total)
+		}); err != nil {
+			return err
+		}
 		return out.write(r)
 	})
+}
+
+// statOfJobEvery reports on each interval, until length has been measured, a rank is missing, or Ctrl-C.
+func (a *app) statOfJobEvery(out *outputFlags, interval, length time.Duration) error {
+	j, err := a.openJob()
+	for done := time.Duration(0); err == nil && (length == 0 || done < length); done += interval {
+		var answers []cluster.Answer
+		if answers, err = a.ask(j, statQuestion(interval), statOfRank.Merge); err != nil {
+			break
+		}
+		err = tell(answers, func(answers []cluster.Answer, r *jobReport) error {
+			err := groupUsage(answers, r, func(ranks cluster.Ranks, g usageGroup) string {
+				return fmt.Sprintf("%8v %v %s each; in all, %.0f%% of a CPU, %d major faults, %d switches\n", done+interval, ranks, g.Each,
+					100*g.Total.Utilisation, g.Total.MajorFaults, g.Total.Voluntary+g.Total.Involuntary)
+			})
+			if err == nil && out.json {
+				err = json.NewEncoder(out.file).Encode(r)
+			} else if err == nil {
+				_, err = fmt.Fprint(out.file, r)
+			}
+			return err
+		})
+	}
+	if errors.Is(err, cluster.ErrInterrupted) {
+		_ = a.m.Poll() // Ctrl-C is the way to end it
+		return nil
+	}
+	return err
 }

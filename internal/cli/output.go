@@ -28,15 +28,17 @@ func (o *outputFlags) add(cmd *cobra.Command) {
 }
 
 // name returns the path, with this process's rank in a parallel job, or else 0, in place of %r.
-func (o *outputFlags) name() string {
+func (o *outputFlags) name() string { return withRank(o.path) }
+
+func withRank(path string) string {
 	rank, _, _ := cluster.Rank(os.Getenv)
-	return strings.ReplaceAll(o.path, "%r", strconv.Itoa(rank))
+	return strings.ReplaceAll(path, "%r", strconv.Itoa(rank))
 }
 
 // open creates the file now, so that a bad path fails before a long run and not after it.
 func (o *outputFlags) open() (err error) {
 	if o.file = os.Stdout; o.path != "" {
-		o.file, err = os.Create(o.name())
+		o.file, err = os.OpenFile(o.name(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666) // ranks may share it
 	}
 	return err
 }

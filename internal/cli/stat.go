@@ -48,8 +48,8 @@ func (a *app) statCommand() *cobra.Command {
 		args, err := a.target.split(cmd, args)
 		if err == nil && (len(args) > 0 || !a.target.given() || a.target.core != "" || a.target.remote != "") {
 			err = errors.New("stat needs just a live target: -p PID or -- PROGRAM")
-		} else if err == nil && a.target.job.given() && (interval.Duration > 0 || a.target.job.hold) {
-			err = errors.New("-i and --hold do not go with a job; use -d")
+		} else if err == nil && a.target.job.given() && a.target.job.hold {
+			err = errors.New("ranks that are held use nothing; leave out --hold")
 		}
 		if err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
@@ -57,7 +57,9 @@ func (a *app) statCommand() *cobra.Command {
 		if err := out.open(); err != nil {
 			return err
 		}
-		if a.start(nil); a.target.job.given() {
+		if a.start(nil); a.target.job.given() && interval.Duration > 0 {
+			return a.statOfJobEvery(&out, interval.Duration, duration.Duration)
+		} else if a.target.job.given() {
 			return a.statOfJob(&out, duration.Duration)
 		}
 		var report *usage.Report

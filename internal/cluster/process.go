@@ -97,7 +97,7 @@ func (f family) program(pid int) int {
 // The names of the programs that only start ranks: those that users run, and their daemons on each node.
 var (
 	launcherNames = strings.Fields("mpirun mpiexec orterun prterun")
-	daemonNames   = strings.Fields("hydra_pmi_proxy hydra_bstrap_proxy orted prted")
+	daemonNames   = strings.Fields("hydra_pmi_proxy hydra_bstrap_proxy pmi_proxy orted prted")
 )
 
 // nameOf returns the name of a process's program, less any suffix such as .openmpi.

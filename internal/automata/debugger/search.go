@@ -164,7 +164,9 @@ func (s *Session) test() error {
 }
 
 // reports tells whether a high element reports now.
-func (s *Session) reports(i int32) bool {
+func (s *Session) reports(i int32) bool { return s.reportsAt(i, s.Offset()) }
+
+func (s *Session) reportsAt(i int32, offset int64) bool {
 	e := &s.net.Elements[i]
-	return e.Report && (!e.ReportLast || s.Offset() == s.Size-1)
+	return e.Report && (!e.ReportLast || offset == s.Size-1)
 }

@@ -213,9 +213,14 @@ func (s *Session) failures(before, after *automata.State, left []int) (all []int
 // notes points out what the deaths alone do not show.
 func (s *Session) notes(h history, left []int) (notes []string, err error) {
 	now := h[len(h)-1]
-	reports := func(state *automata.State) bool { return slices.ContainsFunc(s.net.Reporting(), state.High.Has) }
+	reports := func(state *automata.State) bool {
+		return slices.ContainsFunc(s.net.Reporting(), func(i int32) bool { return state.High.Has(i) && s.reportsAt(i, now.Offset) })
+	}
 	if reports(now) {
 		return []string{fmt.Sprintf("there is a report at offset %d; why gives its path", now.Offset)}, nil
+	}
+	if k := slices.IndexFunc(s.net.Reporting(), now.High.Has); k >= 0 {
+		notes = append(notes, s.Place(s.threadOf(s.net.Reporting()[k]))+" has matched, but reports only at the end of the input")
 	}
 	nearest := int32(-1)
 	for i := range now.High.All() {

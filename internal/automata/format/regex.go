@@ -3,6 +3,7 @@ package format
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strconv"
@@ -19,15 +20,23 @@ const maxRuleEdges = 1 << 22
 func ReadRules(file string, text []byte, warn func(string)) (*automata.Program, error) {
 	p := &automata.Program{Net: &automata.Network{Name: "rules"}, File: file, Source: Lines(text), Reports: map[int32][]*automata.Instance{}, Rules: true}
 	blank := func(rule string) bool { return strings.TrimSpace(rule) == "" }
-	bare := slices.ContainsFunc(p.Source, func(rule string) bool { return !blank(rule) && undelimit(rule) == "" })
+	comment := func(rule string) bool { return strings.HasPrefix(rule, "#") }
+	slashed := func(rule string) bool { return slashedRule.MatchString(rule) }
+	// Paths such as /usr/lib look like rules with unknown flags, so some rule must be beyond doubt.
+	bare := !slices.ContainsFunc(p.Source, func(rule string) bool { return undelimit(rule) != "" }) ||
+		slices.ContainsFunc(p.Source, func(rule string) bool { return !blank(rule) && !comment(rule) && !slashed(rule) })
 	for i, rule := range p.Source {
 		switch {
-		case blank(rule):
+		case blank(rule) || !bare && comment(rule):
 			continue
+		case !bare && undelimit(rule) == "":
+			return nil, fmt.Errorf(`%s:%d: a rule's flags can be i, s and m; if its slashes are text to match, write the first as \/`, file, i+1)
 		case !bare:
 			rule = undelimit(rule)
-		case undelimit(rule) != "" && !strings.HasSuffix(rule, "/"):
+		case undelimit(rule) != "":
 			warn(p.Place(i+1) + ": warning: other rules are bare, so this one's slashes and flags are text to match")
+		case slashed(rule) && rule[0] != '/' || slashed(rule) && strings.ContainsAny(rule, `\*+?[(|`):
+			warn(p.Place(i+1) + ": warning: this is taken for a bare rule, slashes and all; flags can be i, s and m")
 		case strings.TrimRight(rule, " \t") != rule && !strings.HasSuffix(rule, `\ `):
 			warn(p.Place(i+1) + `: warning: the white space that ends this rule is part of it; write \x20 if that is meant`)
 		}
@@ -73,11 +82,13 @@ func classSet(class rune) automata.Set {
 	return word.Or(automata.Byte('\n')).Not()
 }
 
-// undelimit returns /expression/flags as a bare rule, or "" for anything else.
+// slashedRule is /expression/flags. Hyperscan's lists have a number in front.
+var slashedRule = regexp.MustCompile(`^\s*(?:\d+:)?/((?s).+)/([A-Za-z8]*)\s*$`)
+
+// undelimit returns such a rule as a bare one, or "" if it is not one or has an unknown flag.
 func undelimit(rule string) string {
-	rule = strings.TrimSpace(rule)
-	if end := strings.LastIndexByte(rule, '/'); end > 1 && rule[0] == '/' && strings.Trim(rule[end+1:], "ism") == "" {
-		return "(?" + rule[end+1:] + ")" + rule[1:end]
+	if m := slashedRule.FindStringSubmatch(rule); m != nil && strings.Trim(m[2], "ism") == "" {
+		return "(?" + m[2] + ")" + m[1]
 	}
 	return ""
 }

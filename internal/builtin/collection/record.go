@@ -22,16 +22,16 @@ func recordMacro(m *interp.Interp) compile.Macro {
 			names = append(names, id.Name())
 		}
 		rd := syntax.NewID(use, "%rd")
-		call := func(name string, run func(*interp.Call) (value.Value, error), args ...*syntax.Node) *syntax.Node {
-			return syntax.New(use, syntax.Call, syntax.NewVal(use, interp.Func(name, run)), syntax.NewList(use, args...))
+		call := func(role interp.RecordRole, rt *value.RecordType, args ...*syntax.Node) *syntax.Node {
+			return syntax.New(use, syntax.Call, syntax.NewVal(use, interp.RecordProc(role, rt)), syntax.NewList(use, args...))
 		}
 		assign := func(name string, e *syntax.Node) *syntax.Node {
 			return syntax.New(use, syntax.G, syntax.NewID(use, name), e)
 		}
 		return syntax.New(use, syntax.Block, syntax.NewList(use, rd), syntax.NewList(use,
-			assign(rd.Name(), call("rec", func(*interp.Call) (value.Value, error) { return m.NewRecordType(names[0], names[1:]...).Value(), nil })),
-			assign(names[0], call("rdmk", onDescriptor(constructor), rd)),
-			assign("is"+names[0], call("rdis", onDescriptor(predicate), rd)),
+			assign(rd.Name(), call(interp.Declarer, m.NewRecordType(names[0], names[1:]...).Value().Host().(*value.RecordType))),
+			assign(names[0], call(interp.GetConstructor, nil, rd)),
+			assign("is"+names[0], call(interp.GetPredicate, nil, rd)),
 			rd)), nil
 	}}
 }
@@ -44,22 +44,6 @@ func onDescriptor(run func(c *interp.Call, rt *value.RecordType) value.Value) fu
 		}
 		return run(c, rt), nil
 	}
-}
-
-func constructor(_ *interp.Call, rt *value.RecordType) value.Value {
-	if rt.Make.IsNil() {
-		rt.Make = interp.Func(rt.Name, func(c *interp.Call) (value.Value, error) {
-			if len(c.Args) > len(rt.Fields) {
-				return value.Nil, errors.New("too many values for record type")
-			}
-			return value.NewRecord(rt.Instance.Record, c.Args...).Value(), nil
-		})
-	}
-	return rt.Make
-}
-
-func predicate(_ *interp.Call, rt *value.RecordType) value.Value {
-	return interp.Func("is"+rt.Name, func(c *interp.Call) (value.Value, error) { return c.Bool(c.Arg(0).RecordType() == rt), nil })
 }
 
 // accessors returns a table from each field to a procedure that checks its record and then does access.
@@ -103,7 +87,9 @@ var records = []*interp.Builtin{
 		}
 		return value.Nil, c.Wrong(0, "record")
 	}),
-	interp.Def("rdmk(rd) -> closure", "Returns the constructor of a record type.", "rdmk(@rec(p, x))(7).x => 7", onDescriptor(constructor)),
+	interp.Def("rdmk(rd) -> closure", "Returns the constructor of a record type.", "rdmk(@rec(p, x))(7).x => 7", onDescriptor(func(_ *interp.Call, rt *value.RecordType) value.Value {
+		return interp.RecordProc(interp.Constructor, rt)
+	})),
 	interp.Def("rdgettab(rd) -> table", "Returns a table from each field to a function get(r).", "rd = @rec(p, x); rdgettab(rd).x(p(7)) => 7",
 		accessors(func(r *value.Table, field, _ value.Value) (value.Value, error) { return r.Look(field) })),
 	interp.Def("rdsettab(rd) -> table", "Returns a table from each field to a function set(r, v).", "rd = @rec(p, x); r = p(); rdsettab(rd).x(r, 7); r.x => 7",

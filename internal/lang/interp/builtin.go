@@ -60,6 +60,7 @@ type native struct {
 	run          func(*Call) (Value, error)
 	builtin      *Builtin
 	continuation *continuation
+	record       *recordProc
 }
 
 // Def declares a built-in.

@@ -44,6 +44,8 @@ type Interp struct {
 	// Scratch is room that a built-in may borrow, leaving nil here meanwhile.
 	Scratch []byte
 
+	recordTypes map[string]*value.RecordType // see sharedRecordType
+
 	stack []Value
 	base  int    // the current frame's first register
 	ip    *instr // the next instruction

@@ -44,6 +44,8 @@ const (
 	nothing itemKind = iota
 	aValue
 	aRecord
+	aRecordType
+	aRecordProc
 	aBox
 	aName
 	aNumber
@@ -146,6 +148,11 @@ func (p *packer) describe(thing any) (it item) {
 		return p.describeValue(x)
 	case *box:
 		return item{Is: aBox, Parts: p.all(x.v)}
+	case *value.RecordType:
+		it = item{Is: aRecordType, Text: p.sharedRecordType(x.Name, fieldNames(x), x).Name}
+		for _, field := range x.Fields {
+			it.Parts = append(it.Parts, p.add(field))
+		}
 	case string:
 		return item{Is: aName, Text: x}
 	case *value.Cid:
@@ -184,9 +191,13 @@ func (p *packer) describe(thing any) (it item) {
 	return it
 }
 
+func isBuiltin(v Value) bool {
+	return v.Kind() == value.KNative && (*native)(unsafe.Pointer(v.P)).builtin != nil
+}
+
 // uses notes a top-level variable, unless the other side has the same.
 func (p *packer) uses(c *value.Cid) {
-	if builtin := c.Global.Kind() == value.KNative && c.Global.Proc().Name == c.Name; c.Bound && !builtin && !p.local[c.Name] {
+	if builtin := isBuiltin(c.Global) && c.Global.Proc().Name == c.Name; c.Bound && !builtin && !p.local[c.Name] {
 		p.local[c.Name], p.pending = true, append(p.pending, c)
 	}
 }
@@ -216,7 +227,7 @@ func (p *packer) describeValue(v Value) item {
 		it.Parts = p.all(v.Pair().Car, v.Pair().Cdr)
 	case value.KTable:
 		if rt := v.RecordType(); rt != nil {
-			it.Is, it.Text = aRecord, rt.Name
+			it.Is, it.Ints = aRecord, p.all(rt)
 		} else if v.Table().Private != nil || v.Table().View != nil {
 			panic(unsendable{v.Describe()})
 		}
@@ -231,7 +242,13 @@ func (p *packer) describeValue(v Value) item {
 	case value.KSyntax:
 		it.Parts = p.all(v.Syntax())
 	case value.KNative:
-		if it.Text = v.Proc().Name; p.Intern(it.Text).Global == v {
+		if r := (*native)(unsafe.Pointer(v.P)).record; r != nil {
+			if it = (item{Is: aRecordProc, Kind: int(r.role), Parts: []int{0}}); r.rt != nil {
+				it.Parts = p.all(r.rt)
+			}
+			break
+		}
+		if it.Text = v.Proc().Name; isBuiltin(v) && p.Intern(it.Text).Global == v {
 			break
 		}
 		fallthrough

@@ -61,6 +61,14 @@ func (u *unpacker) get(n int) any {
 	switch it.Is {
 	case aValue, aRecord:
 		u.makeValue(n)
+	case aRecordType:
+		var fields []string
+		for _, field := range it.Parts {
+			fields = append(fields, u.Items[field].Text)
+		}
+		u.made[n] = u.sharedRecordType(it.Text, fields, nil)
+	case aRecordProc:
+		u.made[n] = RecordProc(RecordRole(it.Kind), part[*value.RecordType](u, it.Parts[0]))
 	case aBox:
 		b := &box{Header: value.Header{Kind: value.KInternal}}
 		u.made[n] = b
@@ -130,11 +138,7 @@ func (u *unpacker) makeValue(n int) {
 	case value.KTable:
 		t := value.NewTable()
 		if it.Is == aRecord {
-			var fields []string
-			for i := 0; i < len(it.Parts); i += 2 {
-				fields = append(fields, u.Items[it.Parts[i]].Text)
-			}
-			t = value.NewRecord(u.NewRecordType(it.Text, fields...))
+			t = value.NewRecord(part[*value.RecordType](u, it.Ints[0]).Instance.Record)
 		}
 		u.made[n], t.Rule = t.Value(), value.Rule(it.N)
 		for i := 0; i < len(it.Parts); i += 2 {
