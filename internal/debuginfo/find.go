@@ -3,6 +3,8 @@ package debuginfo
 import (
 	"cmp"
 	"debug/elf"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -128,7 +130,7 @@ func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
 		lines := u.Lines()
 		wanted := make([]bool, len(lines.Files))
 		for i, path := range lines.Files {
-			wanted[i] = PathMatches(path, file)
+			wanted[i] = PathMatches(path, file) || sameFile(path, file)
 		}
 		if !slices.Contains(wanted, true) {
 			continue
@@ -153,6 +155,16 @@ func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
 		}
 	}
 	return sites, found
+}
+
+// sameFile reports whether a compiler's path and a user's lead to one file, as they may through a symbolic link.
+func sameFile(compiled, named string) bool {
+	if !strings.Contains(named, "/") || filepath.Base(compiled) != filepath.Base(named) {
+		return false
+	}
+	a, errA := os.Stat(compiled)
+	b, errB := os.Stat(named)
+	return errA == nil && errB == nil && os.SameFile(a, b)
 }
 
 // lineSite returns the site of a row, as seen by the function whose line it is.

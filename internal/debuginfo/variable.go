@@ -240,13 +240,33 @@ func (p *Program) typed(m *Module, s *objfile.Symbol, declared *Variable, later 
 		}
 		return v
 	}
+	if declared == nil {
+		declared = m.aliased(s)
+	}
 	for _, lib := range later {
 		if declared == nil && lib.File != nil && lib.File.Named(s.Name) != nil {
-			declared, _ = lib.described(s.Name, nil)
+			if declared, _ = lib.described(s.Name, nil); declared == nil {
+				declared = lib.aliased(lib.File.Named(s.Name)[0])
+			}
 		}
 	}
 	if declared != nil {
 		v.Type = declared.Type
 	}
 	return v
+}
+
+// aliased returns the variable of which a symbol is another name, as environ is of __environ, or nil.
+func (m *Module) aliased(s *objfile.Symbol) *Variable {
+	if s.Size == 0 || s.Type != elf.STT_OBJECT || m.DWARF() == nil {
+		return nil
+	}
+	for _, other := range m.symbolFile().Symbols() {
+		if other.Addr == s.Addr && other.Size == s.Size && other.Name != s.Name {
+			if v, _ := m.described(other.Name, nil); v != nil && v.Fixed && v.Addr == s.Addr+m.Bias {
+				return v
+			}
+		}
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -140,12 +141,27 @@ func watch(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 // warnOfFirstElement is for those who, as in C, take &array to point at all of it.
 func warnOfFirstElement(s *Session, t *control.Target, p value.Value) {
 	symbol, _ := t.Program.LookAddr(p.N)
-	if symbol == nil || symbol.Addr != p.N {
+	if symbol == nil {
 		return
 	}
-	if v, _ := t.Program.LookSym(symbol.Name); v != nil && v.Addr == p.N {
-		if array := v.Type.Strip(); array.Kind == ctype.Array && array.Len > 1 && array.Sub.Strip() == p.Shape().Bare.Sub.Strip() {
-			s.Options.Warn(fmt.Sprintf("only %[1]s[0] is watched; for the whole array, watch (char(*)[sizeof(t`%[1]s)])t`%[1]s", v.Name))
+	if v, _ := t.Program.LookSym(symbol.Name); v != nil && v.Addr == symbol.Addr && v.Held == nil {
+		if path := arrayAt(t, v.Name, v.Object, p); path != "" {
+			s.Options.Warn(fmt.Sprintf("only %[1]s[0] is watched; for the whole array, watch (char(*)[sizeof(t`%[1]s)])t`%[1]s", path))
 		}
 	}
+}
+
+// arrayAt names the array, o itself or a member, whose first of several elements p points at; or returns "".
+func arrayAt(mem target.Memory, name string, o target.Object, p value.Value) (path string) {
+	switch t := o.Type.Strip(); {
+	case t.Kind == ctype.Array && t.Len > 1 && o.Addr == p.N && t.Sub.Strip() == p.Shape().Bare.Sub.Strip():
+		return name
+	case t.IsAggregate():
+		show.Members(mem, o, func(m show.Member, inUnion bool) {
+			if path == "" && m.Err == nil && !inUnion && m.Addr <= p.N && !m.IsBase() {
+				path = arrayAt(mem, name+"."+m.Name, m.Object, p)
+			}
+		})
+	}
+	return path
 }
