@@ -1,10 +1,12 @@
 package cqct_test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -69,4 +71,24 @@ func TestTargets(t *testing.T) {
 	if got := must(in.Eval(t.Context(), "[core`jobs.length, stub`jobs.length]")).String(); got != "[2, 2]" {
 		t.Errorf("got %s", got)
 	}
+}
+
+func TestAttach(t *testing.T) {
+	testbed.Need(t, "ptrace")
+	cat := exec.Command("cat")
+	input, output := must(cat.StdinPipe()), bufio.NewReader(must(cat.StdoutPipe()))
+	must(0, cat.Start())
+	defer func() { _, _ = input.Close(), cat.Wait() }()
+	echo := func() {
+		must(fmt.Fprintln(input, "hello"))
+		must(output.ReadString('\n'))
+	}
+	echo()
+	in := cqct.New(cqct.Config{})
+	must(0, in.Define("t", must(in.Attach(cat.Process.Pid))))
+	if pid := must(must(in.Eval(t.Context(), `t.at("write"); t.pid()`)).Int()); int(pid) != cat.Process.Pid {
+		t.Errorf("attached to %d, not %d", pid, cat.Process.Pid)
+	}
+	must(0, in.Close())
+	echo() // it is neither stopped nor patched
 }

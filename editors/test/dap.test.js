@@ -119,6 +119,69 @@ session("breakpoints, variables and steps", async (e) => {
   assert.match(e.output, /i=5 <.*nope.*>\ni=10 <.*>\ntotal 55\n$/);
 });
 
+session("instructions and registers", async (e) => {
+  await e.open("launch", { program });
+  await e.ask("setBreakpoints", { source, breakpoints: [{ line: CALL, hitCondition: "1" }] });
+  await e.move("configurationDone");
+  const pc = async () => (await e.ask("stackTrace")).stackFrames[0].instructionPointerReference;
+  const { instructions } = await e.ask("disassemble", { memoryReference: await pc(), instructionCount: 8 });
+  const call = instructions.findIndex((/** @type {any} */ i) => i.instruction.startsWith("call"));
+  await e.ask("setInstructionBreakpoints", { breakpoints: [{ instructionReference: instructions[call].address }] });
+  assert.equal(await e.move("continue"), `instruction breakpoint main:${CALL}`);
+  await e.ask("setVariable", { variablesReference: (await e.ask("scopes")).scopes[1].variablesReference, name: "rsi", value: "i + 20" });
+  await e.move("next", { granularity: "instruction" });
+  assert.deepEqual([await pc(), await e.value("total")], [instructions[call + 1].address, "21"]);
+  await assert.rejects(e.ask("setExpression", { expression: "total + 1", value: "5" }), /cannot be set/);
+});
+
+session("pausing the console, and terminate", async (e) => {
+  await e.open("launch", { program, args: ["spin"], stopOnEntry: true });
+  await e.move("configurationDone");
+  const started = once(e, "output");
+  const script = assert.rejects(e.value("target.cont()", "repl"), /interrupted/);
+  await started;
+  assert.match(await e.move("pause"), /^pause/);
+  await script;
+  await Promise.all([once(e, "terminated"), e.ask("terminate")]);
+  assert.throws(() => process.kill(e.threadId, 0), /ESRCH/);
+});
+
+const link = path.join(dir, "link");
+fs.symlinkSync(__dirname, link);
+for (const [how, compiledIn, config, file] of /** @type {[string, string, object, string][]} */ ([
+  ["a map", "/build", { sourceMap: { "/build": __dirname } }, source.path],
+  ["a map of relative paths", ".", { sourceMap: { ".": __dirname } }, source.path],
+  ["cwd", ".", { cwd: __dirname }, source.path],
+  ["a symbolic link", __dirname, {}, path.join(link, "program.c")],
+])) {
+  session(`sources found by ${how}`, async (e) => {
+    const moved = path.join(dir, "moved");
+    execFileSync("gcc", ["-g", `-fdebug-prefix-map=${__dirname}=${compiledIn}`, "-o", moved, "-pthread", "program.c"], { cwd: __dirname });
+    await e.open("launch", { program: moved, ...config });
+    assert.ok((await e.ask("setBreakpoints", { source: { path: file }, breakpoints: [{ line: ADD }] })).breakpoints[0].verified);
+    assert.equal(await e.move("configurationDone"), `breakpoint add:${ADD}`);
+    assert.equal((await e.ask("stackTrace")).stackFrames[0].source.path, source.path);
+    const [other] = (await e.ask("setBreakpoints", { source: { path: "/absent/program.c" }, breakpoints: [{ line: ADD }] })).breakpoints;
+    assert.match(other.message, /sourceMap/);
+  });
+}
+
+session("C++", async (e) => {
+  const classes = path.join(dir, "classes");
+  execFileSync("g++", ["-g", "-o", classes, path.join(__dirname, "classes.cc")]);
+  await e.open("launch", { program: classes });
+  await e.ask("setFunctionBreakpoints", { breakpoints: [{ name: "use" }] });
+  await e.move("configurationDone");
+  const { shape, groups, n } = await e.locals();
+  assert.equal((await e.children(shape.variablesReference)).side.value, "4");
+  assert.deepEqual([groups.value, n.value], ['{["odd"] = {1, 3}}', "3"]);
+  const odd = await e.children((await e.children(groups.variablesReference))['["odd"]'].variablesReference);
+  assert.deepEqual([Object.keys(odd), odd["[1]"].value], [["[0]", "[1]", "(members)"], "3"]);
+  await e.ask("setVariable", { variablesReference: (await e.ask("scopes")).scopes[0].variablesReference, name: "n", value: "9" });
+  const [[exit]] = await Promise.all([once(e, "exited"), e.ask("continue")]);
+  assert.equal(exit.body.exitCode, 9);
+});
+
 session("backwards", async (e) => {
   await e.open("launch", { program, record: true, stopOnEntry: true });
   await e.ask("setFunctionBreakpoints", { breakpoints: [{ name: "add", hitCondition: ">= 3" }] });

@@ -117,12 +117,33 @@ func (s *stepper) run(pc, sp uint64) *Frame {
 // StepInstruction runs one instruction of the current thread.
 func (t *Target) StepInstruction() (Event, error) {
 	s, f := t.newStepper()
+	s.ownInstruction(f)
+	return s.result()
+}
+
+// NextInstruction is StepInstruction, but runs a call to its end.
+func (t *Target) NextInstruction() (Event, error) {
+	s, f := t.newStepper()
+	if f == nil {
+		return s.result()
+	}
+	outer, _ := f.CFA() // without one, a call cannot be told and is entered
+	if f = s.ownInstruction(f); f != nil {
+		if cfa, err := f.CFA(); err == nil && cfa < outer {
+			s.runToFrame(s.caller(f))
+		}
+	}
+	return s.result()
+}
+
+// ownInstruction runs the instruction that f is at, whatever signal handlers come first.
+func (s *stepper) ownInstruction(f *Frame) *Frame {
 	for again := f != nil; again; {
 		pc := f.PC()
 		f = s.instruction()
 		again = f != nil && s.step.Handler && f.PC() == pc
 	}
-	return s.result()
+	return f
 }
 
 // A line is where a step by lines is coming from.

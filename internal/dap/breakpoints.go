@@ -27,7 +27,7 @@ type wish struct {
 	reads                    bool
 }
 
-const dataBreakpoint = "data breakpoint"
+const lineBreakpoint, dataBreakpoint = "breakpoint", "data breakpoint"
 
 func (w wish) conditional() string {
 	if strings.TrimSpace(w.condition) == "" {
@@ -153,7 +153,7 @@ func (s *session) setBreakpoints(args dap.SetBreakpointsArguments) (any, error) 
 	var wishes []wish
 	for _, b := range args.Breakpoints {
 		where := fmt.Sprint(s.config.translate(path, false), ":", b.Line+1-s.firstLine)
-		wishes = append(wishes, wish{reason: "breakpoint", where: where, condition: b.Condition, hitCount: b.HitCondition, log: b.LogMessage})
+		wishes = append(wishes, wish{reason: lineBreakpoint, where: where, condition: b.Condition, hitCount: b.HitCondition, log: b.LogMessage})
 	}
 	return s.replace("source "+path, wishes)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -122,16 +123,12 @@ func (c call) convert(text string, to *ctype.Type) (uint64, error) {
 	return ctype.Convert(bits, from.Rep, to), nil
 }
 
-func changes(e *cexpr.Expr) bool {
-	return e != nil && (e.Op == cexpr.Assign || e.Op == cexpr.Update || changes(e.A) || changes(e.B) || changes(e.C))
-}
-
 func (c call) evaluate(text string, pure bool) (variable, error) {
 	e, err := cexpr.Compile(text, c.Frame)
 	if err != nil {
 		return variable{}, err
 	}
-	if pure && changes(e) {
+	if pure && e.Assigns() {
 		return variable{}, errors.New("an expression that is only looked at may not change the program")
 	}
 	if e.Op == cexpr.Load { // the object can be set and watched, and its value cannot
@@ -142,10 +139,7 @@ func (c call) evaluate(text string, pure bool) (variable, error) {
 		return variable{}, err
 	}
 	if scalar {
-		bits, t := o.Addr, e.Type.Strip()
-		data := make([]byte, t.Rep.Size())
-		t.Encode(data, bits)
-		o = target.Object{Type: e.Type, Held: &target.Bytes{Data: data}}
+		o = target.Holding(e.Type, o.Addr)
 	}
 	return c.variable(text, "("+text+")", o), nil
 }
@@ -153,7 +147,14 @@ func (c call) evaluate(text string, pure bool) (variable, error) {
 // variable describes an object. Its path is C that means it, or "".
 func (c call) variable(name, path string, o target.Object) variable {
 	t := o.Type.Strip()
-	v := leaf(name, (&show.Printer{Mem: c.Frame, Names: c.Program, OneLine: true}).Object(o))
+	if t.Reference {
+		return c.referent(name, path, o)
+	}
+	text, err := format.Line(c.p.s.m, c.p.domain(), o)
+	if err != nil {
+		return unknown(name, err)
+	}
+	v := leaf(name, text)
 	v.Type, v.EvaluateName, v.object = o.Type.String(), path, &o
 	if text := []rune(v.Value); len(text) > maxSummary && !t.IsScalar() {
 		v.Value = string(text[:maxSummary]) + "…"
@@ -161,7 +162,7 @@ func (c call) variable(name, path string, o target.Object) variable {
 	if o.Held == nil && t.Kind != ctype.Const {
 		v.MemoryReference = hex(o.Addr)
 	}
-	if t.IsScalar() || t.Kind == ctype.Bitfield {
+	if (t.IsScalar() || t.Kind == ctype.Bitfield) && !isCopy(o) {
 		v.assign = func(text string) (variable, error) {
 			bits, err := c.convert(text, target.StoredAs(t))
 			if err == nil {
@@ -173,7 +174,7 @@ func (c call) variable(name, path string, o target.Object) variable {
 	}
 	switch {
 	case t.IsAggregate():
-		v.children = c.members(extend(path, "%s."), o)
+		v.children = c.parts(extend(path, "%s."), o)
 	case t.Kind == ctype.Array && t.Len > 0:
 		v.children, v.IndexedVariables = c.elements(path, o), int(min(t.Len, math.MaxInt32))
 	case t.Kind == ctype.Ptr:
@@ -184,6 +185,26 @@ func (c call) variable(name, path string, o target.Object) variable {
 		v.children = c.pointee(name, path, o)
 	}
 	return v
+}
+
+// isCopy reports whether o is a value that has been worked out, so that setting it would change nothing in the program.
+func isCopy(o target.Object) bool {
+	_, ok := o.Held.(*target.Bytes)
+	return ok
+}
+
+// referent describes what a C++ reference refers to. Setting it sets that.
+func (c call) referent(name, path string, o target.Object) variable {
+	to, ok := show.Pointee(c.Frame, c.Program, o)
+	if !ok {
+		return leaf(name, (&show.Printer{Mem: c.Frame, Names: c.Program, OneLine: true}).Object(o))
+	}
+	if to.Type != o.Type.Strip().Sub { // C reaches only the members of the declared class
+		v := c.variable(name, "", to)
+		v.EvaluateName = path
+		return v
+	}
+	return c.variable(name, path, to)
 }
 
 // extend builds on a path, if there is one.
@@ -200,10 +221,31 @@ func (c call) pointee(name, path string, o target.Object) container {
 		return nil
 	case !to.Type.Strip().IsAggregate():
 		return func(int, int) []variable { return []variable{c.variable("*"+name, extend(path, "(*%s)"), to)} }
-	case to.Type != o.Type.Strip().Sub || o.Type.Strip().Reference:
-		return c.members("", to)
+	case to.Type != o.Type.Strip().Sub:
+		return c.parts("", to)
 	default:
-		return c.members(extend(path, "%s->"), to)
+		return c.parts(extend(path, "%s->"), to)
+	}
+}
+
+// parts lists an aggregate's members; or for a container what it holds, with its members under one last entry.
+func (c call) parts(prefix string, o target.Object) container {
+	return func(int, int) (all []variable) {
+		items, more, ok, err := format.Opener(c.p.s.m, c.p.domain())(o, maxChildren)
+		if !ok || err != nil { // the summary says what is wrong
+			return c.members(prefix, o)(0, 0)
+		}
+		for _, item := range items {
+			if name := cmp.Or(item.Name, "(value)"); item.Type == nil {
+				all = append(all, leaf(name, item.Text))
+			} else {
+				all = append(all, c.variable(name, "", item.Object))
+			}
+		}
+		if more {
+			all = append(all, leaf("…", fmt.Sprintf("only the first %d are listed", maxChildren)))
+		}
+		return append(all, variable{Variable: dap.Variable{Name: "(members)"}, children: c.members(prefix, o)})
 	}
 }
 
@@ -213,7 +255,7 @@ func (c call) members(prefix string, o target.Object) container {
 			switch {
 			case m.Err != nil:
 				all = append(all, unknown(m.Name, m.Err))
-			case strings.HasPrefix(m.Name, "<"):
+			case m.IsBase():
 				all = append(all, c.variable(m.Name, "", m.Object))
 			case m.Name != "":
 				all = append(all, c.variable(m.Name, extend(prefix, "%s"+m.Name), m.Object))

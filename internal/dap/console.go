@@ -32,13 +32,13 @@ func (p *process) console(args dap.EvaluateArguments) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, result := p.s.m, ""
+	m, result, paused := p.s.m, "", false
 	p.s.inbox.during(true, func(ctx context.Context) {
 		var v interp.Value
 		m.Printed = false
-		if whenDone(ctx, m.Interrupt, func() {
+		if paused = whenDone(ctx, m.Interrupt, func() {
 			v, err = m.Run(&syntax.Source{Name: "<console>", Dir: ".", Text: []byte(args.Expression)}, true)
-		}) {
+		}); paused {
 			_ = m.Poll() // takes an interrupt that came too late
 		}
 		if err == nil && !v.IsNil() && !m.Printed {
@@ -47,7 +47,13 @@ func (p *process) console(args dap.EvaluateArguments) (any, error) {
 	})
 	err = errors.Join(err, m.Out.Flush())
 	if f.Valid() != nil || p.Ended() != nil {
-		p.s.then(func() { p.s.announce(p.here()) })
+		p.s.then(func() {
+			at := p.here()
+			if paused {
+				at.Reason = "pause"
+			}
+			p.s.announce(at)
+		})
 	} else if err != nil {
 		if _, notC := cexpr.Compile(args.Expression, f.Frame); notC == nil {
 			err = suggest.Text(err, "the console takes Cinquecento, in which the program's x is frame`x")

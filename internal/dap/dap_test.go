@@ -10,7 +10,7 @@ import (
 
 // TestEditors runs editors/test, which drives the command with VS Code's test client.
 func TestEditors(t *testing.T) {
-	testbed.Need(t, "ptrace", "gcc", "gdbserver", "node", "npm")
+	testbed.Need(t, "ptrace", "gcc", "g++", "gdbserver", "node", "npm")
 	dir := filepath.Join(testbed.Root(), "editors")
 	if _, err := os.Stat(filepath.Join(dir, "node_modules")); err != nil {
 		testbed.Run(t, dir, "npm", "ci", "--silent")

@@ -3,6 +3,7 @@ package dap
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -48,7 +49,13 @@ func (s *session) source(path string, line int) (*dap.Source, int) {
 	if path == "" || line == 0 {
 		return nil, 0
 	}
-	return &dap.Source{Name: filepath.Base(path), Path: s.config.translate(path, true)}, line - 1 + s.firstLine
+	source := &dap.Source{Name: filepath.Base(path), Path: s.config.translate(path, true)}
+	if _, err := os.Stat(source.Path); err != nil {
+		source.PresentationHint = "deemphasize" // so that the editor opens the nearest frame that it can
+	} else if whole, err := filepath.Abs(source.Path); err == nil {
+		source.Path = whole
+	}
+	return source, line - 1 + s.firstLine
 }
 
 func (s *session) stackTrace(args dap.StackTraceArguments) (any, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -22,7 +23,7 @@ import (
 type configuration struct {
 	Program, Cwd, Stdin string
 	Args                []string
-	Env                 map[string]string
+	Env                 map[string]*string // null removes a variable
 
 	Pid          json.Number // an editor's picker gives a string
 	Core, Remote string
@@ -43,7 +44,12 @@ func (c *configuration) translate(path string, toEditor bool) string {
 		if !toEditor {
 			from, to = to, from
 		}
-		if rest, ok := strings.CutPrefix(path, strings.TrimSuffix(from, "/")+"/"); ok && len(from) > best {
+		from = filepath.Clean(from)
+		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(from, "/")+"/")
+		if from == "." {
+			rest, ok = path, !filepath.IsAbs(path)
+		}
+		if ok && len(from) > best {
 			best, moved = len(from), filepath.Join(to, rest)
 		}
 	}
@@ -54,9 +60,14 @@ func (s *session) open(c configuration, attach bool) (err error) {
 	if s.debuggee != nil {
 		return errors.New("the session has a program already")
 	}
+	if c.Cwd != "" {
+		if err := os.Chdir(c.Cwd); err != nil {
+			return fmt.Errorf(`cannot use "cwd": %w`, err)
+		}
+	}
 	for _, path := range []*string{&c.Core, &c.Stdin, &c.Automaton, &c.Input, &c.Program} {
 		if *path != "" && !filepath.IsAbs(*path) && (path != &c.Program || strings.Contains(*path, "/")) {
-			if *path, err = filepath.Abs(filepath.Join(c.Cwd, *path)); err != nil {
+			if *path, err = filepath.Abs(*path); err != nil {
 				return err
 			}
 		}
@@ -131,14 +142,16 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 
 // launch starts a program whose output goes to the editor.
 func (p *process) launch(c configuration) (err error) {
-	command := target.Command{Argv: append([]string{c.Program}, c.Args...), Dir: c.Cwd}
+	command := target.Command{Argv: append([]string{c.Program}, c.Args...)}
 	command.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, replaced := c.Env[name]
 		return replaced
 	})
 	for name, setting := range c.Env {
-		command.Env = append(command.Env, name+"="+setting)
+		if setting != nil {
+			command.Env = append(command.Env, name+"="+*setting)
+		}
 	}
 	defer func() {
 		for _, f := range command.Files {

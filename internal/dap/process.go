@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/go-dap"
 
+	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
@@ -31,6 +35,8 @@ type process struct {
 	returned          *target.Object
 }
 
+func (p *process) domain() *value.Domain { return debug.SessionOf(p.s.m).Value(p.Target).Domain() }
+
 // threadID is never 0, which to an editor is no thread.
 func threadID(t target.Thread) int {
 	if t.ID() == 0 {
@@ -43,9 +49,19 @@ func (p *process) threads() ([]dap.Thread, error) {
 	threads, err := p.Threads()
 	var all []dap.Thread
 	for _, t := range threads {
-		all = append(all, dap.Thread{Id: threadID(t), Name: fmt.Sprint(p.Name(), " ", t.ID())})
+		all = append(all, dap.Thread{Id: threadID(t), Name: fmt.Sprint(p.threadName(t), " ", t.ID())})
 	}
 	return all, err
+}
+
+// threadName is what a thread on this machine calls itself, and otherwise the program's name.
+func (p *process) threadName(t target.Thread) string {
+	if c := &p.s.config; c.Core == "" && c.Remote == "" {
+		if name, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", p.Process.Pid(), t.ID())); err == nil {
+			return strings.TrimSuffix(string(name), "\n")
+		}
+	}
+	return p.Name()
 }
 
 func (p *process) thread(id int) (target.Thread, error) {
@@ -130,7 +146,7 @@ func (p *process) prepare(m motion, id int) (move, error) {
 		return nil, suggest.Text(errors.New("the program is not being recorded"), `set "record" in the configuration`)
 	}
 	run := map[motion]func() (control.Event, error){
-		toEntry: p.runToMain, stepOut: p.Finish, stepInstruction: p.StepInstruction, backwards: back, stepBack: lineBack,
+		toEntry: p.runToMain, stepOut: p.Finish, stepInstruction: p.StepInstruction, nextInstruction: p.NextInstruction, backwards: back, stepBack: lineBack,
 		forwards: func() (control.Event, error) { return control.Run(p.Target) },
 		stepOver: func() (control.Event, error) { return p.StepLine(false) },
 		stepIn:   func() (control.Event, error) { return p.StepLine(true) },
@@ -231,13 +247,20 @@ func (p *process) set(b *breakpoint) (func() error, error) {
 		addrs := placed.Addresses()
 		if b.Verified = len(addrs) > 0; !b.Verified {
 			b.Message = explain(placed.Unresolved()) + "; waiting for a library that has it"
+			if b.reason == lineBreakpoint {
+				file := b.where[:strings.LastIndex(b.where, ":")]
+				if other, _ := p.Program.UnitView(filepath.Base(file)); other != nil {
+					b.Message += `. If it was compiled as ` + other.Unit.Name() + `, set "sourceMap"`
+				}
+			}
 			return
 		}
 		b.Message, b.InstructionReference = "", hex(addrs[0])
 		source, line := p.s.source(p.Program.PlaceAt(addrs[0]).Line())
-		// In optimised code, the address may also begin a line of some other file.
-		if b.reason != "breakpoint" || source != nil && strings.Contains(b.where, source.Name+":") {
+		if b.reason != lineBreakpoint {
 			b.Source, b.Line = source, line
+		} else if source != nil && strings.Contains(b.where, source.Name+":") { // in optimised code, the address may also begin a line of some other file
+			b.Line = line
 		}
 	}
 	b.locate()

@@ -110,8 +110,10 @@ func (s *session) dispatch(r request) (any, error) {
 			return nil, fmt.Errorf("%s must come after configurationDone", r.Command)
 		case fine && m == stepBack:
 			return nil, errors.New("stepping back goes by lines, not by instructions")
-		case fine && (m == stepOver || m == stepIn):
+		case fine && m == stepIn:
 			m = stepInstruction
+		case fine && m == stepOver:
+			m = nextInstruction
 		}
 		return dap.ContinueResponseBody{AllThreadsContinued: true}, s.start(m, args.ThreadId)
 	})

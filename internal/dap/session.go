@@ -45,6 +45,7 @@ const (
 	stepOut
 	stepBack
 	stepInstruction
+	nextInstruction
 )
 
 // A stop is how a move ended.

@@ -4,6 +4,7 @@ package graph
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/show"
@@ -16,7 +17,7 @@ const (
 	MaxNodes     = 2000
 	maxRows      = 40 // of a box
 	maxElements  = 16 // of an array that has a row for each
-	maxNesting   = 8
+	maxNesting   = 16
 )
 
 // A Graph is a picture of some objects in one memory.
@@ -25,6 +26,9 @@ type Graph struct {
 	Names target.Names
 	Title string
 	Marks []Mark
+
+	// Open, if set, has containers drawn as what they hold.
+	Open show.Opener
 
 	nodes []*node
 }
@@ -123,14 +127,17 @@ func (g *Graph) flatten(n *node, name string, o target.Object, inUnion bool, dep
 	case len(n.rows) >= maxRows && marks == nil:
 		n.partial = true
 	case t.IsAggregate() && t.Defined() && depth < maxNesting:
-		if name != "" {
-			name += "."
+		if !inUnion && g.contents(n, name, o, depth) {
+			return
 		}
 		show.Members(g.Mem, o, func(m show.Member, shared bool) {
-			if m.Err != nil {
-				n.rows = append(n.rows, row{name: name + m.Name, text: m.Err.Error(), broken: true})
-			} else {
-				g.flatten(n, name+m.Name, m.Object, inUnion || shared, depth+1)
+			switch path := strings.TrimPrefix(name+"."+m.Name, "."); {
+			case m.Err != nil:
+				n.rows = append(n.rows, row{name: path, text: m.Err.Error(), broken: true})
+			case m.IsBase():
+				g.flatten(n, name, m.Object, inUnion, depth+1)
+			default:
+				g.flatten(n, path, m.Object, inUnion || shared, depth+1)
 			}
 		})
 	case t.Kind == ctype.Array && t.Len > 0 && sizeOf(t.Sub) > 0 && depth < maxNesting && (leadsOn(t.Sub) || marks != nil && !t.Sub.IsChar()):
@@ -147,6 +154,34 @@ func (g *Graph) flatten(n *node, name string, o target.Object, inUnion bool, dep
 		}
 		n.rows = append(n.rows, r)
 	}
+}
+
+// contents gives rows to what o holds, if it is a container. A damaged one gets a row that says so, and is left to be drawn bare.
+func (g *Graph) contents(n *node, name string, o target.Object, depth int) bool {
+	if g.Open == nil {
+		return false
+	}
+	items, more, ok, err := g.Open(o, maxElements)
+	if err != nil {
+		n.rows = append(n.rows, row{name: name, text: err.Error(), addr: o.Addr, broken: true})
+	}
+	if !ok || err != nil {
+		return false
+	}
+	if items == nil {
+		items = []show.Item{{Text: "{}"}}
+	}
+	for _, item := range items {
+		if item.Type == nil {
+			n.rows = append(n.rows, row{name: name + item.Name, text: item.Text, addr: o.Addr})
+		} else {
+			g.flatten(n, name+item.Name, item.Object, false, depth+1)
+		}
+	}
+	if more {
+		n.rows = append(n.rows, row{name: name + "[…]", addr: o.Addr})
+	}
+	return true
 }
 
 func leadsOn(t *ctype.Type) bool {

@@ -1,6 +1,8 @@
 package show
 
 import (
+	"strings"
+
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -11,6 +13,20 @@ type Member struct {
 	target.Object
 	Err error // why it has no place
 }
+
+// IsBase reports whether m is a base class.
+func (m Member) IsBase() bool { return strings.HasPrefix(m.Name, "<") }
+
+// An Item is something that a container holds: an object, or if that has no type, just text.
+type Item struct {
+	Name string // "[3]" or "[key]"; "" for all that there is, as in a string or a smart pointer
+	target.Object
+	Text string
+}
+
+// An Opener lists the first items of a container, at most limit, and says whether there are more.
+// It returns false for any other object.
+type Opener func(o target.Object, limit int) (items []Item, more, ok bool, err error)
 
 // Members lists those of an aggregate. The members of an anonymous one stand in its place, and inUnion is true for a union's.
 func Members(mem target.Memory, o target.Object, yield func(m Member, inUnion bool)) {

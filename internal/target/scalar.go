@@ -111,3 +111,10 @@ func (u *unit) set(v uint64) {
 		}
 	}
 }
+
+// Holding returns an object, in no target's memory, that has a scalar's value.
+func Holding(t *ctype.Type, bits uint64) Object {
+	data := make([]byte, t.Strip().Rep.Size())
+	t.Strip().Encode(data, bits)
+	return Object{Type: t, Held: &Bytes{Data: data}}
+}

@@ -6,8 +6,10 @@ import (
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/graph"
+	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -47,7 +49,18 @@ func draw(c *interp.Call) (value.Value, error) {
 	if err := root.In(d.Space.Mem).Read(root.Addr, make([]byte, 1)); err != nil {
 		return value.Nil, err
 	}
-	g := &graph.Graph{Mem: d.Space.Mem, Names: d.NS.Names}
-	g.Reach(int(limit), root)
+	var unwinding error // an interrupt, say, in a printer
+	open := format.Opener(c.Interp, d)
+	g := &graph.Graph{Mem: d.Space.Mem, Names: d.NS.Names, Open: func(o target.Object, limit int) (items []show.Item, more, ok bool, err error) {
+		if unwinding == nil {
+			if items, more, ok, err = open(o, limit); err != nil && interp.Unwinding(err) {
+				unwinding = err
+			}
+		}
+		return items, more, ok, err
+	}}
+	if g.Reach(int(limit), root); unwinding != nil {
+		return value.Nil, unwinding
+	}
 	return c.Int(g.Len()), g.Save(c.String(1))
 }

@@ -29,7 +29,7 @@ var Library = &interp.Library{Topic: "Objects", Extension: true, Builtins: appen
 	interp.Def("dynamic(p)", "Returns a pointer to the whole C++ object that p points into, with its own class. It also takes an object. Anything else comes back unchanged.",
 		point+"dynamic(&d`a)->y => 2", func(c *interp.Call) (value.Value, error) { return dynamic(c.Args[0]) }),
 	interp.Def("addprinter(type: text, fn?: closure)",
-		"Has show, diff and contents see a struct, a typedef or every instance of a template as what fn(object, limit) returns: "+
+		"Has show, diff, graph and contents see a struct, a typedef or every instance of a template as what fn(object, limit) returns: "+
 			"a value, a string, a cid to print bare, or a list of values or of key-value pairs, which may end after limit items. Without fn it removes the printer.",
 		point+"addprinter(\"P\", @lambda(p, limit) { [p.x, p.y]; }); showstr(d`a) => \"{0, 2}\"", func(c *interp.Call) (value.Value, error) {
 			format.AddPrinter(c.Interp, c.String(0), c.Arg(1))

@@ -27,8 +27,22 @@ type shower struct {
 
 // Show returns v as a person wants to read it, following pointers to the given depth.
 func Show(m *interp.Interp, v value.Value, follow int) (string, error) {
-	s := shower{m: m, follow: follow, open: map[*value.Header]bool{}, left: 5000}
+	s := newShower(m, follow)
 	return s.show(v), s.err
+}
+
+// Line returns an object of a domain on one line, and follows no pointers.
+func Line(m *interp.Interp, d *value.Domain, o target.Object) (string, error) {
+	s := newShower(m, 0)
+	p := s.printer(d)
+	p.OneLine = true
+	text := p.Object(o)
+	s.fail(p.Err)
+	return text, s.err
+}
+
+func newShower(m *interp.Interp, follow int) *shower {
+	return &shower{m: m, follow: follow, open: map[*value.Header]bool{}, left: 5000}
 }
 
 func (s *shower) fail(err error) {
@@ -63,10 +77,15 @@ func (s *shower) show(v value.Value) string {
 	return show.Safe(string(text))
 }
 
+func (s *shower) printer(d *value.Domain) *show.Printer {
+	p := &show.Printer{Mem: d.Space.Mem, Names: d.NS.Names, Follow: s.follow, Fatal: interp.Unwinding}
+	p.Custom = func(o target.Object) (string, bool) { return s.printed(p, d, o) }
+	return p
+}
+
 func (s *shower) object(v value.Value) (text string) {
 	d := v.Shape().Dom
-	p := show.Printer{Mem: d.Space.Mem, Names: d.NS.Names, Follow: s.follow, Fatal: interp.Unwinding}
-	p.Custom = func(o target.Object) (string, bool) { return s.printed(&p, d, o) }
+	p := s.printer(d)
 	if v.Kind() == value.KAggregate {
 		text = p.Object(v.Object())
 	} else {
