@@ -87,6 +87,8 @@ func (s *Scope) Variables() (all []*Variable) {
 type Tally struct {
 	Index         int // in Program.Tallies
 	Name          string
+	Line          int    // of its declaration
+	Scope         *Scope // there
 	Hardware      []int32
 	Counts, Reset []int32 // the elements that drive its ports
 }

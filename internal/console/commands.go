@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/cqct/cqct/internal/automata"
@@ -37,7 +38,7 @@ func commands() []command {
 		{"where [THREAD]", "bt", "show a thread's macro calls, with their variables", (*console).where},
 		{"print EXPRESSION", "p", "evaluate it for each thread that can", (*console).print},
 		{"counters", "", "show the counters", func(c *console, _ string) error {
-			for _, count := range c.Counters() {
+			for _, count := range c.Counters(math.MaxInt) {
 				c.printf("%s = %d\n", count.Name, count.Value)
 			}
 			return nil

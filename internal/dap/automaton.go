@@ -165,7 +165,7 @@ func (f macroCall) scopes() []variable {
 		}),
 		scope("Input", "", f.a.input),
 		scope("Counters", "", func() (all []variable) {
-			for _, c := range f.a.Counters() {
+			for _, c := range f.a.Counters(math.MaxInt) {
 				all = append(all, leaf(c.Name, fmt.Sprint(c.Value)))
 			}
 			return all

@@ -98,8 +98,7 @@ func (v *view) lift(s *debugger.Session) {
 		v.Lines[t.Line()] = "passed"
 	}
 	threads := s.Threads()
-	v.Alive, v.Counters = len(threads), s.Counters()
-	v.Counters = v.Counters[:min(len(v.Counters), maxThreads)]
+	v.Alive, v.Counters = len(threads), s.Counters(maxThreads)
 	for i, t := range threads {
 		if t.Role() == automata.Report {
 			v.Lines[t.Line()] = "report"

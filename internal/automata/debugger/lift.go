@@ -133,6 +133,11 @@ func (s *Session) Action(t Thread) string {
 // Place names where a thread is: its line, or its element.
 func (s *Session) Place(t Thread) string {
 	if t.Instance == nil {
+		for _, tally := range s.Program.Tallies {
+			if slices.Contains(tally.Hardware, t.Element) {
+				return s.Program.Place(tally.Line)
+			}
+		}
 		return automata.Escape(s.net.Elements[t.Element].ID, 0)
 	}
 	return s.Program.Place(t.Line())
@@ -144,13 +149,13 @@ type Count struct {
 	Value int64  `json:"value"`
 }
 
-// Counters returns those of the source, or else those of the network.
-func (s *Session) Counters() (all []Count) {
-	for _, t := range s.Program.Tallies {
-		all = append(all, Count{t.Name, s.Count(t)})
+// Counters returns the first n of the source, or else of the network.
+func (s *Session) Counters(n int) (all []Count) {
+	for _, t := range s.Program.Tallies[:min(n, len(s.Program.Tallies))] {
+		all = append(all, Count{s.counterName(t), s.Count(t)})
 	}
 	for _, i := range slices.Sorted(slices.Values(s.Program.Net.Logic)) {
-		if e := &s.net.Elements[i]; e.Kind == automata.Counter && s.Program.Source == nil {
+		if e := &s.net.Elements[i]; e.Kind == automata.Counter && s.Program.Source == nil && len(all) < n {
 			all = append(all, Count{automata.Escape(e.ID, 0), s.Value(i)})
 		}
 	}
@@ -167,8 +172,10 @@ func (s *Session) threadOf(i int32) Thread {
 }
 
 // Bindings spells the variables of a thread's innermost frame, but for counters, whose values belong to one offset.
-func (s *Session) Bindings(t Thread) (text string) {
-	for _, v := range s.Frames(t)[0].Scope.Variables() {
+func (s *Session) Bindings(t Thread) string { return bindings(s.Frames(t)[0].Scope) }
+
+func bindings(scope *automata.Scope) (text string) {
+	for _, v := range scope.Variables() {
 		if _, counter := v.Value.(*automata.Tally); !counter {
 			text += ", " + v.Name + " = " + automata.Spell(v.Value)
 		}

@@ -35,8 +35,9 @@ type Session struct {
 	checkpoints []checkpoint
 	stride      int64 // bytes between them
 	search
-	serving [][]*automata.Instance // by element
-	hits    []Hit                  // of the present stop
+	serving   [][]*automata.Instance // by element
+	namesakes map[string]int         // how many Counters have each name
+	hits      []Hit                  // of the present stop
 }
 
 // A checkpoint is a state in little memory.
@@ -55,8 +56,9 @@ const (
 
 // Open starts a session before the first byte of a file.
 func Open(p *automata.Program, input string) (*Session, error) {
-	s := &Session{Program: p, Input: input, net: p.Net.Clone(), place: map[int32]int{}, stride: 1 << 12, buffer: make([]byte, maxStride)}
+	s := &Session{Program: p, Input: input, net: p.Net.Clone(), place: map[int32]int{}, namesakes: map[string]int{}, stride: 1 << 12, buffer: make([]byte, maxStride)}
 	for _, t := range p.Tallies {
+		s.namesakes[t.Name]++
 		i := s.net.Add(automata.Element{Kind: automata.Counter, Target: math.MaxInt64})
 		for port, drivers := range [][]int32{t.Counts, t.Reset} {
 			for _, from := range drivers {
@@ -99,8 +101,10 @@ func (s *Session) High(element int32) bool { return s.state.High.Has(element) }
 func (s *Session) Value(counter int32) int64 { return s.state.Values[s.place[counter]] }
 
 // Count returns the full value of a Counter of the source. The hardware's stop at their targets.
-func (s *Session) Count(t *automata.Tally) int64 {
-	return s.Value(int32(len(s.Program.Net.Elements) + t.Index))
+func (s *Session) Count(t *automata.Tally) int64 { return s.countIn(s.state, t) }
+
+func (s *Session) countIn(state *automata.State, t *automata.Tally) int64 {
+	return state.Values[s.place[int32(len(s.Program.Net.Elements)+t.Index)]]
 }
 
 // Bytes returns up to n bytes of the input.

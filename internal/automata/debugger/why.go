@@ -43,8 +43,9 @@ type Link struct {
 // A Path leads to a report. Cut says that it began further back than was searched.
 type Path struct {
 	Report
-	Links []Link
-	Cut   bool
+	Links    []Link
+	Cut      bool
+	Accounts []Account
 }
 
 // MaxPath is how many bytes Why goes back.
@@ -73,6 +74,9 @@ func (s *Session) Why(ctx context.Context, r Report) (path Path, err error) {
 			path.Links = append(path.Links, Link{Thread: t, From: offset, To: offset})
 		}
 		i, offset = s.cause(h, inputs[i], i, offset)
+	}
+	if path.Accounts, err = s.accounts(ctx, inputs, path.Links); err != nil {
+		return path, err
 	}
 	// The gates of a compiled program mean nothing in its source.
 	path.Links = slices.DeleteFunc(path.Links, func(l Link) bool {
@@ -172,8 +176,15 @@ func (s *Session) WhyNot(ctx context.Context, offset int64) (miss Miss, err erro
 		return 2*max(late, -late) + int64(d.Left)
 	}
 	slices.SortStableFunc(miss.Deaths, func(a, b Death) int { return cmp.Or(cmp.Compare(cost(a), cost(b)), cmp.Compare(b.Offset, a.Offset)) })
+	starts := 0 // a record fails to start at nearly every byte, and once is enough to say so
+	miss.Deaths = slices.DeleteFunc(miss.Deaths, func(d Death) bool {
+		if d.Role() == automata.Armed {
+			starts++
+		}
+		return d.Role() == automata.Armed && starts > 1
+	})
 	miss.Deaths = miss.Deaths[:min(len(miss.Deaths), most)]
-	miss.Notes, err = s.notes(h, left)
+	miss.Notes, err = s.notes(h, in[len(in)-1], left)
 	return miss, err
 }
 
@@ -211,7 +222,7 @@ func (s *Session) failures(before, after *automata.State, left []int) (all []int
 }
 
 // notes points out what the deaths alone do not show.
-func (s *Session) notes(h history, left []int) (notes []string, err error) {
+func (s *Session) notes(h history, last byte, left []int) (notes []string, err error) {
 	now := h[len(h)-1]
 	reports := func(state *automata.State) bool {
 		return slices.ContainsFunc(s.net.Reporting(), func(i int32) bool { return state.High.Has(i) && s.reportsAt(i, now.Offset) })
@@ -224,18 +235,14 @@ func (s *Session) notes(h history, left []int) (notes []string, err error) {
 	}
 	nearest := int32(-1)
 	for i := range now.High.All() {
-		if left[i] > 0 && s.net.Elements[i].Start != automata.EveryByte && s.threadOf(i).Role() != automata.Armed && (nearest < 0 || left[i] < left[nearest]) {
+		if left[i] > 0 && s.net.Elements[i].Kind == automata.STE && s.net.Elements[i].Start != automata.EveryByte && s.threadOf(i).Role() != automata.Armed && (nearest < 0 || left[i] < left[nearest]) {
 			nearest = i
 		}
 	}
 	if nearest >= 0 {
 		notes = append(notes, fmt.Sprintf("a thread is still alive at %s, at least %d bytes from a report", s.Place(s.threadOf(nearest)), left[nearest]))
 	}
-	for _, t := range s.Program.Tallies {
-		if t.Hardware != nil && len(notes) < 5 {
-			notes = append(notes, fmt.Sprintf("counter %s is %d; an if tests it only at a 0xFE byte", t.Name, now.Values[s.place[int32(len(s.Program.Net.Elements)+t.Index)]]))
-		}
-	}
+	notes = append(notes, s.counterNotes(h[len(h)-2], now, last, left)...)
 	if s.Program.Source == nil || s.Program.Rules || now.Offset >= MaxPath {
 		return notes, nil
 	}
@@ -271,19 +278,27 @@ func (s *Session) TellPath(p Path) (all []Sentence) {
 		all = append(all, Sentence{-1, 0, fmt.Sprintf("the path began more than %d bytes earlier", MaxPath)})
 	}
 	for _, l := range p.Links {
-		span, text := fmt.Sprint(l.From), automata.Spell(string(l.Text))+" "
-		if l.To > l.From {
-			span += fmt.Sprint("-", l.To)
-		}
-		if l.Text == nil {
-			text = ""
-		} else if l.To-l.From >= int64(len(l.Text)) {
-			text += "... "
-		}
-		all = append(all, s.sentence(l.From, l.Thread, fmt.Sprintf("%s: %s%s %s", span, text, s.Place(l.Thread), s.Action(l.Thread))))
+		all = append(all, s.tellLink(l))
 	}
 	t := Thread{p.Element, p.Instance}
-	return append(all, s.sentence(p.Offset, t, fmt.Sprintf("%d: %s reports", p.Offset, s.Place(t))))
+	all = append(all, s.sentence(p.Offset, t, fmt.Sprintf("%d: %s reports", p.Offset, s.Place(t))))
+	for _, a := range p.Accounts {
+		all = append(all, s.tellAccount(a)...)
+	}
+	return all
+}
+
+func (s *Session) tellLink(l Link) Sentence {
+	span, text := fmt.Sprint(l.From), automata.Spell(string(l.Text))+" "
+	if l.To > l.From {
+		span += fmt.Sprint("-", l.To)
+	}
+	if l.Text == nil {
+		text = ""
+	} else if l.To-l.From >= int64(len(l.Text)) {
+		text += "... "
+	}
+	return s.sentence(l.From, l.Thread, fmt.Sprintf("%s: %s%s %s", span, text, s.Place(l.Thread), s.Action(l.Thread)))
 }
 
 // TellMiss puts a miss into words.

@@ -224,7 +224,7 @@ func (x *expander) initial(v *Param, at *point) any {
 	case v.Type == "Counter" && v.Init != nil:
 		fail(v.Pos, "a Counter starts at 0, and takes no value")
 	case v.Type == "Counter":
-		t := x.tally(v.Name)
+		t := x.tally(v.Name, v.Pos, x.scope)
 		x.drive(t, true, at, v.Pos)
 		return t
 	case strings.HasPrefix(v.Type, "Counter") && v.Init == nil:

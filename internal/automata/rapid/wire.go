@@ -154,8 +154,8 @@ func (w *wiring) report(at Pos, scope *automata.Scope, from *point) {
 	w.reports[key].join(from)
 }
 
-func (w *wiring) tally(name string) *automata.Tally {
-	t := &automata.Tally{Index: len(w.program.Tallies), Name: name}
+func (w *wiring) tally(name string, at Pos, scope *automata.Scope) *automata.Tally {
+	t := &automata.Tally{Index: len(w.program.Tallies), Name: name, Line: at.Line, Scope: scope}
 	w.program.Tallies = append(w.program.Tallies, t)
 	return t
 }
