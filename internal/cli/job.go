@@ -51,11 +51,14 @@ func (a *app) openJob() (*cluster.Job, error) {
 	if f.slurm != "" {
 		find = func() (cluster.Plan, error) { return cluster.FromSlurm(f.slurm) }
 	}
+	if f.limit <= 0 {
+		return nil, errors.New("--rank-timeout must be more than 0")
+	}
 	plan, err := find()
 	if err != nil {
 		return nil, err
 	}
-	j, err := cluster.Open(plan)
+	j, err := cluster.Open(plan, a.target.options)
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // watcher makes a handler that measures each rank while it runs. Ranks with the same key are one group, and their figures are joined.
-func watcher[Options, Result any](measure func(context.Context, int, Options) (*Result, string, error), join func(a, b *Result) *Result) cluster.Handler {
+func watcher[Options, Result any](measure func(context.Context, *cluster.Visit, Options) (*Result, string, error), join func(a, b *Result) *Result) cluster.Handler {
 	answer := func(v *cluster.Visit) ([]cluster.Answer, error) {
 		var options Options
 		if err := json.Unmarshal(v.Data, &options); err != nil {
@@ -32,7 +32,7 @@ func watcher[Options, Result any](measure func(context.Context, int, Options) (*
 			case <-ctx.Done():
 			}
 		}()
-		result, key, err := measure(ctx, v.Pid, options)
+		result, key, err := measure(ctx, v, options)
 		if err != nil {
 			return nil, err
 		}
@@ -51,8 +51,9 @@ func watcher[Options, Result any](measure func(context.Context, int, Options) (*
 }
 
 // profileOfRank groups ranks by their hottest function.
-var profileOfRank = watcher(func(ctx context.Context, pid int, options profile.Options) (*profile.Profile, string, error) {
-	p, err := profile.Process(ctx, pid, options)
+var profileOfRank = watcher(func(ctx context.Context, v *cluster.Visit, options profile.Options) (*profile.Profile, string, error) {
+	options.Finder, options.Generated = v.Options.Finder, v.Options.Generated
+	p, err := profile.Process(ctx, v.Pid, options)
 	if err != nil {
 		return nil, "", err
 	}
@@ -103,17 +104,20 @@ func (a *app) profileOfJob(f *profileFlags) (err error) {
 }
 
 // statOfRank groups ranks by their use of the CPU, to the nearest quarter, and by their resident memory, to a power of four.
-var statOfRank = watcher(func(ctx context.Context, pid int, length time.Duration) (r *usage.Report, key string, err error) {
+var statOfRank = watcher(func(ctx context.Context, v *cluster.Visit, length time.Duration) (r *usage.Report, key string, err error) {
 	if length == 0 {
-		r, err = usage.Of(pid)
+		r, err = usage.Of(v.Pid)
 	} else {
-		r, err = usage.Watch(ctx, pid, length, usage.Interval{})
+		r, err = usage.Watch(ctx, v.Pid, length, usage.Interval{})
 	}
 	if err != nil {
 		return nil, "", err
 	}
 	if key = fmt.Sprintf("about %.0f%% of a CPU", 25*math.Round(4*r.Utilisation)); r.Resident != nil {
 		key += fmt.Sprintf(" and up to %.0f MiB", math.Pow(4, max(0, math.Ceil(math.Log2(float64(*r.Resident)/(1<<20))/2))))
+	}
+	if !usage.Alive(v.Pid) {
+		key = "ended meanwhile; until then " + key
 	}
 	return usage.Sum(r), key, nil
 }, func(a, b *usage.Report) *usage.Report { return usage.Sum(a, b) })

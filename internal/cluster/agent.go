@@ -28,6 +28,9 @@ type Visit struct {
 	// Target is the rank, stopped. It is nil for a Handler that watches.
 	Target *control.Target
 
+	// Options say where its files are.
+	Options control.Options
+
 	// Expired is closed when the rank's time is up, or the front end has gone.
 	Expired <-chan struct{}
 }
@@ -127,11 +130,13 @@ func (a *Agent) handle(q Question) {
 	})
 	switch rank, _ := strconv.Atoi(string(q.Data)); q.Kind {
 	case hello:
-		var site Site
-		err := json.Unmarshal(q.Data, &site)
+		var g greeting
+		err := json.Unmarshal(q.Data, &g)
+		a.options.Exe, a.options.Finder.Sysroot, a.options.Finder.Dirs = g.Exe, g.Sysroot, g.DebugDirs
+		a.options.Generated.Methods, a.options.Generated.PerfMap = g.Methods, g.PerfMap
 		if err == nil && a.pids == nil {
 			var here found
-			here, err = site.find()
+			here, err = g.Site.find()
 			a.pids, r.Size, r.Hosts = here.pids, here.size, here.hosts
 		}
 		if r.Ranks = RanksOf(slices.Collect(maps.Keys(a.pids))...); err != nil {
@@ -213,11 +218,10 @@ func (a *Agent) holdAll(ranks []int) {
 // keep makes a target of a rank that has been stopped, or else lets it go.
 func (a *Agent) keep(rank int, p target.Runner) error {
 	t, err := control.New(p, a.options)
-	if err != nil {
-		return errors.Join(err, p.Detach())
+	if err == nil {
+		a.held[rank] = t
 	}
-	a.held[rank] = t
-	return nil
+	return err
 }
 
 // stuckTime is how long a rank may stay in one uninterruptible wait before it is given up.
@@ -268,7 +272,7 @@ func (a *Agent) visit(h Handler, q Question, rank int) {
 		}
 		close(expired)
 	}()
-	v := &Visit{Rank: rank, Pid: a.pids[rank], Data: q.Data, Expired: expired}
+	v := &Visit{Rank: rank, Pid: a.pids[rank], Data: q.Data, Options: a.options, Expired: expired}
 	if !h.Watches && a.held[rank] == nil {
 		p, err := a.tracer.Attach(v.Pid)
 		if err == nil {

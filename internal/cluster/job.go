@@ -8,11 +8,14 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/cqct/cqct/internal/control"
 )
 
 // Silence is how long a node may say nothing. While it works it speaks every second.
@@ -34,12 +37,42 @@ type Question struct {
 
 // The kinds of Question that every agent knows.
 const (
-	hello   = "hello"   // Data is a Site
+	hello   = "hello"   // Data is a greeting
 	hold    = "hold"    // keep the ranks stopped
 	release = "release" // and let them go
 	yield   = "yield"   // Data is a rank, which another tracer is about to take
 	yielded = "yielded" // it has
 )
+
+// A greeting tells an agent where its ranks are, and their files.
+type greeting struct {
+	Site Site
+	files
+}
+
+// files are absolute paths, since an agent starts in another directory.
+type files struct {
+	Exe, Sysroot, PerfMap string   `json:",omitempty"`
+	DebugDirs, Methods    []string `json:",omitempty"`
+}
+
+func filesOf(o control.Options) files {
+	f := files{Exe: absolute(o.Exe), Sysroot: absolute(o.Finder.Sysroot), PerfMap: absolute(o.Generated.PerfMap)}
+	for _, dir := range o.Finder.Dirs {
+		f.DebugDirs = append(f.DebugDirs, absolute(dir))
+	}
+	for _, path := range o.Generated.Methods {
+		f.Methods = append(f.Methods, absolute(path))
+	}
+	return f
+}
+
+func absolute(path string) string {
+	if full, err := filepath.Abs(path); err == nil && path != "" {
+		return full
+	}
+	return path
+}
 
 // A reply is a line from an agent. Until Done there are more, at least one each second.
 type reply struct {
@@ -73,6 +106,7 @@ type Job struct {
 	Received atomic.Int64
 
 	plan    Plan
+	files   files
 	nodes   []*node
 	unknown error // why ranks that no node has are missing
 	silence time.Duration
@@ -80,8 +114,9 @@ type Job struct {
 }
 
 // Open starts an agent on each node. Those that fail are left out, and their ranks are missing from every answer.
-func Open(plan Plan) (*Job, error) {
-	j := &Job{plan: plan, Size: plan.Size, silence: Silence, wake: make(chan struct{}, 1)}
+// The agents look for files where the options say.
+func Open(plan Plan, o control.Options) (*Job, error) {
+	j := &Job{plan: plan, files: filesOf(o), Size: plan.Size, silence: Silence, wake: make(chan struct{}, 1)}
 	for hosts := slices.Sorted(maps.Keys(plan.Sites)); len(hosts) > 0; {
 		known := len(j.nodes)
 		for _, host := range hosts {
@@ -126,7 +161,7 @@ func (j *Job) greet(nodes []*node) (more []string) {
 	var all sync.WaitGroup
 	replies := make([]reply, len(nodes))
 	for i, n := range nodes {
-		site, _ := json.Marshal(j.plan.Sites[n.host]) // it always encodes
+		data, _ := json.Marshal(greeting{j.plan.Sites[n.host], j.files}) // it always encodes
 		all.Go(func() {
 			if n.lost != nil {
 				return
@@ -136,7 +171,7 @@ func (j *Job) greet(nodes []*node) (more []string) {
 					close(n.replies)
 					return
 				}
-				if n.send(Question{Kind: hello, Data: site}); n.link != nil {
+				if n.send(Question{Kind: hello, Data: data}); n.link != nil {
 					j.listen(n, n.link)
 				}
 			}()

@@ -54,7 +54,7 @@ var Library = &interp.Library{Topic: "Parallel jobs", Extension: true, Classes: 
 			if err != nil {
 				return value.Nil, err
 			}
-			j, err := cluster.Open(plan)
+			j, err := cluster.Open(plan, debug.SessionOf(c.Interp).Options)
 			if err != nil {
 				return value.Nil, err
 			}
