@@ -2,6 +2,8 @@
 package disasm
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -15,7 +17,7 @@ import (
 )
 
 // Text returns the instruction that starts code in GNU's syntax, and its length. One that
-// cannot be named, as those of Thumb and MIPS, is given as a number. Symbol may be nil.
+// cannot be named is given as a number. Symbol may be nil.
 func Text(a *arch.Arch, code []byte, addr uint64, thumb bool, symbol func(uint64) (name string, start uint64)) (string, int) {
 	if a == arch.AMD64 || a == arch.I386 {
 		return x86.Text(code, addr, 8*a.ABI.Ptr, symbol)
@@ -25,9 +27,13 @@ func Text(a *arch.Arch, code []byte, addr uint64, thumb bool, symbol func(uint64
 	case n == 0:
 		n = min(len(code), 4)
 		return fmt.Sprintf(".byte %# x", code[:n]), n
-	case thumb && n == 4:
-		return fmt.Sprintf(".inst.w 0x%04x%04x", ctype.Uint(code[:2], false), ctype.Uint(code[2:4], false)), n
-	case a == arch.ARM && !thumb:
+	case thumb:
+		return thumbText(code[:n], addr), n
+	case a == arch.MIPS64:
+		if text := (instruction{a, uint32(ctype.Uint(code[:n], true)), 32, addr}).spell(mipsForms(), mipsVerb); text != "" {
+			return text, n
+		}
+	case a == arch.ARM:
 		if in, err := armasm.Decode(code, armasm.ModeARM); err == nil {
 			return armasm.GNUSyntax(in), n
 		}
@@ -41,4 +47,17 @@ func Text(a *arch.Arch, code []byte, addr uint64, thumb bool, symbol func(uint64
 		}
 	}
 	return fmt.Sprintf(".inst 0x%0*x", 2*n, ctype.Uint(code[:n], a.ABI.Big)), n
+}
+
+func thumbText(code []byte, addr uint64) string {
+	word, number := uint32(ctype.Uint(code[:2], false)), ".inst 0x%04x"
+	if len(code) == 4 {
+		word, number = word<<16|uint32(ctype.Uint(code[2:], false)), ".inst.w 0x%08x"
+	}
+	if word&0xfc000e00 == 0xec000a00 { // floating point is encoded as in ARM
+		if in, err := armasm.Decode(binary.LittleEndian.AppendUint32(nil, word), armasm.ModeARM); err == nil {
+			return armasm.GNUSyntax(in)
+		}
+	}
+	return cmp.Or(instruction{arch.ARM, word, 8 * len(code), addr}.spell(thumbForms(), thumbVerb), fmt.Sprintf(number, word))
 }
