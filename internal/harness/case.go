@@ -94,6 +94,9 @@ func decode(text []byte, into any) error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("a JSON %s does not belong there", wrong.Value)
 	}
+	if key, ok := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); ok {
+		return fmt.Errorf("it has no key %s", key)
+	}
 	if err == nil && decoder.More() {
 		return errors.New("something follows the object")
 	}

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -26,10 +27,25 @@ type isa struct {
 	flags    string // the register that has the condition codes, if any
 	userBits uint64 // those of its bits that a case may set
 
-	// reset is code that clears what the stub's G packet does not reach, and leaves the general registers alone. It runs into the case's.
+	// reset is code that clears what the stub's G packet does not reach. On ARM it is never Thumb.
 	reset []byte
 	// kernelEntries are the instructions by which code may change its process, which is then not used again.
-	kernelEntries []string
+	kernelEntries []pattern
+}
+
+// A pattern is some bits of the little-endian word at any multiple of step.
+type pattern struct {
+	mask, bits uint32
+	step       int
+}
+
+func (p pattern) in(code []byte) bool {
+	for at := 0; at < len(code); at += p.step {
+		if uint32(ctype.Uint(code[at:min(at+4, len(code))], false))&p.mask == p.bits {
+			return true
+		}
+	}
+	return false
 }
 
 func words(all ...uint32) (code []byte) {
@@ -47,22 +63,23 @@ func each(n int, word func(i uint32) uint32) (code []byte) {
 }
 
 var isas = sync.OnceValue(func() map[string]*isa {
-	x86 := isa{cpu: "max", flags: "eflags", userBits: 0xcd5, reset: []byte("\xdb\xe3\xc5\xfc\x77"), kernelEntries: []string{"\x0f\x05", "\xcd\x80", "\x0f\x34"}} // fninit; vzeroall
+	x86 := isa{cpu: "max", flags: "eflags", userBits: 0xcd5, reset: []byte("\xdb\xe3\xc5\xfc\x77"), // fninit; vzeroall
+		kernelEntries: []pattern{{0xffff, 0x050f, 1}, {0xffff, 0x80cd, 1}, {0xffff, 0x340f, 1}}}
 	amd64, i386 := x86, x86
 	amd64.Arch, i386.Arch = arch.AMD64, arch.I386
-	arm := isa{Arch: arch.ARM, cpu: "cortex-a15", elfFlags: 0x05000000, flags: "cpsr", userBits: 0xf80f0000, kernelEntries: []string{"\x00\x00\x00\xef", "\x00\xdf"},
+	arm := isa{Arch: arch.ARM, cpu: "cortex-a15", elfFlags: 0x05000000, flags: "cpsr", userBits: 0xf80f0000, kernelEntries: []pattern{{0x0f6ff000, 0x0f000000, 4}, {0xff00, 0xdf00, 2}},
 		reset: slices.Concat(
-			words(0xee000a10, 0xe3a00000, 0xeee10a10, 0xee0d0f50, 0xee100a10, 0xf57ff01f), // with r0 kept in s0, clear fpscr and tpidrurw; clrex
-			each(16, func(q uint32) uint32 { return 0xf2800050 | q&7<<13 | q>>3<<22 }))}   // vmov.i32 qN, #0
+			words(0xe3a00000, 0xeee10a10, 0xee0d0f50, 0xf57ff01f),                       // clear fpscr and tpidrurw; clrex
+			each(16, func(q uint32) uint32 { return 0xf2800050 | q&7<<13 | q>>3<<22 }))} // vmov.i32 qN, #0
 	thumb := arm
-	thumb.thumb, thumb.reset = true, slices.Concat(arm.reset, words(0xe51ff004, 0)) // ldr pc, [pc, #-4], and the address
+	thumb.thumb = true
 	all := map[string]*isa{"x86-64": &amd64, "i386": &i386, "arm": &arm, "thumb": &thumb,
-		"aarch64": {Arch: arch.ARM64, cpu: "max,sve=off,pauth-impdef=on", flags: "cpsr", userBits: 0xf0000000, kernelEntries: []string{"\x01\x00\x00\xd4"},
+		"aarch64": {Arch: arch.ARM64, cpu: "max,sve=off,pauth-impdef=on", flags: "cpsr", userBits: 0xf0000000, kernelEntries: []pattern{{0xffe0001f, 0xd4000001, 4}},
 			reset: append(words(0xd51b441f, 0xd51b443f, 0xd51bd05f, 0xd5033f5f), // clear fpcr, fpsr and tpidr_el0; clrex
 				each(32, func(v uint32) uint32 { return 0x6f00e400 | v })...)}, // movi vN.2d, #0
-		"riscv64": {Arch: arch.RISCV64, cpu: "rv64", elfFlags: 4, kernelEntries: []string{"\x73\x00\x00\x00"},
+		"riscv64": {Arch: arch.RISCV64, cpu: "rv64", elfFlags: 4, kernelEntries: []pattern{{0xffffffff, 0x73, 2}},
 			reset: append(words(0x00301073), each(32, func(f uint32) uint32 { return 0xf2000053 | f<<7 })...)}, // fscsr zero; fmv.d.x fN, zero
-		"mips64": {Arch: arch.MIPS64, cpu: "MIPS64R2-generic", elfFlags: 0x80000000, kernelEntries: []string{"\x00\x00\x00\x0c"}},
+		"mips64": {Arch: arch.MIPS64, cpu: "MIPS64R2-generic", elfFlags: 0x80000000, kernelEntries: []pattern{{0x3f0000fc, 0x0c000000, 4}}},
 	}
 	for name, i := range all {
 		i.name = name
@@ -121,6 +138,11 @@ func (i *isa) view(name string) (view, error) {
 	}
 	v.registers, v.size = []arch.Register{r}, cmp.Or(v.size, r.Size)
 	return v, nil
+}
+
+// namedBits returns the bits that a name for part of the flags stands for, or 0.
+func (i *isa) namedBits(name string) uint64 {
+	return map[string]uint64{"nzcv": 0xf0000000, "apsr": i.userBits}[strings.TrimLeft(strings.ToLower(name), "$%")]
 }
 
 var otherNames = map[*arch.Arch]map[string]string{

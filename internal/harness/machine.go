@@ -28,15 +28,17 @@ type machine struct {
 	regs    *rsp.Description
 	rotated bool // it numbers the x87's registers as they lie, and not from the top of their stack
 
-	base, room   uint64 // of the slots, and what each has above its stack
-	slots, taken int
-	blank        []byte // the registers that a case starts from, as the G packet has them
-	state        []byte // as they are to be, or were left
+	room    uint64 // that a slot has above its stack
+	taken   int    // how many slots have been used
+	renewed bool   // the next has been mapped afresh already
+	spent   bool   // it cannot take another case
+	blank   []byte // the registers that a case starts from, as the G packet has them
+	state   []byte // as they are to be, or were left
 }
 
 const (
 	page      = 1 << 12
-	usualRoom = 4 * page // QEMU looks at every mapped page at every stop
+	usualRoom = 4 * page
 )
 
 // stack returns the size of a slot's.
@@ -47,13 +49,8 @@ func (m *machine) stack() uint64 {
 	return 64 << 10
 }
 
-// stride leaves a gap after each slot, which in user mode is not mapped.
-func (m *machine) stride() uint64 { return m.stack() + m.room + 8*page }
-
-func newMachine(i *isa, system bool, p *program, room uint64, slots int) (m *machine, err error) {
-	const most, budget = 400, 200 << 20
-	m = &machine{isa: i, program: p, room: max(room, usualRoom), base: 0x20000000}
-	m.slots = min(slots, most, int(budget/m.stride()))
+func newMachine(i *isa, system bool, p *program, room uint64) (m *machine, err error) {
+	m = &machine{isa: i, program: p, room: max(room, usualRoom)}
 	if system {
 		err = m.startSystem()
 	} else {
@@ -81,23 +78,22 @@ func newMachine(i *isa, system bool, p *program, room uint64, slots int) (m *mac
 	return m, nil
 }
 
-// startUser runs qemu-user on a program that is nothing but empty memory.
+// startUser runs qemu-user on a program that is nothing but empty memory and the code to renew it.
 func (m *machine) startUser() (err error) {
 	var segments []elf.ProgHeader
-	add := func(addr, size uint64) {
-		segments = append(segments, elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_W | elf.PF_X, Vaddr: addr, Memsz: size, Align: page})
-	}
 	if m.program != nil {
-		add(m.program.low, m.program.high-m.program.low)
+		segments = append(segments, elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_W | elf.PF_X, Vaddr: m.program.low, Memsz: m.program.high - m.program.low, Align: page})
 	}
-	for n := range uint64(m.slots) {
-		add(m.base+n*m.stride(), m.stack()+m.room)
-	}
+	code := slices.Concat([]byte(m.Gate().Code), m.reset, m.Trap)
+	size := uint64(renewAt%page + len(code))
+	segments = append(segments, elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_X, Vaddr: renewAt - renewAt%page, Filesz: size, Memsz: size, Align: page})
+	image := make([]byte, renewAt%page)
+	copy(image, objfile.Executable(m.Arch, m.elfFlags, renewAt, segments))
 	f, err := os.CreateTemp("", "cqct-xtest")
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(objfile.Executable(m.Arch, m.elfFlags, m.base, segments))
+	_, err = f.Write(append(image, code...))
 	if err = errors.Join(err, f.Chmod(0o700), f.Close()); err == nil {
 		cmd := exec.Command("qemu-"+m.QEMU, "-cpu", m.cpu, f.Name())
 		cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
@@ -124,11 +120,9 @@ func (m *machine) takeBlank() (err error) {
 }
 
 // probeX87 takes a slot to find out how this QEMU numbers the x87's registers.
-func (m *machine) probeX87() (err error) {
-	if m.taken++; m.board != nil {
-		err = m.restart(m.base)
-	}
-	err = cmp.Or(err, m.runCode(m.base+page, []byte("\xdb\xe3\xd9\xe8"))) // fninit; fld1
+func (m *machine) probeX87() error {
+	slot, err := m.next(false)
+	err = cmp.Or(err, m.runCode(slot+page, []byte("\xdb\xe3\xd9\xe8"))) // fninit; fld1
 	m.rotated = m.number("st0") == 0
 	return err
 }
@@ -260,9 +254,9 @@ func (m *machine) run(limit time.Duration) (signal int, err error) {
 	case reply[0] == 'X':
 		err = fmt.Errorf("it was killed by %s", signalName(rsp.LinuxSignal(int(rsp.Hex(reply[1:3])))))
 	default:
-		return rsp.LinuxSignal(int(rsp.Hex(reply[1:3]))), m.fetch()
+		return rsp.LinuxSignal(int(rsp.Hex(reply[1:3]))), nil
 	}
-	m.taken = m.slots
+	m.spent = true
 	return 0, err
 }
 

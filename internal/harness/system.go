@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -65,7 +66,6 @@ const imageAt, slotsAt = 2 << 20, 32 << 20
 
 func (m *machine) startSystem() (err error) {
 	m.board = boardOf(m.Arch)
-	m.base = m.board.ram + slotsAt
 	args := append(strings.Fields(m.board.options+" -m 256M -nodefaults -nic none -display none -S -gdb stdio -cpu"), m.cpu)
 	cmd := exec.Command("qemu-system-"+m.QEMU, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -96,11 +96,11 @@ func (m *machine) restart(scratch uint64) error {
 	switch err = cmp.Or(err, m.fetch()); {
 	case err != nil:
 	case m.Link == 0:
-		err = cmp.Or(m.enterProtectedMode(), m.fetch(), m.runCode(scratch, m.board.enable))
+		err = cmp.Or(m.enterProtectedMode(), m.fetch(), m.runCode(scratch, slices.Concat(m.board.enable, m.reset)))
 	case m.Arch == arch.MIPS64:
 		err = cmp.Or(m.setNumber("status", mipsStatus), m.Do("G%x", m.state))
 	default:
-		err = m.runCode(scratch, m.board.enable)
+		err = m.runCode(scratch, slices.Concat(m.board.enable, m.reset))
 	}
 	return cmp.Or(err, m.takeBlank())
 }

@@ -22,10 +22,10 @@ type trial struct {
 	*Case
 	*isa
 
-	// The reset code is at entry, and runs into the case's at start. One trap is at end, and another at back for a call to return to.
-	entry, start, end, back, sp uint64
-	buffers                     map[string]uint64
-	top                         uint64 // of all that
+	// It runs from start, which for a C file is not in the slot's code. One trap is at end, and another at back for a call to return to.
+	code, start, end, back, sp uint64
+	buffers                    map[string]uint64
+	top                        uint64 // of all that
 
 	inputs []setting
 	checks []check
@@ -55,8 +55,7 @@ func (i *isa) trap() []byte {
 // plan lays a case out from the top of a slot's stack. An error is a mistake in the case.
 func plan(c *Case, i *isa, at uint64) (*trial, error) {
 	const headroom = 1024 // above the stack pointer
-	t := &trial{Case: c, isa: i, entry: at, start: at + page, sp: at - headroom, buffers: map[string]uint64{}}
-	t.entry = t.start - uint64(len(i.reset))
+	t := &trial{Case: c, isa: i, code: at + page, start: at + page, sp: at - headroom, buffers: map[string]uint64{}}
 	if t.end = t.start + uint64(len(c.Code)); i.Arch == arch.MIPS64 {
 		t.end += 4 // the last instruction may want a delay slot
 	}
@@ -124,13 +123,21 @@ func (t *trial) planRegisters() error {
 			return nil
 		}),
 		t.settings("expect", t.Expect, func(name string, s setting) error {
-			t.checks = append(t.checks, check{name: name, setting: s})
+			c := check{name: name, setting: s}
+			if bits := t.namedBits(name); bits != 0 {
+				if c.mask = littleEndian(bits); ctype.Uint(s.bits, false)&^bits != 0 {
+					return fmt.Errorf("it has only the bits %#x", bits)
+				}
+			}
+			t.checks = append(t.checks, c)
 			return nil
 		}),
 		t.settings("mask", t.Mask, func(_ string, s setting) error {
-			err := errors.New(`it is not in "expect"`)
+			// It belongs to the register of that very size if one is expected, and otherwise to any that starts with the same bit.
+			err, overlaps := errors.New(`it is not in "expect"`), func(c check) bool { return c.registers[0] == s.registers[0] && c.offset == s.offset }
+			exact := slices.ContainsFunc(t.checks, func(c check) bool { return overlaps(c) && c.size == s.size })
 			for i, c := range t.checks {
-				if c.registers[0] == s.registers[0] && c.offset == s.offset {
+				if overlaps(c) && (c.size == s.size || !exact) {
 					t.checks[i].mask, err = slices.Concat(s.bits, make([]byte, 16)), nil
 				}
 			}
@@ -254,6 +261,9 @@ func (m *machine) runTo(limit time.Duration, traps ...uint64) (signal int, pc ui
 	if err == nil {
 		signal, err = m.run(limit)
 	}
+	if err == nil {
+		err = m.fetch()
+	}
 	if err != nil {
 		return 0, 0, err
 	}
@@ -272,39 +282,33 @@ func (m *machine) runTo(limit time.Duration, traps ...uint64) (signal int, pc ui
 	return signal, pc, nil
 }
 
+// takesPrologue reports whether the machine can be reset on the way into the code. That would undo what is set in any but the general registers.
+func (t *trial) takesPrologue(m *machine) bool {
+	return m.board == nil && t.program == nil && !slices.ContainsFunc(t.inputs, func(s setting) bool { return !s.registers[0].General() })
+}
+
 // load puts the trial in the machine.
-func (t *trial) load(m *machine, scratch uint64) (err error) {
-	if m.board != nil {
-		err = m.restart(scratch)
-	}
+func (t *trial) load(m *machine) error {
+	err := cmp.Or(m.write(t.sp, t.stack), m.setNumbers(map[int]uint64{t.PC: t.start, t.SP: t.sp}))
 	if t.program != nil {
 		err = cmp.Or(err, t.program.load(m, false))
 	}
-	m.state = slices.Clone(m.blank)
-	reset, pc := slices.Clone(t.reset), t.entry
-	if t.thumb {
-		copy(reset[len(reset)-4:], littleEndian(t.start|1))
-	}
-	// The reset would undo what is set in any but the general registers, so for those it is run first.
-	if t.program != nil || slices.ContainsFunc(t.inputs, func(s setting) bool { return !s.registers[0].General() }) {
-		if first := isas()[t.Arch.Name].reset; first != nil {
-			err = cmp.Or(err, m.runCode(scratch+page, first))
-		}
-		if m.state, reset, pc = slices.Clone(m.blank), nil, t.start; t.thumb {
-			err = cmp.Or(err, m.setNumber("cpsr", m.number("cpsr")|arch.ThumbBit))
-		}
-	}
-	code := slices.Concat(reset, t.Code, make([]byte, t.back-t.entry-uint64(len(t.reset)+len(t.Code))), t.trap())
-	at := t.entry + uint64(len(t.reset)-len(reset))
-	copy(code[t.end-at:], t.trap())
-	err = cmp.Or(err, m.write(at, code), m.write(t.sp, t.stack), m.setNumber(t.Numbered(t.PC).Name, pc), m.setNumber(t.Numbered(t.SP).Name, t.sp))
 	for name, addr := range t.buffers {
 		err = cmp.Or(err, m.write(addr, t.Mem[name]))
 	}
 	for _, s := range t.inputs {
 		err = cmp.Or(err, m.setView(s.view, s.bits))
 	}
-	return err
+	var prologue []byte
+	if err == nil && t.takesPrologue(m) {
+		prologue, err = m.prologue(t.start)
+	} else if t.thumb {
+		err = cmp.Or(err, m.setNumber("cpsr", m.number("cpsr")|arch.ThumbBit))
+	}
+	code := make([]byte, t.back-t.code)
+	copy(code, t.Code)
+	copy(code[t.end-t.code:], t.trap())
+	return cmp.Or(err, m.write(t.code-uint64(len(prologue)), slices.Concat(prologue, code, t.trap())))
 }
 
 // judge runs the trial, and says all that is wrong.

@@ -3,6 +3,7 @@ package harness
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"math/big"
@@ -21,6 +22,8 @@ type value struct {
 // parseValue reads one. Buffers has their addresses.
 func parseValue(v any, buffers map[string]uint64) (value, error) {
 	switch v := v.(type) {
+	case nil:
+		return value{}, errors.New("null is not a number")
 	case float32:
 		return value{float: float64(v), single: true}, nil
 	case float64:
@@ -44,6 +47,9 @@ func parseValue(v any, buffers map[string]uint64) (value, error) {
 	}
 	for _, single := range []bool{false, true} {
 		if f, err := strconv.ParseFloat(text, 64); err == nil {
+			if math.IsNaN(f) { // Go's has a payload
+				f = math.Float64frombits(0x7ff8 << 48)
+			}
 			return value{float: f, single: single}, nil
 		}
 		text = strings.TrimSuffix(text, "f")

@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -73,10 +72,12 @@ func (w *Worker) Run(c Case) Result {
 	if err != nil {
 		return Unrun(c.Name, err)
 	}
-	slot := m.base + uint64(m.taken)*m.stride()
-	m.taken++
-	if t, err = plan(&c, i, slot+m.stack()); err == nil {
-		err = t.load(m, slot) // code of our own goes at the bottom of the stack
+	slot, err := m.next(t.takesPrologue(m))
+	if err == nil {
+		t, err = plan(&c, i, slot+m.stack())
+	}
+	if err == nil {
+		err = t.load(m)
 	}
 	if err != nil {
 		return Unrun(c.Name, err)
@@ -86,25 +87,20 @@ func (w *Worker) Run(c Case) Result {
 	if r.OK, r.Error = wrong == nil, strings.Join(wrong, "\n"); !r.OK {
 		r.Listing = t.listing(pc)
 	}
-	if m.isSpoiltBy(c.Code) {
-		m.taken = m.slots
-	}
+	m.spent = m.spent || m.isSpoiltBy(c.Code)
 	return r
 }
 
-// machine returns one that has a slot with so much room. Few slots make a quick start, so each has more than the last.
+// machine returns one that has a slot with so much room.
 func (w *Worker) machine(i *isa, p *program, room uint64) (m *machine, err error) {
-	slots := 32
 	if m = w.machines[i]; m != nil {
-		if m.Broken() == nil && m.taken < m.slots && m.room >= room && m.program == p {
+		if m.Broken() == nil && !m.spent && m.room >= room && m.program == p {
 			return m, nil
 		}
 		delete(w.machines, i)
-		if slots = 16 * m.taken; m.close() != nil || slots == 0 {
-			slots = 32
-		}
+		_ = m.close() // it is dead, whatever its socket says
 	}
-	if m, err = newMachine(i, w.System, p, (room+page-1)&^(page-1), slots); err != nil {
+	if m, err = newMachine(i, w.System, p, (room+page-1)&^(page-1)); err != nil {
 		return nil, err
 	}
 	if w.machines == nil {
@@ -117,7 +113,7 @@ func (w *Worker) machine(i *isa, p *program, room uint64) (m *machine, err error
 // isSpoiltBy reports whether code may have changed what a fresh slot and a reset do not restore.
 func (m *machine) isSpoiltBy(code []byte) bool {
 	if m.board == nil {
-		return slices.ContainsFunc(m.kernelEntries, func(s string) bool { return bytes.Contains(code, []byte(s)) })
+		return slices.ContainsFunc(m.kernelEntries, func(p pattern) bool { return p.in(code) })
 	}
 	const systemOpcode = 0x73 // most of RISC-V's control registers outlast a reset
 	return m.Arch == arch.RISCV64 && slices.ContainsFunc(code, func(b byte) bool { return b&0x7f == systemOpcode })
