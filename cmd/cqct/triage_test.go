@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/testbed"
 	"github.com/cqct/cqct/internal/triage"
 )
@@ -92,6 +93,27 @@ func TestTriage(t *testing.T) {
 				if c.causes != triage.Deadlock && compiler != "clang -O2" {
 					run[4] = `ulimit -s 1024; ulimit -c unlimited; ./crash "$@"; exec cqct triage --json --core core 2>log`
 					c.judge(t, diagnose(t, dir, run...))
+				}
+			}
+		})
+	}
+}
+
+// TestTriageUnderQEMU has those that need to know the machine's system calls, or how it divides.
+func TestTriageUnderQEMU(t *testing.T) {
+	source, _ := filepath.Abs("testdata/triage/crash.c")
+	for _, a := range []*arch.Arch{arch.ARM, arch.ARM64, arch.RISCV64, arch.MIPS64} {
+		t.Run(a.Name, func(t *testing.T) {
+			t.Parallel()
+			testbed.Need(t, "qemu-"+a.QEMU)
+			dir, names := t.TempDir(), []string{"raised", "cycle", "self", "orphan", "joined", "twice"}
+			if a == arch.MIPS64 { // the others do not trap
+				names = append(names, "divide")
+			}
+			testbed.Cross(t, dir, a.Triple, "-pie", source, "-o", "crash")
+			for _, c := range crashes(t, source) {
+				if slices.Contains(names, c.args[0]) {
+					c.judge(t, diagnose(t, dir, "cqct", "triage", "--json", "--timeout", "1m", "--", "./crash", c.args[0]))
 				}
 			}
 		})

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"slices"
+
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/debuginfo/unwind"
 	"github.com/cqct/cqct/internal/target"
@@ -50,7 +52,31 @@ func (f *Frame) guessRow(a *arch.Arch) *unwind.Row {
 	if row := m.Frames().Tabled(f.Place.PC - m.Bias); row != nil && (!f.interrupted || start == 0 || row.Signal || f.PC()-m.Bias-start > 32) {
 		return row
 	}
-	return unwind.Analyse(m.File, start, f.PC()-m.Bias, a.IsThumb(f.regs))
+	rows := unwind.Analyse(m.File, start, f.PC()-m.Bias, a.IsThumb(f.regs))
+	if start == 0 && f.interrupted { // the prologue that was found may be that of the function before a leaf
+		rows = append(rows, unwind.AtCall(a))
+	}
+	if i := slices.IndexFunc(rows, f.returnsToCode); i >= 0 {
+		return rows[i]
+	} else if start != 0 && rows != nil { // the stack may be damaged, or the caller generated
+		return rows[0]
+	}
+	return nil
+}
+
+// returnsToCode reports whether a row gives the frame a caller in some module's code.
+func (f *Frame) returnsToCode(row *unwind.Row) bool {
+	cfa, err := row.CFA(f.context(f.module), f.regs)
+	if err != nil {
+		return false
+	}
+	regs, err := row.Caller(f.context(f.module), f.regs, cfa)
+	if err != nil {
+		return false
+	}
+	pc := regs.Values[f.Program.Arch.PC]
+	m := f.Program.ModuleAt(pc)
+	return m != nil && m.File != nil && m.File.IsCode(pc-m.Bias)
 }
 
 // code returns up to n bytes from the frame's next instruction on.

@@ -12,9 +12,9 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// allocator is the functions of glibc's malloc, as plainName gives them.
+// allocator is the functions of glibc's malloc and of musl's, as plainName gives them.
 var allocator = strings.Fields("malloc_printerr malloc_assert int_malloc int_free int_free_chunk int_free_merge_chunk int_realloc int_memalign mid_memalign " +
-	"malloc_consolidate unlink_chunk sysmalloc tcache_get tcache_get_n munmap_chunk malloc free cfree calloc realloc memalign")
+	"malloc_consolidate unlink_chunk sysmalloc tcache_get tcache_get_n munmap_chunk malloc free cfree calloc realloc memalign get_meta get_nominal_size nontrivial_free alloc_slot")
 
 // What glibc's malloc says before it aborts starts with one of these.
 var heapMessages = []string{"free()", "malloc()", "malloc:", "realloc()", "calloc()", "double free", "corrupted ", "munmap_chunk()", "mremap_chunk()",
@@ -78,6 +78,20 @@ func (c *Case) isStandardError(info uint64, follow func(uint64) uint64) bool {
 	return false
 }
 
+// leftOnStack reports whether a stack that ends early, as musl's do, has an address in a function just beyond that.
+func (c *Case) leftOnStack(function string) bool {
+	const words = 256
+	last := c.Frames[len(c.Frames)-1]
+	sp, _ := register(last, "sp")
+	for i := range uint64(words) {
+		v, _ := c.word(sp + i*uint64(last.Program.Arch.ABI.Ptr))
+		if c.Atlas.Trouble(last.Thread) != nil && last.Program.PlaceAt(v-1).Name() == function {
+			return true
+		}
+	}
+	return false
+}
+
 func (c *Case) examineAbort() {
 	message := c.abortMessage()
 	if message != "" {
@@ -107,6 +121,9 @@ func (c *Case) examineAbort() {
 	case c.calls("abort") != nil:
 		c.conclude(Abort, "the program called abort")
 		c.Note("abort", true, "the program called abort itself", "the stack has abort, and the C library left no message")
+	case c.leftOnStack("__assert_fail"):
+		c.conclude(Assertion, "an assertion seems to have failed")
+		c.Note("assertion", false, "an assertion failed, and its text went to standard error", "the stack cannot be followed, but near its top is a return address in __assert_fail")
 	default:
 		c.conclude(Abort, "the program received SIGABRT")
 		c.Note("abort", false, "the program aborted", "the signal is SIGABRT, but abort is not among the frames that have names")

@@ -25,6 +25,11 @@ func (c *Case) readable(addr uint64) bool {
 	return c.Atlas.Mapping(addr) != nil || c.Target.Read(addr, make([]byte, 1)) == nil
 }
 
+func (c *Case) writable(addr uint64) bool {
+	m := c.Atlas.Mapping(addr)
+	return m != nil && m.Write
+}
+
 func (c *Case) executable(addr uint64) bool {
 	if m := c.Atlas.Mapping(addr); m != nil {
 		return m.Exec
@@ -40,7 +45,7 @@ func (c *Case) examineFault() {
 		c.Address = hex(c.info.Addr)
 	}
 	switch {
-	case c.info.Number == sigFPE:
+	case c.info.Number == sigFPE, e.traps && e.divisor != nil:
 		c.examineDivision(e)
 	case !c.executable(f.PC()):
 		c.examineJump(f.PC(), false)
@@ -68,7 +73,7 @@ func (c *Case) examineDivision(e effect) {
 	case e.divisor != nil && *e.divisor != 0:
 		c.conclude(DivideByZero, "an integer division overflowed, which faults as a division by zero does")
 		c.Note("division", true, "the quotient does not fit, as for the lowest integer over -1", fmt.Sprintf("the divisor is %#x, not 0", *e.divisor))
-	case c.info.Code >= integerOverflow && c.info.Code != floatByZero && c.info.Code != fromKernel:
+	case e.divisor == nil && c.info.Code >= integerOverflow && c.info.Code != floatByZero && c.info.Code != fromKernel:
 		c.conclude(DivideByZero, "an arithmetic exception that the program had enabled was raised")
 		c.Note("division", false, "it was an overflow or an invalid operation, and not a division by zero", fmt.Sprint("SIGFPE has si_code ", c.info.Code))
 	default:
@@ -124,8 +129,7 @@ func (c *Case) overflows(addr uint64) bool {
 	const gap = 1 << 20 // that Linux keeps below a stack
 	f := c.Frames[0]
 	sp, _ := register(f, "sp")
-	writable := func(addr uint64) bool { return c.Atlas.Mapping(addr) != nil && c.Atlas.Mapping(addr).Write }
-	if writable(addr) || !near(f, addr) || addr > sp && writable(sp) { // the last is past the high end
+	if c.writable(addr) || !near(f, addr) || addr > sp && c.writable(sp) { // the last is past the high end
 		return false
 	}
 	if cfa, err := f.CFA(); err == nil && cfa > addr && c.readable(cfa) {
@@ -172,6 +176,9 @@ func (c *Case) faultingAccess(e effect) (a access, ok bool) {
 		return a, true
 	}
 	if i := slices.IndexFunc(e.accesses, func(a access) bool { return !c.readable(a.addr) }); i >= 0 {
+		return e.accesses[i], true
+	}
+	if i := slices.IndexFunc(e.accesses, func(a access) bool { return !c.writable(a.addr) }); i >= 0 {
 		return e.accesses[i], true
 	}
 	if len(e.accesses) > 0 {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/target"
@@ -27,9 +26,6 @@ type wait struct {
 
 // In glibc's pthread_mutex_t the owner is the third int on every ABI.
 const mutexOwner = 8
-
-// The operations of futex, without their flags.
-const futexWait, futexLockPI, futexWaitBitset, futexLockPI2, futexOperation = 0, 6, 9, 13, 0x7f
 
 func (c *Case) integer(addr uint64) int {
 	v, _ := target.Load(c.Target, c.Target.Program.Model().Bases[ctype.Int], addr) // what cannot be read has no owner
@@ -57,7 +53,7 @@ func (c *Case) lockName(addr uint64, frames []*control.Frame) string {
 	}
 	direct := ""
 	for _, f := range frames[:min(len(frames), innerCalls)] {
-		if f.Module == nil || isSystem(f) {
+		if f.Module == nil || isSystem(f) || inHeader(f) {
 			continue
 		}
 		for _, s := range append(whatis.Variables(f), pointees(f)...) {
@@ -72,8 +68,14 @@ func (c *Case) lockName(addr uint64, frames []*control.Frame) string {
 	return cmp.Or(direct, fmt.Sprintf("at %#x", addr))
 }
 
-// pointees returns what the pointers of a frame and of its line point at, under names such as "p->".
+// pointees returns what the references and pointers of a frame and of its line point at, under names such as "p->".
 func pointees(f *control.Frame) (all []*target.Symbol) {
+	for _, s := range whatis.Variables(f) {
+		if t := s.Type.Strip(); t.Reference {
+			to, _ := target.Load(s.In(f), t, s.Addr) // what cannot be read holds no lock
+			all = append(all, &target.Symbol{Name: s.Name, Object: target.Object{Type: t.Sub, Addr: to}})
+		}
+	}
 	for _, s := range pointers(append(sourceSuspects(f), evaluate(f, variables(f))...)) {
 		if s.known {
 			all = append(all, &target.Symbol{Name: s.text + "->", Object: target.Object{Type: s.typ.Sub, Addr: s.value}})
@@ -82,39 +84,31 @@ func pointees(f *control.Frame) (all []*target.Symbol) {
 	return all
 }
 
-// waitOf returns what a thread waits for, or nil. A thread asleep in futex still has the call's arguments in its registers.
+// waitOf returns what a thread waits for, or nil.
 func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
-	a, frames := c.Target.Program.Arch, c.Atlas.Stack(thread)
-	regs, err := thread.Regs()
-	if err != nil || len(a.SyscallArgs) < 4 {
+	a, frames, call := c.Target.Program.Arch, c.Atlas.Stack(thread), c.futexOf(thread, byID)
+	if call == nil {
 		return nil
 	}
-	inside := func(words ...string) bool {
-		return slices.ContainsFunc(frames[:min(len(frames), 8)], func(f *control.Frame) bool {
-			return slices.ContainsFunc(words, func(w string) bool { return strings.HasPrefix(plainName(f), w) })
-		})
-	}
-	if number, known := regs.Get(arch.OrigAX); known && !strings.HasPrefix(a.SyscallName(int(number)), "futex") || !known && !inside("lll_lock_wait", "futex_") {
-		return nil
-	}
-	addr, operation, expected := regs.Values[a.SyscallArgs[0]], regs.Values[a.SyscallArgs[1]]&futexOperation, int(int32(regs.Values[a.SyscallArgs[2]]))
-	w, inherits := &wait{thread: thread, lock: addr, mayWake: regs.Values[a.SyscallArgs[3]] != 0}, operation == futexLockPI || operation == futexLockPI2
+	addr, operation, expected := call.addr, call.operation, call.expected
+	w, inherits := &wait{thread: thread, lock: addr, mayWake: call.timed}, operation == futexLockPI || operation == futexLockPI2
 	switch owner := c.integer(addr + mutexOwner); {
 	case !inherits && (operation != futexWait && operation != futexWaitBitset || c.integer(addr) != expected):
 		return nil // it is about to wake
-	case inside("pthread_rwlock_"):
+	case inside(frames, "pthread_rwlock_"):
 		const phase, writers = 8, 12 // the two futexes of a pthread_rwlock_t
 		writer := uint64(map[int]int{8: 24, 4: 28}[a.ABI.Ptr])
 		if w.lock -= phase; byID[c.integer(addr-writers+writer)] != nil || w.lock%uint64(a.ABI.Ptr) != 0 {
 			w.lock = addr - writers
 		}
 		w.what, w.ownerID = "read-write lock "+c.lockName(w.lock, frames), c.integer(w.lock+writer)
-	case inside("pthread_mutex_", "mtx_lock"), byID[owner] != nil && (inherits || expected == 2 || expected < 0):
+		w.mayWake = w.mayWake || !call.private && byID[w.ownerID] == nil
+	case inside(frames, "pthread_mutex_", "mtx_lock"), byID[owner] != nil && (inherits || expected == 2 || expected < 0):
 		const shared, robust = 128, 16
 		kind := c.integer(addr + 8 + uint64(a.ABI.Ptr))
 		w.what, w.ownerID = "mutex "+c.lockName(addr, frames), owner
 		w.mayWake = w.mayWake || kind&(shared|robust) != 0 && byID[owner] == nil
-	case byID[expected] != nil && operation == futexWaitBitset && (inside("pthread_join", "pthread_clockjoin") || expected > 16):
+	case byID[expected] != nil && operation == futexWaitBitset && (inside(frames, "pthread_join", "pthread_clockjoin") || expected > 16):
 		w.lock, w.ownerID = 0, expected
 	default:
 		return nil
@@ -147,7 +141,7 @@ func (c *Case) examineLocks(threads []target.Thread) (stuck []target.Thread) {
 	for _, thread := range threads {
 		waits[thread] = c.waitOf(thread, byID)
 	}
-	c.foreignLocks(threads)
+	c.foreignLocks(threads, byID)
 	var story []string
 	for _, thread := range threads {
 		cycle := deadlock(waits, thread)
@@ -164,6 +158,15 @@ func (c *Case) examineLocks(threads []target.Thread) (stuck []target.Thread) {
 			evidence = "it is asleep with no time limit, and no thread that could unlock it is left"
 		}
 		c.Note("deadlock", cycle[0].owner != nil, "deadlock: "+story[len(story)-1], evidence)
+	}
+	// Readers are not recorded, so a cycle through one shows only once no thread is left to run.
+	if stuck == nil && !slices.ContainsFunc(threads, func(t target.Thread) bool { return waits[t] == nil || waits[t].mayWake }) {
+		var steps []string
+		for _, thread := range threads {
+			stuck, steps = append(stuck, thread), append(steps, waits[thread].String())
+		}
+		story = []string{strings.Join(steps, "; ")}
+		c.Note("deadlock", true, "deadlock: "+story[0], "every thread is asleep with no time limit, so none is left to unlock")
 	}
 	if stuck != nil && (c.Cause == None || c.Cause == Abort && c.abortMessage() == "") {
 		c.Cause, c.Summary = Deadlock, story[0]
@@ -229,16 +232,13 @@ func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
 }
 
 // foreignLocks owns up to waits that cannot be explained, since only glibc records who holds a lock.
-func (c *Case) foreignLocks(threads []target.Thread) {
+func (c *Case) foreignLocks(threads []target.Thread, byID map[int]target.Thread) {
 	for _, m := range c.Target.Program.Modules() {
 		if m.File != nil && m.File.Absent == nil && (m.File.Named("gnu_get_libc_version") != nil || m.File.Named("__libc_setup_tls") != nil) {
 			return
 		}
 	}
-	waiting := slices.DeleteFunc(slices.Clone(threads), func(t target.Thread) bool {
-		regs, err := t.Regs()
-		return err != nil || !strings.HasPrefix(c.Target.Program.Arch.SyscallName(int(regs.Values[arch.OrigAX])), "futex")
-	})
+	waiting := slices.DeleteFunc(slices.Clone(threads), func(t target.Thread) bool { return c.futexOf(t, byID) == nil })
 	if len(waiting) > 0 {
 		c.Note("wait", false, "there may be a deadlock that cannot be seen", "futex has "+count(len(waiting), "thread")+" asleep, but only glibc's locks record their owners")
 	}

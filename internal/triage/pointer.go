@@ -125,9 +125,32 @@ func evaluate(f *control.Frame, all []*suspect) []*suspect {
 	})
 }
 
-// sourceSuspects returns those of a frame's line. In a C++ method, any of them may go through this.
-func sourceSuspects(f *control.Frame) []*suspect {
-	all := chains(f.Describe().Source())
+// statement returns a frame's line, with those around it that seem to belong to the same statement.
+func statement(f *control.Frame) string {
+	const reach = 6
+	call := f.Describe()
+	first, text := call.Line, call.Source()
+	ends := func(line string) bool {
+		line, _, _ = strings.Cut(line, "//")
+		line = strings.TrimSpace(line)
+		return line != strings.TrimRight(line, ";{}")
+	}
+	for line := text; !ends(line) && call.Line < first+reach; text += "\n" + line {
+		call.Line++
+		line = call.Source()
+	}
+	for call.Line = first - 1; call.Line > first-reach && !ends(call.Source()); call.Line-- {
+		text = call.Source() + "\n" + text
+	}
+	return text
+}
+
+// sourceSuspects returns those of a frame's line.
+func sourceSuspects(f *control.Frame) []*suspect { return suspectsIn(f, f.Describe().Source()) }
+
+// suspectsIn returns those of some source. In a C++ method, any of them may go through this.
+func suspectsIn(f *control.Frame, source string) []*suspect {
+	all := chains(source)
 	if this, _ := f.LookSym("this"); this != nil {
 		for _, s := range all {
 			if !strings.ContainsAny(s.text, ">[") {
@@ -194,8 +217,10 @@ func (c *Case) accuse(some []*suspect, sure bool, value uint64, evidence string)
 func (c *Case) badPointer(a access, base uint64) *suspect {
 	top := c.Frames[0]
 	line := pointers(sourceSuspects(top))
-	if some := pick(line, func(s *suspect) bool { return s.known && s.touches(top, s.value, a.addr) }); some != nil {
-		return c.accuse(some, true, base, fmt.Sprintf("the line uses %s, which is at the faulting address%s", some[0].object, subscripts(top, some[0])))
+	for _, all := range [][]*suspect{line, pointers(suspectsIn(top, statement(top)))} {
+		if some := pick(all, func(s *suspect) bool { return s.known && s.touches(top, s.value, a.addr) }); some != nil {
+			return c.accuse(some, true, base, fmt.Sprintf("the line uses %s, which is at the faulting address%s", some[0].object, subscripts(top, some[0])))
+		}
 	}
 	if a.register == "" && a.addr < target.PageSize {
 		base = 0
@@ -209,10 +234,42 @@ func (c *Case) badPointer(a access, base uint64) *suspect {
 			return &suspect{text: s.text + "->__vptr", value: table, holder: &s.value}
 		}
 	}
+	if some := pick(disguised(top), func(s *suspect) bool { return s.value == base }); some != nil {
+		return c.accuse(some, true, base, "the line goes through it, and it has the value of the instruction's base")
+	}
 	if s := c.handedPointer(top, a.addr, base); s != nil || c.Own == nil || c.Own == top {
 		return s
 	}
 	return c.handedPointer(c.Own, a.addr, base)
+}
+
+// disguised returns the pointers that C++ hides on a frame's line: references, and the standard library's smart pointers and vectors, which start with one.
+func disguised(f *control.Frame) (all []*suspect) {
+	for _, s := range chains(f.Describe().Source()) {
+		e, err := cexpr.Compile(s.text, f.Place)
+		if err != nil || !e.IsObject() {
+			continue
+		}
+		o, err := e.Object(f)
+		if err != nil {
+			continue
+		}
+		if s.known = true; e.Op == cexpr.Deref && e.A.Type.Strip().Reference {
+			all = append(all, &suspect{text: "&" + s.text, value: o.Addr, known: true})
+		}
+		switch kind, _, _ := strings.Cut(e.Type.Strip().Name, "<"); {
+		case s.object == "":
+			continue
+		case kind == "std::vector":
+			s.text += ".data()"
+		case kind != "std::unique_ptr" && kind != "std::shared_ptr":
+			continue
+		}
+		if s.value, err = target.Load(o.In(f), f.Model().Bases[ctype.PtrInt], o.Addr); err == nil {
+			all = append(all, s)
+		}
+	}
+	return all
 }
 
 // handedPointer is for a pointer that a frame gave to a library, or followed in a way that chains does not see.

@@ -53,6 +53,8 @@ type Thread struct {
 	Stack   []control.Call `json:"stack"`
 	Omitted int            `json:"omitted,omitempty"`
 	Trouble string         `json:"trouble,omitempty"` // why the stack ends early
+
+	own int // the index of its innermost call in the program's own code, or -1
 }
 
 // A Finding is one thing that was noticed, and what shows it.
@@ -67,7 +69,7 @@ type Finding struct {
 const innerCalls, outerCalls, screenCalls, screenFindings, screenThreads = 200, 4, 12, 12, 4
 
 func describe(id int, frames []*control.Frame, trouble error) Thread {
-	t := Thread{ID: id, Stack: []control.Call{}, Omitted: max(0, len(frames)-innerCalls-outerCalls)}
+	t := Thread{ID: id, Stack: []control.Call{}, own: slices.Index(frames, own(frames)), Omitted: max(0, len(frames)-innerCalls-outerCalls)}
 	if trouble != nil {
 		t.Trouble = trouble.Error()
 	}
@@ -103,7 +105,7 @@ func (r *Report) String() string {
 	shown := min(max(r.shown, 1), screenThreads, len(r.Threads))
 	for _, t := range r.Threads[:shown] {
 		fmt.Fprintf(&b, "\n%s:\n", show.Safe(strings.TrimSpace(fmt.Sprintf("thread %d %s", t.ID, t.Name))))
-		for _, line := range t.lines(r.Where, screenCalls/min(shown, 2)) {
+		for _, line := range t.lines(screenCalls / min(shown, 2)) {
 			fmt.Fprintf(&b, "  %s\n", line)
 		}
 	}
@@ -114,7 +116,7 @@ func (r *Report) String() string {
 }
 
 // lines fits a stack on a screen. It keeps the innermost call, the program's own innermost calls, and the outermost.
-func (t Thread) lines(own *control.Call, room int) []string {
+func (t Thread) lines(room int) []string {
 	lines, keys := make([]string, len(t.Stack)), make([]string, len(t.Stack))
 	for i, c := range t.Stack {
 		lines[i], keys[i] = c.String(), fmt.Sprint(c.Function, c.PC)
@@ -127,8 +129,7 @@ func (t Thread) lines(own *control.Call, room int) []string {
 		head = head[:min(len(head), room)]
 		lines = slices.Concat(head, []string{fmt.Sprintf("... %d more calls", innerCalls+t.Omitted-len(head))}, lines[innerCalls:])
 	} else if lines = stacks.Fold(lines, keys); len(lines) > room+1 {
-		at := slices.IndexFunc(t.Stack, func(c control.Call) bool { return own != nil && c.Module == own.Module })
-		if at > 4 && at < len(lines) && lines[at] == t.Stack[at].String() {
+		if at := t.own; at > 4 && at < len(lines) && lines[at] == t.Stack[at].String() {
 			lines = slices.Replace(lines, 1, at-2, fmt.Sprintf("... %d more calls", at-3))
 		}
 		if len(lines) > room+1 {

@@ -18,6 +18,10 @@ func decodeRISC(f *control.Frame, code []byte) (e effect) {
 		in = a.Decode(code[min(len(code), 4):], false)
 		in.Returns, in.Traps = false, false
 	}
+	// MIPS divides by zero without complaint, so compilers add a teq or a break with the code 7.
+	if w := ctype.Uint(code[:min(len(code), 4)], true); a == arch.MIPS64 && (w&0xfc00ffff == 7<<6|0x34 || w == 7<<16|0x0d) {
+		e.divisor = new(uint64)
+	}
 	base, known := value(in.Base)
 	if e.traps = in.Traps; in.Accesses && known {
 		at := access{addr: base + uint64(in.Offset), base: base, register: a.Numbered(in.Base).Name}

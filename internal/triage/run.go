@@ -62,7 +62,15 @@ func watch(pid int, a *arch.Arch, done <-chan struct{}, wake func()) {
 }
 
 // sleepers lists the threads that are in futex, or returns "" if none seems to wait for a lock.
+// Stopping QEMU cuts a sleep short, so a program under it is left alone until all its threads wait.
 func sleepers(pid int, a *arch.Arch) string {
+	emulated, contended := a.Link != 0, uint64(2)
+	if a.ABI.Big {
+		contended <<= 24
+	}
+	if emulated {
+		a = arch.AMD64
+	}
 	var list strings.Builder
 	tasks, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", pid))
 	locking := false
@@ -72,8 +80,10 @@ func sleepers(pid int, a *arch.Arch) string {
 		var addr, operation, expected uint64
 		if n, _ := fmt.Sscanf(string(text), "%d %v %v %v", &number, &addr, &operation, &expected); n == 4 && strings.HasPrefix(a.SyscallName(number), "futex") {
 			operation &= futexOperation
-			locking = locking || operation == futexLockPI || operation == futexLockPI2 || expected == 2 || expected == 3 || int32(expected) < 0
+			locking = locking || operation == futexLockPI || operation == futexLockPI2 || expected == contended || expected == 3 || int32(expected) < -1
 			fmt.Fprintln(&list, task, addr)
+		} else if emulated {
+			return ""
 		}
 	}
 	if !locking {

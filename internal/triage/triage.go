@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whatis"
@@ -94,8 +95,8 @@ func own(frames []*control.Frame) *control.Frame {
 	frames = frames[:min(len(frames), innerCalls)]
 	for _, needLine := range []bool{true, false} {
 		for _, f := range frames {
-			path, line := f.Line()
-			if f.Generated() && f.Name() != "" || f.Module != nil && !isSystem(f) && (!needLine || line != 0 && !strings.Contains(path, "/usr/include/") && !strings.Contains(path, "/include/c++/")) {
+			_, line := f.Line()
+			if f.Generated() && f.Name() != "" || f.Module != nil && !isSystem(f) && (!needLine || line != 0 && !inHeader(f)) {
 				return f
 			}
 		}
@@ -104,6 +105,12 @@ func own(frames []*control.Frame) *control.Frame {
 		return frames[i]
 	}
 	return nil
+}
+
+// inHeader reports whether a frame's line is in a header of the system's.
+func inHeader(f *control.Frame) bool {
+	path, _ := f.Line()
+	return strings.Contains(path, "/usr/include/") || strings.Contains(path, "/include/c++/")
 }
 
 func isSystem(f *control.Frame) bool {
@@ -143,7 +150,8 @@ func plainName(f *control.Frame) string {
 
 // fromProcessor reports whether the signal is that of a faulting instruction.
 func (c *Case) fromProcessor() bool {
-	return slices.Contains([]int{sigILL, sigTRAP, sigBUS, sigFPE, sigSEGV}, c.info.Number) && (!c.info.Detailed || c.info.Code > 0)
+	return slices.Contains([]int{sigILL, sigTRAP, sigBUS, sigFPE, sigSEGV}, c.info.Number) &&
+		(c.info.Code > 0 && c.info.Detailed || !c.info.Detailed && (c.Target.Program.Arch.Link == 0 || !inSystemCall(c.Frames[0])))
 }
 
 // fromOutside reports whether someone else sent the signal.
@@ -155,9 +163,10 @@ func (c *Case) fromOutside() bool {
 func (c *Case) examineSignal() {
 	if !c.fromProcessor() && !c.fromOutside() {
 		c.behindHandler()
+		c.afterHandler()
 	}
 	switch sender := ""; {
-	case c.fromProcessor():
+	case c.fromProcessor(), c.info.Number == sigFPE && c.Target.Program.Arch == arch.ARM && !c.fromOutside(): // where division is a routine, which raises it
 		c.examineFault()
 	case c.info.Number == sigABRT && !c.fromOutside():
 		c.examineAbort()
@@ -168,11 +177,12 @@ func (c *Case) examineSignal() {
 		fallthrough
 	default:
 		cause := None
-		if c.info.Number == sigABRT || c.info.Detailed && c.info.Code <= 0 && !c.fromOutside() && c.info.Sender != 0 {
+		if c.info.Number == sigABRT || !c.fromOutside() && (c.info.Detailed && c.info.Code <= 0 && c.info.Sender != 0 || c.calls("raise", "gsignal") != nil) {
 			cause = Abort
 		}
 		c.conclude(cause, "%s%s ended the program, which had not faulted", *c.Signal, sender)
-		c.Note("signal", c.info.Detailed, *c.Signal+" was sent"+sender+", and not caused by an instruction", fmt.Sprint("its si_code is ", c.info.Code))
+		evidence := map[bool]string{true: fmt.Sprint("its si_code is ", c.info.Code), false: "no sender is recorded"}[c.info.Detailed]
+		c.Note("signal", c.info.Detailed, *c.Signal+" was sent"+sender+", and not caused by an instruction", evidence)
 	}
 }
 
@@ -190,5 +200,21 @@ func (c *Case) behindHandler() {
 			c.focus(c.Frames[i:])
 			return
 		}
+	}
+}
+
+// afterHandler is for a handler that raised its own signal while that was blocked. It arrives once the handler has returned to the fault.
+func (c *Case) afterHandler() {
+	f := c.Frames[0]
+	if c.fromProcessor() || inSystemCall(f) {
+		return
+	}
+	e := decode(f)
+	sp, _ := register(f, "sp")
+	bad := !c.executable(f.PC()) || e.jump != nil && !c.executable(*e.jump) || !c.writable(sp-1) || slices.ContainsFunc(e.accesses, func(a access) bool { return !c.writable(a.addr) })
+	if map[int]bool{sigSEGV: bad, sigBUS: bad, sigFPE: e.divisor != nil && *e.divisor == 0, sigILL: e.traps}[c.info.Number] {
+		c.Note("handler", true, fmt.Sprintf("the program raised %s again from its own handler; this report is on the fault", *c.Signal),
+			"it sent the signal to itself, which arrived at an instruction that faults")
+		c.info = &target.Siginfo{Number: c.info.Number}
 	}
 }

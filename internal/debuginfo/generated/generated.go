@@ -121,7 +121,7 @@ func (c *Code) Row(pc uint64, regs *arch.Regs, stack target.Memory, interrupted 
 		}
 		code := c.around(pc, min(pc-start, maxScan), 64)
 		segment := elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_X, Vaddr: code.Base, Filesz: uint64(len(code.Data)), Memsz: uint64(len(code.Data))}
-		return unwind.Analyse(&objfile.File{File: &elf.File{Progs: []*elf.Prog{{ProgHeader: segment}}}, Arch: a, Data: code.Data}, start, next, a.IsThumb(regs))
+		return append(unwind.Analyse(&objfile.File{File: &elf.File{Progs: []*elf.Prog{{ProgHeader: segment}}}, Arch: a, Data: code.Data}, start, next, a.IsThumb(regs)), nil)[0]
 	}
 	var prologue []byte
 	if start != 0 {

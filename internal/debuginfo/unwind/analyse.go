@@ -74,8 +74,8 @@ func InEpilogue(a *arch.Arch, code []byte, thumb bool) *Row {
 // framePointers has the register that each machine's compilers keep the frame's address in.
 var framePointers = map[*arch.Arch][]int{arch.ARM: {7, 11}, arch.ARM64: {29}, arch.RISCV64: {8}, arch.MIPS64: {30}}
 
-// afterPrologue returns the row at the end of some code that starts a function.
-func afterPrologue(a *arch.Arch, code []byte, thumb bool) *Row {
+// afterPrologue returns the rows that may hold at the end of some code that starts a function, the likeliest first.
+func afterPrologue(a *arch.Arch, code []byte, thumb bool) []*Row {
 	t, anchor, dynamic := newTracker(a), a.SP, false
 	for in := a.Decode(code, thumb); in.Len > 0; in = a.Decode(code, thumb) {
 		if code = code[in.Len:]; in.Stores && in.Base == a.SP {
@@ -90,15 +90,16 @@ func afterPrologue(a *arch.Arch, code []byte, thumb bool) *Row {
 			dynamic = t.offsets[in.Dest] == 0 || a == arch.MIPS64 || a == arch.ARM64
 		}
 	}
-	if !dynamic { // it may just point at a local
-		anchor = a.SP
+	framed := t.row(anchor, t.offsets[anchor], 0)
+	if dynamic || anchor == a.SP {
+		return []*Row{framed}
 	}
-	return t.row(anchor, t.offsets[anchor], 0)
+	return []*Row{t.row(a.SP, t.offsets[a.SP], 0), framed} // it may just point at a local
 }
 
-// Analyse returns a row for a function that has no call-frame information, or nil. Next is its next instruction,
+// Analyse returns the likely rows for a function that has no call-frame information. Next is its next instruction,
 // and start its first if that is known; otherwise the nearest that makes a frame is taken for it.
-func Analyse(f *objfile.File, start, next uint64, thumb bool) *Row {
+func Analyse(f *objfile.File, start, next uint64, thumb bool) []*Row {
 	const furthest = 1 << 13
 	a := f.Arch
 	if a.Link == 0 {
@@ -110,8 +111,13 @@ func Analyse(f *objfile.File, start, next uint64, thumb bool) *Row {
 	}
 	for at := next - step; start == 0 && next-at < furthest; at -= step {
 		if in := a.Decode(f.At(at), thumb); in.Sets && in.Dest == a.SP && in.Source == a.SP && in.Add < 0 {
-			if _, saves := afterPrologue(a, f.At(at)[:min(uint64(len(f.At(at))), next-at)], thumb).rules[a.Link]; saves {
+			if _, saves := afterPrologue(a, f.At(at)[:min(uint64(len(f.At(at))), next-at)], thumb)[0].rules[a.Link]; saves {
 				start = at
+				for back := step; a == arch.ARM && back <= 8; back += step { // variable arguments are pushed first, up to r3
+					if in := a.Decode(f.At(at-back), thumb); in.Stores && in.Dest == a.SP && in.Add < 0 && len(in.Words) > 0 && slices.Max(in.Words) == 3 {
+						start = at - back
+					}
+				}
 			}
 		}
 	}

@@ -127,6 +127,27 @@ CASE handled(struct session *s)
 	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = again, .sa_flags = SA_NODEFER }, 0);
 	sink = current->peer->port; // null-dereference: inside its own handler
 }
+CASE reraised(struct session *s)
+{
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = again }, 0);
+	sink = current->peer->port; // null-dereference: `current->peer` is NULL
+}
+CASE raised(struct session *s)
+{
+	raise(SIGSEGV); // abort: SIGSEGV was sent
+	sink = 1;
+}
+CASE wrapped(struct session *s)
+{
+	sink = current->peer
+		->port; // null-dereference: `current->peer` is NULL
+}
+CASE upgrade(struct session *s)
+{
+	pthread_rwlock_rdlock(&table);
+	pthread_rwlock_wrlock(&table); // deadlock: read-write lock `table`.*every thread
+	sink = 1;
+}
 static void *backwards(void *arg)
 {
 	pthread_mutex_lock(&beta), pthread_barrier_wait(&both), pthread_mutex_lock(&alpha);
@@ -187,5 +208,6 @@ int main(int argc, char **argv)
 	TRY(null); TRY(far); TRY(library); TRY(poison); TRY(ascii); TRY(wild); TRY(beyond); TRY(freed); TRY(literal); TRY(call); TRY(data);
 	TRY(smash); TRY(divide); TRY(quotient); TRY(trap); TRY(recurse); TRY(huge); TRY(claim); TRY(quit); TRY(twice); TRY(overrun);
 	TRY(handled); TRY(cycle); TRY(self); TRY(orphan); TRY(joined); TRY(readers); TRY(healthy);
+	TRY(reraised); TRY(raised); TRY(wrapped); TRY(upgrade);
 	return 3;
 }
