@@ -49,6 +49,11 @@ func (r *automatonRun) run(p *automata.Program, input string) error {
 	if r.Threads < 1 {
 		return errors.New("--threads must be at least 1")
 	}
+	if to, err := os.Stat(r.out.name()); err == nil && to.Mode().IsRegular() {
+		if from, err := os.Stat(input); err == nil && os.SameFile(from, to) {
+			return fmt.Errorf("%s is the input; write the reports elsewhere", r.out.name())
+		}
+	}
 	in, err := format.Open(input)
 	if err != nil {
 		return err

@@ -28,6 +28,9 @@ func MachineB(p *automata.Program, places []string) (*automata.Network, error) {
 		}
 		for i := range b.elements.All() {
 			e := &net.Elements[i]
+			if e.Report && e.ReportLast && b.Line == 0 && b.Where != "report" {
+				return nil, fmt.Errorf("%s reports only at the end of the input, so it cannot also report whenever it is high", b.Where)
+			}
 			if e.Report, e.Code = true, "break"; p.Net.Elements[i].Report {
 				e.ID, e.Code = p.Net.Elements[i].ID+breakSuffix, p.Net.Elements[i].Code
 			}
