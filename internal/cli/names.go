@@ -30,6 +30,9 @@ func namesCommand() *cobra.Command {
 		if len(args) == 0 {
 			return cmd.FlagErrorFunc()(cmd, errors.New("names needs a BINARY"))
 		}
+		if err := checkDirs(&finder); err != nil {
+			return err
+		}
 		program, err := debuginfo.Open(args[0], &finder)
 		if err != nil {
 			return err

@@ -13,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo/generated"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
 )
 
 // targetFlags is the TARGET of a command, and where its files are.
@@ -39,6 +40,9 @@ func (f *targetFlags) add(cmd *cobra.Command) {
 
 // split takes the program to launch off a command's arguments, and returns the rest.
 func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error) {
+	if err := checkDirs(&f.options.Finder); err != nil && !f.job.given() { // a rank may be on another machine
+		return nil, err
+	}
 	dash := cmd.Flags().ArgsLenAtDash()
 	switch {
 	case cmd.Flags().Changed("pid") && f.pid <= 0:
@@ -56,6 +60,16 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 	}
 	f.argv = args[dash:]
 	return args[:dash], nil
+}
+
+// checkDirs refuses a mistyped --sysroot or --debug-dir, which would only make this machine's files stand in.
+func checkDirs(finder *objfile.Finder) error {
+	for _, dir := range append([]string{finder.Sysroot}, finder.Dirs...) {
+		if info, err := os.Stat(dir); dir != "" && (err != nil || !info.IsDir()) {
+			return fmt.Errorf("there is no directory %s", dir)
+		}
+	}
+	return nil
 }
 
 func (f *targetFlags) given() bool {

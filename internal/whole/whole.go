@@ -2,6 +2,8 @@
 package whole
 
 import (
+	"bytes"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -23,8 +25,32 @@ func Read(r io.Reader, limit int64) ([]byte, error) {
 	return data, err
 }
 
-// ReadFile is Read for a file, which is not read at all if its size is too great. An error is a *fs.PathError.
+// Packed reports whether data starts as gzip's output does.
+func Packed(data []byte) bool { return bytes.HasPrefix(data, []byte("\x1f\x8b\x08")) }
+
+// Unpack is Read for what gzip has packed.
+func Unpack(data []byte, limit int64) ([]byte, error) {
+	r, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	return Read(r, limit)
+}
+
+// ReadFile is Read for a file, which is not read at all if its size is too great, and is unpacked if it is gzip's.
+// An error is a *fs.PathError.
 func ReadFile(path string, limit int64) ([]byte, error) {
+	data, err := readRaw(path, limit)
+	if err != nil || !Packed(data) {
+		return data, err
+	}
+	if data, err = Unpack(data, limit); err != nil {
+		return nil, &fs.PathError{Op: "unpack", Path: path, Err: err}
+	}
+	return data, nil
+}
+
+func readRaw(path string, limit int64) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && info.Size() > limit {
 		return nil, &fs.PathError{Op: "read", Path: path, Err: tooLong(limit)}
 	} else if err != nil || info.Mode().IsRegular() || info.IsDir() {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // A span is a range of addresses at which part of a file was mapped.
@@ -114,6 +115,9 @@ func (c *Core) try(s *source, path string) error {
 		return cmp.Or(err, errors.New("it is not a file"))
 	}
 	data, err := objfile.MapPath(path)
+	if s == c.exe && whole.Packed(data) {
+		data, err = whole.Unpack(data, whole.MaxInput)
+	}
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // A File is an ELF file. Slices and strings that come from it point into its
@@ -67,11 +68,18 @@ func mapAll(f *os.File, path string) ([]byte, error) {
 	return data, nil
 }
 
-// Map reads an open file, and closes it.
+// Map reads an open file, which gzip may have packed, and closes it.
 func Map(f *os.File, path string) (*File, error) {
 	data, err := mapAll(f, path)
 	if err != nil {
 		return nil, err
+	}
+	if whole.Packed(data) {
+		plain, err := whole.Unpack(data, whole.MaxInput)
+		if err = errors.Join(err, unix.Munmap(data)); err != nil {
+			return nil, fmt.Errorf("cannot unpack %s: %w", path, err)
+		}
+		return New(plain, path)
 	}
 	file, err := New(data, path)
 	if err != nil {
