@@ -83,6 +83,25 @@ type program struct {
 	low, high uint64
 }
 
+// freestanding is the four functions that a compiler may call of its own accord. Volatile keeps them from calling themselves.
+const freestanding = `
+typedef volatile unsigned char *bytes;
+__attribute__((weak)) void *memset(void *to, int c, __SIZE_TYPE__ n) { while (n--) ((bytes)to)[n] = c; return to; }
+__attribute__((weak)) void *memmove(void *to, const void *from, __SIZE_TYPE__ n)
+{
+	__SIZE_TYPE__ i, at;
+	for (i = 0; i < n; i++) at = to < from ? i : n - 1 - i, ((bytes)to)[at] = ((bytes)from)[at];
+	return to;
+}
+__attribute__((weak)) void *memcpy(void *to, const void *from, __SIZE_TYPE__ n) { return memmove(to, from, n); }
+__attribute__((weak)) int memcmp(const void *a, const void *b, __SIZE_TYPE__ n)
+{
+	bytes p = (bytes)a, q = (bytes)b;
+	for (; n && *p == *q; n--) p++, q++;
+	return n ? *p - *q : 0;
+}
+`
+
 // ReadC compiles a C file, and returns a case for each "(1,2)=3" after "@Runs:" in the comment above a function.
 // The compiler is clang, unless a command is given; it must take gcc's options.
 func ReadC(path string, compiler []string, opts Options) (cases []Case, lines []int, err error) {
@@ -106,7 +125,7 @@ func ReadC(path string, compiler []string, opts Options) (cases []Case, lines []
 	} else {
 		compiler = append(compiler, fmt.Sprintf("-Wl,-Ttext-segment=%#x", base))
 	}
-	argv := append(slices.Clone(compiler), "-g", "-static", "-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-e,0", "-x", "c", "./"+path, "-x", "none")
+	argv := append(slices.Clone(compiler), "-g", "-static", "-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-e,0", "-x", "c", "-", "./"+path, "-x", "none")
 	if filepath.IsAbs(path) {
 		argv[len(argv)-3] = path
 	}
@@ -117,7 +136,7 @@ func ReadC(path string, compiler []string, opts Options) (cases []Case, lines []
 		}
 	}
 	p := &program{}
-	err = build(argv, "", func(path string) (err error) {
+	err = build(argv, freestanding, func(path string) (err error) {
 		if p.Program, err = debuginfo.Open(path, &objfile.Finder{}); err == nil {
 			p.file = p.Modules()[0].File
 			p.low, p.high = p.file.Extent()
