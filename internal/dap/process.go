@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-dap"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/control"
@@ -54,9 +55,9 @@ func (p *process) threads() ([]dap.Thread, error) {
 	return all, err
 }
 
-// threadName is what a thread on this machine calls itself, and otherwise the program's name.
+// threadName is what a thread on this machine, and not under QEMU, calls itself, and otherwise the program's name.
 func (p *process) threadName(t target.Thread) string {
-	if c := &p.s.config; c.Core == "" && c.Remote == "" {
+	if c, a := &p.s.config, p.Program.Arch; c.Core == "" && c.Remote == "" && (a == arch.AMD64 || a == arch.I386) {
 		if name, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", p.Process.Pid(), t.ID())); err == nil {
 			return strings.TrimSuffix(string(name), "\n")
 		}
