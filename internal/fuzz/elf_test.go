@@ -125,7 +125,11 @@ func readFrames(p *debuginfo.Program, code *elf.Section) {
 	}
 	for pc := code.Addr; pc < code.Addr+code.Size; pc += 4 {
 		table.Function(pc)
-		if row, err := table.Row(pc); err == nil {
+		described, _ := table.Row(pc)
+		for _, row := range []*unwind.Row{described, table.Tabled(pc), unwind.Analyse(p.Modules()[0].File, max(code.Addr, pc-64), pc, pc%8 == 0)} {
+			if row == nil {
+				continue
+			}
 			if cfa, err := row.CFA(f, &regs); err == nil {
 				_, _ = row.Caller(f, &regs, cfa)
 			}
