@@ -53,10 +53,12 @@ func (o *outputFlags) write(report fmt.Stringer) (err error) {
 		if err = encoder.Encode(report); ranked && bytes.HasPrefix(text.Bytes(), []byte(`{"`)) {
 			text = *bytes.NewBuffer(fmt.Appendf(nil, `{"rank":%d,%s`, rank, text.Bytes()[1:]))
 		}
-	} else {
-		for line := range strings.Lines(styleOf(report).on(o.file, report.String())) {
-			text.WriteString(map[bool]string{true: fmt.Sprintf("[%d] ", rank)}[ranked] + line)
+	} else if ranked { // no colour: Open MPI gives a rank a terminal even when the job's output is a file
+		for line := range strings.Lines(report.String()) {
+			fmt.Fprintf(&text, "[%d] %s", rank, line)
 		}
+	} else {
+		text.WriteString(styleOf(report).on(o.file, report.String()))
 	}
 	return cmp.Or(err, o.put(text.Bytes()))
 }
