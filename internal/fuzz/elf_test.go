@@ -126,7 +126,7 @@ func readFrames(p *debuginfo.Program, code *elf.Section) {
 	for pc := code.Addr; pc < code.Addr+code.Size; pc += 4 {
 		table.Function(pc)
 		described, _ := table.Row(pc)
-		for _, row := range []*unwind.Row{described, table.Tabled(pc), unwind.Analyse(p.Modules()[0].File, max(code.Addr, pc-64), pc, pc%8 == 0)} {
+		for _, row := range append(unwind.Analyse(p.Modules()[0].File, max(code.Addr, pc-64), pc, pc%8 == 0), described, table.Tabled(pc)) {
 			if row == nil {
 				continue
 			}
