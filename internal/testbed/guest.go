@@ -66,7 +66,7 @@ func Cqct(t testing.TB) string {
 
 // The script's output goes to a serial port of its own, apart from the kernel's.
 const initScript = `#!/bin/busybox sh
-export PATH=/bin
+export PATH=/bin NO_COLOR=1
 /bin/busybox mount -t proc proc /proc
 /bin/busybox --install -s /bin
 mount -t sysfs sysfs /sys
