@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -30,7 +29,13 @@ func unpack(name, to string, times int) bool {
 		return false
 	}
 	data, err := io.ReadAll(in)
-	check(cmp.Or(err, in.Close(), os.WriteFile(to, bytes.Repeat(data, times), 0o644)))
+	out, unmade := os.Create(to)
+	check(cmp.Or(err, unmade, in.Close()))
+	for range times { // not all at once, since a child inherits our peak of memory
+		_, err := out.Write(data)
+		check(err)
+	}
+	check(out.Close())
 	return true
 }
 

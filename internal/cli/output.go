@@ -47,17 +47,18 @@ func (o *outputFlags) open() (err error) {
 func (o *outputFlags) write(report fmt.Stringer) (err error) {
 	var text bytes.Buffer
 	rank, _, ranked := cluster.Rank(os.Getenv)
-	if o.json {
+	switch {
+	case o.json:
 		encoder := json.NewEncoder(&text)
 		encoder.SetEscapeHTML(false)
 		if err = encoder.Encode(report); ranked && bytes.HasPrefix(text.Bytes(), []byte(`{"`)) {
 			text = *bytes.NewBuffer(fmt.Appendf(nil, `{"rank":%d,%s`, rank, text.Bytes()[1:]))
 		}
-	} else if ranked { // no colour: Open MPI gives a rank a terminal even when the job's output is a file
+	case ranked: // no colour: Open MPI gives a rank a terminal even when the job's output is a file
 		for line := range strings.Lines(report.String()) {
 			fmt.Fprintf(&text, "[%d] %s", rank, line)
 		}
-	} else {
+	default:
 		text.WriteString(styleOf(report).on(o.file, report.String()))
 	}
 	return cmp.Or(err, o.put(text.Bytes()))

@@ -9,6 +9,7 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
@@ -140,7 +141,9 @@ func (l *Loop) continues(source *syntax.Source) bool {
 	if last.Is(syntax.Mcall) {
 		return last.Kid[2] == nil && strings.HasPrefix(next, "{")
 	}
-	return last != nil && startsElse.MatchString(next)
+	return last != nil && startsElse().MatchString(next)
 }
 
-var startsElse = regexp.MustCompile(`^else\b`)
+var startsElse = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^else\b`)
+})

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/automata"
 )
@@ -21,7 +22,7 @@ func ReadRules(file string, text []byte, warn func(string)) (*automata.Program, 
 	p := &automata.Program{Net: &automata.Network{Name: "rules"}, File: file, Source: Lines(text), Reports: map[int32][]*automata.Instance{}, Rules: true}
 	blank := func(rule string) bool { return strings.TrimSpace(rule) == "" }
 	comment := func(rule string) bool { return strings.HasPrefix(rule, "#") }
-	slashed := func(rule string) bool { return slashedRule.MatchString(rule) }
+	slashed := func(rule string) bool { return slashedRule().MatchString(rule) }
 	// Paths such as /usr/lib look like rules with unknown flags, so some rule must be beyond doubt.
 	bare := !slices.ContainsFunc(p.Source, func(rule string) bool { return undelimit(rule) != "" }) ||
 		slices.ContainsFunc(p.Source, func(rule string) bool { return !blank(rule) && !comment(rule) && !slashed(rule) })
@@ -83,11 +84,13 @@ func classSet(class rune) automata.Set {
 }
 
 // slashedRule is /expression/flags. Hyperscan's lists have a number in front.
-var slashedRule = regexp.MustCompile(`^\s*(?:\d+:)?/((?s).+)/([A-Za-z8]*)\s*$`)
+var slashedRule = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^\s*(?:\d+:)?/((?s).+)/([A-Za-z8]*)\s*$`)
+})
 
 // undelimit returns such a rule as a bare one, or "" if it is not one or has an unknown flag.
 func undelimit(rule string) string {
-	if m := slashedRule.FindStringSubmatch(rule); m != nil && strings.Trim(m[2], "ism") == "" {
+	if m := slashedRule().FindStringSubmatch(rule); m != nil && strings.Trim(m[2], "ism") == "" {
 		return "(?" + m[2] + ")" + m[1]
 	}
 	return ""

@@ -3,10 +3,13 @@ package syntax
 import (
 	"bytes"
 	"regexp"
+	"sync"
 )
 
 // afterTemplate is what may follow the arguments of a C++ template, and cannot follow a comparison.
-var afterTemplate = regexp.MustCompile(`^(::|\s*(\*+\s*\)|[);,.\]]|->|==|!=|$))`)
+var afterTemplate = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(::|\s*(\*+\s*\)|[);,.\]]|->|==|!=|$))`)
+})
 
 // templateArguments returns the length of the "<...>" at hand if it belongs to the C++ name before it, and otherwise 0.
 // Such a name follows a backtick, has a scope, or is in plain C.
@@ -21,7 +24,7 @@ func (l *lexer) templateArguments(name []byte) int {
 		case c == '<':
 			depth++
 		case c == '>':
-			if depth--; depth == 0 && afterTemplate.Match(l.rest()[n+1:]) {
+			if depth--; depth == 0 && afterTemplate().Match(l.rest()[n+1:]) {
 				return n + 1
 			} else if depth == 0 {
 				return 0

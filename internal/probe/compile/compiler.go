@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -112,12 +113,14 @@ func New(files []*syntax.File, env Env) (c *Compiler, err error) {
 	return c, nil
 }
 
-var macroName = regexp.MustCompile(`\$[a-z]+`)
+var macroName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\$[a-z]+`)
+})
 
 func (c *Compiler) dClause(f *syntax.File, n *syntax.Node) {
 	clause := &Clause{Index: len(c.Clauses), node: n, source: f.Source}
 	for _, d := range n.Kids[2:] {
-		text := macroName.ReplaceAllStringFunc(d.Text, func(name string) string { return strconv.FormatInt(c.macro(d.Pos, name[1:]), 10) })
+		text := macroName().ReplaceAllStringFunc(d.Text, func(name string) string { return strconv.FormatInt(c.macro(d.Pos, name[1:]), 10) })
 		p, err := provider.Parse(text, f.Source.Implied)
 		if _, evident := errors.AsType[*provider.Miscounted](err); evident {
 			c.Catalog.Warn(fmt.Sprintf("%s: %v; reading it as %s", d.Pos, err, p))

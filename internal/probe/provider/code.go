@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -167,13 +168,15 @@ func switches(jump, last, before instruction) bool {
 }
 
 // peculiar matches the functions that look at their return address, or return twice.
-var peculiar = regexp.MustCompile(`jmp|context|fork|clone|^_*dl|mcount|^_start|morestack|backtrace|_Unwind|get_pc_thunk|^__cxa|restore`)
+var peculiar = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`jmp|context|fork|clone|^_*dl|mcount|^_start|morestack|backtrace|_Unwind|get_pc_thunk|^__cxa|restore`)
+})
 
 // catchable reports whether the function's return address may be replaced: nothing can throw
 // through it or move its stack, and it cannot be seen to nest deeper than the kernel keeps track of.
 // It is open if it calls other modules, which may call it back.
 func (b body) catchable(p *debuginfo.Program, name string) (ok, open bool) {
-	if isGo(p.Modules()[0]) || isGo(b.module) || peculiar.MatchString(name) {
+	if isGo(p.Modules()[0]) || isGo(b.module) || peculiar().MatchString(name) {
 		return false, false
 	}
 	throws := slices.ContainsFunc(p.Modules(), func(m *debuginfo.Module) bool { return m.File == nil || m.File.Named("_Unwind_RaiseException") != nil })

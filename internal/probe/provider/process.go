@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/cxxname"
@@ -38,7 +39,9 @@ type search struct {
 	sites  []*Site
 }
 
-var sourceFile = regexp.MustCompile(`\.(c|h|cc|cpp|cxx|hpp|hh|C|rs|go|S|s|zig|f90)$`)
+var sourceFile = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\.(c|h|cc|cpp|cxx|hpp|hh|C|rs|go|S|s|zig|f90)$`)
+})
 
 // Code returns the sites that a pattern names in a module.
 func (c *Catalog) Code(p Pattern, process Process, m *debuginfo.Module) ([]*Site, error) {
@@ -51,7 +54,7 @@ func (c *Catalog) Code(p Pattern, process Process, m *debuginfo.Module) ([]*Site
 	switch file := p.Function[strings.LastIndexByte(p.Function, '@')+1:]; {
 	case p.Provider != "process" && p.Provider != fmt.Sprint("pid", s.Pid):
 		s.marks()
-	case notLine == nil && sourceFile.MatchString(file):
+	case notLine == nil && sourceFile().MatchString(file):
 		s.line(file, line)
 	case strings.HasPrefix(p.Name, "label "):
 		s.labels(strings.TrimPrefix(p.Name, "label "))
@@ -113,7 +116,9 @@ type function struct {
 	name string
 }
 
-var cloneSuffix = regexp.MustCompile(`\.(constprop|isra|lto_priv|llvm)\.\d+`)
+var cloneSuffix = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\.(constprop|isra|lto_priv|llvm)\.\d+`)
+})
 
 // symbols returns the functions that the pattern names. Of several names for one, it takes the plainest.
 func (s *search) symbols() []function {
@@ -132,7 +137,7 @@ func (s *search) symbols() []function {
 		if strings.HasPrefix(sym.Name, "_Z") {
 			f.name = cxxname.Demangle(sym.Name)
 		} else if strings.Contains(sym.Name, ".") {
-			f.name = cloneSuffix.ReplaceAllString(sym.Name, "")
+			f.name = cloneSuffix().ReplaceAllString(sym.Name, "")
 		}
 		if !matches(pattern, f.name) && pattern != sym.Name && !strings.HasSuffix(f.name, "::"+pattern) ||
 			inFile && !matches(filepath.Base(file), filepath.Base(s.Program.PlaceAt(sym.Addr+s.module.Bias).File())) {
@@ -158,7 +163,7 @@ func (s *search) functions() error {
 		b, entry := newBody(m, f.Addr, f.Size), f.Addr+m.Bias
 		if matches(s.Name, "entry") {
 			site := &Site{Kind: Code, Module: m, Addr: entry, PC: entry, Entry: entry, Args: callArgs(m), Movable: true}
-			if cloneSuffix.MatchString(f.Symbol.Name) && !strings.Contains(f.Symbol.Name, ".lto_priv") && s.isExecutable() && site.Place().Function().Valid() {
+			if cloneSuffix().MatchString(f.Symbol.Name) && !strings.Contains(f.Symbol.Name, ".lto_priv") && s.isExecutable() && site.Place().Function().Valid() {
 				site.Args = nil
 			}
 			if isGo(m) {

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 func set(words string) map[string]bool {
@@ -154,11 +155,13 @@ func (p *parser) clause() *Node {
 
 func (p *parser) knownType() bool {
 	w := p.tok.text
-	return p.tok.kind == tWord && (baseWords[w] || qualifiers[w] || tags[w] || p.typedefs[w] || w == "string" || usualType.MatchString(w))
+	return p.tok.kind == tWord && (baseWords[w] || qualifiers[w] || tags[w] || p.typedefs[w] || w == "string" || usualType().MatchString(w))
 }
 
 // usualType matches the names that are taken for types before the target's and the kernel's are known.
-var usualType = regexp.MustCompile("_t$|^(__)?[us](8|16|32|64)$|^bool$|^[CD]`")
+var usualType = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile("_t$|^(__)?[us](8|16|32|64)$|^bool$|^[CD]`")
+})
 
 // newName reads a name that is being declared.
 func (p *parser) newName() string {

@@ -91,7 +91,7 @@ func (l *lexer) directive(line string) {
 	switch words := strings.Fields(line[1:]); {
 	case strings.HasPrefix(line, "#!") && strings.TrimSpace(l.src.Text[:l.at]) != "":
 		l.failAt(l.at, "#! can only start a script")
-	case lineMarker.MatchString(line):
+	case lineMarker().MatchString(line):
 		l.inHeader = words[1] != standardInput
 	case len(words) == 0, line[1] == '!', isDigit(words[0][0]), words[0] == "ident", words[0] == "line":
 	case words[0] == "error", len(words) > 2 && words[1] == "D" && words[2] == "error":

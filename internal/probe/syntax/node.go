@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // A Source is the text of a script.
@@ -24,7 +25,9 @@ type Pos struct {
 	Offset int
 }
 
-var lineMarker = regexp.MustCompile(`^# (\d+) (".*")`)
+var lineMarker = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^# (\d+) (".*")`)
+})
 
 // standardInput is what the preprocessor calls the script.
 const standardInput = `"<stdin>"`
@@ -36,7 +39,7 @@ func (p Pos) String() string {
 	}
 	name, line, before := p.Source.Name, 1, p.Source.Text[:p.Offset]
 	for text := range strings.Lines(before) {
-		if marker := lineMarker.FindStringSubmatch(text); marker != nil {
+		if marker := lineMarker().FindStringSubmatch(text); marker != nil {
 			line, _ = strconv.Atoi(marker[1])
 			if name = strings.Trim(marker[2], `"`); marker[2] == standardInput {
 				name = p.Source.Name

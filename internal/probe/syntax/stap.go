@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 func (p *parser) stapItem() {
@@ -195,10 +196,12 @@ func blank(text string) string {
 	return string(b)
 }
 
-var stapStart = regexp.MustCompile(`\A(\s|\x{feff}|#.*|//.*|/\*(?s:.*?)\*/)*((probe|global|function|private|@define)\s+[\w*]|%[({])`)
+var stapStart = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\A(\s|\x{feff}|#.*|//.*|/\*(?s:.*?)\*/)*((probe|global|function|private|@define)\s+[\w*]|%[({])`)
+})
 
 // IsStap tells whether a script is in SystemTap's language, by its name or else by how it starts.
 func IsStap(name, text string) bool {
 	name = strings.ToLower(name)
-	return strings.HasSuffix(name, ".stp") || !strings.HasSuffix(name, ".d") && stapStart.MatchString(text)
+	return strings.HasSuffix(name, ".stp") || !strings.HasSuffix(name, ".d") && stapStart().MatchString(text)
 }
