@@ -153,18 +153,13 @@ func (m *meter) read() (*Report, error) {
 // Of returns what a process has used since it started. The machine's utilisation is that since boot.
 func Of(pid int) (*Report, error) { return newMeter(pid).read() }
 
-// Over returns what a process uses from now on, for as long as d or until it exits or ctx is done. A d of 0 sets no limit.
-func Over(ctx context.Context, pid int, d time.Duration) (*Report, error) {
-	return Watch(ctx, pid, d, Interval{})
-}
-
 // An Interval asks for a report on each stretch of time. The zero Interval asks for none.
 type Interval struct {
 	Length time.Duration
 	Report func(*Report)
 }
 
-// Watch is Over, with reports along the way.
+// Watch returns what a process uses from now on, for as long as d or until it exits or ctx is done. A d of 0 sets no limit.
 func Watch(ctx context.Context, pid int, d time.Duration, every Interval) (*Report, error) {
 	if d > 0 {
 		var cancel func()
