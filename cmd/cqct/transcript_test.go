@@ -104,7 +104,7 @@ func (r *reader) transcript(text string, adapt func(command string) (_ string, r
 func shows(want, got string, vague bool) bool {
 	varying := `\b(0x[0-9a-f]{5,}|[0-9a-f]{12})\b`
 	if vague {
-		varying += `|[ \t]*\d[\d.]*( ([KMG]i)?B)?`
+		varying += `|[ \t]*(\d[\d.]*( ([KMG]i)?B|%)?|\?)` // a run within one tick of the clock leaves some unknown
 	}
 	plain := func(s string) string {
 		s = regexp.MustCompile(varying).ReplaceAllString(s, "#")
