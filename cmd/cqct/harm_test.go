@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -56,6 +57,11 @@ var activities = []activity{
 // TestNoHarm ends an activity on an attached process at a random moment, by one mishap or another.
 func TestNoHarm(t *testing.T) {
 	testbed.Need(t, "ptrace")
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(sig) { // as in a background job; cqct would inherit that
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	dir := t.TempDir()
 	testbed.Run(t, "testdata", "gcc", "-g", "-O2", "-pthread", "victim.c", "-o", filepath.Join(dir, "victim"))
 	orFail(t, os.WriteFile(filepath.Join(dir, "check.cqct"), []byte("@define check(f) { assert(f`a->calls == f`n); }"), 0o600))
