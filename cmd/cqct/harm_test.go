@@ -28,7 +28,9 @@ import (
 	"github.com/cqct/cqct/internal/testbed"
 )
 
-var harmRounds = flag.Int("harm", 36, "how many rounds TestNoHarm runs")
+const fewRounds = 36
+
+var harmRounds = flag.Int("harm", fewRounds, "how many rounds TestNoHarm runs")
 
 // An activity is a command that goes on until it is ended.
 type activity struct {
@@ -71,7 +73,8 @@ func TestNoHarm(t *testing.T) {
 		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap), func(t *testing.T) {
 			work := filepath.Join(dir, strconv.Itoa(round))
 			orFail(t, os.MkdirAll(filepath.Join(work, "tmp"), 0o700))
-			v := startVictim(t, work, a.threads && r.IntN(2) == 0)
+			// Killing a target with threads can hang cqct (docs/limits.md), so only the long run does that.
+			v := startVictim(t, work, a.threads && r.IntN(2) == 0 && (mishap != "target" || *harmRounds > fewRounds))
 			before := v.code(t)
 			said := befall(t, work, a, v, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
 			if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") {
