@@ -58,12 +58,12 @@ function draw(top) {
   for (let call = top.parent; call; call = call.parent) boxes.prepend(box(call, 0, 1));
   const pixel = top.weight / graph.clientWidth;
   let depth = 0;
-  const todo = [{ call: top, left: 0 }];
-  for (let { call, left } of todo) {
+  const pending = [{ call: top, left: 0 }];
+  for (let { call, left } of pending) {
     boxes.append(box(call, left / top.weight, call.weight / top.weight));
     depth = call.depth;
     for (const child of call.children) {
-      if (child.weight >= pixel) todo.push({ call: child, left });
+      if (child.weight >= pixel) pending.push({ call: child, left });
       left += child.weight;
     }
   }
@@ -74,10 +74,10 @@ function draw(top) {
 /** Returns the weight of the samples that have a match, each counted once. */
 function matched() {
   let weight = 0;
-  const todo = [root];
-  for (const call of todo) {
+  const pending = [root];
+  for (const call of pending) {
     if (matches(call)) weight += call.weight;
-    else for (const child of call.children) todo.push(child);
+    else for (const child of call.children) pending.push(child);
   }
   return weight;
 }
