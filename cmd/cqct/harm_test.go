@@ -28,9 +28,7 @@ import (
 	"github.com/cqct/cqct/internal/testbed"
 )
 
-const fewRounds = 36
-
-var harmRounds = flag.Int("harm", fewRounds, "how many rounds TestNoHarm runs")
+var harmRounds = flag.Int("harm", 36, "how many rounds TestNoHarm runs")
 
 // An activity is a command that goes on until it is ended.
 type activity struct {
@@ -58,45 +56,61 @@ var activities = []activity{
 
 // TestNoHarm ends an activity on an attached process at a random moment, by one mishap or another.
 func TestNoHarm(t *testing.T) {
+	dir := prepareHarm(t)
+	for round := range *harmRounds {
+		r := rand.New(rand.NewPCG(uint64(round), 13))
+		a, mishap := activities[round%len(activities)], []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}[r.IntN(6)]
+		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap), func(t *testing.T) {
+			harm(t, filepath.Join(dir, strconv.Itoa(round)), a, a.threads && r.IntN(2) == 0, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
+		})
+	}
+}
+
+// A main thread that is killed while it runs code for us says nothing until the other threads have been reaped.
+func TestKilledWhileWorkingForUs(t *testing.T) {
+	dir := prepareHarm(t)
+	for round := range 10 {
+		harm(t, filepath.Join(dir, strconv.Itoa(round)), activity{args: []string{"-e", "for(;;) target.snap();"}}, true, "target", time.Duration(100+10*round)*time.Millisecond)
+	}
+}
+
+func prepareHarm(t *testing.T) (dir string) {
 	testbed.Need(t, "ptrace")
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
 		if signal.Ignored(sig) { // as in a background job; cqct would inherit that
 			signal.Notify(make(chan os.Signal, 1), sig)
 		}
 	}
-	dir := t.TempDir()
+	dir = t.TempDir()
 	testbed.Run(t, "testdata", "gcc", "-g", "-O2", "-pthread", "victim.c", "-o", filepath.Join(dir, "victim"))
 	orFail(t, os.WriteFile(filepath.Join(dir, "check.cqct"), []byte("@define check(f) { assert(f`a->calls == f`n); }"), 0o600))
-	for round := range *harmRounds {
-		r := rand.New(rand.NewPCG(uint64(round), 13))
-		a, mishap := activities[round%len(activities)], []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}[r.IntN(6)]
-		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap), func(t *testing.T) {
-			work := filepath.Join(dir, strconv.Itoa(round))
-			orFail(t, os.MkdirAll(filepath.Join(work, "tmp"), 0o700))
-			// Killing a target with threads can hang cqct (docs/limits.md), so only the long run does that.
-			v := startVictim(t, work, a.threads && r.IntN(2) == 0 && (mishap != "target" || *harmRounds > fewRounds))
-			before := v.code(t)
-			said := befall(t, work, a, v, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
-			if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") {
-				t.Error("it crashed")
-			}
-			if report, _ := os.ReadFile(filepath.Join(work, "report")); len(report) > 0 && !json.Valid(report) {
-				t.Errorf("the report is half written: %s", report)
-			}
-			if left, _ := os.ReadDir(filepath.Join(work, "tmp")); len(left) > 0 {
-				t.Errorf("temporary files are left: %v", left)
-			}
-			if mishap != "target" {
-				v.mustBeWell(t, before)
-			}
-			_ = v.Wait() // it has said how it ended
-			if !eventually(func() bool { return len(processesIn(work)) == 0 }) {
-				t.Errorf("processes are left: %v", processesIn(work))
-			}
-			if t.Failed() {
-				t.Log(said)
-			}
-		})
+	return dir
+}
+
+// harm plays one round, in a new directory beside the victim.
+func harm(t *testing.T, work string, a activity, threads bool, mishap string, delay time.Duration) {
+	orFail(t, os.MkdirAll(filepath.Join(work, "tmp"), 0o700))
+	v := startVictim(t, work, threads)
+	before := v.code(t)
+	said := befall(t, work, a, v, mishap, delay)
+	if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") || strings.Contains(said, "DATA RACE") {
+		t.Error("it crashed")
+	}
+	if report, _ := os.ReadFile(filepath.Join(work, "report")); len(report) > 0 && !json.Valid(report) {
+		t.Errorf("the report is half written: %s", report)
+	}
+	if left, _ := os.ReadDir(filepath.Join(work, "tmp")); len(left) > 0 {
+		t.Errorf("temporary files are left: %v", left)
+	}
+	if mishap != "target" {
+		v.mustBeWell(t, before)
+	}
+	_ = v.Wait() // it has said how it ended
+	if !eventually(func() bool { return len(processesIn(work)) == 0 }) {
+		t.Errorf("processes are left: %v", processesIn(work))
+	}
+	if t.Failed() {
+		t.Fatal(said)
 	}
 }
 

@@ -190,7 +190,7 @@ func (t *thread) stepUnguarded() error {
 		status, err = t.stepWhole()
 	} else if err = cmp.Or(t.flush(), ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, uintptr(t.signal))); err == nil {
 		t.signal, t.singleStepped = 0, true
-		status, err = waitFor(t.tid, 0)
+		status, err = t.await()
 	}
 	if err != nil || status == 0 {
 		t.reportWatches()

@@ -68,7 +68,7 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 		if err := cmp.Or(t.loadDebugRegs(), ptrace(request, t.tid, 0, 0)); err != nil {
 			return 0, err
 		}
-		status, err := waitFor(t.tid, 0)
+		status, err := t.await()
 		t.fetched, t.where = false, atSignal
 		switch trapped := status.Stopped() && status.StopSignal() == unix.SIGTRAP; {
 		case err != nil:
@@ -205,7 +205,7 @@ func (t *thread) ready() error {
 	if err := cmp.Or(t.flush(), ptrace(unix.PTRACE_SYSCALL, t.tid, 0, 0)); err != nil {
 		return err
 	}
-	status, err := waitFor(t.tid, 0)
+	status, err := t.await()
 	if err != nil || status.StopSignal() != unix.SIGTRAP|0x80 {
 		return cmp.Or(err, t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
 	}

@@ -22,6 +22,8 @@ func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid)
 // status returns a field of /proc/PID/status, or "".
 func status(pid int, key string) string { return target.StatusField(statusText(pid), key) }
 
+func zombie(pid int) bool { return strings.HasPrefix(status(pid, "State"), "Z") }
+
 func statusText(pid int) string {
 	text, _ := os.ReadFile(procPath(pid, "status"))
 	return string(text)

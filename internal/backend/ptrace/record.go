@@ -275,7 +275,7 @@ func (p *process) Deliver() error {
 	if err := ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, uintptr(sig)); err != nil {
 		return err
 	}
-	status, err := waitFor(t.tid, 0)
+	status, err := t.await()
 	if err != nil {
 		return err
 	}

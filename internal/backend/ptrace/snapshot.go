@@ -83,6 +83,12 @@ func (tr *Tracer) reapSnapshots(all bool) {
 // fork has the thread clone its process. The child sends no signal when it ends, and wait() does not see it.
 func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
 	const clone = 120
+	if !t.process.launched { // should the target be killed meanwhile, a child that we never heard of must not outlive us
+		if err := ptrace(unix.PTRACE_SETOPTIONS, t.tid, 0, options|unix.PTRACE_O_EXITKILL); err != nil {
+			return nil, 0, err
+		}
+		defer func() { _ = ptrace(unix.PTRACE_SETOPTIONS, t.tid, 0, options) }() // it may have ended
+	}
 	t.cloning, t.clone = true, 0
 	ownID, err = t.syscall(unix.SYS_CLONE, clone, flags, 0, 0, 0, 0)
 	if t.cloning = false; err != nil {

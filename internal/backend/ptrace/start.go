@@ -166,7 +166,7 @@ func explain(pid int, err error) error {
 	}
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	owner, _, _ := strings.Cut(status(pid, "Uid"), "\t")
-	return fmt.Errorf("%w: %s", err, refusal(facts{self: pid == os.Getpid(), zombie: strings.HasPrefix(status(pid, "State"), "Z"),
+	return fmt.Errorf("%w: %s", err, refusal(facts{self: pid == os.Getpid(), zombie: zombie(pid),
 		tracer: status(pid, "TracerPid"), foreign: owner != strconv.Itoa(os.Getuid()) && os.Getuid() != 0, yama: strings.TrimSpace(string(scope))}))
 }
 

@@ -97,11 +97,30 @@ func waitFor(tid, options int) (status unix.WaitStatus, err error) {
 	}
 }
 
-// next waits for any traced thread and deals with what it reports. With
-// these flags wait4 sees this thread's tracees, and no ordinary child.
+// tracees are the flags with which wait4 sees this thread's tracees, and no ordinary child.
+const tracees = unix.WCLONE | unix.WNOTHREAD
+
+// await waits for this thread alone, which has been resumed for a moment. A kill may have come first,
+// and a dead leader says nothing until its other threads are reaped. Those do have news, so a leader
+// is waited for only while nobody else has any, and otherwise polled.
+func (t *thread) await() (status unix.WaitStatus, err error) {
+	for t.tid == t.process.pid && len(t.process.tracer.threads) > 1 {
+		_ = unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOWAIT|tracees, nil) // whatever ends the wait, we look
+		if tid, err := unix.Wait4(t.tid, &status, unix.WALL|unix.WNOHANG, nil); tid != 0 {
+			return status, err
+		}
+		if zombie(t.tid) {
+			return 0, unix.ESRCH
+		}
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 1000}, nil)
+	}
+	return waitFor(t.tid, 0)
+}
+
+// next waits for any traced thread and deals with what it reports.
 func (tr *Tracer) next() error {
 	var status unix.WaitStatus
-	tid, err := unix.Wait4(-1, &status, unix.WCLONE|unix.WNOTHREAD, nil)
+	tid, err := unix.Wait4(-1, &status, tracees, nil)
 	switch t := tr.threads[tid]; {
 	case errors.Is(err, unix.EINTR):
 		return nil
