@@ -21,6 +21,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -148,6 +149,7 @@ func befall(t *testing.T, dir string, a activity, v *victim, mishap string, dela
 	if unix.Waitid(unix.P_PID, cmd.Process.Pid, &ended, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil || ended.Signo != 0 {
 		t.Error("it ended before the mishap")
 	}
+	objects := bpfObjects(cmd.Process.Pid)
 	switch mishap {
 	case "stdout":
 		if _ = out.Close(); slices.Contains(a.args, "report") {
@@ -165,7 +167,33 @@ func befall(t *testing.T, dir string, a activity, v *victim, mishap string, dela
 	if _ = cmd.Wait(); !hung.Stop() {
 		t.Error("it did not end")
 	}
+	if !eventually(func() bool { return !slices.ContainsFunc(objects, bpfObject.exists) }) {
+		t.Errorf("some of the eBPF objects %v are left", objects)
+	}
 	return said.String()
+}
+
+// A bpfObject is the command that opens its kind, and its id.
+type bpfObject struct{ open, id uintptr }
+
+func bpfObjects(pid int) (all []bpfObject) {
+	kinds := map[string]uintptr{"prog_id": unix.BPF_PROG_GET_FD_BY_ID, "map_id": unix.BPF_MAP_GET_FD_BY_ID, "link_id": unix.BPF_LINK_GET_FD_BY_ID}
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", pid))
+	for _, file := range files {
+		info, _ := os.ReadFile(file)
+		for key, open := range kinds {
+			if id, err := strconv.Atoi(target.StatusField(string(info), key)); err == nil {
+				all = append(all, bpfObject{open, uintptr(id)})
+			}
+		}
+	}
+	return all
+}
+
+func (o bpfObject) exists() bool {
+	attr := [3]uint32{uint32(o.id)}
+	fd, _, errno := unix.Syscall(unix.SYS_BPF, o.open, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))
+	return errno == 0 && unix.Close(int(fd)) == nil
 }
 
 type victim struct {
@@ -175,8 +203,10 @@ type victim struct {
 }
 
 func startVictim(t *testing.T, dir string, threads bool) *victim {
-	cmd := exec.Command("../victim", map[bool][]string{true: {"threads"}}[threads]...)
-	cmd.Dir = dir
+	cmd := exec.Command("../victim")
+	if cmd.Dir = dir; threads {
+		cmd.Args = append(cmd.Args, "threads")
+	}
 	in, err := cmd.StdinPipe()
 	orFail(t, err)
 	out, err := cmd.StdoutPipe()

@@ -254,7 +254,11 @@ func (r *Report) explain(p *page, frames int) {
 		p.line("other stores since hit %d to what the check read:", r.LastGood)
 	}
 	for _, s := range others[:min(len(others), shown)] {
-		p.line("  %s:%d in %s: %s%s", s.File, s.Line, s.Function, s.Change, map[bool]string{true: " (passes if skipped)"}[s.Guilty])
+		remark := ""
+		if s.Guilty {
+			remark = " (passes if skipped)"
+		}
+		p.line("  %s:%d in %s: %s%s", s.File, s.Line, s.Function, s.Change, remark)
 	}
 	if more := len(others) - shown + r.unlisted; len(others) >= shown && more > 0 {
 		p.line("  ... and %d more", more)

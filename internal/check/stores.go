@@ -259,6 +259,11 @@ func (v *interval) settle() error {
 	if stores := v.report.Stores; len(stores) > 0 && stores[0].New != unmapped {
 		n = stores[0].n
 	}
-	_, err := v.replay(forever, func(w *write) verdict { return map[bool]verdict{true: stay}[w.n == n] })
+	_, err := v.replay(forever, func(w *write) verdict {
+		if w.n == n {
+			return stay
+		}
+		return 0
+	})
 	return err
 }

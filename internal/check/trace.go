@@ -58,6 +58,8 @@ func ownFrame(f *control.Frame) (*control.Frame, int) {
 	for at, depth := f, 0; at != nil && depth < maxFrames; depth++ {
 		if !isSystem(at) {
 			return at, depth
+		} else if at.IsMain() { // where the report's stack ends
+			break
 		}
 		at, _ = at.Caller() // as far as it can be unwound
 	}

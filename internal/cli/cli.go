@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
@@ -138,22 +137,13 @@ func (a *app) start(args []string) {
 		LoadPath: append(a.includes, filepath.SplitList(os.Getenv("CQCTPATH"))...), Libraries: builtin.All()})
 	a.loop = repl.Loop{Interp: a.m, Report: func(err error) { a.report(fromGDB(err)) }, Ending: func() bool { return a.signal.Load() != 0 }}
 	interp.State[interactive.Prompt](a.m).Run = a.nestedPrompt
-	signals := make(chan os.Signal, 4)
-	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE} {
-		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
-		}
-	}
+	signals := catchEndings()
 	go func() {
 		for sig := range signals {
-			switch {
-			case sig == syscall.SIGPIPE: // it comes back as the error of a write
-			case sig == syscall.SIGINT && a.prompting.Load():
-				a.m.Interrupt()
-			default:
+			if sig != syscall.SIGINT || !a.prompting.Load() {
 				a.signal.Store(int32(sig.(syscall.Signal)))
-				a.m.Interrupt()
 			}
+			a.m.Interrupt()
 		}
 	}()
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"os"
 	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +30,7 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+		ctx, stop := signal.NotifyContext(cmd.Context(), endings()...)
 		defer stop()
 		done := busy("trying what this machine allows")
 		report, err := doctor.Examine(ctx, self)

@@ -1,9 +1,10 @@
 package cli
 
 import (
-	"fmt"
 	"os"
-	"strings"
+	"path/filepath"
+
+	"github.com/cqct/cqct/internal/target"
 )
 
 // faultingFile returns the mapped file whose missing page caused a panic, or "" if it had another cause.
@@ -14,13 +15,9 @@ func faultingFile(panicked any) string {
 	}
 	maps, _ := os.ReadFile("/proc/self/maps") // without it, the fault is reported as a bug
 	self, _ := os.Executable()
-	for line := range strings.Lines(string(maps)) {
-		var low, high uintptr
-		if _, err := fmt.Sscanf(line, "%x-%x", &low, &high); err != nil || fault.Addr() < low || fault.Addr() >= high {
-			continue
-		}
-		if _, path, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " /"); ok && "/"+path != self {
-			return "/" + path
+	for _, m := range target.ParseMaps(string(maps)) {
+		if uint64(fault.Addr())-m.Start < m.End-m.Start && filepath.IsAbs(m.Path) && m.Path != self {
+			return m.Path
 		}
 	}
 	return ""

@@ -242,7 +242,7 @@ func agentCommand() *cobra.Command {
 		agent := cluster.Agent{Handlers: parallel.Handlers(config)}
 		agent.Handlers["stacks"], agent.Handlers["triage"] = cluster.Handler{Answer: stacksOfRank}, cluster.Handler{Answer: triageOfRank(config)}
 		agent.Handlers["profile"], agent.Handlers["stat"] = profileOfRank, statOfRank
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+		ctx, stop := signal.NotifyContext(context.Background(), append(endings(), syscall.SIGPIPE)...)
 		defer stop()
 		return agent.Serve(os.Stdin, os.Stdout, ctx.Done())
 	}}

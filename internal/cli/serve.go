@@ -6,8 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -50,11 +48,9 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		signals := make(chan os.Signal, 1)
-		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+		signals := catchEndings()
 		go func() {
-			for <-signals == syscall.SIGPIPE { // it comes back as the error of a write
-			}
+			<-signals
 			if server.Quit(); !stdio {
 				_ = listener.Close() // to end the wait for a client
 			}

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -25,6 +26,9 @@ type xtestRun struct {
 
 	work, order chan *xtestJob
 	taken       int
+
+	// busy is read-locked by whoever may have a temporary file, or a report half written.
+	busy sync.RWMutex
 }
 
 type xtestJob struct {
@@ -61,7 +65,20 @@ func xtestCommand() *cobra.Command {
 	return cmd
 }
 
-func (x *xtestRun) run(files []string) (err error) {
+// run does the cases, unless a signal comes first. It returns with no temporary file left, and our QEMUs die with us.
+func (x *xtestRun) run(files []string) error {
+	signals, done := catchEndings(), make(chan error, 1)
+	defer x.busy.Lock()
+	go func() { done <- x.all(files) }()
+	select {
+	case err := <-done:
+		return err
+	case sig := <-signals:
+		return &exit{status: 128 + int(sig.(syscall.Signal))}
+	}
+}
+
+func (x *xtestRun) all(files []string) (err error) {
 	report := &xtestReport{json: x.out.json}
 	if x.junit != "" {
 		report.junit, err = os.Create(x.junit)
@@ -105,13 +122,17 @@ func (x *xtestRun) run(files []string) (err error) {
 	if x.taken == 0 && readErr == nil && files[0] != "-" {
 		readErr = errors.New("there are no cases")
 	}
+	x.busy.RLock()
+	defer x.busy.RUnlock()
 	return cmp.Or(readErr, report.finish(readErr == nil))
 }
 
 func (x *xtestRun) serve() {
 	worker := harness.Worker{Options: x.Options}
 	for job := range x.work {
+		x.busy.RLock()
 		job.result <- worker.Run(job.c)
+		x.busy.RUnlock()
 	}
 	_ = worker.Close() // its QEMUs are dead, whatever their sockets say
 }
@@ -162,8 +183,9 @@ func (x *xtestRun) readC(path string) error {
 	if x.compiler != "" {
 		compiler = strings.Fields(x.compiler)
 	}
+	x.busy.RLock()
 	cases, lines, err := harness.ReadC(path, compiler, x.Options)
-	if err != nil {
+	if x.busy.RUnlock(); err != nil {
 		return err
 	}
 	for i, c := range cases {

@@ -62,7 +62,10 @@ func (x *xtestReport) add(where string, r harness.Result) {
 		line := struct {
 			harness.Result
 			Error *string `json:"error"`
-		}{r, map[bool]*string{false: &r.Error}[r.OK]}
+		}{Result: r}
+		if !r.OK {
+			line.Error = &r.Error
+		}
 		encoder := json.NewEncoder(x.out)
 		encoder.SetEscapeHTML(false)
 		_ = encoder.Encode(line) // the next flush fails too
@@ -82,7 +85,11 @@ func (x *xtestReport) add(where string, r harness.Result) {
 func (x *xtestReport) finish(complete bool) error {
 	s := &x.suite
 	if !x.json && (complete || s.Tests > 0) {
-		_, _ = fmt.Fprintf(x.out, "%d passed, %d failed%s\n", s.Tests-s.Failures-s.Errors, s.Failures, map[bool]string{true: fmt.Sprintf(", %d not run", s.Errors)}[s.Errors > 0])
+		totals := fmt.Sprintf("%d passed, %d failed", s.Tests-s.Failures-s.Errors, s.Failures)
+		if s.Errors > 0 {
+			totals += fmt.Sprintf(", %d not run", s.Errors)
+		}
+		_, _ = fmt.Fprintln(x.out, totals)
 	}
 	err := x.out.Flush()
 	if s.Name = "xtest"; x.junit != nil {

@@ -179,18 +179,35 @@ func (f *Frame) unwind() (*Frame, error) {
 		depth: f.depth + 1, interrupted: f.row.Signal, module: place.Module}}, nil
 }
 
+// IsMain reports whether the frame is that of the program's main.
+func (f *Frame) IsMain() bool {
+	return f.Outer == nil && f.Module == f.Program.Modules()[0] && f.Name() == "main"
+}
+
 // Stack returns f and its callers as far as main, or at most limit of them if
 // that is positive. The error says why the frames end early, if they do.
 func (f *Frame) Stack(limit int) (frames []*Frame, err error) {
 	for f != nil {
 		frames = append(frames, f)
-		if len(frames) == limit || f.Outer == nil && f.Module == f.Program.Modules()[0] && f.Name() == "main" {
+		if len(frames) == limit || f.IsMain() {
 			break
 		}
 		f, err = f.Caller()
 	}
 	return frames, err
 }
+
+// Backtrace returns a thread's frames. The error says why they end early, if they do.
+func (t *Target) Backtrace(thread target.Thread) ([]*Frame, error) {
+	top, err := t.Top(thread)
+	if err != nil {
+		return nil, err
+	}
+	return top.Stack(0)
+}
+
+// Interrupted reports whether the frame was stopped by a signal or by us, and is not waiting for a call to return.
+func (f *Frame) Interrupted() bool { return f.interrupted }
 
 // Register returns the bytes of a register as this frame has it.
 func (f *Frame) Register(n int) ([]byte, error) {

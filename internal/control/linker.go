@@ -110,7 +110,11 @@ func (t *Target) findDebug() uint64 {
 	exe, size := t.linker.fixed[0], uint64(t.Program.Arch.ABI.Ptr)
 	if dynamic := exe.File.Segment(elf.PT_DYNAMIC); dynamic != nil {
 		for at := uint64(0); at < dynamic.Memsz; at += 2 * size {
-			if tag, _ := t.word(exe.Bias + dynamic.Vaddr + at); tag == uint64(elf.DT_DEBUG) {
+			tag, err := t.word(exe.Bias + dynamic.Vaddr + at)
+			if err != nil || tag == uint64(elf.DT_NULL) {
+				break
+			}
+			if tag == uint64(elf.DT_DEBUG) {
 				addr, _ := t.word(exe.Bias + dynamic.Vaddr + at + size)
 				return cmp.Or(addr, t.linker.debug)
 			}

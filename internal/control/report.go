@@ -85,13 +85,10 @@ func (c Call) String() string {
 
 // Source returns the call's line of source, or "" if its file cannot be read.
 func (c Call) Source() string {
-	if info, err := os.Stat(c.Path); err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Stat(c.Path); err != nil || !info.Mode().IsRegular() { // the debug info could name a pipe
 		return ""
 	}
-	var text []byte
-	if info, err := os.Stat(c.Path); err == nil && info.Mode().IsRegular() { // the debug info could name a pipe
-		text, _ = whole.ReadFile(c.Path, whole.MaxInput)
-	}
+	text, _ := whole.ReadFile(c.Path, whole.MaxInput)
 	if lines := strings.Split(string(text), "\n"); c.Line > 0 && c.Line <= len(lines) {
 		return show.Safe(strings.TrimSpace(lines[c.Line-1]))
 	}

@@ -95,3 +95,9 @@ func (f *Frame) code(n uint64) []byte {
 
 // IsThumb reports whether the frame is in Thumb code.
 func (f *Frame) IsThumb() bool { return f.Program.Arch.IsThumb(f.regs) }
+
+// inData reports whether the frame has just jumped to memory that cannot be run.
+func (f *Frame) inData() bool {
+	mappings, _ := f.Target.Mappings()
+	return f.interrupted && slices.ContainsFunc(mappings, func(m target.Mapping) bool { return !m.Exec && f.PC()-m.Start < m.End-m.Start })
+}

@@ -97,7 +97,7 @@ func (f *anyFrame) ThreadBlock() (*term.Term, error) {
 	if err != nil || f.home != t.Program.Modules()[0] {
 		return nil, errors.Join(err, errors.New("it is a library's thread-local"))
 	}
-	block, err := t.threadBlock(top.Thread, f.home)
+	block, err := t.ThreadBlock(top.Thread, f.home)
 	pointer := t.Program.Arch.ThreadPointer
 	return term.Reg(pointer).Plus(block - top.regs.Values[pointer]), err
 }

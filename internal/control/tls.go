@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -8,13 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
 
-// threadBlock returns the address of a thread's block of a module's thread-local variables.
-func (t *Target) threadBlock(thread target.Thread, m *debuginfo.Module) (uint64, error) {
+// ThreadBlock returns the address of a thread's block of a module's thread-local variables.
+func (t *Target) ThreadBlock(thread target.Thread, m *debuginfo.Module) (uint64, error) {
 	a := t.Program.Arch
 	if a.ThreadPointer < 0 {
 		return 0, fmt.Errorf("the thread pointer of %s cannot be read", a.Name)
@@ -108,7 +110,7 @@ func (t *Target) slotGeneration(id uint64) uint64 {
 			list, _ = t.word(m.File.Named("_rtld_global")[0].Addr + m.Bias + field)
 		}
 	}
-	for list != 0 {
+	for n := 0; list != 0 && n < maxModules; n++ {
 		length, _ := t.word(list)
 		if id < length || length == 0 {
 			generation, _ := t.word(list + 2*size + 2*size*id)
@@ -118,4 +120,48 @@ func (t *Target) slotGeneration(id uint64) uint64 {
 		list, _ = t.word(list + size)
 	}
 	return 0
+}
+
+// findThreadPointers makes up for gcore, which leaves those of i386 out. There, each is the address of the thread's entry in one of glibc's two lists.
+func (t *Target) findThreadPointers() {
+	a, lacking := t.Program.Arch, map[uint64]*arch.Regs{}
+	for _, thread := range t.Process.Threads() {
+		if regs, err := thread.Regs(); err == nil && a == arch.I386 && regs.Known>>a.ThreadPointer&1 == 0 {
+			lacking[uint64(thread.ID())] = regs
+		}
+	}
+	if len(lacking) == 0 {
+		return
+	}
+	link, _ := t.glibcField("_thread_db_pthread_list")
+	id, _ := t.glibcField("_thread_db_pthread_tid")
+	for _, m := range t.linker.fixed {
+		for _, list := range []string{"_dl_stack_used", "_dl_stack_user"} {
+			head, _ := t.glibcField("_thread_db_rtld_global_" + list)
+			symbols := slices.Concat(m.Symbols("_rtld_global"), m.Symbols(list)) // the latter in a static program
+			if symbols == nil {
+				continue
+			}
+			head += symbols[0].Addr + m.Bias
+			at, _ := t.word(head)
+			for n := 0; at != head && at != 0 && n < 1<<16; n++ {
+				if tid, _ := t.word(at - link + id); lacking[tid] != nil {
+					lacking[tid].Set(a.ThreadPointer, at-link)
+				}
+				at, _ = t.word(at)
+			}
+		}
+	}
+}
+
+// OwnID returns the id by which a thread knows itself, which in a container is not ours.
+func (t *Target) OwnID(thread target.Thread) int {
+	regs, err := thread.Regs()
+	field, ok := t.glibcField("_thread_db_pthread_tid")
+	if err != nil || !ok {
+		return thread.ID()
+	}
+	pointer, _ := regs.Get(t.Program.Arch.ThreadPointer)
+	id, _ := target.Load(t, t.Program.Model().Bases[ctype.Int], pointer+field)
+	return cmp.Or(int(id), thread.ID())
 }

@@ -182,6 +182,6 @@ func (c *context) FrameBase() (uint64, error) {
 }
 
 func (c *context) ThreadLocal(offset uint64) (uint64, error) {
-	block, err := c.Target.threadBlock(c.Thread, c.home)
+	block, err := c.Target.ThreadBlock(c.Thread, c.home)
 	return block + offset, err
 }

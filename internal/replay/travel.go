@@ -275,7 +275,9 @@ func (r *Recording) goTo(s *sight, q *quarry) (control.Event, error) {
 	if err == nil {
 		err = r.HandOver()
 	}
-	event.Thread = r.process().Threads()[0]
+	if err == nil {
+		event.Thread, err = r.t.Thread()
+	}
 	r.failed = failed
 	return event, err
 }

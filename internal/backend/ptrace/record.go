@@ -65,7 +65,7 @@ func (p *process) Record() error {
 }
 
 func (p *process) Unrecord() (err error) {
-	if !p.recorded || !p.usable() {
+	if !p.recorded || len(p.threads) == 0 { // its last thread may be on the way out
 		return nil
 	}
 	t := p.threads[0]
@@ -222,6 +222,9 @@ func (p *process) Signal() target.SignalFacts {
 
 func (p *process) Pending() bool {
 	const shared = 1
+	if len(p.threads) == 0 {
+		return false
+	}
 	t := p.threads[0]
 	mask, err := t.mask()
 	return err == nil && slices.ContainsFunc(append(t.pendingSignals(0), t.pendingSignals(shared)...), func(i unix.Siginfo) bool { return mask>>(i.Signo-1)&1 == 0 })
