@@ -37,7 +37,7 @@ func automataRunCommand() *cobra.Command {
 	var r automatonRun
 	r.out.add(cmd)
 	cmd.Flags().Lookup("output").Usage = "write the reports to `FILE`"
-	cmd.Flags().IntVar(&r.Threads, "threads", 1, "divide the network among `N` threads")
+	cmd.Flags().IntVar(&r.Threads, "threads", 1, "divide the work among `N` threads")
 	cmd.Flags().BoolVar(&r.count, "count", false, "print only the number of reports")
 	cmd.Flags().BoolVar(&r.stats, "stats", false, "print the speed on stderr, loading excluded")
 	cmd.Flags().StringVar(&r.Engine, "engine", "", "use `NAME` wherever it can run: reference, frontier, dfa, bits, avx2 or avx512")

@@ -136,9 +136,7 @@ func (s *splitter) run(in []byte, events []event) []event {
 		}
 		known := len(events)
 		events = s.parts.run(in[at:at+n], events)
-		for i := known; i < len(events); i++ {
-			events[i] += newEvent(at, 0)
-		}
+		delay(events[known:], at)
 	}
 	return events
 }

@@ -73,6 +73,33 @@ func TestEnginesAgree(t *testing.T) {
 	}
 }
 
+// TestSlices holds threads that divide the input to one that reads all of it, on networks that forget.
+func TestSlices(t *testing.T) {
+	sliced := 0
+	for seed := range uint64(400) {
+		r := rand.New(rand.NewPCG(seed, 3))
+		n := automatatest.Network(r)
+		many := machine(t, n, Options{Threads: 2 + r.IntN(2)})
+		if _, ok := many.workers[0].parts[0].(*slicer); !ok {
+			continue
+		}
+		sliced++
+		one, in := machine(t, n, Options{}), automatatest.Input(r, 3*sliceBytes+r.IntN(sliceBytes))
+		many.chunk = maxChunk
+		var got, want []hit
+		cut := sliceBytes + r.IntN(sliceBytes)
+		for _, piece := range [][]byte{in[:cut], in[cut:]} {
+			many.Run(piece, false, collect(&got))
+			if one.Run(piece, false, collect(&want)); !many.State().Equal(one.State()) || !slices.Equal(got, want) {
+				t.Fatalf("seed %d: state %v and %d reports, want %v and %d", seed, many.State(), len(got), one.State(), len(want))
+			}
+		}
+	}
+	if sliced < 10 {
+		t.Errorf("only %d networks were sliced", sliced)
+	}
+}
+
 func TestCounterModes(t *testing.T) {
 	for mode, want := range [][]int64{automata.Pulse: {1, 7}, automata.Latch: {1, 2, 3, 4, 7}, automata.Roll: {1, 4, 7}} {
 		n := &automata.Network{Elements: []automata.Element{

@@ -22,6 +22,16 @@ func kernels() []kernel {
 	return append(vectorKernels(), kernel{"bits", transposeGo, chooseGo, mergeGo, sweepGo})
 }
 
+// kernelOf returns the kernel that an engine's name asks for, or for no name the fastest.
+func kernelOf(engine string) (kernel, bool) {
+	for _, k := range kernels() {
+		if engine == "" || engine == k.name {
+			return k, true
+		}
+	}
+	return kernel{}, false
+}
+
 func (v *vector) at(offset uint32) *vector { return (*vector)(unsafe.Add(unsafe.Pointer(v), offset)) }
 
 func transposeGo(first *vector, text *[blockBytes]byte) {

@@ -81,6 +81,13 @@ type event uint64
 
 func newEvent(at int, element int32) event { return event(at)<<32 | event(element) }
 
+// delay moves the events of a piece of a chunk to their places in the whole.
+func delay(events []event, bytes int) {
+	for i := range events {
+		events[i] += newEvent(bytes, 0)
+	}
+}
+
 // New returns a machine at the start of its input, which tells when the watched elements are high.
 func New(n *automata.Network, watch []int32, o Options) (*Machine, error) {
 	if o.Engine != "" && !slices.Contains(Engines(), o.Engine) {
@@ -91,9 +98,15 @@ func New(n *automata.Network, watch []int32, o Options) (*Machine, error) {
 	if o.Engine == "reference" {
 		return m, nil
 	}
+	if k, ok := kernelOf(o.Engine); ok && o.Threads > 1 {
+		if s := newSlicer(m.survey, k, o.Threads); s != nil {
+			m.workers = []worker{{parts: parts{s}}}
+			return m, nil
+		}
+	}
 	shares := divide(m.survey.components, max(o.Threads, 1))
 	m.workers = make([]worker, len(shares))
-	m.each(func(i int) { m.workers[i].parts = m.survey.assign(shares[i], o.Engine) })
+	inParallel(len(m.workers), func(i int) { m.workers[i].parts = m.survey.assign(shares[i], o.Engine) })
 	return m, nil
 }
 
@@ -111,12 +124,11 @@ func divide(components []component, n int) (shares [][]component) {
 
 // assign gives each component an engine: bit streams unless it has a cycle, or else a DFA unless it has logic.
 func (s *survey) assign(components []component, engine string) (all parts) {
-	available := kernels()
-	kernel := max(0, slices.IndexFunc(available, func(k kernel) bool { return k.name == engine }))
+	kernel, streaming := kernelOf(engine)
 	var streams, lazy, rest []component
 	for _, c := range components {
 		switch {
-		case !c.cyclic && (engine == "" || engine == available[kernel].name):
+		case !c.cyclic && streaming:
 			streams = append(streams, c)
 		case !c.logic && (engine == "" || engine == "dfa"):
 			lazy = append(lazy, c)
@@ -125,7 +137,8 @@ func (s *survey) assign(components []component, engine string) (all parts) {
 		}
 	}
 	if streams != nil {
-		all = append(all, newStream(s.graph(streams), available[kernel]))
+		g := s.graph(streams)
+		all = append(all, newStream(g, newPlan(g), kernel))
 	}
 	if lazy != nil {
 		all = append(all, newSplitter(s, lazy, 0))
@@ -136,13 +149,13 @@ func (s *survey) assign(components []component, engine string) (all parts) {
 	return all
 }
 
-// each calls f for every worker, in parallel.
-func (m *Machine) each(f func(int)) {
+// inParallel calls f for each number below n.
+func inParallel(n int, f func(int)) {
 	var group sync.WaitGroup
-	for i := 1; i < len(m.workers); i++ {
+	for i := 1; i < n; i++ {
 		group.Go(func() { f(i) })
 	}
-	if len(m.workers) > 0 {
+	if n > 0 {
 		f(0)
 	}
 	group.Wait()
@@ -211,7 +224,7 @@ const (
 )
 
 func (m *Machine) race(in []byte, watcher Watcher) {
-	m.each(func(i int) {
+	inParallel(len(m.workers), func(i int) {
 		w := &m.workers[i]
 		if !m.loaded {
 			w.load(m.state)

@@ -57,8 +57,8 @@ type frame struct {
 	topCount  int
 }
 
-func newStream(g *graph, k kernel) *stream {
-	s := &stream{memory: newMemory(g), plan: newPlan(g), kernel: k, skip: -1}
+func newStream(g *graph, p plan, k kernel) *stream {
+	s := &stream{memory: newMemory(g), plan: p, kernel: k, skip: -1}
 	raw := make([]uint64, (s.vectorCount+1)*len(vector{}))
 	aligned := unsafe.Add(unsafe.Pointer(&raw[0]), -uintptr(unsafe.Pointer(&raw[0]))&63)
 	s.vectors = unsafe.Slice((*vector)(aligned), s.vectorCount)
