@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/automata"
+	"github.com/cqct/cqct/internal/ctype"
 )
 
 // An evaluator computes expressions in a scope. A result is a static value (see automata.Variable), or a match, a test or theInput.
@@ -235,6 +236,8 @@ func (ev *evaluator) logical(e *Expr) any {
 	return nil
 }
 
+var comparisons = map[string]ctype.Op{"<": ctype.Lt, "<=": ctype.Le, ">": ctype.Gt, ">=": ctype.Ge, "==": ctype.Eq, "!=": ctype.Ne}
+
 func (ev *evaluator) compare(e *Expr, a, b any) any {
 	op, equality := e.Op, e.Op == "==" || e.Op == "!="
 	x, y := a, b
@@ -255,7 +258,7 @@ func (ev *evaluator) compare(e *Expr, a, b any) any {
 		}
 	case int64:
 		if y, ok := y.(int64); ok {
-			return op != "!=" && strings.IndexByte(op, "<=>"[cmp.Compare(x, y)+1]) >= 0 || op == "!=" && x != y
+			return comparisons[op].Holds(cmp.Compare(x, y))
 		}
 	case automata.Char, bool, string:
 		if equality && describe(x) == describe(y) && (ev.count != nil || !fits(x, "String")) {

@@ -49,9 +49,14 @@ func Compile(name string, lines []string, o Options) (p *automata.Program, err e
 		return nil, err
 	}
 	defer catch(name, &err)
-	x := &expander{file: file, macro: len(file.Macros), wiring: newWiring(name, lines)}
+	// A rehearsal keeps nothing, so an expansion that never ends is refused in little time and memory.
+	expand(file, wiring{rehearsal: true}, o, func(at Pos, text string) { o.Warn((&Error{name, at, text}).Error()) })
+	return expand(file, newWiring(name, lines), o, func(Pos, string) {}).finish(), nil
+}
+
+func expand(file *File, w wiring, o Options, say func(Pos, string)) *wiring {
+	x := &expander{file: file, macro: len(file.Macros), wiring: w, say: say}
 	x.limit = o.Steps
-	x.say = func(at Pos, text string) { o.Warn((&Error{name, at, text}).Error()) }
 	warned := map[Pos]bool{}
 	x.warn = func(at Pos, text string) {
 		if !warned[at] {
@@ -70,7 +75,7 @@ func Compile(name string, lines []string, o Options) (p *automata.Program, err e
 		}
 		x.stmt(s, x.start)
 	}
-	return x.finish(), nil
+	return &x.wiring
 }
 
 // startsItself reports whether a statement is a whenever that says where matching begins.
@@ -378,11 +383,9 @@ func (x *expander) onInput(s *Stmt, m *match, at *point) *point {
 	case "whenever":
 		defer func(outer *point) { x.whenever = outer }(x.whenever)
 		x.whenever = &point{}
-		armed, made := &point{}, len(x.program.Instances)
-		x.arms = append(x.arms, arm{s.Pos, x.scope, at, x.whenever, armed})
-		guard := x.read(m, true, armed)
-		if s.Name == implicit {
-			x.program.Instances[made].Role = automata.Armed
+		guard := x.read(m, true, x.await(s.Pos, x.scope, at, x.whenever))
+		if s.Name == implicit && !x.rehearsal { // its guard is one state
+			x.program.Instances[len(x.program.Instances)-1].Role = automata.Armed
 		}
 		return x.branch(s.Body[0], guard)
 	}

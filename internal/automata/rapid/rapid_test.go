@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -113,5 +114,17 @@ func TestErrors(t *testing.T) {
 		if _, err := compile(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.70s: got %v, want %s", text, err, want)
 		}
+	}
+}
+
+// TestEndlessLoopKeepsNothing looks at the memory in use when a loop that makes states is about to reach the limit.
+func TestEndlessLoopKeepsNothing(t *testing.T) {
+	const text = `network() { int i = 0; while (true) { i = i + 1; 'a' == input(); report; if (i == 100000) debug(i); } }`
+	var before, during runtime.MemStats
+	measure := func(into *runtime.MemStats) { runtime.GC(); runtime.ReadMemStats(into) }
+	measure(&before)
+	_, err := rapid.Compile("p.ap", []string{text}, rapid.Options{Steps: 800_000, Warn: func(string) { measure(&during) }})
+	if err == nil || during.NumGC == 0 || during.HeapAlloc > before.HeapAlloc+1<<20 {
+		t.Errorf("%v; the heap went from %d to %d bytes", err, before.HeapAlloc, during.HeapAlloc)
 	}
 }

@@ -24,7 +24,11 @@ type signal struct {
 	always   bool // then, and after every byte; only a guard sees this
 }
 
-func (p *point) join(from *point) { p.from = append(p.from, from) }
+func (p *point) join(from *point) {
+	if from != nil {
+		p.from = append(p.from, from)
+	}
+}
 
 // resolve gathers a point's signal. Only a match closes a loop, so points alone form none.
 func (p *point) resolve() *signal {
@@ -54,6 +58,7 @@ func (p *point) resolve() *signal {
 
 // wiring makes the elements during expansion, and connects them after it.
 type wiring struct {
+	rehearsal bool // it makes and keeps nothing, and its points may be nil
 	identities
 	program    *automata.Program
 	net        *automata.Network
@@ -136,16 +141,33 @@ func (w *wiring) instance(at Pos, role automata.Role, scope *automata.Scope, ele
 }
 
 func (w *wiring) state(s symbol, role automata.Role, scope *automata.Scope, from *point) *point {
+	if w.rehearsal {
+		return nil
+	}
 	i := w.add(s.Pos, automata.Element{Set: s.set})
 	w.states = append(w.states, entry{s.Pos, i, from})
 	return &point{signal: signal{elements: w.instance(s.Pos, role, scope, i).Elements}}
 }
 
 func (w *wiring) pass(at Pos, scope *automata.Scope, p *point) {
-	w.passes = append(w.passes, passage{w.instance(at, automata.Pass, scope), p})
+	if !w.rehearsal {
+		w.passes = append(w.passes, passage{w.instance(at, automata.Pass, scope), p})
+	}
+}
+
+// await returns the point at which a whenever is armed.
+func (w *wiring) await(at Pos, scope *automata.Scope, arrived, breaks *point) *point {
+	if w.rehearsal {
+		return nil
+	}
+	w.arms = append(w.arms, arm{at, scope, arrived, breaks, &point{}})
+	return w.arms[len(w.arms)-1].armed
 }
 
 func (w *wiring) report(at Pos, scope *automata.Scope, from *point) {
+	if w.rehearsal {
+		return
+	}
 	key := reportKey{at, w.scopeKey(scope)}
 	if w.reports[key] == nil {
 		w.reports[key] = &point{}
@@ -155,13 +177,17 @@ func (w *wiring) report(at Pos, scope *automata.Scope, from *point) {
 }
 
 func (w *wiring) tally(name string, at Pos, scope *automata.Scope) *automata.Tally {
-	t := &automata.Tally{Index: len(w.program.Tallies), Name: name, Line: at.Line, Scope: scope}
-	w.program.Tallies = append(w.program.Tallies, t)
+	t := &automata.Tally{Name: name, Line: at.Line, Scope: scope}
+	if !w.rehearsal {
+		t.Index, w.program.Tallies = len(w.program.Tallies), append(w.program.Tallies, t)
+	}
 	return t
 }
 
 func (w *wiring) drive(t *automata.Tally, reset bool, from *point, at Pos) {
-	w.drives = append(w.drives, drive{at, t, reset, from})
+	if !w.rehearsal {
+		w.drives = append(w.drives, drive{at, t, reset, from})
+	}
 }
 
 // A test folds to one of these, or to an element.
@@ -172,7 +198,10 @@ const (
 
 // signal returns a point at which there is a thread in each cycle in which a test holds, or does not.
 func (w *wiring) signal(t *test, holds bool, at Pos) *point {
-	i := w.gate(t, holds, at)
+	i := int32(never)
+	if !w.rehearsal {
+		i = w.gate(t, holds, at)
+	}
 	if i == never {
 		return &point{}
 	}
