@@ -14,7 +14,7 @@ TEST_PACKAGES = $(DEMO_PACKAGES) clang lld llvm binutils gdb g++ gcc-multilib li
 BENCH_PACKAGES = $(DEMO_PACKAGES) linux-perf gdb python3-drgn bpftrace strace lua5.4 python3.11-dbg libc6-dbg libhyperscan-dev gdbserver gdb-multiarch qemu-user qemu-system-arm gcc-arm-none-eabi \
 	openmpi-bin libopenmpi-dev iproute2 procps
 
-.PHONY: build dist demo test lint bench docs clean
+.PHONY: build dist demo test race lint bench docs clean
 
 build:
 	go build -o bin/cqct ./cmd/cqct
@@ -37,6 +37,10 @@ test:
 	@command -v npm >/dev/null || .ci/packages npm
 	@.ci/kernels
 	go test -timeout 20m ./...
+
+# The same under the race detector, which needs gcc and takes about twice as long.
+race:
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -timeout 60m ./...
 
 lint:
 	go vet ./...

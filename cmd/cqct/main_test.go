@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cqct": main}
 //	status N COMMAND... run a command that must end with that exit status
 //	debuginfod DIR      serve a directory on loopback, as the one server in $DEBUGINFOD_URLS
 //
-// $CACHE outlasts the run, and $ROOT is the top of the source tree.
+// $CACHE outlasts the run, and $ROOT is the top of the source tree. The condition [race] holds under the race detector.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
@@ -32,6 +33,12 @@ func TestScripts(t *testing.T) {
 			env.Setenv("CACHE", testbed.Cache())
 			env.Values["t"] = env.T()
 			return nil
+		},
+		Condition: func(name string) (bool, error) {
+			if name != "race" {
+				return false, fmt.Errorf("unknown condition %q", name)
+			}
+			return testbed.Racing(), nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"need": func(ts *testscript.TestScript, _ bool, args []string) {

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -66,6 +68,12 @@ func Run(t testing.TB, dir string, argv ...string) string {
 		t.Fatalf("%s: %v\n%s%s", strings.Join(argv, " "), err, out[max(0, len(out)-2000):], &stderr)
 	}
 	return string(out)
+}
+
+// Racing reports whether the race detector is on.
+func Racing() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // Root returns the top of the source tree.

@@ -55,8 +55,8 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 // runAlone runs the thread, in a halted process, until it traps at addr.
 func (t *thread) runAlone(addr uint64) error {
 	p, tr := t.process, t.process.tracer
-	tr.waiting.Store(true)
-	defer tr.waiting.Store(false)
+	tr.waiting.Store(int64(tr.tid))
+	defer tr.waiting.Store(0)
 	for {
 		if err := cmp.Or(t.tendGuards(), t.pass(), t.resume()); err != nil {
 			return err

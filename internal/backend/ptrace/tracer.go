@@ -33,7 +33,8 @@ type Tracer struct {
 
 	scratch [1 << 14]byte // for xsave
 
-	woken, nudged, waiting atomic.Bool
+	woken, nudged atomic.Bool
+	waiting       atomic.Int64 // tid while it may be in wait4, and otherwise 0
 }
 
 // wakeSignal breaks our thread out of wait4. Go handles it, and does nothing.
@@ -148,8 +149,8 @@ func ignoreGone(err error) error {
 
 // Wait implements target.Waiter.
 func (tr *Tracer) Wait(processes []target.Runner) (target.Stop, error) {
-	tr.waiting.Store(true)
-	defer tr.waiting.Store(false)
+	tr.waiting.Store(int64(tr.tid))
+	defer tr.waiting.Store(0)
 	for !tr.woken.Load() {
 		if tr.nudged.Load() {
 			tr.nudged.Store(false)
@@ -187,10 +188,10 @@ func (tr *Tracer) Nudge() { tr.raise(&tr.nudged) }
 // raise sets a flag, and signals until it is heard, since the first may come just before wait4.
 func (tr *Tracer) raise(flag *atomic.Bool) {
 	flag.Store(true)
-	go func(tid int) {
-		for flag.Load() && tr.waiting.Load() {
-			_ = unix.Tgkill(os.Getpid(), tid, wakeSignal)
+	go func() {
+		for tid := tr.waiting.Load(); flag.Load() && tid != 0; tid = tr.waiting.Load() {
+			_ = unix.Tgkill(os.Getpid(), int(tid), wakeSignal)
 			time.Sleep(time.Millisecond)
 		}
-	}(tr.tid)
+	}()
 }
