@@ -180,6 +180,9 @@ func TestZoo(t *testing.T) {
 			t.Parallel()
 			n, in := loadZoo(t, z.name)
 			for _, engine := range append(Engines(), "") {
+				if engine != "" && testbed.Racing() { // one engine has no races, and the detector makes it twenty times slower
+					continue
+				}
 				var hits []hit
 				m, activations := machine(t, n, Options{Engine: engine}), 0
 				for i := range 10000 {
