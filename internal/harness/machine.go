@@ -23,17 +23,17 @@ import (
 type machine struct {
 	*rsp.Stub
 	*isa
-	board   *board // in system mode
+	board   *board   // in system mode
+	staged  *os.File // in user mode, what the slot is mapped from
 	program *program
 	regs    *rsp.Description
 	rotated bool // it numbers the x87's registers as they lie, and not from the top of their stack
 
-	room    uint64 // that a slot has above its stack
-	taken   int    // how many slots have been used
-	renewed bool   // the next has been mapped afresh already
-	spent   bool   // it cannot take another case
-	blank   []byte // the registers that a case starts from, as the G packet has them
-	state   []byte // as they are to be, or were left
+	room  uint64 // that a slot has above its stack
+	taken int    // how many slots have been used
+	spent bool   // it cannot take another case
+	blank []byte // the registers that a case starts from, as the G packet has them
+	state []byte // as they are to be, or were left
 }
 
 const (
@@ -57,6 +57,7 @@ func newMachine(i *isa, system bool, p *program, room uint64) (m *machine, err e
 		err = m.startUser()
 	}
 	if err != nil {
+		_ = m.staged.Close() // there may be none
 		return nil, err
 	}
 	m.LateAck = true
@@ -73,7 +74,7 @@ func newMachine(i *isa, system bool, p *program, room uint64) (m *machine, err e
 		err = m.probeX87()
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot start QEMU for %s: %w", i.name, err), m.Hangup(0))
+		return nil, errors.Join(fmt.Errorf("cannot start QEMU for %s: %w", i.name, err), m.close())
 	}
 	return m, nil
 }
@@ -84,11 +85,14 @@ func (m *machine) startUser() (err error) {
 	if m.program != nil {
 		segments = append(segments, elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_W | elf.PF_X, Vaddr: m.program.low, Memsz: m.program.high - m.program.low, Align: page})
 	}
-	code := slices.Concat([]byte(m.Gate().Code), m.reset, m.Trap)
+	code := m.renewer()
 	size := uint64(renewAt%page + len(code))
 	segments = append(segments, elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_X, Vaddr: renewAt - renewAt%page, Filesz: size, Memsz: size, Align: page})
 	image := make([]byte, renewAt%page)
 	copy(image, objfile.Executable(m.Arch, m.elfFlags, renewAt, segments))
+	if m.staged, err = nameless(); err != nil {
+		return err
+	}
 	f, err := os.CreateTemp("", "cqct-xtest")
 	if err != nil {
 		return err
@@ -96,10 +100,19 @@ func (m *machine) startUser() (err error) {
 	_, err = f.Write(append(image, code...))
 	if err = errors.Join(err, f.Chmod(0o700), f.Close()); err == nil {
 		cmd := exec.Command("qemu-"+m.QEMU, "-cpu", m.cpu, f.Name())
-		cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
+		cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = []string{}, []*os.File{m.staged}, &syscall.SysProcAttr{Setpgid: true}
 		m.Stub, err = rsp.UserMode(cmd) // which listens only once it has read the file
 	}
 	return errors.Join(err, os.Remove(f.Name()))
+}
+
+// nameless returns a file that is gone once it is closed.
+func nameless() (*os.File, error) {
+	f, err := os.CreateTemp("", "cqct-xtest")
+	if err != nil {
+		return nil, err
+	}
+	return f, os.Remove(f.Name())
 }
 
 // takeBlank notes the registers as they are, with all that a case can name cleared.
@@ -269,5 +282,6 @@ func signalName(signal int) string { return cmp.Or(signalNames[signal], fmt.Spri
 
 func (m *machine) close() error {
 	_ = syscall.Kill(-m.Process.Pid, syscall.SIGKILL) // its group, with any children that a case has made; it may have ended
+	_ = m.staged.Close()                              // a board has none
 	return m.Hangup(time.Second)
 }

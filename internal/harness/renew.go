@@ -11,42 +11,61 @@ import (
 	"github.com/cqct/cqct/internal/rsp"
 )
 
-// In user mode cases take two slots in turn, which are far apart. A stop of QEMU's costs more than all else,
-// so the guest maps the next case's slot afresh on its way into this one's code.
-var userSlots = [2]uint64{0x20000000, 0x2b6d5000}
+// In user mode a case has the only slot, which is mapped afresh for it. A stop of QEMU's costs more than all else,
+// so the guest does that on its way into the case's code, from a file in which we have laid the slot out.
+const userSlot, slotFD = 0x20000000, 3
 
-// renewAt is code, which cannot be written, that does the same with a stop of its own.
-const renewAt = 0x70000000 + 512
+// The guest's own code, which cannot be written, has two entries. Both map the slot. The first then resets
+// the machine and stops; the second goes on to the prologue.
+const renewAt, enterAt = 0x70000000 + 512, 0x70000000 + 1024
+
+// renewer returns that code, from renewAt on.
+func (i *isa) renewer() []byte {
+	code := make([]byte, enterAt-renewAt)
+	copy(code, slices.Concat([]byte(i.Gate().Code), i.reset, i.Trap))
+	jump := map[*arch.Arch][]byte{arch.AMD64: {0xff, 0xe4}, arch.I386: {0xff, 0xe4}, // to where the carrier points
+		arch.ARM: words(0xe12fff1e), arch.ARM64: words(0xd65f03c0), arch.RISCV64: words(0x00008067), arch.MIPS64: {0x03, 0xe0, 0, 0x08, 0, 0, 0, 0}}
+	return slices.Concat(code, []byte(i.Gate().Code), jump[i.Arch])
+}
+
+// carrier returns a register that a system call leaves alone: the link register, or on x86 the stack pointer.
+func (i *isa) carrier() int { return cmp.Or(i.Link, i.SP) }
+
+// stage writes to the slot that the next prologue will map.
+func (m *machine) stage(addr uint64, data []byte) error {
+	_, err := m.staged.WriteAt(data, int64(addr-userSlot))
+	return err
+}
 
 // next returns the slot for a case, which none has used. Unless a prologue is to run, the machine is reset too.
 func (m *machine) next(prologue bool) (slot uint64, err error) {
-	defer func() { m.state, m.renewed = slices.Clone(m.blank), false }()
+	defer func() { m.state = slices.Clone(m.blank) }()
 	if m.taken++; m.board != nil {
 		const budget = 200 << 20
 		stride := m.stack() + m.room + 8*page
 		slot, m.spent = m.board.ram+slotsAt+uint64(m.taken-1)*stride, uint64(m.taken+1)*stride > budget
 		return slot, m.restart(slot) // code of our own goes at the bottom of the stack
 	}
-	if slot = userSlots[m.taken%2]; m.renewed && prologue {
-		return slot, nil
+	if err := cmp.Or(m.staged.Truncate(0), m.staged.Truncate(int64(m.stack()+m.room))); err != nil || prologue {
+		return userSlot, err
 	}
 	m.state = slices.Clone(m.blank)
-	if err := m.setNumbers(m.mapping(slot, renewAt)); err != nil {
+	if err := m.setNumbers(m.mapping(renewAt)); err != nil {
 		return 0, err
 	}
 	signal, err := m.run(rsp.Timeout)
 	if err == nil && signal != sigTRAP {
 		err = fmt.Errorf("the code that prepares the machine ended with %s", signalName(signal))
 	}
-	return slot, err
+	return userSlot, err
 }
 
-// mapping returns the registers with which a system call at pc maps a slot afresh.
-func (m *machine) mapping(slot, pc uint64) map[int]uint64 {
+// mapping returns the registers with which a system call at pc maps the slot afresh.
+func (m *machine) mapping(pc uint64) map[int]uint64 {
 	const everything, privateFixed = 7, 0x12
-	gate, anonymous := m.Gate(), map[bool]uint64{false: 0x20, true: 0x800}[m.Arch == arch.MIPS64]
+	gate := m.Gate()
 	regs := map[int]uint64{gate.Number: gate.Mmap, m.PC: pc}
-	for i, v := range []uint64{slot, m.stack() + m.room, everything, privateFixed | anonymous, 0, 0} {
+	for i, v := range []uint64{userSlot, m.stack() + m.room, everything, privateFixed, slotFD, 0} {
 		regs[gate.Args[i]] = v
 	}
 	return regs
@@ -59,23 +78,22 @@ func (m *machine) setNumbers(regs map[int]uint64) (err error) {
 	return err
 }
 
-// prologue returns code that ends at start. It renews the other slot, resets the machine, and leaves
-// the general registers as the state has them. The state is changed to run it.
+// prologue returns code that ends at start. It resets the machine, and leaves the general
+// registers as the state has them. The state is changed to map the slot and run it.
 func (m *machine) prologue(start uint64) ([]byte, error) {
-	regs := m.mapping(userSlots[(m.taken+1)%2], 0)
-	delete(regs, m.PC)
-	changed := slices.Sorted(maps.Keys(regs))
+	regs := m.mapping(enterAt)
+	changed := slices.DeleteFunc(append(slices.Sorted(maps.Keys(regs)), m.carrier()), func(n int) bool { return n == m.PC })
 	if m.Arch == arch.AMD64 {
 		changed = append(changed, 2, 11) // rcx and r11, by syscall
 	}
-	code := slices.Concat([]byte(m.Gate().Code), m.reset)
+	code := slices.Clone(m.reset)
 	for _, n := range changed {
 		code = append(code, m.constant(uint32(n), m.number(m.Numbered(n).Name))...)
 	}
 	if m.thumb {
 		code = append(code, words(0xe51ff004, uint32(start|1))...) // ldr pc, [pc, #-4]
 	}
-	regs[m.PC], m.renewed = start-uint64(len(code)), true
+	regs[m.carrier()] = start - uint64(len(code))
 	return code, m.setNumbers(regs)
 }
 

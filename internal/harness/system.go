@@ -70,12 +70,12 @@ func (m *machine) startSystem() (err error) {
 	cmd := exec.Command("qemu-system-"+m.QEMU, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if m.board.rom {
-		rom, failed := os.CreateTemp("", "cqct-xtest")
+		rom, failed := nameless()
 		if failed != nil {
 			return failed
 		}
 		defer func() { err = errors.Join(err, rom.Close()) }()
-		if err := errors.Join(os.Remove(rom.Name()), rom.Truncate(1<<16)); err != nil {
+		if err := rom.Truncate(1 << 16); err != nil {
 			return err
 		}
 		cmd.Args, cmd.ExtraFiles = append(cmd.Args, "-bios", "/dev/fd/3"), []*os.File{rom}

@@ -289,12 +289,16 @@ func (t *trial) takesPrologue(m *machine) bool {
 
 // load puts the trial in the machine.
 func (t *trial) load(m *machine) error {
-	err := cmp.Or(m.write(t.sp, t.stack), m.setNumbers(map[int]uint64{t.PC: t.start, t.SP: t.sp}))
+	write := m.write
+	if t.takesPrologue(m) {
+		write = m.stage
+	}
+	err := cmp.Or(write(t.sp, t.stack), m.setNumbers(map[int]uint64{t.PC: t.start, t.SP: t.sp}))
 	if t.program != nil {
 		err = cmp.Or(err, t.program.load(m, false))
 	}
 	for name, addr := range t.buffers {
-		err = cmp.Or(err, m.write(addr, t.Mem[name]))
+		err = cmp.Or(err, write(addr, t.Mem[name]))
 	}
 	for _, s := range t.inputs {
 		err = cmp.Or(err, m.setView(s.view, s.bits))
@@ -308,7 +312,7 @@ func (t *trial) load(m *machine) error {
 	code := make([]byte, t.back-t.code)
 	copy(code, t.Code)
 	copy(code[t.end-t.code:], t.trap())
-	return cmp.Or(err, m.write(t.code-uint64(len(prologue)), slices.Concat(prologue, code, t.trap())))
+	return cmp.Or(err, write(t.code-uint64(len(prologue)), slices.Concat(prologue, code, t.trap())))
 }
 
 // judge runs the trial, and says all that is wrong.
