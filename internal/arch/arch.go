@@ -47,7 +47,7 @@ type Arch struct {
 
 	// SyscallArgs are the registers of a system call's arguments.
 	SyscallArgs []int
-	syscalls    string
+	syscalls    func() []string
 }
 
 // A Register is a name, a number and a size in bytes. Those with a Size of at

@@ -69,9 +69,10 @@ var MIPS64 = &Arch{
 // All is the instruction sets that are described.
 var All = []*Arch{AMD64, I386, ARM, ARM64, RISCV64, MIPS64}
 
-func count(first, n int) (numbers []int) {
-	for i := range n {
-		numbers = append(numbers, first+i)
+func count(first, n int) []int {
+	numbers := make([]int, n)
+	for i := range numbers {
+		numbers[i] = first + i
 	}
 	return numbers
 }

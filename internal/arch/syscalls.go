@@ -3,34 +3,36 @@ package arch
 import (
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // SyscallName returns the name of a Linux system call, or "".
 func (a *Arch) SyscallName(number int) string {
-	n := 0
-	for name := range strings.FieldsSeq(a.syscalls) {
-		if skip, rest, ok := strings.Cut(name, ":"); ok {
-			n, _ = strconv.Atoi(skip)
-			name = rest
-		}
-		if n == number {
-			return name
-		}
-		n++
+	if names := a.Syscalls(); number >= 0 && number < len(names) {
+		return names[number]
 	}
 	return ""
 }
 
-// Syscalls returns the names of Linux's system calls by number. One that is not used is "".
-func (a *Arch) Syscalls() (names []string) {
-	for name := range strings.FieldsSeq(a.syscalls) {
-		if skip, rest, ok := strings.Cut(name, ":"); ok {
-			n, _ := strconv.Atoi(skip)
-			names, name = append(names, make([]string, n-len(names))...), rest
-		}
-		names = append(names, name)
+// Syscalls returns the names of Linux's system calls by number, in a list that is shared. One that is not used is "".
+func (a *Arch) Syscalls() []string {
+	if a.syscalls == nil {
+		return nil
 	}
-	return names
+	return a.syscalls()
+}
+
+func syscallTable(text string) func() []string {
+	return sync.OnceValue(func() (names []string) {
+		for name := range strings.FieldsSeq(text) {
+			if skip, rest, ok := strings.Cut(name, ":"); ok {
+				n, _ := strconv.Atoi(skip)
+				names, name = append(names, make([]string, n-len(names))...), rest
+			}
+			names = append(names, name)
+		}
+		return names
+	})
 }
 
 // The system calls in order of number; "N:" skips to N.

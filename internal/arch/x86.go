@@ -2,8 +2,8 @@ package arch
 
 import (
 	"debug/elf"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -21,7 +21,7 @@ var AMD64 = &Arch{
 		series(17, 16, "xmm", 0, 16), series(33, 10, "st", 0, 8),
 		named(49, 8, "eflags es cs ss ds fs gs"), named(58, 8, "fs_base gs_base"), named(OrigAX, 8, "orig_rax"),
 		named(64, 4, "mxcsr"), series(67, 16, "xmm", 16, 32), series(118, 8, "k", 0, 8), series(200, 32, "ymm", 0, 32), series(300, 64, "zmm", 0, 32)),
-	RedZone: 128, SyscallArgs: []int{5, 4, 1, 10, 8, 9}, syscalls: amd64Syscalls,
+	RedZone: 128, SyscallArgs: []int{5, 4, 1, 10, 8, 9}, syscalls: syscallTable(amd64Syscalls),
 	CoreRegisters: []int{15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5, OrigAX, 16, 51, 49, 7, 52, 58, 59, 53, 50, 54, 55},
 	PC:            16, SP: 7, ThreadPointer: 58,
 	Preserved: 1<<3 | 1<<6 | 0xf<<12 | 0x3f<<50 | 3<<58,
@@ -37,23 +37,27 @@ var I386 = &Arch{
 		series(11, 10, "st", 0, 8), series(21, 16, "xmm", 0, 8),
 		named(40, 4, "es cs ss ds fs gs"), named(58, 4, "fs_base gs_base"), named(OrigAX, 4, "orig_eax"),
 		named(64, 4, "mxcsr"), series(200, 32, "ymm", 0, 8)),
-	SyscallArgs: []int{3, 1, 2, 6, 7, 5}, syscalls: i386Syscalls,
+	SyscallArgs: []int{3, 1, 2, 6, 7, 5}, syscalls: syscallTable(i386Syscalls),
 	CoreRegisters: []int{3, 1, 2, 6, 7, 5, 0, 43, 40, 44, 45, OrigAX, 8, 41, 9, 4, 42},
 	PC:            8, SP: 4, ThreadPointer: 59,
 	Preserved: 1<<3 | 7<<5 | 0x3f<<40 | 3<<58,
 	Trap:      []byte{0xcc},
 }
 
-func named(first, size int, names string) (regs []Register) {
-	for i, name := range strings.Fields(names) {
-		regs = append(regs, Register{name, first + i, size})
+func named(first, size int, names string) []Register {
+	regs := make([]Register, 0, 1+strings.Count(names, " "))
+	for name := range strings.SplitSeq(names, " ") {
+		regs = append(regs, Register{name, first + len(regs), size})
 	}
 	return regs
 }
 
-func series(first, size int, prefix string, from, to int) (regs []Register) {
+// series runs whenever cqct starts, so its names share one allocation.
+func series(first, size int, prefix string, from, to int) []Register {
+	var names strings.Builder
+	names.Grow((len(prefix) + 3) * (to - from))
 	for i := from; i < to; i++ {
-		regs = append(regs, Register{fmt.Sprint(prefix, i), first + i - from, size})
+		names.WriteString(" " + prefix + strconv.Itoa(i))
 	}
-	return regs
+	return named(first, size, names.String()[1:])
 }

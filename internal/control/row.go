@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/debuginfo/unwind"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -35,7 +36,7 @@ func (f *Frame) findRow() (row *unwind.Row, err error) {
 			return row, nil
 		}
 	}
-	if f.module != nil && f.module.File != nil && a.Link != 0 {
+	if f.module != nil && f.module.File != nil && (a.Link != 0 || a == arch.AMD64) {
 		if row = f.guessRow(a); row != nil {
 			return row, nil
 		}
@@ -48,6 +49,13 @@ func (f *Frame) guessRow(a *arch.Arch) *unwind.Row {
 	m, start := f.module, uint64(0)
 	if s := m.SymbolAt(f.Place.PC); s != nil && s.IsFunc() && f.Place.PC-m.Bias-s.Addr < s.Size {
 		start = s.Addr
+	}
+	if a == arch.AMD64 {
+		rows := m.Frames().Followed(start, f.PC()-m.Bias, f.interrupted)
+		if i := slices.IndexFunc(rows, f.returnsToCode); i >= 0 {
+			return rows[i]
+		}
+		return nil
 	}
 	if row := m.Frames().Tabled(f.Place.PC - m.Bias); row != nil && (!f.interrupted || start == 0 || row.Signal || f.PC()-m.Bias-start > 32) {
 		return row
@@ -64,7 +72,7 @@ func (f *Frame) guessRow(a *arch.Arch) *unwind.Row {
 	return nil
 }
 
-// returnsToCode reports whether a row gives the frame a caller in some module's code.
+// returnsToCode reports whether a row gives the frame a caller in some module's code: on x86-64, just after a call, or where a signal's handler returns.
 func (f *Frame) returnsToCode(row *unwind.Row) bool {
 	cfa, err := row.CFA(f.context(f.module), f.regs)
 	if err != nil {
@@ -76,7 +84,12 @@ func (f *Frame) returnsToCode(row *unwind.Row) bool {
 	}
 	pc := regs.Values[f.Program.Arch.PC]
 	m := f.Program.ModuleAt(pc)
-	return m != nil && m.File != nil && m.File.IsCode(pc-m.Bias)
+	if m == nil || m.File == nil || !m.File.IsCode(pc-m.Bias) {
+		return false
+	}
+	a, before := f.Program.Arch, m.File.At(pc-m.Bias-x86.LongestCall)
+	return a != arch.AMD64 || len(before) >= x86.LongestCall &&
+		(x86.EndsInCall(before[:x86.LongestCall], 64) || unwind.AtSignalReturn(a, before[x86.LongestCall:min(len(before), 32)]) != nil)
 }
 
 // code returns up to n bytes from the frame's next instruction on.

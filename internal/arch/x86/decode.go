@@ -182,6 +182,19 @@ func JumpsTo(code []byte, addr, target uint64, mode int) map[uint64]Inst {
 	return found
 }
 
+// LongestCall is the length of the longest call that compilers make.
+const LongestCall = 8
+
+// EndsInCall reports whether the last bytes of code can be a call, as those before a return address are.
+func EndsInCall(code []byte, mode int) bool {
+	for i := range code {
+		if in, err := Decode(code[i:], 0, mode); err == nil && i+in.Len == len(code) && (in.Flow == Call || in.Flow == CallIndirect) {
+			return true
+		}
+	}
+	return false
+}
+
 // Text returns the instruction that starts code in AT&T syntax, and its length. What cannot be named is given as bytes.
 func Text(code []byte, addr uint64, mode int, symbol func(uint64) (name string, start uint64)) (string, int) {
 	in, err := Decode(code, addr, mode)

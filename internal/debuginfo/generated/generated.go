@@ -121,7 +121,11 @@ func (c *Code) Row(pc uint64, regs *arch.Regs, stack target.Memory, interrupted 
 		}
 		code := c.around(pc, min(pc-start, maxScan), 64)
 		segment := elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_X, Vaddr: code.Base, Filesz: uint64(len(code.Data)), Memsz: uint64(len(code.Data))}
-		return append(unwind.Analyse(&objfile.File{File: &elf.File{Progs: []*elf.Prog{{ProgHeader: segment}}}, Arch: a, Data: code.Data}, start, next, a.IsThumb(regs)), nil)[0]
+		file := &objfile.File{File: &elf.File{Progs: []*elf.Prog{{ProgHeader: segment}}}, Arch: a, Data: code.Data}
+		if rows := unwind.Analyse(file, start, next, a.IsThumb(regs)); rows != nil {
+			return rows[0]
+		}
+		return nil
 	}
 	var prologue []byte
 	if start != 0 {
@@ -146,12 +150,5 @@ func (c *Code) bytes(addr, n uint64) []byte {
 }
 
 func (c *Code) followsCall(addr uint64) bool {
-	const longest = 8
-	code := c.bytes(addr-longest, longest)
-	for i := range code {
-		if in, err := x86.Decode(code[i:], 0, 8*c.Program.Arch.ABI.Ptr); err == nil && i+in.Len == longest && (in.Flow == x86.Call || in.Flow == x86.CallIndirect) {
-			return true
-		}
-	}
-	return false
+	return x86.EndsInCall(c.bytes(addr-x86.LongestCall, x86.LongestCall), 8*c.Program.Arch.ABI.Ptr)
 }

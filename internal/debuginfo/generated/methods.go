@@ -107,7 +107,7 @@ func (c *Code) readMethods() {
 
 func (m methods) add(path, text string) error {
 	var rows []row
-	for i, line := range strings.FieldsFunc(strings.NewReplacer("\r\n", " \n", "\r", " \n", "\n", " \n", "\ufeff", "").Replace(text), func(r rune) bool { return r == '\n' }) {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(text), "\n") {
 		if f := strings.Fields(line); len(f) > 0 && f[0][0] != '#' {
 			rows = append(rows, parseRow(f))
 			rows[len(rows)-1].line = i + 1

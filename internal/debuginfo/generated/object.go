@@ -1,6 +1,8 @@
 package generated
 
 import (
+	"bytes"
+	"debug/elf"
 	"hash/crc32"
 	"slices"
 
@@ -68,8 +70,11 @@ func (c *Code) readObjects() {
 				continue
 			}
 			n := min(key.size, 512)
-			key.ends = crc32.ChecksumIEEE(slices.Concat(c.bytes(key.addr, n), c.bytes(key.addr+key.size-n, n)))
-			if known[key] == nil {
+			start, end := c.bytes(key.addr, n), c.bytes(key.addr+key.size-n, n)
+			if !bytes.HasPrefix(start, []byte(elf.ELFMAG)) || end == nil {
+				continue
+			}
+			if key.ends = crc32.ChecksumIEEE(slices.Concat(start, end)); known[key] == nil {
 				f, err := objfile.Placed(c.bytes(key.addr, key.size), "[jit]")
 				if err != nil {
 					continue

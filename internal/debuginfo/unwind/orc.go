@@ -17,7 +17,7 @@ type ORC struct {
 	// Typed is set from Linux 6.4 on, where an entry's type also says that it is undefined or ends the stack.
 	// Before that, End is the bit that says the latter.
 	Typed bool
-	End   int
+	End   uint
 }
 
 // The registers that an entry names, and the types of entry.

@@ -66,15 +66,16 @@ func (t *Table) dwarfRow(pc uint64) (*Row, error) {
 	if !ok {
 		return nil, ErrNoInfo
 	}
-	x := executor{section: s, cie: f.cie, loc: f.Low, row: Row{Signal: f.cie.signal, returnColumn: f.cie.returnColumn, rules: map[int]Rule{}}}
-	err := x.run(f.cie.initial, pc)
-	x.initial = maps.Clone(x.row.rules)
+	x, err := s.begin(f)
 	if err = cmp.Or(err, x.run(f.program, pc)); err != nil {
 		return nil, err
 	}
 	t.rows[pc] = new(x.row)
 	return t.rows[pc], nil
 }
+
+// Columns from maxColumn up are of no register that we unwind, and share a rule. Compilers remember a row or two at a time.
+const maxColumn, maxRemembered = 255, 64
 
 // An executor runs the program of an entry up to a pc.
 type executor struct {
@@ -85,6 +86,14 @@ type executor struct {
 	initial map[int]Rule
 	saved   []Row
 	rest    []byte // of the program, after a run
+}
+
+// begin returns the executor of an entry, having run the instructions of its CIE.
+func (s *section) begin(f fde) (*executor, error) {
+	x := &executor{section: s, cie: f.cie, loc: f.Low, row: Row{Signal: f.cie.signal, returnColumn: f.cie.returnColumn, rules: map[int]Rule{}}}
+	err := x.run(f.cie.initial, f.Low)
+	x.initial, x.rest = maps.Clone(x.row.rules), f.program
+	return x, err
 }
 
 func (x *executor) run(program []byte, pc uint64) error {
@@ -101,6 +110,8 @@ func (x *executor) run(program []byte, pc uint64) error {
 		default:
 			if !x.state(op, &r) && !x.register(op, &r) {
 				return fmt.Errorf("the call-frame information has the unknown operation %#x", op)
+			} else if len(x.saved) > maxRemembered {
+				return errors.New("the call-frame information remembers rows without end")
 			}
 		}
 	}
@@ -162,7 +173,7 @@ func (x *executor) state(op byte, r *dwarf.Reader) bool {
 func (x *executor) register(op byte, r *dwarf.Reader) bool {
 	const offset, restore, undefined, same, register, expr = 5, 6, 7, 8, 9, 0x10
 	const offsetSigned, valOffset, valOffsetSigned, valExpr = 0x11, 0x14, 0x15, 0x16
-	n := int(r.ULEB())
+	n := int(min(r.ULEB(), maxColumn))
 	var rule Rule
 	switch op {
 	case restore:

@@ -1,8 +1,6 @@
 package unwind
 
 import (
-	"maps"
-
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 )
 
@@ -18,9 +16,7 @@ func (t *Table) Rows(yield func(dwarf.Range, *Row) bool) {
 		if f, at = s.entry(at); f.cie == nil {
 			continue
 		}
-		x := executor{section: s, cie: f.cie, loc: f.Low, row: Row{Signal: f.cie.signal, returnColumn: f.cie.returnColumn, rules: map[int]Rule{}}}
-		err := x.run(f.cie.initial, f.Low)
-		x.initial, x.rest = maps.Clone(x.row.rules), f.program
+		x, err := s.begin(f)
 		for err == nil && x.loc < f.High {
 			from := x.loc
 			if err = x.run(x.rest, from); x.loc == from {

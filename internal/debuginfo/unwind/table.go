@@ -17,6 +17,7 @@ import (
 type Table struct {
 	sections []*section
 	rows     map[uint64]*Row
+	followed map[resumption][]*Row
 	orc      func() *ORC
 	debug    func() *objfile.File // nil once it has been asked
 }
@@ -54,7 +55,7 @@ type fde struct {
 
 // New returns the table of a file. If that lacks an entry, debug is asked for the debug file, which may be nil.
 func New(f *objfile.File, debug func() *objfile.File) *Table {
-	t := &Table{rows: map[uint64]*Row{}, debug: debug}
+	t := &Table{rows: map[uint64]*Row{}, followed: map[resumption][]*Row{}, debug: debug}
 	s := newSection(f)
 	s.eh = true
 	if p := f.Segment(elf.PT_GNU_EH_FRAME); p != nil {
@@ -184,7 +185,7 @@ func (s *section) cie(offset int) *cie {
 	if version == 1 {
 		c.returnColumn = int(r.Byte())
 	} else {
-		c.returnColumn = int(r.ULEB())
+		c.returnColumn = int(min(r.ULEB(), maxColumn))
 	}
 	if c.sized {
 		data := dwarf.Reader{Data: r.Bytes(r.ULEB()), Big: s.big}
