@@ -1,6 +1,7 @@
 package debuginfo
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -28,8 +29,8 @@ func describedConstant(modules []*Module, name string) *Variable {
 		if m.Describer == nil || m.DWARF() != nil {
 			continue
 		}
-		if enum := m.Describer.Enum(name); enum != nil {
-			i := slices.IndexFunc(enum.Consts, func(c ctype.Enumerator) bool { return c.Name == name })
+		enum := cmp.Or(m.Describer.Enum(name), &ctype.Type{})
+		if i := slices.IndexFunc(enum.Consts, func(c ctype.Enumerator) bool { return c.Name == name }); i >= 0 {
 			return &Variable{Name: name, Module: m, Type: &ctype.Type{Kind: ctype.Const, Sub: enum}, Addr: enum.Consts[i].Bits, Fixed: true}
 		}
 	}

@@ -1,6 +1,8 @@
 package dwarf
 
 import (
+	"fmt"
+
 	"github.com/cqct/cqct/internal/ctype"
 )
 
@@ -57,8 +59,10 @@ func (e Entry) member() ctype.Field {
 			f.Off, f.Locate = 0, Expr{at.Block, e.Unit}.virtualBase()
 		}
 	}
-	if width := int(e.Attr(AttrBitSize).N); width > 0 && width <= 64 {
-		e.bitfield(&f, width)
+	if width := e.Attr(AttrBitSize).N; width > 64 {
+		f.Off, f.Type = f.Off+int64(e.Attr(AttrDataBitOffset).N/8), undefined(fmt.Sprintf("<bit-field of %d bits, of which 64 are the most>", width))
+	} else if width > 0 {
+		e.bitfield(&f, int(width))
 	}
 	return f
 }

@@ -227,17 +227,29 @@ func (e Entry) Signature() string {
 
 // parameters spells the types of a function's parameters, with typedefs resolved or not.
 func (e Entry) parameters(resolve bool) (params []string, constant bool) {
+	return (&speller{resolve: resolve}).parameters(e)
+}
+
+// A speller writes types. Unlike a ctype.Type it keeps const, by which overloads can differ.
+type speller struct {
+	resolve bool // typedefs
+	steps   int  // damaged types can contain themselves
+}
+
+func (s *speller) parameters(function Entry) (params []string, constant bool) {
 	params = []string{}
-	for c := range e.declaration().Children() {
+	for c := range function.declaration().contents {
 		switch tag := c.Tag(); {
 		case tag == TagParameter && c.Has(AttrArtificial):
-			constant = constant || strings.Contains(c.Attr(AttrType).Entry().spell(true, 0), " const*")
+			resolve := s.resolve
+			s.resolve = true
+			constant, s.resolve = constant || strings.Contains(s.spell(c.Attr(AttrType).Entry()), " const*"), resolve
 		case tag == TagParameter:
-			params = append(params, c.spellParameter(resolve))
-		case tag == tagParameterPack:
-			for p := range c.Children() {
-				params = append(params, p.spellParameter(resolve))
+			t := c.Inherited(AttrType).Entry()
+			if t.Tag() == TagConst {
+				t = t.Attr(AttrType).Entry() // no part of the function's type
 			}
+			params = append(params, cxxname.Canonical(s.spell(t)))
 		case tag == tagUnspecifiedParameters:
 			params = append(params, "...")
 		}
@@ -245,28 +257,20 @@ func (e Entry) parameters(resolve bool) (params []string, constant bool) {
 	return params, constant
 }
 
-func (e Entry) spellParameter(resolve bool) string {
-	t := e.Inherited(AttrType).Entry()
-	if t.Tag() == TagConst {
-		t = t.Attr(AttrType).Entry() // no part of the function's type
-	}
-	return cxxname.Canonical(t.spell(resolve, 0))
-}
+var declarators = map[Tag]string{TagConst: " const", TagVolatile: " volatile", TagRestrict: "", TagPointer: "*", TagReference: "&", TagRvalueReference: "&&"}
 
-// spell writes the type e. Unlike a ctype.Type it keeps const, by which overloads can differ.
-func (e Entry) spell(resolve bool, depth int) string {
-	if !e.Valid() || depth > 64 {
+func (s *speller) spell(e Entry) string {
+	if s.steps++; !e.Valid() || s.steps > maxDepth {
 		return "void"
 	}
 	sub := e.Attr(AttrType).Entry()
-	suffix, derived := map[Tag]string{TagConst: " const", TagVolatile: " volatile", TagRestrict: "",
-		TagPointer: "*", TagReference: "&", TagRvalueReference: "&&"}[e.Tag()]
+	suffix, derived := declarators[e.Tag()]
 	switch {
 	case sub.Tag() == TagSubroutine && derived:
-		params, _ := sub.parameters(resolve)
-		return sub.Attr(AttrType).Entry().spell(resolve, depth+1) + "(" + suffix + ")(" + strings.Join(params, ",") + ")"
-	case derived, e.Tag() == TagTypedef && resolve && (!sub.IsClass() || sub.declaration().Name() != ""):
-		return sub.spell(resolve, depth+1) + suffix
+		params, _ := s.parameters(sub)
+		return s.spell(sub.Attr(AttrType).Entry()) + "(" + suffix + ")(" + strings.Join(params, ",") + ")"
+	case derived, e.Tag() == TagTypedef && s.resolve && (!sub.IsClass() || sub.declaration().Name() != ""):
+		return s.spell(sub) + suffix
 	case e.Tag() == TagArray:
 		return e.AsType().String()
 	}

@@ -107,7 +107,7 @@ func (d *Data) Units() []*Unit {
 
 // listedAt returns the unit that .debug_aranges gives for pc, or nil. That saves opening every unit.
 func (d *Data) listedAt(pc uint64) *Unit {
-	for r := d.own.reader(secAranges, 0); r.More() && !r.Bad; {
+	for r := d.own.reader(secAranges, 0); r.More(); {
 		start := r.Pos
 		end, offsetSize := r.Length()
 		r.Uint(2)

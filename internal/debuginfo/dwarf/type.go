@@ -3,7 +3,6 @@ package dwarf
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -195,60 +194,6 @@ func integerType(model *ctype.Model, name string, size int, signed, big bool) *c
 		t.Base = t.Base.Unsigned()
 	}
 	return shared(model, t)
-}
-
-// arrayType gives a bound that is computed at run time the value that bound finds, if that is set.
-func (e Entry) arrayType(depth int, bound func(Value) (int64, bool)) *ctype.Type {
-	t := e.subtype(depth)
-	for _, c := range slices.Backward(slices.Collect(e.Children())) {
-		if c.Tag() != TagSubrange {
-			continue
-		}
-		v, extra := c.Attr(AttrCount), int64(0)
-		if !v.Present() {
-			v, extra = c.Attr(AttrUpperBound), 1
-		}
-		n, known := int64(v.N), v.IsConstant()
-		if !known && v.Present() && bound != nil {
-			n, known = bound(v)
-		}
-		if n += extra; !known || n < 0 {
-			n = ctype.Unknown
-		}
-		t = ctype.ArrayOf(t, n)
-	}
-	return t
-}
-
-// VariableType is Type, with the bounds of variable-length arrays worked out in a frame.
-func (e Entry) VariableType(f Frame) *ctype.Type {
-	array, pointers := e.Inherited(AttrType).Entry(), 0
-	for i := 0; array.Valid() && array.Tag() != TagArray && i < 16; i, array = i+1, array.Attr(AttrType).Entry() {
-		if array.Tag() == TagPointer {
-			pointers++
-		} else if array.Tag() == TagSubroutine || array.Tag() == TagEnum {
-			return e.Type()
-		}
-	}
-	varies := false
-	for c := range array.Children() {
-		v := c.Attr(AttrCount)
-		if !v.Present() {
-			v = c.Attr(AttrUpperBound)
-		}
-		varies = varies || array.Tag() == TagArray && v.Present() && !v.IsConstant()
-	}
-	if !varies {
-		return e.Type()
-	}
-	t := array.arrayType(0, func(v Value) (int64, bool) {
-		n, err := v.number(f)
-		return int64(n), err == nil
-	})
-	for range pointers {
-		t = e.Unit.data.Model.PointerTo(t)
-	}
-	return t
 }
 
 func (e Entry) functionType(depth int) *ctype.Type {

@@ -86,7 +86,7 @@ func Open(program, f *objfile.File, finder *objfile.Finder, model *ctype.Model) 
 	d := newData(f, finder, model)
 	if d.program = program; alt != nil {
 		d.alt = newData(alt, finder, model)
-		d.alt.Complete, d.alt.own.label = d.definition, "s"
+		d.alt.program, d.alt.Complete, d.alt.own.label = program, d.definition, "s"
 	}
 	return d, nil
 }

@@ -6,12 +6,13 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -52,6 +53,10 @@ func MapPath(path string) ([]byte, error) {
 	return mapAll(f, path)
 }
 
+// mappings has each version of each file that has been mapped. None is ever unmapped and Linux allows a process
+// some 65,000, so a script that opens one program again and again must not make more.
+var mappings sync.Map
+
 func mapAll(f *os.File, path string) ([]byte, error) {
 	defer func() { _ = f.Close() }()
 	info, err := f.Stat()
@@ -61,10 +66,16 @@ func mapAll(f *os.File, path string) ([]byte, error) {
 	if !info.Mode().IsRegular() || info.Size() == 0 {
 		return nil, fmt.Errorf("%s is not an ELF file", path)
 	}
+	stat := info.Sys().(*syscall.Stat_t)
+	version := [...]any{stat.Dev, stat.Ino, info.Size(), info.ModTime().UnixNano()}
+	if data, ok := mappings.Load(version); ok {
+		return data.([]byte), nil
+	}
 	data, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
 	if err != nil {
 		return nil, fmt.Errorf("cannot map %s: %w", path, err)
 	}
+	mappings.Store(version, data)
 	return data, nil
 }
 
@@ -75,17 +86,11 @@ func Map(f *os.File, path string) (*File, error) {
 		return nil, err
 	}
 	if whole.Packed(data) {
-		plain, err := whole.Unpack(data, whole.MaxInput)
-		if err = errors.Join(err, unix.Munmap(data)); err != nil {
+		if data, err = whole.Unpack(data, whole.MaxInput); err != nil {
 			return nil, fmt.Errorf("cannot unpack %s: %w", path, err)
 		}
-		return New(plain, path)
 	}
-	file, err := New(data, path)
-	if err != nil {
-		return nil, errors.Join(err, unix.Munmap(data))
-	}
-	return file, nil
+	return New(data, path)
 }
 
 // New reads an ELF file that is in memory.

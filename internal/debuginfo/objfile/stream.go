@@ -2,13 +2,16 @@ package objfile
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/ctype"
 )
@@ -30,12 +33,24 @@ type Stream struct {
 // Fill makes the first n bytes good, or as many as there are.
 func (s *Stream) Fill(n int) error {
 	if n = min(n, len(s.Data)); n > s.filled && s.err == nil {
-		if _, err := io.ReadFull(s.rest, s.Data[s.filled:n]); err != nil {
+		_, err := io.ReadFull(s.rest, s.Data[s.filled:n])
+		if err == nil && n == len(s.Data) {
+			err = ReadEnd(s.rest)
+		}
+		if err != nil {
 			s.err = fmt.Errorf("cannot inflate %s: %w", s.what, err)
 		}
 		s.filled = n
 	}
 	return s.err
+}
+
+// ReadEnd fails unless an inflater has no more to give. Only then does it compare its checksum.
+func ReadEnd(r io.Reader) error {
+	if _, err := io.ReadFull(r, make([]byte, 1)); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, errors.New("it is longer than it claims"))
+	}
+	return nil
 }
 
 // All returns the whole section, or nil if it is damaged.
@@ -98,9 +113,19 @@ func (f *File) stream(s *elf.Section) *Stream {
 	default:
 		out.rest, err = zlib.NewReader(bytes.NewReader(data))
 	}
+	if err == nil {
+		out.Data, err = reserve(size)
+	}
 	if err != nil {
 		return &Stream{err: fmt.Errorf("cannot inflate %s: %w", out.what, err)}
 	}
-	out.Data = make([]byte, size)
 	return out
+}
+
+// reserve returns zeros. A large size may be a damaged one, so it takes no memory until it is filled, and a refusal is not fatal as the heap's is.
+func reserve(size uint64) ([]byte, error) {
+	if size < 64<<20 {
+		return make([]byte, size), nil
+	}
+	return unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 }
