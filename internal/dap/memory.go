@@ -54,6 +54,7 @@ func (p *process) writeMemory(args dap.WriteMemoryArguments) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer p.RefreshWatches()
 	return dap.WriteMemoryResponseBody{BytesWritten: len(data)}, p.Write(addr, data)
 }
 

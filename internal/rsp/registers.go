@@ -74,19 +74,14 @@ func (c *Conn) Describe() (*Description, error) {
 	if d.Name == "i386" {
 		d.Arch = arch.I386
 	}
-	for _, r := range d.known() {
-		if theirs, ok := d.Registers[fmt.Sprint("r", r.Number)]; d.Arch == arch.MIPS64 && ok {
-			d.Registers[r.Name] = theirs
+	if d.Arch == arch.MIPS64 { // whose registers stubs name by number
+		for _, r := range d.Arch.Registers {
+			if theirs, ok := d.Registers[fmt.Sprint("r", r.Number)]; ok {
+				d.Registers[r.Name] = theirs
+			}
 		}
 	}
 	return d, nil
-}
-
-func (d *Description) known() []arch.Register {
-	if d.Arch == nil {
-		return nil
-	}
-	return d.Arch.Registers
 }
 
 func mipsNames(prefix string) (names []string) {

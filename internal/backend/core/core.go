@@ -106,6 +106,8 @@ func (c *Core) run(addr uint64) (data []byte, reason string) {
 		return nil, ""
 	case lost && (mapped == nil || !c.constant(mapped, addr)):
 		return nil, "the core is truncated"
+	case mapped != nil && c.variable(mapped, addr):
+		return nil, "left out of the core (excluded by MADV_DONTDUMP or coredump_filter)"
 	case mapped != nil:
 		data, reason = c.fromFile(mapped, addr)
 		return data[:min(uint64(len(data)), room)], reason

@@ -36,7 +36,8 @@ func Map(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
+	closeFile := func(f *os.File) { _ = f.Close() } // what is mapped stays
+	defer closeFile(f)
 	info, err := f.Stat()
 	if err != nil || info.IsDir() {
 		return nil, cmp.Or(err, fmt.Errorf("%s is a directory, not a core file", path))
@@ -45,7 +46,7 @@ func Map(path string) (*File, error) {
 	r, err := unpacker(raw)
 	if magic, _ := raw.Peek(len(flatMagic)); err == nil && (r != raw || string(magic) == flatMagic || info.Mode()&os.ModeNamedPipe != 0) {
 		if f, size, err = spill(r); err == nil {
-			defer func() { _ = f.Close() }()
+			defer closeFile(f)
 		}
 	}
 	switch {
@@ -103,7 +104,12 @@ func spill(r io.Reader) (_ *os.File, size int64, _ error) {
 		if n, err = io.ReadFull(in, block[:min(left, int64(len(block)))]); !known {
 			err = cmp.Or(err, io.EOF) // its start is enough to say what it is
 		}
-		err = cmp.Or(writeSparse(f, block[:n], at), err)
+		if at < size { // a piece may replace an earlier one, even with zeros
+			_, failed := f.WriteAt(block[:n], at)
+			err = cmp.Or(failed, err)
+		} else {
+			err = cmp.Or(writeSparse(f, block[:n], at), err)
+		}
 		at, left = at+int64(n), left-int64(n)
 		size = max(size, at)
 	}

@@ -54,6 +54,9 @@ func Save(path string, p target.Process, threads []target.Thread, mappings []tar
 	e.Segment(elf.ProgHeader{Type: elf.PT_NOTE, Off: offset, Filesz: uint64(len(notes)), Align: 4})
 	offset = (offset + uint64(len(notes)) + target.PageSize - 1) &^ (target.PageSize - 1)
 
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+		_ = os.Remove(path) // it may be the very core that is being read, or open to others. If it must stay, it is overwritten
+	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600) // it holds the program's secrets
 	if err != nil {
 		return err

@@ -181,6 +181,20 @@ func (c *Core) constant(s *span, addr uint64) bool {
 	return flags != 0 && flags&elf.PF_W == 0
 }
 
+// variable reports whether addr is among the variables of a loaded ELF file, of which that has only the first values.
+func (c *Core) variable(s *span, addr uint64) bool {
+	if c.search(s.source); s.file == nil {
+		return false
+	}
+	segment, _ := c.segment(addr)
+	low, _ := s.file.Extent()
+	linked := addr - s.base + low&^(target.PageSize-1)
+	return (segment == nil || segment.Flags&elf.PF_W != 0) && slices.ContainsFunc(s.file.Progs, func(p *elf.Prog) bool {
+		// A file that is mapped whole, as data, has other offsets at these addresses.
+		return p.Type == elf.PT_LOAD && p.Flags&elf.PF_W != 0 && linked-p.Vaddr < p.Filesz && linked-p.Vaddr == s.offset+addr-s.start-p.Off
+	})
+}
+
 // findExecutable takes the file that holds the entry point. Without a list of files it goes by the name that was run.
 func (c *Core) findExecutable() {
 	if s := c.spanAt(c.auxv[atEntry]); s != nil {

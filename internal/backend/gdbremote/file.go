@@ -93,7 +93,11 @@ func (p *Process) Open(path string, _ uint64) (*os.File, string, error) {
 	if err != nil {
 		return nil, path, err
 	}
-	if err := errors.Join(os.Remove(f.Name()), p.fetch(path, f, maxFetch)); err != nil {
+	err = errors.Join(os.Remove(f.Name()), p.fetch(path, f, maxFetch+1))
+	if size, _ := f.Seek(0, io.SeekCurrent); size > maxFetch {
+		err = fmt.Errorf("cannot fetch %s: it has more than %d GiB; --sysroot and --exe say where a copy is", path, maxFetch>>30)
+	}
+	if err != nil {
 		return nil, path, errors.Join(err, f.Close())
 	}
 	return f, path, nil

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +41,7 @@ type Process struct {
 	pid      int  // as the stub knows it, or 0
 	qemu     int  // the id of qemu-user on this machine, or 0
 	launched bool // it ends with us
-	physical bool // addresses are
+	physical bool // the stub takes addresses to be physical
 	gone     error
 	auxv     map[uint64]uint64
 	mappings []target.Mapping
@@ -80,7 +81,11 @@ func Open(stub *rsp.Stub, opts Options) (*Process, error) { return open(stub, op
 func open(stub *rsp.Stub, opts Options, qemu int) (*Process, error) {
 	p := &Process{Stub: stub, opts: opts, qemu: qemu, launched: qemu != 0 || opts.Argv != nil, breaks: map[uint64]string{}, watches: map[int]*watch{}}
 	p.alarm.reasons = map[error]bool{}
-	if err := cmp.Or(p.greet(), p.find()); err != nil {
+	err := p.greet()
+	if err == nil {
+		err = p.find()
+	}
+	if err != nil {
 		return nil, errors.Join(err, stub.Hangup(0))
 	}
 	return p, nil
@@ -154,7 +159,9 @@ func (p *Process) find() error {
 		return err
 	}
 	if p.qemu == 0 && p.isUserMode() {
-		p.qemu = peer(p.Stream)
+		if local, ok := p.Stream.(*net.UnixConn); ok {
+			p.qemu, _ = rsp.Peer(local)
+		}
 	} else if attached, _ := p.Ask("qAttached%s", p.suffix(":")); attached == "0" {
 		p.launched = true
 	}

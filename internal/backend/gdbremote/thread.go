@@ -31,12 +31,13 @@ func (p *Process) thread(name string) *thread {
 	} else if p.pid == 0 {
 		p.pid = int(rsp.Hex(process))
 	}
+	number := int(rsp.Hex(cmp.Or(id, "1")))
 	for _, t := range p.threads {
-		if name == "" || t.id == int(rsp.Hex(id)) {
+		if name == "" || t.id == number {
 			return t
 		}
 	}
-	t := &thread{p: p, name: name, id: int(rsp.Hex(cmp.Or(id, "1")))}
+	t := &thread{p: p, name: name, id: number}
 	p.threads, p.pid = append(p.threads, t), cmp.Or(p.pid, t.id)
 	return t
 }
@@ -44,22 +45,21 @@ func (p *Process) thread(name string) *thread {
 // Threads implements target.Process.
 func (p *Process) Threads() []target.Thread {
 	const most = 1 << 16
-	var now []*thread
-	for request := "qfThreadInfo"; !p.listed && !p.running && len(now) < most; request = "qsThreadInfo" {
+	now := map[*thread]bool{}
+	for request := "qfThreadInfo"; !p.listed && !p.running; request = "qsThreadInfo" {
 		reply, _ := p.Ask("%s", request) // the next request will fail too
 		names, more := strings.CutPrefix(reply, "m")
-		if p.listed = !more || names == ""; !p.listed {
-			for name := range strings.SplitSeq(names, ",") {
-				if t := p.thread(name); !slices.Contains(now, t) {
-					now = append(now, t)
-				} else {
-					p.listed = true
-				}
+		p.listed = !more || names == ""
+		for name := range strings.SplitSeq(names, ",") {
+			if p.listed {
+				break
 			}
+			t := p.thread(name)
+			p.listed, now[t] = now[t] || len(now) == most, true // a list that repeats itself would not end
 		}
 	}
-	if now != nil {
-		p.threads = slices.DeleteFunc(p.threads, func(t *thread) bool { return !slices.Contains(now, t) })
+	if len(now) > 0 {
+		p.threads = slices.DeleteFunc(p.threads, func(t *thread) bool { return !now[t] })
 	}
 	all := make([]target.Thread, len(p.threads))
 	for i, t := range p.threads {
@@ -164,7 +164,7 @@ func (t *thread) SetWideReg(r arch.Register, value []byte) error {
 	} else {
 		copy(data, value)
 	}
-	if from := 2 * theirs.Offset; from < len(t.packet) {
+	if from := 2 * theirs.Offset; from+2*len(data) <= len(t.packet) {
 		packet := fmt.Sprintf("%s%x%s", t.packet[:from], data, t.packet[from+2*len(data):])
 		if t.p.Arch() != arch.MIPS64 && t.p.Do("P%x=%x", theirs.Number, data) == nil {
 			t.packet = packet

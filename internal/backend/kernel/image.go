@@ -91,7 +91,7 @@ func (k *Kernel) useORC(m *debuginfo.Module, locate func() (starts, entries, cou
 			end, untyped := k.structure("orc_entry").Field("end")
 			orc = &unwind.ORC{Starts: k.bytes(starts, 4*count), Entries: k.bytes(entries, 6*count), Base: starts - m.Bias, Typed: !untyped}
 			if untyped {
-				orc.End = 8*int(end.Off-4) + end.Type.Pos
+				orc.End = uint(8*int(end.Off-4) + end.Type.Pos)
 			}
 		})
 		return orc

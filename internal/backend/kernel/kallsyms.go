@@ -13,9 +13,9 @@ func (k *Kernel) kallsyms() []objfile.Symbol {
 	at := func(table string) uint64 { return k.number("SYMBOL(kallsyms_" + table + ")") }
 	var tokens [256][]byte
 	for i := range uint64(len(tokens)) {
-		tokens[i] = must(target.CString(k.cache, at("token_table")+k.uint(at("token_index")+2*i, 2), 512))
+		tokens[i] = must(target.CString(k.cache, at("token_table")+k.uint(at("token_index")+2*i, 2), maxName))
 	}
-	count, next, names := k.uint(at("num_syms"), 4), at("names"), []byte(nil)
+	count, next, names := k.symbolCount(k.uint(at("num_syms"), 4)), at("names"), []byte(nil)
 	take := func(n uint64) []byte {
 		for uint64(len(names)) < n {
 			more := k.bytes(next, target.PageSize-next%target.PageSize)
@@ -36,7 +36,7 @@ func (k *Kernel) kallsyms() []objfile.Symbol {
 		for _, token := range take(length) {
 			name = append(name, tokens[token]...)
 		}
-		if len(name) < 2 {
+		if len(name) < 2 || len(name) > 2*maxName {
 			fail("kallsyms is damaged at symbol %d", i)
 		}
 		symbols[i] = objfile.Symbol{Name: string(name[1:]), Addr: address(i), Type: elf.STT_OBJECT, Global: name[0] < 'a'}

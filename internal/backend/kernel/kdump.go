@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -109,10 +110,11 @@ func (d *kdump) unpack(packed []byte, method uint32) (page []byte, err error) {
 		} else {
 			err = d.zlib.(zlib.Resetter).Reset(bytes.NewReader(packed), nil)
 		}
-		if err == nil {
-			_, err = io.ReadFull(d.zlib, page)
+		if err != nil {
+			return nil, err
 		}
-		return page, err
+		_, err = io.ReadFull(d.zlib, page)
+		return page, cmp.Or(err, objfile.ReadEnd(d.zlib))
 	case byLZO:
 		n, err := lzo.Decompress(packed, page)
 		return page[:n], err

@@ -18,6 +18,10 @@ func (k *Kernel) Log() (all []Message, _ error) {
 		descs, texts := ring+offset("printk_ringbuffer.desc_ring"), ring+offset("printk_ringbuffer.text_data_ring")
 		count, size := uint64(1)<<(k.uint(descs+offset("prb_desc_ring.count_bits"), 4)&31), uint64(1)<<(k.uint(texts+offset("prb_data_ring.size_bits"), 4)&31)
 		tail, head := k.uint(descs+offset("prb_desc_ring.tail_id"), 8), k.uint(descs+offset("prb_desc_ring.head_id"), 8)
+		if count > size || size > 1<<30 {
+			fail("its ring claims %d records in %d bytes", count, size)
+		}
+		room := 2 * size // for text. Records do not overlap, unless they are damaged
 		for n := range min((head-tail)&idMask+1, count) {
 			id := (tail + n) & idMask
 			desc := k.uint(descs+offset("prb_desc_ring.descs"), 8) + id%count*k.number("SIZE(prb_desc)")
@@ -34,7 +38,8 @@ func (k *Kernel) Log() (all []Message, _ error) {
 					begin = 0 // it would not fit at the end
 				}
 				const header = 8 // the record's id
-				m.Text = string(k.bytes(k.uint(texts+offset("prb_data_ring.data"), 8)+begin+header, min(k.uint(info+length, 2), size-begin)))
+				m.Text = string(k.bytes(k.uint(texts+offset("prb_data_ring.data"), 8)+begin+header, min(k.uint(info+length, 2), size-begin, room)))
+				room -= uint64(len(m.Text))
 			}
 			all = append(all, m)
 		}

@@ -51,8 +51,8 @@ func (k *Kernel) loadModules() {
 func (k *Kernel) moduleSymbols(mod object) (symbols []objfile.Symbol) {
 	const size = 24 // of an Elf64_Sym
 	names := mod.get("kallsyms", "strtab").value()
-	for s := range slices.Chunk(k.bytes(mod.get("kallsyms", "symtab").value(), size*mod.get("kallsyms", "num_symtab").value()), size) {
-		name := must(target.CString(k.cache, names+uint64(binary.LittleEndian.Uint32(s)), 512))
+	for s := range slices.Chunk(k.bytes(mod.get("kallsyms", "symtab").value(), size*k.symbolCount(mod.get("kallsyms", "num_symtab").value())), size) {
+		name := must(target.CString(k.cache, names+uint64(binary.LittleEndian.Uint32(s)), maxName))
 		if len(name) > 0 && binary.LittleEndian.Uint16(s[6:]) != 0 {
 			symbols = append(symbols, objfile.Symbol{Name: string(name), Addr: binary.LittleEndian.Uint64(s[8:]), Size: binary.LittleEndian.Uint64(s[16:]),
 				Type: elf.ST_TYPE(s[4]), Global: elf.ST_BIND(s[4]) != elf.STB_LOCAL})

@@ -48,16 +48,26 @@ func (k *Kernel) at(structure string, addr uint64) object {
 	return object{k, target.Object{Type: k.structure(structure), Addr: addr}}
 }
 
-// maxTable bounds what is read on the word of a count in the dump.
-const maxTable = 1 << 28
+// These bound what is read on the word of a count in the dump: the bytes of a table, the symbols of one, and the bytes of a name.
+const maxTable, maxSymbols, maxName = 1 << 26, 1 << 21, 512
 
 func (k *Kernel) bytes(addr, size uint64) []byte {
 	if size > maxTable {
 		fail("the table at %#x claims %d bytes", addr, size)
 	}
+	if size > target.PageSize {
+		k.uint(addr+size-1, 1) // a wrong size mostly fails here, having cost nothing
+	}
 	data := make([]byte, size)
 	must(0, k.cache.Read(addr, data))
 	return data
+}
+
+func (k *Kernel) symbolCount(n uint64) uint64 {
+	if n > maxSymbols {
+		fail("a table claims %d symbols", n)
+	}
+	return n
 }
 
 func (k *Kernel) uint(addr, size uint64) uint64 { return ctype.Uint(k.bytes(addr, size), false) }
@@ -80,6 +90,9 @@ func (o object) get(members ...string) object {
 }
 
 func (o object) index(i int) object {
+	if o.Type.Strip().Kind != ctype.Array {
+		fail("expected an array, and the kernel has a %s", o.Type)
+	}
 	o.Type = o.Type.Strip().Sub
 	o.Addr += uint64(int64(i) * must(o.Type.Sizeof()))
 	return o
@@ -88,14 +101,14 @@ func (o object) index(i int) object {
 func (o object) value() uint64 { return must(target.Load(o.k.cache, o.Type.Strip(), o.Addr)) }
 
 func (o object) text() string {
-	return string(must(target.CString(o.k.cache, o.Addr, int(o.Type.Strip().Len))))
+	return string(must(target.CString(o.k.cache, o.Addr, int(min(max(o.Type.Strip().Len, 0), maxName)))))
 }
 
 // entries yields the structs whose member is linked into the list at head.
 func (k *Kernel) entries(head uint64, structure, member string) iter.Seq[object] {
 	return func(yield func(object) bool) {
-		offset, seen := k.at(structure, 0).get(member).Addr, map[uint64]bool{}
-		entry := k.at(structure, 0)
+		entry, seen := k.at(structure, 0), map[uint64]bool{}
+		offset := entry.get(member).Addr
 		for link := k.uint(head, 8); link != head; link = k.uint(link, 8) {
 			if seen[link] {
 				fail("the list at %#x has a cycle", head)
