@@ -9,10 +9,11 @@ func (r *reader) exactly(addr uint64) *Chunk {
 }
 
 // chain marks a singly linked list whose links point skip bytes before what malloc gives.
-// Since 2.32 a link is scrambled with its own address.
-func (r *reader) chain(head, skip uint64, state State) {
+// Since 2.32 a link is scrambled with its own address. Count is how many chunks it must have at least.
+func (r *reader) chain(head, skip, count uint64, state State) {
 	var before *Chunk
-	for link, at := r.at(head), head; link != 0; {
+	at, n := head, uint64(0)
+	for link := r.at(head); link != 0; n++ {
 		c := r.exactly(link + skip)
 		switch {
 		case c == nil && len(r.Damage) > 0: // it may lie beyond the damage
@@ -29,12 +30,15 @@ func (r *reader) chain(head, skip uint64, state State) {
 			link ^= at >> 12
 		}
 	}
+	if n < count {
+		r.damaged(at, before, "a %s list ends after %d of its %d chunks", state, n, count)
+	}
 }
 
 func (r *reader) freeLists(arena uint64) {
 	w := r.word
 	for head := arena + r.fastbins; head < arena+r.top; head += w {
-		r.chain(head, 2*w, Fastbin)
+		r.chain(head, 2*w, 0, Fastbin)
 	}
 	for i := range uint64(bins) {
 		bin := arena + r.bins + 2*i*w - 2*w
@@ -58,7 +62,7 @@ func (r *reader) freeLists(arena uint64) {
 // tcaches finds each thread's cache, which is itself a chunk: counts, and then lists of chunks that grow in size.
 func (r *reader) tcaches() {
 	w := r.word
-	for _, c := range r.Chunks {
+	for at, c := range r.Chunks {
 		for _, count := range []uint64{2, 1} { // a byte before 2.30
 			if c.State != Used || c.Size != (tcacheBins*(count+w)+w+r.align-1)&^(r.align-1)-w {
 				continue
@@ -66,14 +70,16 @@ func (r *reader) tcaches() {
 			heads, right, wrong := c.Addr+tcacheBins*count, 0, 0
 			for i := range uint64(tcacheBins) {
 				n, head := r.sized(c.Addr+i*count, count), r.at(heads+i*w)
-				if first := r.exactly(head); n > 0 && first != nil && first.Size == 4*w+i*r.align-w {
+				if next := r.exactly(head); n > 0 && next != nil && next.Size == 4*w+i*r.align-w {
 					right++
 				} else if n > 0 || head != 0 {
 					wrong++
 				}
 			}
-			for i := uint64(0); i < tcacheBins && right > 0 && wrong <= 1; i++ {
-				r.chain(heads+i*w, 0, Tcache)
+			// The only list in use may be the damaged one. A cache is then known by its place: an arena's first chunk is one.
+			first := at == 0 || r.Chunks[at-1].Addr+r.Chunks[at-1].Size+w != c.Addr
+			for i := uint64(0); i < tcacheBins && (right > 0 || first) && wrong <= 1; i++ {
+				r.chain(heads+i*w, 0, r.sized(c.Addr+i*count, count), Tcache)
 			}
 		}
 	}

@@ -196,12 +196,13 @@ func (r *reader) regions(arena uint64) {
 	if r.word == 4 {
 		heapMax = 1 << 20
 	}
-	for h, n := top&^(heapMax-1), 0; h != 0; h, n = r.at(h+r.word), n+1 {
+	for h, seen := top&^(heapMax-1), map[uint64]bool{}; h != 0; h = r.at(h + r.word) {
 		size := r.at(h + 2*r.word)
-		if r.at(h) != arena || size > heapMax || n > 1<<20 {
+		if r.at(h) != arena || size > heapMax || seen[h] {
 			r.damaged(h, nil, "the heap at %#x does not belong to the arena at %#x, which lists it", h, arena)
 			return
 		}
+		seen[h] = true
 		start := h + arena%heapMax
 		if start == arena {
 			start += r.systemMem + 2*r.word

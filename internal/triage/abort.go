@@ -78,7 +78,7 @@ func (c *Case) isStandardError(info uint64, follow func(uint64) uint64) bool {
 	return false
 }
 
-// leftOnStack reports whether a stack that ends early, as musl's do, has an address in a function just beyond that.
+// leftOnStack reports whether a stack that ends early, as musl's can, has an address in a function just beyond that.
 func (c *Case) leftOnStack(function string) bool {
 	const words = 256
 	last := c.Frames[len(c.Frames)-1]

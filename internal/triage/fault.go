@@ -83,33 +83,6 @@ func (c *Case) examineDivision(e effect) {
 	}
 }
 
-// examineJump is for control that has gone, or was about to go, where there is no code.
-func (c *Case) examineJump(to uint64, returning bool) {
-	c.Address, c.Pointer = hex(to), &to
-	where, top := c.Atlas.Describe(to), c.Frames[0]
-	if top.PC() == to {
-		// After a call the top of the stack is a return address. After a return, the word just above it is where that went.
-		sp, _ := register(top, "sp")
-		popped, err := c.word(sp - uint64(top.Program.Arch.ABI.Ptr))
-		called := len(c.Frames) > 1 && c.Frames[1].Module != nil
-		if returning = !called && err == nil && popped == to; !called {
-			c.Own = nil
-		}
-	}
-	if returning {
-		c.conclude(BadJump, "a function returned to %#x, so its stack frame had been overwritten", to)
-		c.Note("jump", true, "the return address was overwritten, as by a buffer that overflowed on the stack", fmt.Sprintf("the stack held %#x in its place (%s)", to, where))
-		return
-	}
-	what := "a function pointer"
-	if s, certain := c.calledPointer(to); s != nil {
-		what, c.Holder = "`"+s.text+"`", s.holder
-		c.Note("pointer", certain, fmt.Sprintf("%s is %s", what, spellPointer(to)), "it is called on this line, and has the value that was jumped to")
-	}
-	c.conclude(BadJump, "a jump through %s, which is %s", what, spellPointer(to))
-	c.Note("jump", true, "there is no code where the program jumped", fmt.Sprintf("%#x: %s", to, where))
-}
-
 func spellPointer(v uint64) string {
 	if v == 0 {
 		return "NULL"

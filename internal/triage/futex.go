@@ -29,6 +29,10 @@ func inSystemCall(f *control.Frame) bool {
 	return f.Read(f.PC()-uint64(len(code)), code) == nil && gate.Code != "" && string(code) == gate.Code
 }
 
+func isFutex(a *arch.Arch, syscall int) bool {
+	return strings.TrimSuffix(a.SyscallName(syscall), "_time64") == "futex"
+}
+
 // futexOf returns the call in which a thread sleeps, or nil. Its registers still have the arguments.
 func (c *Case) futexOf(thread target.Thread, byID map[int]target.Thread) *futexCall {
 	a, frames := c.Target.Program.Arch, c.Atlas.Stack(thread)
@@ -40,7 +44,10 @@ func (c *Case) futexOf(thread target.Thread, byID map[int]target.Thread) *futexC
 	arg := func(n int) uint64 { return regs.Values[gate.Args[n]] }
 	call := &futexCall{arg(0), arg(1) & futexOperation, int(int32(arg(2))), arg(3) != 0, arg(1)&futexPrivate != 0}
 	if number, known := regs.Get(arch.OrigAX); known && a.Link == 0 {
-		return map[bool]*futexCall{true: call}[strings.HasPrefix(a.SyscallName(int(number)), "futex")]
+		if !isFutex(a, int(number)) {
+			return nil
+		}
+		return call
 	}
 	// Only x86 keeps what the result replaces, and that is EINTR in the thread by which QEMU was interrupted.
 	const interrupted, highestID = 4, 1 << 22

@@ -9,19 +9,21 @@ import (
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whatis"
 )
 
 // A wait is a thread that sleeps until another does something.
 type wait struct {
-	thread   target.Thread
-	lock     uint64 // the address of what it waits for; 0 in pthread_join
-	what     string // "mutex `a`"
-	ownerID  int
-	owner    target.Thread // nil if there is none of that id
-	mayWake  bool          // the wait has a time limit, or the owner may be in another process
-	evidence string
+	thread    target.Thread
+	lock      uint64 // the address of what it waits for; 0 in pthread_join
+	what      string // "mutex `a`"
+	ownerID   int
+	owner     target.Thread // nil if there is none of that id
+	mayWake   bool          // the wait has a time limit, or the owner may be in another process
+	anonymous bool          // the lock is held, but does not say by whom
+	evidence  string
 }
 
 // In glibc's pthread_mutex_t the owner is the third int on every ABI.
@@ -95,14 +97,18 @@ func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
 	switch owner := c.integer(addr + mutexOwner); {
 	case !inherits && (operation != futexWait && operation != futexWaitBitset || c.integer(addr) != expected):
 		return nil // it is about to wake
+	case c.musl():
+		return c.muslWait(w, frames, byID)
 	case inside(frames, "pthread_rwlock_"):
 		const phase, writers = 8, 12 // the two futexes of a pthread_rwlock_t
+		const readerShift = 3        // of the count in its first word
 		writer := uint64(map[int]int{8: 24, 4: 28}[a.ABI.Ptr])
 		if w.lock -= phase; byID[c.integer(addr-writers+writer)] != nil || w.lock%uint64(a.ABI.Ptr) != 0 {
 			w.lock = addr - writers
 		}
 		w.what, w.ownerID = "read-write lock "+c.lockName(w.lock, frames), c.integer(w.lock+writer)
 		w.mayWake = w.mayWake || !call.private && byID[w.ownerID] == nil
+		w.anonymous = w.ownerID == 0 && c.integer(w.lock)>>readerShift > 0
 	case inside(frames, "pthread_mutex_", "mtx_lock"), byID[owner] != nil && (inherits || expected == 2 || expected < 0):
 		const shared, robust = 128, 16
 		kind := c.integer(addr + 8 + uint64(a.ABI.Ptr))
@@ -168,6 +174,9 @@ func (c *Case) examineLocks(threads []target.Thread) (stuck []target.Thread) {
 		story = []string{strings.Join(steps, "; ")}
 		c.Note("deadlock", true, "deadlock: "+story[0], "every thread is asleep with no time limit, so none is left to unlock")
 	}
+	if stuck == nil {
+		c.suspectCycle(threads, waits)
+	}
 	if stuck != nil && (c.Cause == None || c.Cause == Abort && c.abortMessage() == "") {
 		c.Cause, c.Summary = Deadlock, story[0]
 		c.focus(c.Atlas.Stack(stuck[0]))
@@ -200,12 +209,42 @@ func deadlock(waits map[target.Thread]*wait, thread target.Thread) (chain []*wai
 	return nil
 }
 
+// suspectCycle notes waits that are a deadlock if a lock whose holders are not recorded is held by one of the waiters.
+func (c *Case) suspectCycle(threads []target.Thread, waits map[target.Thread]*wait) {
+	var first *wait // for such a lock
+	for _, thread := range threads {
+		var steps []string
+		w := waits[thread]
+		// To wait for a thread's end is what a healthy main thread does.
+		for ; w != nil && w.lock != 0 && !w.mayWake && w.owner != nil && len(steps) < len(threads); w = waits[w.owner] {
+			steps = append(steps, w.String())
+		}
+		var text string
+		switch {
+		case w == nil || w.mayWake || !w.anonymous:
+			continue
+		case steps != nil:
+			text = fmt.Sprintf("thread %d holds %s: %s; %s", thread.ID(), w.what, strings.Join(steps, "; "), w)
+		case first != nil && first.lock != w.lock:
+			text = fmt.Sprintf("each holds the other's lock: %s; %s", first, w)
+		default:
+			first = w
+			continue
+		}
+		c.Note("deadlock", false, "a deadlock, if "+text, "the holder may instead be one of the threads that can still run")
+		if c.info == nil {
+			c.Summary = fmt.Sprintf("%s has not crashed, but thread %d may be in a deadlock", c.Target.Name(), thread.ID())
+		}
+		return
+	}
+}
+
 // heldLocks notes the executable's global mutexes that are locked, and that no one waits for.
 func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
 	const limit = 16 << 20
 	exe, big := c.Target.Program.Modules()[0], c.Target.Program.Arch.ABI.Big
 	for _, p := range exe.File.Progs {
-		if p.Type != elf.PT_LOAD || p.Flags&elf.PF_W == 0 {
+		if p.Type != elf.PT_LOAD || p.Flags&elf.PF_W == 0 || c.musl() {
 			continue
 		}
 		start := (p.Vaddr + exe.Bias) &^ 3
@@ -231,15 +270,20 @@ func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
 	}
 }
 
-// foreignLocks owns up to waits that cannot be explained, since only glibc records who holds a lock.
+// defines reports whether some module has a symbol.
+func (c *Case) defines(names ...string) bool {
+	return slices.ContainsFunc(c.Target.Program.Modules(), func(m *debuginfo.Module) bool {
+		return m.File != nil && m.File.Absent == nil && slices.ContainsFunc(names, func(name string) bool { return m.File.Named(name) != nil })
+	})
+}
+
+// foreignLocks owns up to waits that cannot be explained, in a C library that is not known.
 func (c *Case) foreignLocks(threads []target.Thread, byID map[int]target.Thread) {
-	for _, m := range c.Target.Program.Modules() {
-		if m.File != nil && m.File.Absent == nil && (m.File.Named("gnu_get_libc_version") != nil || m.File.Named("__libc_setup_tls") != nil) {
-			return
-		}
+	if c.defines("gnu_get_libc_version", "__libc_setup_tls") || c.musl() {
+		return
 	}
 	waiting := slices.DeleteFunc(slices.Clone(threads), func(t target.Thread) bool { return c.futexOf(t, byID) == nil })
 	if len(waiting) > 0 {
-		c.Note("wait", false, "there may be a deadlock that cannot be seen", "futex has "+count(len(waiting), "thread")+" asleep, but only glibc's locks record their owners")
+		c.Note("wait", false, "there may be a deadlock that cannot be seen", "futex has "+count(len(waiting), "thread")+" asleep, but only the locks of glibc and musl are known")
 	}
 }

@@ -78,7 +78,7 @@ func sleepers(pid int, a *arch.Arch) string {
 		text, _ := os.ReadFile(task) // the thread may have gone
 		var number int
 		var addr, operation, expected uint64
-		if n, _ := fmt.Sscanf(string(text), "%d %v %v %v", &number, &addr, &operation, &expected); n == 4 && strings.HasPrefix(a.SyscallName(number), "futex") {
+		if n, _ := fmt.Sscanf(string(text), "%d %v %v %v", &number, &addr, &operation, &expected); n == 4 && isFutex(a, number) {
 			operation &= futexOperation
 			locking = locking || operation == futexLockPI || operation == futexLockPI2 || expected == contended || expected == 3 || int32(expected) < -1
 			fmt.Fprintln(&list, task, addr)

@@ -132,7 +132,7 @@ func (c *Case) conclude(cause, format string, args ...any) {
 	}
 }
 
-// calls returns the innermost of the frames inside the program's own that has one of the names, or nil.
+// calls returns the innermost frame near the top of the stack that has one of the names, or nil.
 // It ignores the prefixes of glibc's aliases.
 func (c *Case) calls(names ...string) *control.Frame {
 	for _, f := range c.Frames[:min(len(c.Frames), 24)] {
@@ -165,7 +165,8 @@ func (c *Case) examineSignal() {
 		c.behindHandler()
 		c.afterHandler()
 	}
-	switch sender := ""; {
+	sender := ""
+	switch {
 	case c.fromProcessor(), c.info.Number == sigFPE && c.Target.Program.Arch == arch.ARM && !c.fromOutside(): // where division is a routine, which raises it
 		c.examineFault()
 	case c.info.Number == sigABRT && !c.fromOutside():

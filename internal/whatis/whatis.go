@@ -2,7 +2,6 @@
 package whatis
 
 import (
-	"bytes"
 	"cmp"
 	"debug/elf"
 	"fmt"
@@ -233,66 +232,5 @@ func (a *Atlas) chunk(addr uint64) string {
 		return fmt.Sprintf("offset %d in the heap chunk of %d bytes at %#x, which is in use", addr-c.Addr, c.Size, c.Addr)
 	default:
 		return fmt.Sprintf("offset %d in the heap chunk of %d bytes at %#x, which is free (%s)", addr-c.Addr, c.Size, c.Addr, c.State)
-	}
-}
-
-// Refs returns the aligned words of the target's data that point into the size bytes at addr.
-// Gaps lists the mappings of which some could not be read. Poll is called now and then, and may end the search.
-func Refs(t *control.Target, addr, size uint64, poll func() error) (refs []uint64, gaps []target.Mapping, err error) {
-	mappings, err := t.Mappings()
-	if err != nil {
-		return nil, nil, err
-	}
-	abi, block := t.Program.Arch.ABI, make([]byte, 1<<20)
-	for _, m := range mappings {
-		// Relocated constants, such as tables of functions, are read-only data of a module.
-		if !m.Write && (m.Exec || t.Program.ModuleAt(m.Start) == nil) {
-			continue
-		}
-		whole := true
-		for at, step := m.Start, uint64(len(block)); at < m.End && err == nil; {
-			part := block[:min(step, m.End-at)]
-			switch failure := t.Read(at, part); {
-			case failure == nil:
-				refs = append(refs, search(part, at, addr, size, abi)...)
-			case !target.IsFault(failure):
-				return nil, nil, failure
-			case step > target.PageSize:
-				step = target.PageSize
-				continue
-			default:
-				whole = false
-			}
-			if at += uint64(len(part)); at%uint64(len(block)) == 0 {
-				step, err = uint64(len(block)), poll()
-			}
-		}
-		if !whole {
-			gaps = append(gaps, m)
-		}
-	}
-	return refs, gaps, err
-}
-
-func search(data []byte, base, addr, size uint64, abi ctype.ABI) (found []uint64) {
-	if size > 1 || addr == 0 {
-		for i := 0; i+abi.Ptr <= len(data); i += abi.Ptr {
-			if ctype.Uint(data[i:i+abi.Ptr], abi.Big)-addr < size {
-				found = append(found, base+uint64(i))
-			}
-		}
-		return found
-	}
-	word := make([]byte, abi.Ptr)
-	ctype.PutUint(word, addr, abi.Big)
-	skip := len(word) - len(bytes.TrimLeft(word, "\x00")) // bytes.Index is quickest when the first byte is rare
-	for at := 0; ; at++ {
-		i := bytes.Index(data[at:], word[skip:])
-		if i < 0 {
-			return found
-		}
-		if at += i; at%abi.Ptr == skip && bytes.Equal(data[at-skip:at], word[:skip]) {
-			found = append(found, base+uint64(at-skip))
-		}
 	}
 }

@@ -4,6 +4,7 @@ package diagnose
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
@@ -26,7 +27,7 @@ var Library = &interp.Library{Topic: "Diagnosis", Extension: true, Builtins: []*
 			return value.String(interp.State[whatis.Atlas](c.Interp).Renew(t).Describe(c.Args[0].N)), nil
 		}),
 	interp.Def("findrefs(address: int, size?: count, t?) -> list",
-		"Returns pointers to the aligned words of a target's data, stacks and heap that hold an address, or that point into the size bytes there. Registers are not searched.",
+		"Returns pointers to the aligned words of a target's data, stacks and heap that hold an address, or that point into the size bytes there. A warning names the general registers that do.",
 		enqueued+"t.finish(); ismember(map(whatis, findrefs(t`jobs.head)), \"jobs.head, a variable of queue\") => 1", findrefs),
 	interp.Def("triage(t) -> table",
 		"Diagnoses a stopped target as cqct triage does. The table has cause, summary, signal, address and findings, and report, which is the text.",
@@ -71,6 +72,9 @@ func findrefs(c *interp.Call) (value.Value, error) {
 	session := debug.SessionOf(c.Interp)
 	if gaps != nil {
 		session.Options.Warn(fmt.Sprintf("findrefs could not read all of %d mappings; the first is at %#x", len(gaps), gaps[0].Start))
+	}
+	if names := whatis.Registers(t, c.Args[0].N, max(c.Arg(1).N, 1)); names != nil {
+		session.Options.Warn("findrefs lists only memory; it is also in " + strings.Join(names, ", "))
 	}
 	d := session.Value(t).Domain()
 	return value.Map(refs, func(addr uint64) value.Value { return d.Pointer(d.Model().PointerTo(d.Model().Void), addr) }), err
