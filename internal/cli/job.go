@@ -129,7 +129,10 @@ func (a *app) runOnRanks(source *syntax.Source, inline bool) error {
 	if err != nil {
 		return scriptStatus(err, statusFailed)
 	}
-	q := cluster.Question{Kind: map[bool]string{true: "show", false: "run"}[inline]}
+	q := cluster.Question{Kind: "run"}
+	if inline {
+		q.Kind = "show"
+	}
 	if q.Data, err = a.m.Pack(unit, "target", "rank"); err != nil {
 		return err
 	}
@@ -157,7 +160,11 @@ func stacksOfRank(v *cluster.Visit) (answers []cluster.Answer, err error) {
 }
 
 func (a *app) stacksOfJob(out *outputFlags, allThreads bool) error {
-	return a.askJob(cluster.Question{Kind: "stacks", Data: map[bool][]byte{true: {1}}[allThreads]}, nil, func(answers []cluster.Answer, r *jobReport) error {
+	q := cluster.Question{Kind: "stacks"}
+	if allThreads {
+		q.Data = []byte{1}
+	}
+	return a.askJob(q, nil, func(answers []cluster.Answer, r *jobReport) error {
 		merged := stacks.Report{Groups: make([]stacks.Group, len(answers))}
 		for i, answer := range answers {
 			if err := json.Unmarshal([]byte(answer.Key), &merged.Groups[i]); err != nil {

@@ -270,8 +270,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	}
 	for _, s := range r.sources {
 		if n := len(tr.Matched()[s]); !s.Stap && !script.Options.Has("quiet") {
-			name := map[bool]string{true: "description '" + strings.TrimSpace(s.Text[:strings.IndexAny(s.Text+"{", "{/")]), false: "script '" + s.Name}[s.Name == "description"]
-			config.Warn(fmt.Sprintf("%s' matched %d probe%s", name, n, map[bool]string{true: "s"}[n != 1]))
+			config.Warn(matched(s, n))
 		}
 	}
 	if err := tr.Start(); err != nil {
@@ -292,6 +291,18 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		return &exit{status: status}
 	}
 	return err
+}
+
+// matched words how many probes a source has found, as dtrace does.
+func matched(s *syntax.Source, n int) string {
+	what := "script '" + s.Name
+	if s.Name == "description" {
+		what = "description '" + strings.TrimSpace(s.Text[:strings.IndexAny(s.Text+"{", "{/")])
+	}
+	if n == 1 {
+		return what + "' matched 1 probe"
+	}
+	return fmt.Sprintf("%s' matched %d probes", what, n)
 }
 
 func writeTraceJSON(w io.Writer, output string, tr *probe.Tracer) error {

@@ -184,8 +184,10 @@ func (c *console) list(string) error {
 	}
 	marks, near := map[int]string{}, map[int]bool{}
 	for _, t := range append(c.Passed(), c.Threads()...) {
-		if t.Role().Reads() || marks[t.Line()] == "" {
-			marks[t.Line()] = map[bool]string{true: "=>", false: "->"}[t.Role().Reads()]
+		if t.Role().Reads() {
+			marks[t.Line()] = "=>"
+		} else if marks[t.Line()] == "" {
+			marks[t.Line()] = "->"
 		}
 		for line := t.Line() - context; line <= t.Line()+context; line++ {
 			near[line] = true

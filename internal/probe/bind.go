@@ -270,7 +270,13 @@ func (tr *Tracer) group(bindings []*compile.Binding) (points []*provider.Point) 
 		caught := whole[function{p.Probe, p.Entry}]
 		return p.Returns && caught != (p.Kind == provider.Return) || p.Counts && (!caught || !tr.inside)
 	})
-	late := func(p *provider.Point) int { return map[bool]int{true: 1}[p.Returns || p.Incoming] }
+	// At one instruction an entry fires before a return, and at one switch off-cpu before on-cpu.
+	late := func(p *provider.Point) int {
+		if p.Returns || p.Incoming {
+			return 1
+		}
+		return 0
+	}
 	slices.SortStableFunc(points, func(a, b *provider.Point) int { return late(a) - late(b) })
 	return points
 }

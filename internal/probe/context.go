@@ -111,8 +111,10 @@ func fact(name string, tid, arg int64) (n int64, s string, err error) {
 	case "cwd":
 		s, err = os.Readlink(fmt.Sprintf("/proc/%d/cwd", tid))
 	case "fi_pathname":
-		if s, _ = os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", tid, arg)); !strings.HasPrefix(s, "/") { // it need not be open
-			s = map[bool]string{true: "<none>", false: "<unknown>"}[s == ""]
+		if s, _ = os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", tid, arg)); s == "" { // it need not be open
+			s = "<none>"
+		} else if s[0] != '/' {
+			s = "<unknown>"
 		}
 		s = strings.TrimSuffix(s, " (deleted)")
 	case "cpu":
@@ -126,7 +128,7 @@ func fact(name string, tid, arg int64) (n int64, s string, err error) {
 		for n, _, err = fact("pr_pid", tid, 0); n != arg && n > 0 && err == nil; {
 			n, _, err = fact("pr_ppid", n, 0)
 		}
-		n = map[bool]int64{true: 1}[n == arg]
+		n = ir.Truth(n == arg).N
 	default:
 		line := map[string]string{"pr_pid": "Tgid:", "pr_ppid": "PPid:", "pr_uid": "Uid:", "pr_euid": "Uid:", "pr_gid": "Gid:", "pr_egid": "Gid:", "pr_nlwp": "Threads:"}[name]
 		field(read("status"), "\n"+line, 1+strings.Count(name, "_e"))

@@ -273,6 +273,7 @@ func (tr *Tracer) losses() {
 	if tr.kernel != nil {
 		tr.kernel.Losses()
 	}
+	tr.report.Losses()
 	for loss, words := range [ir.Losses][2]string{ir.DynamicDrop: {"dynamic variable drop"}, ir.ErrorInError: {"error", " in the ERROR probe"},
 		ir.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, ir.NoFrame: {"missed firing", " (no memory for the clause)"},
 		ir.MissedReturn: {"missed return", " (the kernel follows 64 nested calls; a glob such as [f]unction has them all)"}} {

@@ -121,7 +121,9 @@ func (e *Engine) compile(stations []station, spec ebpf.ProgramSpec, maySleep boo
 		g.sleepable, g.kprobe = sleeps, spec.Type == ebpf.Kprobe && first.Kind >= provider.KernelEntry
 		spec.Instructions, err = g.program(stations)
 		e.must(err)
-		spec.Flags = map[bool]uint32{true: sleepable}[sleeps]
+		if spec.Flags = 0; sleeps {
+			spec.Flags = sleepable
+		}
 		return g
 	}
 	if attempt(false).readsUser && maySleep {
@@ -175,7 +177,10 @@ func (e *Engine) prepareKernel(s *Set, at station) {
 			panic(refusal(fmt.Sprintf("cannot trace %s: this kernel refuses fentry programs (%v), and was built without kprobes", site.Probe, err)))
 		}
 		p, err = e.compile([]station{at}, ebpf.ProgramSpec{Type: ebpf.Kprobe}, false)
-		kprobe := map[bool]func(string, *ebpf.Program, *link.KprobeOptions) (link.Link, error){false: link.Kprobe, true: link.Kretprobe}[site.Kind == provider.KernelReturn]
+		kprobe := link.Kprobe
+		if site.Kind == provider.KernelReturn {
+			kprobe = link.Kretprobe
+		}
 		attach = func() ([]io.Closer, error) { return one(kprobe(site.Event, p, nil)) }
 	}
 	e.must(err)

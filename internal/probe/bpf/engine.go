@@ -110,7 +110,7 @@ func New(config Config) (e *Engine, err error) {
 	e.drops = 2*(p.GlobalSize+Headroom) + ir.Align(max(p.Options.Number("scratchsize"), p.StringSize(), maxFrame))
 	size := e.drops + 16*maxCPUs
 	e.globals = e.array(size, 1, mappable)
-	e.Globals = e.mapped(e.globals, 0, size, true)
+	e.Globals = e.mapped(e.globals, 0, size, writable)
 	const firstNamespace = 0xeffffffc
 	if st := (unix.Stat_t{}); unix.Stat("/proc/self/ns/pid", &st) == nil && st.Ino != firstNamespace {
 		e.namespace = [2]uint64{uint64(st.Dev), st.Ino} //nolint:unconvert // it is narrower on other systems
@@ -208,7 +208,7 @@ func (e *Engine) Peek(addr uint64, p []byte) (task uint64, err error) {
 	defer catch(&err)
 	if e.peek == nil {
 		buffer := e.array(16+peekSize, 1, mappable)
-		e.peek = &peeker{data: e.mapped(buffer, 0, 16+peekSize, true), Program: e.helper(func(g *generator, done label) {
+		e.peek = &peeker{data: e.mapped(buffer, 0, 16+peekSize, writable), Program: e.helper(func(g *generator, done label) {
 			g.do(asm.LoadMapValue(asm.R8, buffer.FD(), 0), asm.FnGetCurrentTask.Call(), asm.StoreMem(asm.R8, 0, asm.R0, asm.DWord),
 				asm.LoadMem(asm.R3, context, 0, asm.DWord), asm.LoadMem(asm.R2, context, 8, asm.DWord))
 			g.jump(asm.JGT.Imm(asm.R2, peekSize, ""), done)

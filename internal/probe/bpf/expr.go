@@ -72,7 +72,7 @@ func (g *generator) number(e *ir.Expr) {
 		g.binary(e)
 	case ir.Wrap:
 		g.number(e.Args[0])
-		g.do(asm.LSh.Imm(asm.R0, int32(64-8*e.N)), map[bool]asm.ALUOp{true: asm.ArSh, false: asm.RSh}[e.Signed].Imm(asm.R0, int32(64-8*e.N)))
+		g.do(asm.LSh.Imm(asm.R0, int32(64-8*e.N)), rightShift(e.Signed).Imm(asm.R0, int32(64-8*e.N)))
 	case ir.Cond:
 		g.choose(e, g.number)
 	case ir.Seq:
@@ -174,10 +174,17 @@ func (g *generator) loop(rounds int64, body func()) {
 
 var (
 	arithmetic = map[ctype.Op]asm.ALUOp{ctype.Add: asm.Add, ctype.Sub: asm.Sub, ctype.Mul: asm.Mul, ctype.Div: asm.Div, ctype.Mod: asm.Mod,
-		ctype.And: asm.And, ctype.Or: asm.Or, ctype.Xor: asm.Xor, ctype.Shl: asm.LSh, ctype.Shr: asm.RSh}
-	comparisons = map[ctype.Op][2]asm.JumpOp{ctype.Lt: {asm.JLT, asm.JSLT}, ctype.Le: {asm.JLE, asm.JSLE}, ctype.Gt: {asm.JGT, asm.JSGT},
+		ctype.And: asm.And, ctype.Or: asm.Or, ctype.Xor: asm.Xor}
+	comparisons = map[ctype.Op]struct{ unsigned, signed asm.JumpOp }{ctype.Lt: {asm.JLT, asm.JSLT}, ctype.Le: {asm.JLE, asm.JSLE}, ctype.Gt: {asm.JGT, asm.JSGT},
 		ctype.Ge: {asm.JGE, asm.JSGE}, ctype.Eq: {asm.JEq, asm.JEq}, ctype.Ne: {asm.JNE, asm.JNE}}
 )
+
+func rightShift(signed bool) asm.ALUOp {
+	if signed {
+		return asm.ArSh
+	}
+	return asm.RSh
+}
 
 // magnitude makes r its own absolute value, and sign all ones if it was negative.
 func (g *generator) magnitude(r, sign asm.Register) {
@@ -197,13 +204,18 @@ func (g *generator) binary(e *ir.Expr) {
 	}
 	switch {
 	case op.Compares():
-		end := g.label()
+		end, test := g.label(), comparisons[op].unsigned
+		if e.Signed {
+			test = comparisons[op].signed
+		}
 		g.do(asm.Mov.Reg(asm.R2, asm.R0), asm.Mov.Imm(asm.R0, 1))
-		g.jump(comparisons[op][map[bool]int{true: 1}[e.Signed]].Reg(asm.R2, asm.R1, ""), end)
+		g.jump(test.Reg(asm.R2, asm.R1, ""), end)
 		g.set(asm.R0, 0)
 		g.mark(end)
-	case op.Shifts():
-		g.do(asm.And.Imm(asm.R1, 63), map[bool]asm.ALUOp{true: asm.ArSh, false: arithmetic[op]}[e.Signed && op == ctype.Shr].Reg(asm.R0, asm.R1))
+	case op == ctype.Shl:
+		g.do(asm.And.Imm(asm.R1, 63), asm.LSh.Reg(asm.R0, asm.R1))
+	case op == ctype.Shr:
+		g.do(asm.And.Imm(asm.R1, 63), rightShift(e.Signed).Reg(asm.R0, asm.R1))
 	case op != ctype.Div && op != ctype.Mod:
 		g.do(arithmetic[op].Reg(asm.R0, asm.R1))
 	default:

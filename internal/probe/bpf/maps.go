@@ -31,8 +31,10 @@ func (e *Engine) hash(key, value, entries int64) *ebpf.Map {
 	return e.newMap(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: uint32(key), ValueSize: uint32(value), MaxEntries: uint32(max(entries, 1)), Flags: noPrealloc})
 }
 
-func (e *Engine) mapped(m *ebpf.Map, offset, size int64, writable bool) []byte {
-	data, err := unix.Mmap(m.FD(), offset, int(size), unix.PROT_READ|map[bool]int{true: unix.PROT_WRITE}[writable], unix.MAP_SHARED)
+const writable = unix.PROT_READ | unix.PROT_WRITE
+
+func (e *Engine) mapped(m *ebpf.Map, offset, size int64, protection int) []byte {
+	data, err := unix.Mmap(m.FD(), offset, int(size), protection, unix.MAP_SHARED)
 	e.must(err)
 	e.mappings = append(e.mappings, data)
 	return data
@@ -54,7 +56,11 @@ func (e *Engine) members() *ebpf.Map {
 // selves has the self-> variables of each task, with room for those that a library's probes may add.
 func (e *Engine) selves() *ebpf.Map {
 	return lazily(&e.threads, func() *ebpf.Map {
-		return e.hash(8, e.Program.SelfSize+map[bool]int64{true: 2 * e.Program.StringSize()}[e.Growing], e.Program.Options.Number("dynvarsize")/32)
+		size := e.Program.SelfSize
+		if e.Growing {
+			size += 2 * e.Program.StringSize()
+		}
+		return e.hash(8, size, e.Program.Options.Number("dynvarsize")/32)
 	})
 }
 

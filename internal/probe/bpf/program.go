@@ -205,7 +205,11 @@ func (g *generator) program(stations []station) (asm.Instructions, error) {
 	if size > maxFrame {
 		return nil, refusal(fmt.Sprintf("a clause needs %d bytes for its strings and objects, and eBPF has %d", size, maxFrame))
 	}
-	frames := g.array(size, ebpf.MustPossibleCPU()+map[bool]int{true: spareFrames}[g.preemptible()], 0)
+	count := ebpf.MustPossibleCPU()
+	if g.preemptible() {
+		count += spareFrames
+	}
+	frames := g.array(size, count, 0)
 	for _, at := range places {
 		main.code[at].Instruction = asm.LoadMapPtr(asm.R1, frames.FD())
 	}

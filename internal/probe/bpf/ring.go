@@ -25,7 +25,7 @@ func (e *Engine) ringMap() *ebpf.Map {
 		page := int64(os.Getpagesize())
 		size := max(int64(1)<<bits.Len64(uint64(e.Program.Options.Number("bufsize")-1)), page)
 		m := e.newMap(&ebpf.MapSpec{Type: ebpf.RingBuf, MaxEntries: uint32(size)})
-		ours, theirs := e.mapped(m, 0, page, true), e.mapped(m, page, page+2*size, false)
+		ours, theirs := e.mapped(m, 0, page, writable), e.mapped(m, page, page+2*size, unix.PROT_READ)
 		e.ring.Store(&ring{m, (*atomic.Uint64)(unsafe.Pointer(&ours[0])), (*atomic.Uint64)(unsafe.Pointer(&theirs[0])), theirs[page:]})
 	}
 	return e.ring.Load().Map

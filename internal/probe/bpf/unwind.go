@@ -30,7 +30,7 @@ const pageBits, maxRules = 12, 1 << 20
 func (e *Engine) unwinder() *unwinder {
 	if e.stacks == nil {
 		rules := e.array(8*maxRules, 1, mappable)
-		e.stacks = &unwinder{pages: e.hash(16, 8, 1<<18), rules: rules, data: e.mapped(rules, 0, 8*maxRules, true),
+		e.stacks = &unwinder{pages: e.hash(16, 8, 1<<18), rules: rules, data: e.mapped(rules, 0, 8*maxRules, writable),
 			files: map[string]map[uint64]uint64{}, processes: map[int][][2]uint64{}}
 	}
 	return e.stacks

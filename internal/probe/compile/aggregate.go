@@ -12,9 +12,9 @@ import (
 	"github.com/cqct/cqct/internal/probe/syntax"
 )
 
-// aggregating has, for each aggregating function, one more than the least and the most arguments that it takes.
-var aggregating = map[string][2]int{"count": {1, 1}, "sum": {2, 2}, "min": {2, 2}, "max": {2, 2}, "avg": {2, 2}, "stddev": {2, 2},
-	"quantize": {2, 3}, "lquantize": {4, 6}, "llquantize": {6, 7}}
+// aggregating has how many arguments each aggregating function takes. A histogram's last one is its weight.
+var aggregating = map[string]struct{ least, most int }{"count": {0, 0}, "sum": {1, 1}, "min": {1, 1}, "max": {1, 1}, "avg": {1, 1}, "stddev": {1, 1},
+	"quantize": {1, 2}, "lquantize": {3, 5}, "llquantize": {5, 6}}
 
 // cellWords is what each function keeps in a cell, as expressions of the value x and the weight w.
 // A square is kept as three sums, none of which can carry into another.
@@ -42,7 +42,7 @@ func (k *checker) aggregate(n *syntax.Node) *ir.Expr {
 	if n.Text != "=" || call.Kind != syntax.Call || !ok {
 		k.fail(n.Pos, "an aggregation can only be assigned an aggregating function, such as count() or sum(x)")
 	}
-	k.arity(call, counts[0]-1, counts[1]-1)
+	k.arity(call, counts.least, counts.most)
 	k.doing(n, "aggregating")
 	var keys []*syntax.Node
 	if left.Kind == syntax.Index {
@@ -54,7 +54,7 @@ func (k *checker) aggregate(n *syntax.Node) *ir.Expr {
 		switch i {
 		case 0:
 			x = k.scalar(arg).e
-		case counts[1] - 2:
+		case counts.most - 1:
 			weight = k.scalar(arg).e
 		default:
 			parms = append(parms, k.constant(arg, "a parameter of "+call.Text))
@@ -193,7 +193,14 @@ func (c *Compiler) eachNode(visit func(*syntax.Node)) {
 
 // onAggregation is clear, trunc, normalize or denormalize.
 func (k *checker) onAggregation(n *syntax.Node) *ir.Expr {
-	k.arity(n, map[bool]int{false: 1, true: 2}[n.Text == "normalize"], map[bool]int{false: 1, true: 2}[n.Text == "normalize" || n.Text == "trunc"])
+	switch n.Text {
+	case "normalize":
+		k.arity(n, 2, 2)
+	case "trunc":
+		k.arity(n, 1, 2)
+	default:
+		k.arity(n, 1, 1)
+	}
 	a, operand := k.aggregationArg(n.Kids[0]), k.number(ir.Int(0))
 	if len(n.Kids) > 1 {
 		operand = k.integer(n.Kids[1])

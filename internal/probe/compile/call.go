@@ -102,7 +102,7 @@ func (k *checker) call(n *syntax.Node) val {
 	if action := actions[n.Text]; action != nil {
 		return k.void(action(k, n))
 	}
-	if aggregating[n.Text] != [2]int{} {
+	if _, ok := aggregating[n.Text]; ok {
 		k.fail(n.Pos, "%s is an aggregating function: assign it to an aggregation, as in @a = %[1]s(...)", n.Text)
 	}
 	k.noFunction(n, slices.Concat(slices.Collect(maps.Keys(subroutines)), slices.Collect(maps.Keys(actions)), slices.Collect(maps.Keys(aggregating))))
@@ -165,8 +165,12 @@ func (k *checker) symbolic(n *syntax.Node) (val, bool) {
 		}
 		return k.cast(n.Pos, k.expr(n.Kids[0]), k.str), true
 	case "stack", "ustack", "jstack":
-		k.arity(n, 0, len(name)-4)
-		depth := k.Options.Number(map[bool]string{true: "stackframes", false: "ustackframes"}[name == "stack"])
+		option, operands := "ustackframes", 2
+		if name == "stack" {
+			option, operands = "stackframes", 1
+		}
+		k.arity(n, 0, operands)
+		depth := k.Options.Number(option)
 		for i, arg := range n.Kids {
 			if given := k.constant(arg, "the size of a stack"); i == 0 && (given <= 0 || given > 1000) {
 				k.fail(arg.Pos, "a stack has from 1 to 1000 frames")

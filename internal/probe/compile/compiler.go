@@ -10,8 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -136,12 +137,9 @@ func (c *Compiler) macro(at syntax.Pos, name string) int64 {
 	if name == "target" && c.Target == 0 {
 		syntax.Fail(at, "$target needs a process: give -c COMMAND, -p PID or -- PROGRAM")
 	}
-	status, _ := os.ReadFile("/proc/self/stat")
-	after := append(strings.Fields(string(status[strings.LastIndexByte(string(status), ')')+1:])), "0", "0", "0", "0")
-	group, _ := strconv.Atoi(after[2])
-	session, _ := strconv.Atoi(after[3])
+	session, _ := unix.Getsid(0) // it cannot fail for ourselves
 	n, ok := map[string]int{"target": c.Target, "pid": os.Getpid(), "ppid": os.Getppid(), "uid": os.Getuid(), "euid": os.Geteuid(),
-		"gid": os.Getgid(), "egid": os.Getegid(), "pgid": group, "sid": session}[name]
+		"gid": os.Getgid(), "egid": os.Getegid(), "pgid": unix.Getpgrp(), "sid": session}[name]
 	if !ok {
 		syntax.Fail(at, "macro variable $%s is not defined", name)
 	}

@@ -71,7 +71,7 @@ func (k *checker) word(offset int64) *ir.Var {
 
 // foregone handles the intrinsics that are settled while compiling.
 func (k *checker) foregone(n *syntax.Node) (val, bool) {
-	truth := func(b bool) (val, bool) { return k.number(ir.Int(map[bool]int64{true: 1}[b])), true }
+	truth := func(b bool) (val, bool) { return k.number(ir.Truth(b)), true }
 	switch n.Text {
 	case "__kernel":
 		return truth(k.kernel)

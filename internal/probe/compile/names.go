@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -67,9 +66,13 @@ func (k *checker) fact(n *syntax.Node, v val) (val, bool) {
 	}
 	var first []*ir.Expr
 	subject, text := k.number(k.stable(v.e, &first)), f[1]
-	switch function := map[bool]string{true: "__proc_text", false: "__proc"}[f[0] == "string"]; {
+	function := "__proc"
+	if f[0] == "string" {
+		function = "__proc_text"
+	}
+	switch {
 	case k.kernel || n.Text == "fi_name" || n.Text == "fi_dirname":
-		text = regexp.MustCompile(`\bT->`).ReplaceAllString(text, "((struct task_struct *)T)->")
+		text = strings.ReplaceAll(text, "T->", "((struct task_struct *)T)->")
 	case t.Name == "fileinfo_t":
 		text = fmt.Sprintf("%s(%q, __tid(), T)", function, n.Text)
 	default:

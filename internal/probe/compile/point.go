@@ -77,7 +77,10 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 		form, p.Only = strings.TrimSuffix(form, "."+last), last
 	}
 	form, returns := strings.CutSuffix(form, ".return")
-	edge := map[bool]string{false: "entry", true: "return"}[returns]
+	edge := "entry"
+	if returns {
+		edge = "return"
+	}
 	if names[0] == "process" {
 		if p.File = cmp.Or(args["library"], args["process"]); strings.Trim(p.File, "0123456789") == "" {
 			p.File = c.Exe

@@ -70,10 +70,14 @@ func (k *checker) listed(at syntax.Pos, kind string, depth int) val {
 	return k.pretty(&syntax.Node{Pos: at}, func(p *prettier) {
 		for i, name := range names {
 			if v, ok := k.namedVariable(at, name); ok {
-				if plain && kind == "return" {
-					name = " "
+				switch {
+				case plain && kind == "return":
+					p.text(" = ")
+				case i > 0:
+					p.text(between + name + "=")
+				default:
+					p.text(name + "=")
 				}
-				p.text(map[bool]string{true: between}[i > 0] + name + "=" + map[bool]string{true: " "}[name == " "])
 				p.value(v, depth, !plain)
 			}
 		}
@@ -113,10 +117,12 @@ func (p *prettier) value(v val, depth int, outermost bool) {
 		p.value(p.deref(p.at, v), depth, true)
 	case t.IsAggregate() && (depth > 1 || depth > 0 && outermost) && len(p.format) < 200:
 		p.text("{")
-		for i, f := range t.Fields() {
+		between := ""
+		for _, f := range t.Fields() {
 			if !f.NoOff {
-				p.text(map[bool]string{true: ", "}[i > 0] + "." + f.Name + "=")
+				p.text(between + "." + f.Name + "=")
 				p.value(p.field(p.at, v, f), depth, false)
+				between = ", "
 			}
 		}
 		p.text("}")
@@ -128,9 +134,11 @@ func (p *prettier) value(v val, depth int, outermost bool) {
 		p.text("?")
 	default:
 		v = p.load(p.at, v)
-		verb := map[bool]byte{true: 'd', false: 'u'}[v.t.Strip().Rep.Signed()]
+		verb := byte('u')
 		if depth == 0 || isPointer(v.t) {
 			verb = 'p'
+		} else if v.t.Strip().Rep.Signed() {
+			verb = 'd'
 		}
 		p.conversion(verb, p.number(v.e))
 	}

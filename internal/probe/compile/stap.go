@@ -105,10 +105,14 @@ func (k *checker) keyCount(name string) (count int) {
 func (k *checker) stapName(n *syntax.Node) (val, bool) {
 	name := n.Text
 	switch {
-	case k.caller != nil && k.vars[name] == nil:
-		k.variable(name, ir.This, map[bool]ir.Slot{true: k.slot(n.Pos, k.str), false: k.slot(n.Pos, k.long())}[name == "this_text"].Type)
-		fallthrough
-	case k.caller != nil:
+	case k.caller != nil: // one of the prelude's that last for the firing
+		t := k.long()
+		if name == "this_text" {
+			t = k.str
+		}
+		if k.vars[name] == nil {
+			k.variable(name, ir.This, t)
+		}
 		return k.reference(n.Pos, k.vars[name], nil), true
 	case k.definitions[name] != nil:
 		v := k.reference(n.Pos, k.global(n, 0), nil)
@@ -151,7 +155,7 @@ func (k *checker) syscallVariable(at syntax.Pos, name string) (val, bool) {
 // logged returns the system call at hand, with what its arguments point at.
 func (k *checker) logged(at syntax.Pos, name string) val {
 	v := k.temporary(at, k.syscallLog(name))
-	returns := map[bool]int{true: 1}[k.site.Kind == provider.SyscallReturn]
+	returns := ir.Truth(k.site.Kind == provider.SyscallReturn).N
 	return val{t: v.t, mem: true, e: ir.Sequence(k.builtIn(at, fmt.Sprintf("__log(%d, %d)", v.e.N, returns)).e, v.e)}
 }
 

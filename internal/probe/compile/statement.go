@@ -179,8 +179,10 @@ func (k *checker) expand(n, f *syntax.Node, builtIn bool) val {
 		t := x.t
 		if p.Type != nil && p.Type.Name == "string" {
 			t = k.str
-		} else if p.Type != nil || isScalar(t) {
-			t, x.t = k.long(), map[bool]*ctype.Type{true: k.long(), false: x.t}[isScalar(x.t)]
+		} else if isScalar(t) {
+			t, x.t = k.long(), k.long()
+		} else if p.Type != nil {
+			t = k.long()
 		}
 		v := k.temporary(n.Pos, t)
 		steps = append(steps, k.store(n.Pos, v, x).e)

@@ -72,8 +72,10 @@ func (k *checker) stapCall(n *syntax.Node) val {
 		k.specific = true
 		return k.string(ir.Text(k.pointName()))
 	case "caller":
-		user := k.site.Module != nil
-		return k.symbol(n.Pos, "caller", user, k.builtIn(n.Pos, map[bool]string{true: "ucaller", false: "caller"}[user]).e)
+		if k.site.Module != nil {
+			return k.symbol(n.Pos, "caller", true, k.builtIn(n.Pos, "ucaller").e)
+		}
+		return k.symbol(n.Pos, "caller", false, k.builtIn(n.Pos, "caller").e)
 	case "speculate":
 		k.arity(n, 2, 2)
 		return k.void(k.emit(&ir.Action{Name: "hold", Pos: n.Pos}, k.active(n), k.string(k.text(n.Kids[1]))))
@@ -88,8 +90,10 @@ func (k *checker) stapCall(n *syntax.Node) val {
 
 // pointName spells the site as a probe point.
 func (k *checker) pointName() string {
-	s := k.site
-	suffix := map[bool]string{true: ".return"}[s.Probe.Name == "return"]
+	s, suffix := k.site, ""
+	if s.Probe.Name == "return" {
+		suffix = ".return"
+	}
 	switch {
 	case s.Probe.Provider == "syscall":
 		return "syscall." + s.Event + suffix
@@ -112,7 +116,10 @@ func (k *checker) plain(n *syntax.Node) (format []ir.Conversion, args []val) {
 	}
 	for i, arg := range nodes {
 		v := k.rvalue(arg)
-		c := ir.Conversion{Verb: map[bool]byte{true: 'd', false: 's'}[isScalar(v.t)], Width: ir.Absent, Precision: ir.Absent}
+		c := ir.Conversion{Verb: 's', Width: ir.Absent, Precision: ir.Absent}
+		if isScalar(v.t) {
+			c.Verb = 'd'
+		}
 		if !k.suits(c.Verb, k.slot(arg.Pos, v.t)) {
 			k.fail(arg.Pos, "%s cannot be printed; write $ after its name", k.describe(v.t))
 		}
@@ -136,7 +143,10 @@ func (k *checker) printed(n *syntax.Node) *ir.Expr {
 		return emit
 	}
 	format, args := k.plain(n)
-	name := map[bool]string{true: n.Text, false: "printf"}[n.Text == "warn" || n.Text == "system"]
+	name := "printf"
+	if n.Text == "warn" || n.Text == "system" {
+		name = n.Text
+	}
 	if n.Text == "system" {
 		if k.arity(n, 1, 1); n.Kids[0].Kind == syntax.Call && n.Kids[0].Text == "sprintf" && len(n.Kids[0].Kids) > 0 {
 			format = k.format(n.Kids[0].Kids[0])
@@ -214,8 +224,11 @@ func (k *checker) operator(n *syntax.Node) val {
 		}
 		return val{t: k.model.PointerTo(k.resolve(syntax.TypeName(name))), e: k.scalar(n.Kids[0]).e}
 	case "@shown":
-		v := k.rvalue(n.Kids[0])
-		format, _ := ir.ParseFormat(map[bool]string{true: `"%s"`, false: "%#x"}[k.isString(v.t)]) // both are good
+		v, text := k.rvalue(n.Kids[0]), "%p"
+		if k.isString(v.t) {
+			text = `"%s"`
+		}
+		format, _ := ir.ParseFormat(text) // both are good
 		return k.sprintf(n, format, []val{v})
 	case "@var":
 		name, _, _ := strings.Cut(n.Kids[0].Text, "@")
@@ -228,10 +241,12 @@ func (k *checker) operator(n *syntax.Node) val {
 			return nil
 		}() == nil
 		if n.Text == "@defined" {
-			return k.number(ir.Int(map[bool]int64{true: 1}[defined]))
+			return k.number(ir.Truth(defined))
 		}
-		k.arity(n, 2, 2)
-		return k.expr(n.Kids[map[bool]int{false: 1}[defined]])
+		if k.arity(n, 2, 2); defined {
+			return k.expr(n.Kids[0])
+		}
+		return k.expr(n.Kids[1])
 	}
 	if strings.HasPrefix(n.Text, "@hist_") {
 		k.fail(n.Pos, "a histogram can only be given to print")

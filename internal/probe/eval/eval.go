@@ -52,7 +52,7 @@ func (m *Machine) eval(e *ir.Expr) (v value) {
 		}
 		if m.leaving = 0; e.Var != nil {
 			f := m.failure
-			m.store(e, e.Var, nil, m.text(report.Cause(f.Fault, f.Value, cmp.Or(f.Message, m.Program.Notes[f.note].Text))))
+			m.store(e, e.Var, nil, m.text(report.Cause(f.fault, f.value, cmp.Or(f.message, m.Program.Notes[f.note].Text))))
 		}
 		return m.eval(e.Args[1])
 	case ir.Each:
@@ -92,7 +92,7 @@ func (m *Machine) apply(e *ir.Expr, args []value) value {
 		return value{n: ir.Extend(args[0].n, e.N, e.Signed)}
 	case ir.Fail:
 		m.fail(e, ir.Fault(e.N), args[0].n)
-		m.failure.Message = args[0].s
+		m.failure.message = args[0].s
 	case ir.Length:
 		return value{n: int64(len(args[0].s))}
 	case ir.Compare:

@@ -3,7 +3,6 @@ package eval
 
 import (
 	"encoding/binary"
-	"errors"
 	"regexp"
 	"slices"
 	"sync/atomic"
@@ -39,22 +38,20 @@ type Context interface {
 	// Thread tells whose self-> it is.
 	Thread() int
 
-	// Ask answers a question. An error that is no Failure says why the answer is unknown.
+	// Ask answers a question. An error says why the answer is unknown.
 	Ask(q ir.Question, text string, a, b int64) (int64, string, error)
 
 	// Stack returns at most so many addresses of the kernel's stack or the process's.
 	Stack(user bool, most int) []uint64
 }
 
-// A Failure is a fault.
-type Failure struct {
-	Fault   ir.Fault
-	Value   int64
-	Message string
+// A failure is the fault at hand.
+type failure struct {
+	fault   ir.Fault
+	value   int64
+	message string
 	note    int
 }
-
-func (f *Failure) Error() string { return report.Cause(f.Fault, f.Value, f.Message) }
 
 // A firing is the state of one.
 type firing struct {
@@ -71,7 +68,7 @@ type firing struct {
 	stack     []value
 
 	leaving int64 // a label, or failing
-	failure Failure
+	failure failure
 	faulted [6]int64 // the arguments of ERROR
 }
 
@@ -88,7 +85,7 @@ func (m *Machine) Word(offset int64) *atomic.Int64 {
 	return (*atomic.Int64)(unsafe.Pointer(&m.Globals[offset]))
 }
 
-func (m *Machine) lose(l ir.Loss) { m.Word(ir.Counters + 8*int64(l)).Add(1) }
+func (m *Machine) lose(l ir.Loss) { m.Word(l.Counter()).Add(1) }
 
 // Forget frees the variables of a thread.
 func (m *Machine) Forget(thread int) { delete(m.selves, thread) }
@@ -105,16 +102,16 @@ func (m *Machine) Fire(c Context, probe *ir.Probe, aux int64, bodies []*ir.Body,
 		}
 		f := m.failure
 		m.begin()
-		for _, word := range []int64{0, int64(f.Fault), f.Value, int64(f.note)} {
+		for _, word := range []int64{0, int64(f.fault), f.value, int64(f.note)} {
 			m.record = binary.LittleEndian.AppendUint64(m.record, uint64(word))
 		}
-		m.records = append(m.records, append(m.record, f.Message...))
+		m.records = append(m.records, append(m.record, f.message...))
 		if m.Program.Stap {
 			m.Word(ir.Status).Store(1)
 			m.Word(ir.Ended).Store(1)
 			break
 		}
-		m.faulted, m.probe = [6]int64{0, int64(probe.ID), int64(b.Clause), 0, int64(f.Fault), f.Value}, m.Program.Probes[2]
+		m.faulted, m.probe = [6]int64{0, int64(probe.ID), int64(b.Clause), 0, int64(f.fault), f.value}, m.Program.Probes[2]
 		for _, handler := range m.OnError {
 			if (always || m.Word(ir.Ended).Load() == 0) && !m.run(handler) {
 				m.lose(ir.ErrorInError)
@@ -160,7 +157,7 @@ func (m *Machine) begin() {
 }
 
 func (m *Machine) fail(e *ir.Expr, f ir.Fault, n int64) value {
-	m.leaving, m.failure = failing, Failure{Fault: f, Value: n, note: e.Note}
+	m.leaving, m.failure = failing, failure{fault: f, value: n, note: e.Note}
 	return value{}
 }
 
@@ -190,11 +187,9 @@ func (m *Machine) ask(e *ir.Expr, args []value) value {
 		return value{n: int64(len(frames))}
 	}
 	n, s, err := m.context.Ask(ir.Question(e.N), e.Text, a, b)
-	if f, ok := errors.AsType[*Failure](err); ok {
-		return m.fail(e, f.Fault, f.Value)
-	} else if err != nil {
+	if err != nil {
 		m.fail(e, ir.Unknown, 0)
-		m.failure.Message = err.Error()
+		m.failure.message = err.Error()
 	}
 	return value{n, m.text(s).s}
 }

@@ -192,7 +192,7 @@ func (m *Machine) onRows(e *ir.Expr, args []value) value {
 		return value{n: m.Report.Table(e.Agg).Value(rows[0].stat, e.Text)}
 	case e.Text != "count" && e.Text != "sum":
 		m.fail(e, ir.Unknown, 0)
-		m.failure.Message = "the statistic is empty"
+		m.failure.message = "the statistic is empty"
 	}
 	return value{}
 }

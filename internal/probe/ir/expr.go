@@ -122,6 +122,14 @@ const (
 // Int returns a constant.
 func Int(n int64) *Expr { return &Expr{N: n} }
 
+// Truth returns the constant 1 or 0.
+func Truth(b bool) *Expr {
+	if b {
+		return Int(1)
+	}
+	return Int(0)
+}
+
 // Text returns a constant string.
 func Text(s string) *Expr { return &Expr{String: true, Text: s} }
 
@@ -174,59 +182,15 @@ func Calc(op ctype.Op, signed bool, a, b *Expr) *Expr {
 
 // Apply defines Binary. It fails on a division by zero.
 func Apply(op ctype.Op, signed bool, a, b int64) (n int64, ok bool) {
-	x, y := uint64(a), uint64(b)
-	switch op {
-	case ctype.Add:
-		return a + b, true
-	case ctype.Sub:
-		return a - b, true
-	case ctype.Mul:
-		return a * b, true
-	case ctype.And:
-		return a & b, true
-	case ctype.Or:
-		return a | b, true
-	case ctype.Xor:
-		return a ^ b, true
-	case ctype.Shl:
-		return a << (y & 63), true
-	case ctype.Shr:
-		if signed {
-			return a >> (y & 63), true
-		}
-		return int64(x >> (y & 63)), true
-	case ctype.Div, ctype.Mod:
-		switch {
-		case b == 0:
-			return 0, false
-		case signed && op == ctype.Div:
-			return a / b, true
-		case signed:
-			return a % b, true
-		case op == ctype.Div:
-			return int64(x / y), true
-		}
-		return int64(x % y), true
-	}
-	order := 1
-	if a == b {
-		order = 0
-	} else if signed && a < b || !signed && x < y {
-		order = -1
-	}
-	if op.Holds(order) {
-		n = 1
-	}
-	return n, true
+	rep := ctype.IntRep(8, signed, false)
+	plan := ctype.Plan{Op: op, Left: rep, Right: rep, Rep: rep, ScaleLeft: 1, ScaleRight: 1}
+	bits, err := plan.Apply(uint64(a), uint64(b))
+	return int64(bits), err == nil
 }
 
 // Extend defines Wrap.
 func Extend(n, size int64, signed bool) int64 {
-	spare := 64 - 8*size
-	if signed {
-		return n << spare >> spare
-	}
-	return int64(uint64(n) << spare >> spare)
+	return int64(ctype.IntRep(int(size), signed, false).Wrap(uint64(n)))
 }
 
 // Wrapped returns e, extended from size bytes.

@@ -15,13 +15,13 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
+	btftypes "github.com/cqct/cqct/internal/debuginfo/btf"
 )
 
 // A Kernel is what has been read so far. The zero Kernel is ready to use.
 type Kernel struct {
 	spec    *btf.Spec
-	model   *ctype.Model
-	types   map[btf.Type]*ctype.Type
+	types   *btftypes.Types
 	symbols []Symbol
 }
 
@@ -29,6 +29,7 @@ type Kernel struct {
 type Symbol struct {
 	Addr         uint64
 	Name, Module string
+	Kind         byte // as nm has it
 }
 
 // Spec returns the kernel's BTF.
@@ -38,7 +39,7 @@ func (k *Kernel) Spec() (*btf.Spec, error) {
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the kernel's types: %w", err)
 		}
-		k.spec, k.model, k.types = spec, ctype.NewModel(arch.AMD64.ABI), map[btf.Type]*ctype.Type{}
+		k.spec, k.types = spec, btftypes.New(spec, ctype.NewModel(arch.AMD64.ABI))
 	}
 	return k.spec, nil
 }
@@ -60,84 +61,14 @@ func Named[T btf.Type](k *Kernel, name string) (none T) {
 
 // LookType finds a struct, a union, an enum or a typedef, or returns nil.
 func (k *Kernel) LookType(kind ctype.Kind, name string) *ctype.Type {
-	spec, err := k.Spec()
-	if err != nil {
+	if _, err := k.Spec(); err != nil {
 		return nil
 	}
-	all, _ := spec.AnyTypesByName(name)
-	for _, b := range all {
-		switch b.(type) {
-		case *btf.Struct, *btf.Union, *btf.Enum, *btf.Typedef:
-			if t := k.Type(b); t.Kind == kind {
-				return t
-			}
-		}
-	}
-	return nil
+	return k.types.LookType(kind, name)
 }
 
-// Type converts one of the kernel's types.
-func (k *Kernel) Type(b btf.Type) *ctype.Type {
-	if k.types[b] == nil {
-		k.types[b] = k.convert(b)
-	}
-	return k.types[b]
-}
-
-func (k *Kernel) integer(size uint32, signed bool) *ctype.Type {
-	base, ok := map[uint32]ctype.Base{1: ctype.Char, 2: ctype.Short, 4: ctype.Int, 8: ctype.Long}[size]
-	if !ok {
-		return ctype.ArrayOf(k.model.Bases[ctype.UChar], int64(size))
-	} else if !signed {
-		base = base.Unsigned()
-	}
-	return k.model.Bases[base]
-}
-
-func (k *Kernel) convert(b btf.Type) *ctype.Type {
-	switch b := btf.QualifiedType(b).(type) {
-	case *btf.Int:
-		return k.integer(b.Size, b.Encoding == btf.Signed || b.Name == "char")
-	case *btf.Enum:
-		t := &ctype.Type{Kind: ctype.Enum, Name: b.Name, Sub: k.integer(b.Size, b.Signed)}
-		for _, v := range b.Values {
-			t.Consts = append(t.Consts, ctype.Enumerator{Name: v.Name, Bits: v.Value})
-		}
-		t.Define(nil)
-		return t
-	case *btf.Pointer:
-		return k.model.PointerTo(k.Type(b.Target))
-	case *btf.Array:
-		return ctype.ArrayOf(k.Type(b.Type), int64(b.Nelems))
-	case *btf.Typedef:
-		return &ctype.Type{Kind: ctype.Typedef, Name: b.Name, Sub: k.Type(b.Type)}
-	case *btf.Struct:
-		return k.aggregate(ctype.Struct, b.Name, b.Size, b.Members)
-	case *btf.Union:
-		return k.aggregate(ctype.Union, b.Name, b.Size, b.Members)
-	case *btf.Fwd:
-		return ctype.Named(ctype.Struct, b.Name)
-	case *btf.FuncProto:
-		return &ctype.Type{Kind: ctype.Func, Sub: k.Type(b.Return)}
-	}
-	return k.model.Void
-}
-
-func (k *Kernel) aggregate(kind ctype.Kind, name string, size uint32, members []btf.Member) *ctype.Type {
-	t := &ctype.Type{Kind: kind, Name: name, Size: int64(size)}
-	t.DefineLater(func(t *ctype.Type) {
-		fields := make([]ctype.Field, len(members))
-		for i, m := range members {
-			f := ctype.Field{Name: m.Name, Type: k.Type(m.Type), Off: int64(m.Offset / 8)}
-			if m.BitfieldSize != 0 {
-				f.Type = &ctype.Type{Kind: ctype.Bitfield, Sub: f.Type, Declared: f.Type, Pos: int(m.Offset % 8), Width: int(m.BitfieldSize)}
-			}
-			fields[i] = f
-		}
-		t.Define(fields)
-	})
-	return t
-}
+// Type converts one of the types of Spec.
+func (k *Kernel) Type(b btf.Type) *ctype.Type { return k.types.Convert(b) }
 
 // Symbols returns the kernel's symbols by address.
 func (k *Kernel) Symbols() ([]Symbol, error) {
@@ -152,7 +83,7 @@ func (k *Kernel) Symbols() ([]Symbol, error) {
 	for line := range strings.Lines(string(text)) {
 		if words := append(strings.Fields(line), "vmlinux"); len(words) > 3 {
 			addr, _ := strconv.ParseUint(words[0], 16, 64)
-			k.symbols = append(k.symbols, Symbol{addr, words[2], strings.Trim(words[3], "[]")})
+			k.symbols = append(k.symbols, Symbol{addr, words[2], strings.Trim(words[3], "[]"), words[1][0]})
 		}
 	}
 	slices.SortStableFunc(k.symbols, func(a, b Symbol) int { return cmp.Compare(a.Addr, b.Addr) })

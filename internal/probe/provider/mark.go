@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
@@ -48,15 +49,15 @@ func (s *search) marks() {
 }
 
 var (
-	memoryOperand = regexp.MustCompile(`^([^(]*)(?:\((%\w+)?(?:,(%\w+)(?:,(\d))?)?\))?$`)
-	displacement  = regexp.MustCompile(`[+-]?[^+-]+`)
-	numbered      = regexp.MustCompile(`^r(\d+)[dwb]?$`)
+	memoryOperand = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([^(]*)(?:\((%\w+)?(?:,(%\w+)(?:,(\d))?)?\))?$`) })
+	displacement  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[+-]?[^+-]+`) })
+	numbered      = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^r(\d+)[dwb]?$`) })
 )
 
 // register spells a register of any width as D does, or returns "".
 func register(name string) string {
 	name = strings.TrimPrefix(name, "%")
-	if m := numbered.FindStringSubmatch(name); m != nil {
+	if m := numbered().FindStringSubmatch(name); m != nil {
 		return "__reg(" + m[1] + ")"
 	}
 	for n, stem := range []string{"a", "d", "c", "b", "si", "di", "bp", "sp"} {
@@ -79,7 +80,7 @@ func (s *search) operand(text string, pc uint64) string {
 	}
 	kind := map[string]string{"1": "uint8_t", "2": "uint16_t", "4": "uint32_t", "8": "uint64_t", "-1": "int8_t", "-2": "int16_t", "-4": "int32_t", "-8": "int64_t"}[size]
 	unknown := fmt.Sprintf("__unknown(%q)", "the operand "+text+" cannot be read")
-	m := memoryOperand.FindStringSubmatch(place)
+	m := memoryOperand().FindStringSubmatch(place)
 	_, notConstant := strconv.ParseInt(strings.TrimPrefix(place, "$"), 0, 64)
 	switch {
 	case kind == "" || m == nil:
@@ -90,7 +91,7 @@ func (s *search) operand(text string, pc uint64) string {
 		return fmt.Sprintf("(%s)%s", kind, register(place))
 	}
 	addr := "0"
-	for _, term := range displacement.FindAllString(m[1], -1) {
+	for _, term := range displacement().FindAllString(m[1], -1) {
 		if n, err := strconv.ParseInt(term, 0, 64); err == nil {
 			addr += fmt.Sprintf(" + %d", n)
 		} else if found := s.module.Symbols(strings.TrimPrefix(term, "+")); found != nil {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -102,8 +103,10 @@ func (p Pattern) String() string {
 }
 
 var (
-	perProcess = regexp.MustCompile(`^(.*[^\d])(\d+)$`)
-	builtIn    = regexp.MustCompile(`^(dtrace|syscall|profile|fbt|sched|proc|rawtp|pid\d+)$`)
+	perProcess = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(.*[^\d])(\d+)$`) })
+	builtIn    = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(dtrace|syscall|profile|fbt|sched|proc|rawtp|pid\d+)$`)
+	})
 )
 
 // Parse splits a description, whose last field is the name unless implied says how many follow it.
@@ -111,13 +114,13 @@ func Parse(text string, implied int) (Pattern, error) {
 	f := strings.Split(text+strings.Repeat(":", implied), ":")
 	if n := len(f); n > 4 && f[2] != "" && strings.HasPrefix(f[0], "pid") { // a C++ name
 		f = []string{f[0], f[1], strings.Join(f[2:n-1], ":"), f[n-1]}
-	} else if n == 5 && builtIn.MatchString(f[0]) && f[2] == "" {
+	} else if n == 5 && builtIn().MatchString(f[0]) && f[2] == "" {
 		return Pattern{Provider: f[0], Module: f[1], Function: f[3], Name: f[4]}, &Miscounted{text}
 	} else if n > 4 {
 		return Pattern{}, fmt.Errorf("probe description %s has more than four fields", text)
 	}
 	f = append(make([]string, 4-len(f)), f...)
-	if f[0] == "" && builtIn.MatchString(f[1]) {
+	if f[0] == "" && builtIn().MatchString(f[1]) {
 		return Pattern{Provider: f[1], Function: f[2], Name: f[3]}, &Miscounted{text}
 	}
 	return Pattern{Provider: f[0], Module: f[1], Function: f[2], Name: f[3]}, nil
@@ -130,7 +133,7 @@ func (m *Miscounted) Error() string { return m.Text + " has a colon too many or 
 
 // Process returns the id in a provider such as pid123, and the name before it.
 func (p Pattern) Process() (name, pid string) {
-	if m := perProcess.FindStringSubmatch(p.Provider); m != nil {
+	if m := perProcess().FindStringSubmatch(p.Provider); m != nil {
 		return m[1], m[2]
 	}
 	return "", ""

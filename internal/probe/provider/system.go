@@ -111,8 +111,11 @@ func (c *Catalog) described(p Pattern, add func(ir.Probe, *Site)) error {
 		return err
 	}
 	const prefix = "btf_trace_"
-	types := spec.All()
-	if name := map[bool]string{true: p.Function, false: prefix + p.Name}[p.Provider == "fbt"]; !isGlob(name) && name != prefix {
+	types, name := spec.All(), prefix+p.Name
+	if p.Provider == "fbt" {
+		name = p.Function
+	}
+	if !isGlob(name) && name != prefix {
 		all, _ := spec.AnyTypesByName(name) // the only error is that there is none
 		types = func(yield func(btf.Type, error) bool) {
 			for i := 0; i < len(all) && yield(all[i], nil); i++ {
@@ -128,7 +131,7 @@ func (c *Catalog) described(p Pattern, add func(ir.Probe, *Site)) error {
 			entry := c.withParams(&Site{Kind: KernelEntry, Event: f.Name}, proto.Params)
 			add(ir.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "entry"}, entry)
 			result := Param{Value: "__ctx(-1)", Type: c.Kernel.Type(proto.Return)}
-			add(ir.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "return"}, &Site{Kind: KernelReturn, Event: f.Name, Aux: int64(len(entry.Args)),
+			add(ir.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "return"}, &Site{Kind: KernelReturn, Event: f.Name,
 				Args: []string{"0", result.Value}, Params: []Param{{Value: "0"}, result}, Result: &result})
 		} else if name, ok := strings.CutPrefix(t.TypeName(), prefix); ok && p.Provider == "rawtp" && matches(p.Name, name) {
 			params := btf.UnderlyingType(t).(*btf.Pointer).Target.(*btf.FuncProto).Params

@@ -140,8 +140,8 @@ func (c *Consumer) record(data []byte, fresh bool) {
 	first := c.Program.Actions[binary.LittleEndian.Uint64(r.data)]
 	switch {
 	case first.ID == 0:
-		r.word()
-		c.fault(probe, ir.Fault(r.word()), r.word(), c.Program.Notes[r.word()], r.data)
+		_, fault, value, note := r.word(), r.word(), r.word(), r.word()
+		c.fault(probe, ir.Fault(fault), value, c.Program.Notes[note], r.data)
 		return
 	case first.Name == "speculate":
 		if _, id := r.next(); fresh {
@@ -184,14 +184,17 @@ func (c *Consumer) head(p *ir.Probe, cpu, thread uint32) {
 		c.print("%3s %-41s\n", "CPU", "FUNCTION")
 	}
 	c.started = true
-	arrows, text := map[bool]string{false: "-><-", true: "=><="}[p.Provider == "syscall"], " | "+p.Function+":"+p.Name
+	in, out, text := " -> ", " <- ", " | "+p.Function+":"+p.Name
+	if p.Provider == "syscall" {
+		in, out = " => ", " <= "
+	}
 	indent := c.depth[thread]
 	switch p.Name {
 	case "entry":
-		text, c.depth[thread] = " "+arrows[:2]+" "+p.Function, indent+2
+		text, c.depth[thread] = in+p.Function, indent+2
 	case "return":
 		indent = max(indent-2, 0)
-		text, c.depth[thread] = " "+arrows[2:]+" "+p.Function, indent
+		text, c.depth[thread] = out+p.Function, indent
 	}
 	c.print("%3d %-41s ", cpu, strings.Repeat(" ", indent)+c.safe(text))
 }
@@ -296,9 +299,17 @@ func (c *Consumer) fault(p *ir.Probe, f ir.Fault, value int64, note ir.Note, mes
 
 // Lost reports n losses of a kind, such as "dynamic variable drop".
 func (c *Consumer) Lost(n int64, what, after string) {
-	if n > 0 {
-		c.warn("%d %s%s%s", n, what, map[bool]string{true: "s"}[n > 1], after)
+	if n == 1 {
+		c.warn("1 %s%s", what, after)
+	} else if n > 1 {
+		c.warn("%d %ss%s", n, what, after)
 	}
+}
+
+// Losses reports what the consumer itself has dropped since it was last called.
+func (c *Consumer) Losses() {
+	c.Lost(c.specLost, "speculative drop", "")
+	c.specLost = 0
 }
 
 // Finish prints the aggregations that no printa has, and closes what freopen opened.
@@ -311,7 +322,6 @@ func (c *Consumer) Finish(unprinted bool) error {
 			}
 		}
 	}
-	c.Lost(c.specLost, "speculative drop", "")
 	c.reopen("")
 	return c.err
 }

@@ -224,7 +224,10 @@ func (c *Consumer) rows(format []ir.Conversion, tables []*Table) {
 		if format == nil {
 			c.defaultKeys(keys)
 			for i, t := range tables {
-				c.write(map[bool]string{false: " "}[t.IsHistogram()] + value(i, ir.Conversion{Verb: 'd', Width: 16, Precision: ir.Absent}))
+				if !t.IsHistogram() {
+					c.write(" ")
+				}
+				c.write(value(i, ir.Conversion{Verb: 'd', Width: 16, Precision: ir.Absent}))
 			}
 			c.write("\n")
 		}
@@ -248,7 +251,7 @@ func (c *Consumer) defaultKeys(keys []Value) {
 		switch {
 		case k.Kind == ir.Integer:
 			size, _ := k.width() // one of 8 bytes is shown signed, as it is sorted
-			c.write(" " + c.convert(ir.Conversion{Verb: map[bool]byte{true: 'i', false: 'd'}[size == 8], Width: map[int]int{1: 3, 2: 5, 4: 8, 8: 16}[size], Precision: ir.Absent}, k, c.safe))
+			c.print(" %*d", map[int]int{1: 3, 2: 5, 4: 8, 8: 16}[size], k.N)
 		case k.isStack(), k.Kind == ir.Blob:
 			c.trace(k)
 		default:

@@ -118,8 +118,10 @@ func (c *Consumer) trace(v Value) {
 		c.dump(append([]byte(v.S), make([]byte, max(c.Program.Options.Number("strsize")-int64(len(v.S)), 1))...))
 	case v.Kind == ir.String && c.quiet(), v.Kind != ir.Integer && c.Program.Stap:
 		c.write(c.safe(v.S))
+	case v.Kind == ir.String:
+		c.write("  " + pad(c.safe(v.S), -33))
 	case v.Kind != ir.Integer:
-		c.write("  " + pad(c.safe(v.S), map[bool]int{true: -33, false: -50}[v.Kind == ir.String]))
+		c.write("  " + pad(c.safe(v.S), -50))
 	default:
 		size, signed := v.width()
 		text, width := strconv.FormatInt(v.N, 10), map[int]int{1: 3, 2: 5, 4: 10, 8: 19}[size]
@@ -165,9 +167,13 @@ func (c *Consumer) object(addr int64, v Value) {
 		case bare.IsAggregate():
 			s += " {\n"
 			for _, f := range bare.Fields() {
-				if !f.NoOff {
-					s += indent + " " + map[bool]string{true: "." + f.Name + " = "}[f.Name != ""] + text(f.Type, at+uint64(f.Off), indent+" ") + ",\n"
+				if f.NoOff {
+					continue
 				}
+				if s += indent + " "; f.Name != "" {
+					s += "." + f.Name + " = "
+				}
+				s += text(f.Type, at+uint64(f.Off), indent+" ") + ",\n"
 			}
 			return s + indent + "}"
 		case bare.Kind == ctype.Array && bare.Sub.IsChar():

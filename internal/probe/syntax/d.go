@@ -24,7 +24,9 @@ var (
 		"string if else while for do break continue return goto switch case default auto register static extern")
 
 	// A declaration starts with two words, or a word and a star or a brace; a description never does.
-	declaration = regexp.MustCompile("^((struct|union|enum)\\s*\\{|[A-Za-z_`][\\w`]*(\\s+[A-Za-z_`]|\\s+\\*|\\s*\\*+\\s+\\w|\\s*\\(\\*)|(char|int|void|long|short|unsigned)\\s*[*;]|\\w+_t\\*+\\w+\\s*;)")
+	declaration = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile("^((struct|union|enum)\\s*\\{|[A-Za-z_`][\\w`]*(\\s+[A-Za-z_`]|\\s+\\*|\\s*\\*+\\s+\\w|\\s*\\(\\*)|(char|int|void|long|short|unsigned)\\s*[*;]|\\w+_t\\*+\\w+\\s*;)")
+	})
 )
 
 // item reads a declaration or a clause. It starts and ends between tokens.
@@ -33,7 +35,7 @@ func (p *parser) item() {
 		p.at++
 		return
 	}
-	if !declaration.MatchString(p.rest()) {
+	if !declaration().MatchString(p.rest()) {
 		p.file.Items = append(p.file.Items, p.clause())
 		return
 	}

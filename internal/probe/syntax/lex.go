@@ -1,6 +1,8 @@
 package syntax
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -113,8 +115,7 @@ func (l *lexer) operand(digits string, at int) (text string, given bool) {
 		return l.operands[n], true
 	}
 	if l.file.Missing == nil {
-		defer func() { l.file.Missing = recover().(*Error) }()
-		l.failAt(at, "macro argument $%s is not defined", digits)
+		l.file.Missing = &Error{Pos{l.src, at}, fmt.Errorf("macro argument $%s is not defined", digits)}
 	}
 	return "", false
 }
@@ -226,7 +227,7 @@ func (l *lexer) number(text string) {
 	digits := strings.TrimRight(text, "uUlL")
 	n, err := strconv.ParseUint(digits, 0, 64)
 	suffix := strings.ToLower(text[len(digits):])
-	if err != nil && strings.Contains(err.Error(), "range") {
+	if errors.Is(err, strconv.ErrRange) {
 		l.failAt(l.tok.pos, "constant %s does not fit in 64 bits", text)
 	} else if err != nil || strings.Contains(digits, "_") || suffix != "" && !suffixes[suffix] {
 		l.failAt(l.tok.pos, "%s is not an integer constant", text)

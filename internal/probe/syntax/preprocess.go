@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // A macro is SystemTap's @define.
@@ -17,8 +18,8 @@ type macro struct {
 }
 
 var (
-	definition = regexp.MustCompile(`^@define\s+(\w+)\s*(?:\(([\w\s,]*)\))?\s*%\(`)
-	use        = regexp.MustCompile(`^@(\w+)`)
+	definition = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^@define\s+(\w+)\s*(?:\(([\w\s,]*)\))?\s*%\(`) })
+	use        = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^@(\w+)`) })
 )
 
 // preprocess expands SystemTap's macros and conditionals in place. Lines keep their numbers.
@@ -37,12 +38,12 @@ func (p *parser) preprocess() {
 		if steps++; steps > 10000 || len(p.src.Text) > MaxSource {
 			p.failAt(start, "macros expand without end")
 		}
-		if d := definition.FindStringSubmatch(rest); d != nil {
+		if d := definition().FindStringSubmatch(rest); d != nil {
 			p.at += len(d[0])
 			marks := p.marks(start, "%(", "%)")
 			macros[d[1]] = macro{strings.Fields(strings.ReplaceAll(d[2], ",", " ")), p.oneLine(start+len(d[0]), marks[0])}
 			replace(start, marks[0]+2, blank(p.src.Text[start:marks[0]+2]))
-		} else if u := use.FindStringSubmatch(rest); u != nil && macros[u[1]].body != "" {
+		} else if u := use().FindStringSubmatch(rest); u != nil && macros[u[1]].body != "" {
 			p.at += len(u[0])
 			body := p.applied(macros[u[1]], start)
 			replace(start, p.at, body+strings.Repeat("\n", strings.Count(p.src.Text[start:p.at], "\n")))
