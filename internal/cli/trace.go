@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
@@ -148,12 +149,16 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 	switch {
 	case r.command != "" && t.given():
 		return nil, errors.New("give one target: -c COMMAND, -p PID or -- PROGRAM")
+	case t.remote != "" || t.core != "":
+		return nil, errors.New("trace needs a live process of this machine, and takes no --remote or --core")
 	case r.sources != nil && (r.summary || r.calls != ""):
 		return nil, errors.New("--summary and --calls go without a script")
 	case r.sources == nil && !r.list && !t.given() && r.command == "":
 		return nil, errors.New("trace needs a script, or a target whose calls to print")
 	case r.command != "":
-		t.argv = splitCommand(r.command)
+		if t.argv = splitCommand(r.command); t.argv == nil {
+			return nil, errors.New("-c needs a command")
+		}
 	}
 	return args, nil
 }
@@ -206,8 +211,12 @@ func (a *app) openTraced() (*control.Target, error) {
 	if a.target.argv == nil {
 		return a.openTarget()
 	}
+	if gdbremote.Foreign(a.target.argv[0]) != nil {
+		return nil, fmt.Errorf("%s is for another instruction set, and probes do not reach into QEMU", a.target.argv[0])
+	}
 	s := debug.SessionOf(a.m)
 	s.Options.Finder, s.Options.Exe = a.target.options.Finder, a.target.options.Exe
+	s.Options.Finder.Warn = s.Options.Warn
 	return s.Spawn(ptrace.Command{Argv: a.target.argv})
 }
 
@@ -313,7 +322,7 @@ func writeTraceJSON(w io.Writer, output string, tr *probe.Tracer) error {
 type probes []*ir.Probe
 
 func probeList(tr *probe.Tracer) probes {
-	all := slices.Concat(slices.Collect(maps.Values(tr.Matched()))...)
+	all := append(probes{}, slices.Concat(slices.Collect(maps.Values(tr.Matched()))...)...)
 	slices.SortFunc(all, func(a, b *ir.Probe) int { return a.ID - b.ID })
 	return slices.Compact(all)
 }

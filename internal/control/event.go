@@ -137,7 +137,7 @@ func (t *Target) Follow(on bool) error {
 	return t.subscribe()
 }
 
-// adopt makes a child a target. One that has become another program inherits no breakpoint at an address.
+// adopt makes a child a target. It inherits no breakpoint at an address if it has become another program, or the library there has gone.
 func (t *Target) adopt(p target.Runner, execed bool) (*Target, error) {
 	opts := t.options
 	opts.Exe = ""
@@ -152,7 +152,7 @@ func (t *Target) adopt(p target.Runner, execed bool) (*Target, error) {
 		h.clones = append(h.clones, clone)
 	}
 	for _, b := range t.breakpoints {
-		if b.inherit != nil && (b.spec.byName() || !execed) {
+		if b.inherit != nil && (b.spec.byName() || !execed && len(b.sites) > 0) {
 			clone, err := b.inherit(c)
 			if err != nil {
 				return nil, err

@@ -155,6 +155,10 @@ func (tr *Tracer) discover() error {
 			if err != nil {
 				return err
 			}
+			if p.Sufficient && n+len(sites) > 0 {
+				clause.Patterns = clause.Patterns[:i+1]
+				break
+			}
 		}
 		if len(b.found) == before {
 			b.found = append(b.found, &compile.Binding{Clause: clause})

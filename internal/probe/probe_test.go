@@ -3,6 +3,7 @@ package probe_test
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -122,6 +123,28 @@ func TestRules(t *testing.T) {
 				}
 				check("in the kernel", got)
 			})
+		}
+	}
+}
+
+// TestSprintf holds the text that a clause builds to what the tracer prints.
+func TestSprintf(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	pick := func(from ...string) string { return from[r.IntN(len(from))] }
+	for range 400 {
+		format := "%" + pick("", "-") + pick("", "+", " ") + pick("", "#") + pick("", "0") + pick("", "1", "9", "*") + pick("", "", ".0", ".5", ".*") + pick("", "", "h")
+		args := ""
+		for range strings.Count(format, "*") {
+			args += pick("-7, ", "0, ", "8, ")
+		}
+		if verb := pick("d", "i", "u", "o", "x", "X", "p", "s"); verb == "s" {
+			args = fmt.Sprintf(`"%ss", %s"abcdefg"`, format, args)
+		} else {
+			args = fmt.Sprintf(`"%s%s", %s%s`, format, verb, args, pick("0", "42", "-42", "70000", "-0x8000000000000000"))
+		}
+		printed, built, _ := strings.Cut(trace(fmt.Sprintf(`probe begin { printf(%s); print("/", sprintf(%[1]s)) }`, args), "ptrace"), "/")
+		if printed != built {
+			t.Errorf("%s: printf gives %q, and sprintf %q", args, printed, built)
 		}
 	}
 }

@@ -18,20 +18,17 @@ import (
 // A process is one that we stay attached to, to hear of its libraries and children, or to run its probes.
 type process struct {
 	*control.Target
-	known      map[placed]bool
+	known      map[*debuginfo.Module]*readiness
 	sets       []*bpf.Set
 	semaphores []uint64 // that we have raised
 }
 
-// A placed is a module, by what a child has in common with its parent.
-type placed struct {
-	path string
-	bias uint64
-}
+// A readiness is what has been done for the stacks that go through a module.
+type readiness struct{ named, unwound bool }
 
 func (tr *Tracer) attach() error {
 	t := tr.Target
-	if t == nil {
+	if t == nil || tr.inside && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded {
 		for _, set := range tr.loaded {
 			if err := tr.kernel.Attach(set, 0); err != nil {
 				return err
@@ -39,19 +36,17 @@ func (tr *Tracer) attach() error {
 		}
 		return nil
 	}
-	if tr.inside && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded {
-		return tr.kernel.Attach(tr.loaded[0], t.Process.Pid())
-	}
 	if tr.inside && tr.compiler.Stacks && isNarrow(t) {
 		tr.Warn("the stacks of a 32-bit program need --engine ptrace")
 	}
-	p := &process{Target: t, known: map[placed]bool{}}
+	p := &process{Target: t}
 	tr.processes[t] = p
 	tr.learn(p)
+	tr.readyStacks(p)
 	hooks := map[control.EventKind]func(control.Event) error{control.Loaded: tr.loadedLibrary, control.Execed: tr.execed, control.Forked: tr.forked, control.Exited: tr.exited}
 	var err error
 	if tr.inside {
-		if err = tr.arm(p, tr.loaded[0]); tr.Embedded {
+		if err = tr.arm(p, tr.loaded); tr.Embedded {
 			hooks[control.Signalled] = tr.signalled
 		}
 	} else {
@@ -90,8 +85,9 @@ func (tr *Tracer) detach() (err error) {
 		err = errors.Join(err, undo())
 	}
 	for _, p := range tr.processes {
+		tr.forgetUnloaded(p)
 		for _, addr := range p.semaphores {
-			_ = p.signal(addr, -1) // its library may be gone
+			_ = p.signal(addr, -1) // it may have ended
 		}
 		p.Probed = nil
 	}
@@ -100,35 +96,69 @@ func (tr *Tracer) detach() (err error) {
 	return err
 }
 
-// learn returns the modules of a process that are new, and makes ready to find their addresses in stacks.
+// learn returns the modules of a process that are new. A library that is loaded again is new, even in its old place.
 func (tr *Tracer) learn(p *process) (added []*debuginfo.Module) {
-	now := map[placed]bool{}
-	for _, m := range p.Program.Modules() {
-		if now[placed{m.Path, m.Bias}] = true; !p.known[placed{m.Path, m.Bias}] {
-			added = append(added, m)
-		}
+	if tr.forgetUnloaded(p); p.known == nil {
+		p.known = map[*debuginfo.Module]*readiness{}
 	}
-	p.known = now
-	for _, m := range added {
-		if tr.compiler.Stacks {
-			tr.symbols.add(p.Process.Pid(), m)
-		}
-		if tr.compiler.Stacks && tr.inside {
-			if err := tr.kernel.Unwind(p.Process.Pid(), m); err != nil {
-				tr.Warn(err.Error())
-			}
+	for _, m := range p.Program.Modules() {
+		if p.known[m] == nil {
+			p.known[m], added = &readiness{}, append(added, m)
 		}
 	}
 	return added
 }
 
-// arm attaches uprobes to a process. The kernel would take a breakpoint at the same instruction for its own.
-func (tr *Tracer) arm(p *process, set *bpf.Set) error {
-	if err := p.MarkProbed(set.Addresses); err != nil {
-		return err
+// forgetUnloaded drops the probes and the semaphores of the libraries that have gone. No event tells of that.
+func (tr *Tracer) forgetUnloaded(p *process) {
+	for m := range p.known {
+		if slices.Contains(p.Program.Modules(), m) {
+			continue
+		}
+		delete(p.known, m)
+		p.semaphores = slices.DeleteFunc(p.semaphores, func(addr uint64) bool { return m.Low <= addr && addr < m.High })
+		p.sets = slices.DeleteFunc(p.sets, func(s *bpf.Set) bool {
+			if s.Module == nil || s.Module.Low != m.Low { // a child's sets have its parent's modules
+				return false
+			}
+			for _, addr := range s.Addresses {
+				delete(p.Probed, addr)
+			}
+			tr.kernel.Remove(s, p.Process.Pid())
+			return true
+		})
 	}
-	p.sets = append(p.sets, set)
-	return tr.kernel.Attach(set, p.Process.Pid())
+}
+
+// readyStacks makes ready to walk and to name the stacks of a process. The first clause that wants one may come with a late library.
+func (tr *Tracer) readyStacks(p *process) {
+	for _, m := range p.Program.Modules() {
+		done := p.known[m]
+		if tr.compiler.Stacks && !done.named {
+			done.named = true
+			tr.symbols.add(p.Process.Pid(), m)
+		}
+		if tr.inside && tr.kernel.Unwinds() && !done.unwound {
+			done.unwound = true
+			if err := tr.kernel.Unwind(p.Process.Pid(), m); err != nil {
+				tr.Warn(err.Error())
+			}
+		}
+	}
+}
+
+// arm attaches sets to a process. The kernel would take a breakpoint at a uprobe's instruction for its own.
+func (tr *Tracer) arm(p *process, sets []*bpf.Set) error {
+	for _, set := range sets {
+		if err := p.MarkProbed(set.Addresses); err != nil {
+			return err
+		}
+		p.sets = append(p.sets, set)
+		if err := tr.kernel.Attach(set, p.Process.Pid()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (tr *Tracer) loadedLibrary(e control.Event) error {
@@ -136,6 +166,7 @@ func (tr *Tracer) loadedLibrary(e control.Event) error {
 	if p == nil {
 		return nil
 	}
+	defer tr.readyStacks(p)
 	points, err := tr.late(p.Target, tr.learn(p))
 	switch {
 	case err != nil || points == nil:
@@ -143,11 +174,11 @@ func (tr *Tracer) loadedLibrary(e control.Event) error {
 	case !tr.inside:
 		return tr.breakAt(p, points)
 	}
-	set, err := tr.kernel.Prepare(points)
+	sets, err := tr.kernel.Prepare(points)
 	if err != nil {
 		return err
 	}
-	return tr.arm(p, set)
+	return tr.arm(p, sets)
 }
 
 func (tr *Tracer) execed(e control.Event) error {
@@ -171,13 +202,10 @@ func (tr *Tracer) forked(e control.Event) error {
 		return tr.loadedLibrary(control.Event{Target: e.Child})
 	}
 	tr.learn(child)
+	tr.readyStacks(child)
+	tr.forgetUnloaded(parent)
 	child.semaphores = slices.Clone(parent.semaphores)
-	for _, set := range parent.sets {
-		if err := tr.arm(child, set); err != nil {
-			return err
-		}
-	}
-	return nil
+	return tr.arm(child, slices.DeleteFunc(slices.Clone(parent.sets), func(s *bpf.Set) bool { return s.Module == nil }))
 }
 
 func (tr *Tracer) exited(e control.Event) error {

@@ -104,11 +104,10 @@ func (l *CallLog) call(c *entered, rest []string) {
 
 func (l *CallLog) enter(e control.Event) {
 	l.interrupt()
-	number := syscallNumber(e)
-	if number < 0 {
-		number = -e.Syscall
+	c := &entered{Call: syscalls.New(syscallNumber(e), e.Target), tid: e.Thread.ID()}
+	if syscallNumber(e) < 0 {
+		c.Name = fmt.Sprintf("syscall_%#x", uint(e.Syscall))
 	}
-	c := &entered{Call: syscalls.New(number, e.Target), tid: e.Thread.ID()}
 	copy(c.Values[:], e.Args)
 	if c.args = c.Arguments(0, c.Early()); c.Name == "exit" || c.Name == "exit_group" {
 		l.call(c, nil)

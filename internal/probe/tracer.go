@@ -117,6 +117,9 @@ func New(s *Script, config Config) (tr *Tracer, err error) {
 		if _, err := t.Runner(); err != nil {
 			return nil, err
 		}
+		if _, own := t.Process.(target.Reporter); !own { // its process id would mean another process here
+			return nil, fmt.Errorf("cannot trace %s: it is behind a stub, and probes need a process of this machine", t.Name())
+		}
 		env.Target, env.Names, env.Exe = t.Process.Pid(), t.Program, t.Program.Modules()[0].Path
 	}
 	if tr.compiler, err = compile.New(s.Files, env); err != nil {
@@ -135,9 +138,7 @@ func (tr *Tracer) Load() error {
 	}
 	if choice != "ptrace" {
 		err := tr.loadFor(true)
-		if _, mistake := errors.AsType[*syntax.Error](err); err == nil || mistake || choice == "bpf" {
-			return err
-		} else if needs != nil {
+		if _, mistake := errors.AsType[*syntax.Error](err); err == nil || mistake || choice == "bpf" || needs != nil {
 			return err
 		} else if probes > 0 || tr.waiting != nil {
 			tr.Warn(fmt.Sprintf("tracing by ptrace, which is slower: %v", err))
@@ -164,7 +165,7 @@ func (tr *Tracer) loadFor(inside bool) (err error) {
 		tr.machine.Globals = make([]byte, tr.globalsEnd)
 		return nil
 	}
-	config := bpf.Config{Program: p, OnError: tr.onError(true), Report: tr.report, Kernel: &tr.catalog.Kernel, Growing: tr.inCode() && tr.Target != nil,
+	config := bpf.Config{Program: p, OnError: tr.onError(true), Report: tr.report, Growing: tr.inCode() && tr.Target != nil,
 		StopSignal: syscall.SIGSTOP, WallOffset: wallOffset()}
 	if tr.Embedded {
 		config.StopSignal = syscall.SIGCONT // which harms no program, and which its tracer is told of
@@ -177,8 +178,7 @@ func (tr *Tracer) loadFor(inside bool) (err error) {
 		return err
 	}
 	tr.machine.Globals, tr.machine.Tables = tr.kernel.Globals, tr.kernel
-	set, err := tr.kernel.Prepare(tr.points(provider.SyscallEntry, provider.KernelReturn))
-	tr.loaded = []*bpf.Set{set}
+	tr.loaded, err = tr.kernel.Prepare(tr.points(provider.SyscallEntry, provider.KernelReturn))
 	return err
 }
 

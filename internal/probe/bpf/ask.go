@@ -54,6 +54,8 @@ func (g *generator) ask(e *ir.Expr) {
 			g.do(asm.RSh.Imm(asm.R0, 32))
 		}
 		g.do(asm.Mov.Reg32(asm.R0, asm.R0))
+	case ir.Traced:
+		g.traced(e.Args[0])
 	case ir.CPU:
 		g.do(asm.FnGetSmpProcessorId.Call())
 	case ir.Random:

@@ -13,18 +13,24 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
-// A Set is programs that have been loaded, and wait to be attached.
+// A Set is programs that have been loaded, and wait to be attached: those of one module's code, or the kernel's.
 type Set struct {
-	kernel []func() ([]io.Closer, error)
-	code   []func(pid int) ([]io.Closer, error)
+	Module    *debuginfo.Module // nil for the kernel
+	Addresses []uint64          // of the instructions that get probes
 
-	// Addresses is the instructions that get probes.
-	Addresses []uint64
+	attachers []func(pid int) ([]io.Closer, error)
+}
+
+// An attachment is a set in a process. Those of the kernel and of all processes have no pid.
+type attachment struct {
+	set *Set
+	pid int
 }
 
 // grouped collects items by a key, in the order in which the keys first come.
@@ -42,63 +48,70 @@ func grouped[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
 }
 
 // Prepare compiles and loads the programs of some points.
-func (e *Engine) Prepare(points []*provider.Point) (s *Set, err error) {
+func (e *Engine) Prepare(points []*provider.Point) (sets []*Set, err error) {
 	defer catch(&err)
-	s = &Set{}
-	for _, kind := range grouped(points, func(p *provider.Point) provider.Kind { return p.Kind }) {
-		switch kind[0].Kind {
-		case provider.Code, provider.Return:
-			e.prepareCode(s, kind)
-		case provider.SyscallEntry, provider.SyscallReturn:
-			e.prepareSyscalls(s, kind)
-		default:
-			for _, at := range grouped(kind, func(p *provider.Point) string { return fmt.Sprint(p.Event, p.Period) }) {
-				e.prepareKernel(s, at)
+	for _, inModule := range grouped(points, func(p *provider.Point) *debuginfo.Module { return p.Module }) {
+		s := &Set{Module: inModule[0].Module}
+		for _, kind := range grouped(inModule, func(p *provider.Point) provider.Kind { return p.Kind }) {
+			switch kind[0].Kind {
+			case provider.Code, provider.Return:
+				e.prepareCode(s, kind)
+			case provider.SyscallEntry, provider.SyscallReturn:
+				e.prepareSyscalls(s, kind)
+			default:
+				for _, at := range grouped(kind, func(p *provider.Point) string { return fmt.Sprint(p.Event, p.Period) }) {
+					e.prepareKernel(s, at)
+				}
 			}
 		}
+		sets = append(sets, s)
 	}
-	return s, nil
+	return sets, nil
 }
 
-// Attach attaches a set: the probes in code to a process, or with 0 to all; and the kernel's, if that has not been done.
+// Attach attaches a module's set to a process, or with 0 to all; or the kernel's set.
 func (e *Engine) Attach(s *Set, pid int) (err error) {
 	defer catch(&err)
-	keep := func(pid int) func([]io.Closer, error) {
-		return func(links []io.Closer, err error) {
-			e.links[pid] = append(e.links[pid], links...)
-			e.must(err)
-		}
+	if e.followTasks(); s.Module == nil {
+		pid = 0
 	}
-	if e.family != nil && !e.watching[0] {
-		e.watching[0] = true
-		keep(0)(raw("sched_process_fork", e.helper(func(g *generator, done label) {
+	for _, attach := range s.attachers {
+		links, err := attach(pid)
+		e.links[attachment{s, pid}] = append(e.links[attachment{s, pid}], links...)
+		e.must(err)
+	}
+	return nil
+}
+
+// followTasks attaches, once, the programs that add the target's descendants to its family and free what a task has left.
+func (e *Engine) followTasks() {
+	attach := func(event string, body func(*generator, label)) {
+		links, err := raw(event, e.helper(body))
+		e.must(err)
+		e.links[attachment{}] = append(e.links[attachment{}], links...)
+	}
+	if e.family != nil && !e.seesBirths {
+		e.seesBirths = true
+		attach("sched_process_fork", func(g *generator, done label) {
 			g.filter(done)
 			g.do(asm.LoadMem(asm.R0, context, 8, asm.DWord))
 			g.onTask(e.family, asm.FnMapUpdateElem)
 			g.when(asm.R0, asm.JNE, 0, func() { g.lose(ir.DynamicDrop) })
-		})))
+		})
 	}
-	if (e.family != nil || e.threads != nil || e.Growing) && !e.watching[1] {
-		e.watching[1] = true
-		if e.Growing {
+	if (e.family != nil || e.threads != nil || e.Growing) && !e.seesDeaths {
+		if e.seesDeaths = true; e.Growing {
 			e.selves()
 		}
-		keep(0)(raw("sched_process_free", e.helper(func(g *generator, _ label) {
+		attach("sched_process_free", func(g *generator, _ label) {
 			for _, m := range []*ebpf.Map{e.family, e.threads} {
 				if m != nil {
 					g.do(asm.LoadMem(asm.R0, context, 0, asm.DWord))
 					g.onTask(m, asm.FnMapDeleteElem)
 				}
 			}
-		})))
+		})
 	}
-	for _, attach := range s.code {
-		keep(pid)(attach(pid))
-	}
-	for ; len(s.kernel) > 0; s.kernel = s.kernel[1:] {
-		keep(0)(s.kernel[0]())
-	}
-	return nil
 }
 
 func one(l link.Link, err error) ([]io.Closer, error) {
@@ -153,7 +166,7 @@ func (e *Engine) prepareSyscalls(s *Set, points []*provider.Point) {
 	p, err := e.compile(stations, ebpf.ProgramSpec{Type: ebpf.RawTracepoint}, true)
 	e.must(err)
 	event := map[provider.Kind]string{provider.SyscallEntry: "sys_enter", provider.SyscallReturn: "sys_exit"}[points[0].Kind]
-	s.kernel = append(s.kernel, func() ([]io.Closer, error) { return raw(event, p) })
+	s.attachers = append(s.attachers, func(int) ([]io.Closer, error) { return raw(event, p) })
 }
 
 func (e *Engine) prepareKernel(s *Set, at station) {
@@ -184,7 +197,7 @@ func (e *Engine) prepareKernel(s *Set, at station) {
 		attach = func() ([]io.Closer, error) { return one(kprobe(site.Event, p, nil)) }
 	}
 	e.must(err)
-	s.kernel = append(s.kernel, func() ([]io.Closer, error) {
+	s.attachers = append(s.attachers, func(int) ([]io.Closer, error) {
 		links, err := attach()
 		if err != nil {
 			err = refusal(fmt.Sprintf("cannot attach to %s: %v", site.Probe, err))

@@ -10,10 +10,7 @@ import (
 // fire runs the bodies of one point.
 func (g *generator) fire(p *provider.Point) {
 	end := g.label()
-	switch {
-	case p.Incoming:
-		g.filterIncoming(end)
-	case g.kind == provider.Tracepoint:
+	if g.kind == provider.Tracepoint && !p.Incoming { // that has a guard instead
 		g.filter(end)
 	}
 	if p.Incoming {

@@ -28,7 +28,6 @@ type Config struct {
 	Program *ir.Program
 	OnError []*ir.Body
 	Report  *report.Consumer
-	Kernel  *kernel.Kernel
 
 	Root       int  // the process whose descendants the kernel's probes see, or 0 for all
 	Growing    bool // libraries may bring more clauses
@@ -45,7 +44,7 @@ type Engine struct {
 
 	globals, family, threads, names *ebpf.Map
 	drops                           int64 // where among the globals each CPU's two counts of drops are
-	namespace                       [2]uint64
+	namespace                       kernel.Namespace
 	tables                          map[*ir.Var]*ebpf.Map
 	private                         eval.Maps
 	named                           map[uint64]bool
@@ -58,13 +57,13 @@ type Engine struct {
 	retiring int64 // the epochs before it are done with when retires has come
 	retires  time.Time
 
-	programs []*ebpf.Program
-	missed   uint64
-	watching [2]bool             // births, deaths
-	links    map[int][]io.Closer // by process; 0 has the kernel's
-	closing  sync.WaitGroup
-	closers  []io.Closer
-	mappings [][]byte
+	programs               []*ebpf.Program
+	missed                 uint64
+	seesBirths, seesDeaths bool
+	links                  map[attachment][]io.Closer
+	closing                sync.WaitGroup
+	closers                []io.Closer
+	mappings               [][]byte
 }
 
 // The kinds of drop, and the CPUs for which they are told apart.
@@ -105,16 +104,13 @@ func New(config Config) (e *Engine, err error) {
 		return nil, refusal("eBPF is served only on Linux for x86-64")
 	}
 	p := config.Program
-	e = &Engine{Config: config, tables: map[*ir.Var]*ebpf.Map{}, private: eval.Maps{}, named: map[uint64]bool{}, links: map[int][]io.Closer{}}
+	e = &Engine{Config: config, tables: map[*ir.Var]*ebpf.Map{}, private: eval.Maps{}, named: map[uint64]bool{}, links: map[attachment][]io.Closer{}}
 	// The verifier must see room for the largest copy at the last address.
 	e.drops = 2*(p.GlobalSize+Headroom) + ir.Align(max(p.Options.Number("scratchsize"), p.StringSize(), maxFrame))
 	size := e.drops + 16*maxCPUs
 	e.globals = e.array(size, 1, mappable)
 	e.Globals = e.mapped(e.globals, 0, size, writable)
-	const firstNamespace = 0xeffffffc
-	if st := (unix.Stat_t{}); unix.Stat("/proc/self/ns/pid", &st) == nil && st.Ino != firstNamespace {
-		e.namespace = [2]uint64{uint64(st.Dev), st.Ino} //nolint:unconvert // it is narrower on other systems
-	}
+	e.namespace = kernel.PidNamespace()
 	return e, nil
 }
 
@@ -160,12 +156,27 @@ func (e *Engine) Losses() {
 	e.missed = missed
 }
 
-// Forget takes the probes out of a process. Each link takes the kernel a while, so they go side by side; with wait, it waits for them.
-func (e *Engine) Forget(pid int, wait bool) {
-	for _, l := range e.links[pid] {
-		e.closing.Go(func() { _ = l.Close() }) // closing a descriptor cannot be undone or retried
+// release closes some links. Each takes the kernel a while, so they go side by side.
+func (e *Engine) release(wanted func(attachment) bool) {
+	for a, links := range e.links {
+		if wanted(a) {
+			for _, l := range links {
+				e.closing.Go(func() { _ = l.Close() }) // closing a descriptor cannot be undone or retried
+			}
+			delete(e.links, a)
+		}
 	}
-	if delete(e.links, pid); e.stacks != nil {
+}
+
+// Remove takes one set out of a process. Left there, it would fire again if its file were mapped again.
+func (e *Engine) Remove(s *Set, pid int) {
+	e.release(func(a attachment) bool { return a == attachment{s, pid} })
+	e.closing.Wait()
+}
+
+// Forget takes the probes out of a process; with wait, it returns only once they are gone.
+func (e *Engine) Forget(pid int, wait bool) {
+	if e.release(func(a attachment) bool { return a.pid == pid }); e.stacks != nil {
 		e.stacks.forget(pid)
 	}
 	if wait {
@@ -175,10 +186,7 @@ func (e *Engine) Forget(pid int, wait bool) {
 
 // Detach takes out every probe.
 func (e *Engine) Detach() {
-	e.stacks = nil
-	for pid := range e.links {
-		e.Forget(pid, false)
-	}
+	e.release(func(attachment) bool { return true })
 	e.closing.Wait()
 }
 

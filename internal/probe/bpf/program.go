@@ -8,7 +8,6 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 
-	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syscalls"
@@ -284,12 +283,12 @@ func (g *generator) index(done label) {
 
 // ids sets R0 to the process id in its upper half and the thread id in its lower, as the tracer's name space has them.
 func (g *generator) ids() {
-	if g.namespace == [2]uint64{} {
+	if g.namespace.Inode == 0 {
 		g.do(asm.FnGetCurrentPidTgid.Call())
 		return
 	}
-	g.set(asm.R1, int64(g.namespace[0]))
-	g.set(asm.R2, int64(g.namespace[1]))
+	g.set(asm.R1, int64(g.namespace.Device))
+	g.set(asm.R2, int64(g.namespace.Inode))
 	g.do(asm.Mov.Reg(asm.R3, asm.RFP), asm.Add.Imm(asm.R3, -32), asm.Mov.Imm(asm.R4, 8), asm.FnGetNsCurrentPidTgid.Call(), asm.LoadMem(asm.R0, asm.RFP, -32, asm.DWord))
 }
 
@@ -313,23 +312,22 @@ func (g *generator) onTask(m *ebpf.Map, helper asm.BuiltinFunc) {
 		asm.Mov.Reg(asm.R3, asm.R2), asm.Mov.Imm(asm.R4, 0), helper.Call())
 }
 
-// filterIncoming is filter for the thread that is being switched to.
-func (g *generator) filterIncoming(out label) {
-	if g.Root == 0 {
-		return
+// traced is filter for the task whose self-> it is, given its process id. It sets R0 to 1 or 0.
+func (g *generator) traced(pid *ir.Expr) {
+	end := g.label()
+	if g.Root != 0 {
+		g.number(pid)
+		g.when(asm.R0, asm.JNE, int64(g.Root), func() {
+			g.get(asm.R0, atTask)
+			g.onTask(g.members(), asm.FnMapLookupElem)
+			g.when(asm.R0, asm.JEq, 0, func() {
+				g.set(asm.R0, 0)
+				g.always(end)
+			})
+		})
 	}
-	task := g.Kernel.LookType(ctype.Struct, "task_struct")
-	if task == nil {
-		panic(refusal("sched:::on-cpu needs the kernel's types, which cannot be read"))
-	}
-	tgid, _ := task.Field("tgid")
-	g.do(asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, -8), asm.Mov.Imm(asm.R2, 4), asm.LoadMem(asm.R3, context, 16, asm.DWord), asm.Add.Imm(asm.R3, int32(tgid.Off)),
-		asm.FnProbeReadKernel.Call(), asm.LoadMem(asm.R0, asm.RFP, -8, asm.Word))
-	g.when(asm.R0, asm.JNE, int64(g.Root), func() {
-		g.do(asm.LoadMem(asm.R0, context, 16, asm.DWord))
-		g.onTask(g.members(), asm.FnMapLookupElem)
-		g.jump(asm.JEq.Imm(asm.R0, 0, ""), out)
-	})
+	g.set(asm.R0, 1)
+	g.mark(end)
 }
 
 // helper returns a program of the tracer's own.

@@ -125,11 +125,14 @@ func (u *unwinder) load(m *debuginfo.Module) (map[uint64]uint64, error) {
 	return runs, nil
 }
 
-// Unwind lets the kernel walk a process's stacks through a module.
+// Unwinds reports whether any program that has been prepared walks the stacks of processes.
+func (e *Engine) Unwinds() bool { return e.stacks != nil }
+
+// Unwind lets those programs walk a process's stacks through a module.
 func (e *Engine) Unwind(pid int, m *debuginfo.Module) (err error) {
 	defer catch(&err)
 	u := e.stacks
-	if u == nil || m.File == nil || m.File.Arch != arch.AMD64 {
+	if m.File == nil || m.File.Arch != arch.AMD64 {
 		return nil
 	}
 	file := m.Path + string(m.File.BuildID())

@@ -55,45 +55,43 @@ func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
 	if multi {
 		spec.AttachType = ebpf.AttachTraceUprobeMulti
 	}
-	for _, inModule := range grouped(points, func(p *provider.Point) *debuginfo.Module { return p.Module }) {
-		m, addresses := inModule[0].Module, map[*provider.Point]uint64{}
-		for _, same := range grouped(inModule, func(p *provider.Point) uint64 { return p.Addr }) {
-			for _, p := range same {
-				addresses[p] = e.address(p, len(same) > 1)
-			}
+	m, addresses := s.Module, map[*provider.Point]uint64{}
+	for _, same := range grouped(points, func(p *provider.Point) uint64 { return p.Addr }) {
+		for _, p := range same {
+			addresses[p] = e.address(p, len(same) > 1)
 		}
-		var stations []station
-		for _, at := range grouped(inModule, func(p *provider.Point) uint64 { return addresses[p] }) {
-			stations, s.Addresses = append(stations, at), append(s.Addresses, addresses[at[0]])
+	}
+	var stations []station
+	for _, at := range grouped(points, func(p *provider.Point) uint64 { return addresses[p] }) {
+		stations, s.Addresses = append(stations, at), append(s.Addresses, addresses[at[0]])
+	}
+	// A link takes the kernel tens of milliseconds, so one program serves as many shapes as fit in it.
+	for pending := slices.Collect(slices.Chunk(grouped(stations, station.shape), shapesAtOnce)); len(pending) > 0; pending = pending[1:] {
+		alike := slices.Concat(pending[0]...)
+		p, err := e.tryCompile(alike, spec)
+		if n := len(pending[0]); err != nil && n > 1 {
+			pending = append(pending, pending[0][:n/2], pending[0][n/2:])
+			continue
 		}
-		// A link takes the kernel tens of milliseconds, so one program serves as many shapes as fit in it.
-		for pending := slices.Collect(slices.Chunk(grouped(stations, station.shape), shapesAtOnce)); len(pending) > 0; pending = pending[1:] {
-			alike := slices.Concat(pending[0]...)
-			p, err := e.tryCompile(alike, spec)
-			if n := len(pending[0]); err != nil && n > 1 {
-				pending = append(pending, pending[0][:n/2], pending[0][n/2:])
-				continue
-			}
-			e.must(err)
-			var sites link.UprobeMultiOptions
-			for i, at := range alike {
-				var semaphore uint64
-				for _, point := range at {
-					if point.Semaphore != 0 {
-						semaphore = fileOffset(m, point.Semaphore)
-					}
+		e.must(err)
+		var sites link.UprobeMultiOptions
+		for i, at := range alike {
+			var semaphore uint64
+			for _, point := range at {
+				if point.Semaphore != 0 {
+					semaphore = fileOffset(m, point.Semaphore)
 				}
-				sites.Addresses, sites.RefCtrOffsets, sites.Cookies = append(sites.Addresses, fileOffset(m, addresses[at[0]])), append(sites.RefCtrOffsets, semaphore), append(sites.Cookies, uint64(i))
 			}
-			s.code = append(s.code, func(pid int) ([]io.Closer, error) {
-				u := uprobes{module: m, pid: pid, program: p, returns: returns, multi: multi}
-				links, err := u.attach(sites)
-				for _, cookie := range u.refused {
-					e.Report.Warn(fmt.Sprintf("%s is not traced: the kernel cannot probe its instruction", alike[cookie][0].Probe))
-				}
-				return links, err
-			})
+			sites.Addresses, sites.RefCtrOffsets, sites.Cookies = append(sites.Addresses, fileOffset(m, addresses[at[0]])), append(sites.RefCtrOffsets, semaphore), append(sites.Cookies, uint64(i))
 		}
+		s.attachers = append(s.attachers, func(pid int) ([]io.Closer, error) {
+			u := uprobes{module: m, pid: pid, program: p, returns: returns, multi: multi}
+			links, err := u.attach(sites)
+			for _, cookie := range u.refused {
+				e.Report.Warn(fmt.Sprintf("%s is not traced: the kernel cannot probe its instruction", alike[cookie][0].Probe))
+			}
+			return links, err
+		})
 	}
 }
 

@@ -17,10 +17,10 @@ var aggregating = map[string]struct{ least, most int }{"count": {0, 0}, "sum": {
 	"quantize": {1, 2}, "lquantize": {3, 5}, "llquantize": {5, 6}}
 
 // cellWords is what each function keeps in a cell, as expressions of the value x and the weight w.
-// A square is kept as three sums, none of which can carry into another.
+// For avg and stddev, x and its square are summed 32 bits at a time, so that four billion values cannot overflow.
 var cellWords = map[string][]string{
-	"count": {"1"}, "sum": {"x"}, "avg": {"1", "x"}, "min": {"1", "max ~x ^ 1L << 63"}, "max": {"1", "max x ^ 1L << 63"},
-	"stddev":   {"1", "x", "x * x & 0xffffffff", "__ushr(x * x, 32)", "__square_high(x)"},
+	"count": {"1"}, "sum": {"x"}, "avg": {"1", "x & 0xffffffff", "x >> 32"}, "min": {"1", "max ~x ^ 1L << 63"}, "max": {"1", "max x ^ 1L << 63"},
+	"stddev":   {"1", "x & 0xffffffff", "x >> 32", "x * x & 0xffffffff", "__ushr(x * x, 32)", "__square_high(x) & 0xffffffff", "__square_high(x) >> 32"},
 	"quantize": {"w"}, "lquantize": {"w"}, "llquantize": {"w"},
 	"stat": {"1", "x", "max ~x ^ 1L << 63", "max x ^ 1L << 63"},
 }

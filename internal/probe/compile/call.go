@@ -60,7 +60,7 @@ var subroutines = map[string]subroutine{
 // questions is the intrinsics that ask the engine.
 var questions = map[string]ir.Question{"__reg": ir.Register, "__ureg": ir.UserRegister, "__ctx": ir.Word, "__sys": ir.SyscallArg, "__sysno": ir.SyscallNumber,
 	"__fault": ir.FaultArg, "__aux": ir.Aux, "__id": ir.ProbeID, "__field": ir.ProbeField, "__pid": ir.Pid, "__tid": ir.Tid, "__uid": ir.UID, "__gid": ir.GID,
-	"__cpu": ir.CPU, "__task": ir.Task, "__execname": ir.ExecName, "__timestamp": ir.Timestamp, "__wall": ir.WallOffset, "__random": ir.Random,
+	"__cpu": ir.CPU, "__task": ir.Task, "__traced": ir.Traced, "__execname": ir.ExecName, "__timestamp": ir.Timestamp, "__wall": ir.WallOffset, "__random": ir.Random,
 	"__signal": ir.Signal, "__chill": ir.Chill, "__row": ir.UnwindRow}
 
 var destructive = []string{"stop", "raise", "copyout", "copyoutstr", "system", "freopen", "chill", "breakpoint", "panic"}

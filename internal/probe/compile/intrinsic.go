@@ -3,6 +3,7 @@ package compile
 import (
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/kernel"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
 )
@@ -82,6 +83,8 @@ func (k *checker) foregone(n *syntax.Node) (val, bool) {
 			return truth(false)
 		}
 		return k.builtIn(n.Pos, "(unsigned long)__ctx(1) > -4096UL"), true
+	case "__namespace":
+		return k.number(ir.Int(int64(kernel.PidNamespace().Inode))), true
 	case "__option":
 		return k.number(ir.Int(k.Options.Number(n.Kids[0].Text))), true
 	case "__address":

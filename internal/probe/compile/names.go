@@ -39,12 +39,12 @@ var variables = map[string]string{
 // facts is the members of the types that describe a process, a thread and a file: each has its type,
 // and how it is found from a task_struct T. Outside the kernel, /proc tells.
 var facts = map[string][2]string{
-	"psinfo_t.pr_pid": {"pid_t", "T->tgid"}, "psinfo_t.pr_ppid": {"pid_t", "T->real_parent->tgid"},
+	"psinfo_t.pr_pid": {"pid_t", "__process_id(T)"}, "psinfo_t.pr_ppid": {"pid_t", "__process_id(T->real_parent)"},
 	"psinfo_t.pr_uid": {"uid_t", "T->cred->uid.val"}, "psinfo_t.pr_gid": {"gid_t", "T->cred->gid.val"},
 	"psinfo_t.pr_euid": {"uid_t", "T->cred->euid.val"}, "psinfo_t.pr_egid": {"gid_t", "T->cred->egid.val"},
 	"psinfo_t.pr_nlwp": {"int", "T->signal->nr_threads"}, "psinfo_t.pr_fname": {"string", "T->comm"},
 	"psinfo_t.pr_psargs":  {"string", "T->mm && T->mm == curthread->mm ? __psargs(T->mm->arg_start, T->mm->arg_end) : stringof(T->comm)"},
-	"lwpsinfo_t.pr_lwpid": {"id_t", "T->pid"}, "lwpsinfo_t.pr_pri": {"int", "T->prio"}, "lwpsinfo_t.pr_name": {"string", "T->comm"},
+	"lwpsinfo_t.pr_lwpid": {"id_t", "__thread_id(T)"}, "lwpsinfo_t.pr_pri": {"int", "T->prio"}, "lwpsinfo_t.pr_name": {"string", "T->comm"},
 	"fileinfo_t.fi_pathname": {"string", "__file_path(__file(__task(), (long)T))"},
 	"fileinfo_t.fi_name":     {"string", "basename(fds[(long)T].fi_pathname)"}, "fileinfo_t.fi_dirname": {"string", "dirname(fds[(long)T].fi_pathname)"},
 }

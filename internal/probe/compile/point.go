@@ -31,7 +31,7 @@ func (c *Compiler) stapClauses(f *syntax.File, n *syntax.Node, points []*syntax.
 		}
 		if !aliased && point.Text != "never" {
 			p, known := c.point(point)
-			if !known && point.N == 1 {
+			if !known && point.N != 0 {
 				continue
 			} else if !known {
 				syntax.Fail(point.Pos, "there is no probe point %s", point.Text)
@@ -42,7 +42,7 @@ func (c *Compiler) stapClauses(f *syntax.File, n *syntax.Node, points []*syntax.
 				}
 			}
 			c.Oneshot = c.Oneshot || point.Text == "oneshot"
-			p.Optional = point.N == 1
+			p.Optional, p.Sufficient = point.N != 0, point.N == syntax.Sufficient
 			clause.Patterns = append(clause.Patterns, Pattern{p, point.Text, point.Pos})
 		}
 	}
@@ -95,10 +95,17 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 	case (first == "syscall" || first == "nd_syscall") && second != "" && !strings.Contains(second, "."):
 		return provider.Pattern{Provider: "syscall", Function: second, Name: edge}, true
 	case form == "kernel.function", form == "module.function", form == "kprobe.function", form == "kprobe.module.function":
-		function, _, _ := strings.Cut(args["function"], "@")
+		function, _, inFile := strings.Cut(args["function"], "@")
+		if (inFile || args["module"] != "") && strings.ContainsAny(function, "*?[") {
+			syntax.Fail(n.Pos, "the kernel's BTF does not say which file or module a function is from; match the names alone, with kernel.function")
+		}
 		return provider.Pattern{Provider: "fbt", Function: function, Name: edge}, true
 	case form == "kernel.trace":
-		return provider.Pattern{Provider: "rawtp", Name: args["trace"][strings.IndexByte(args["trace"], ':')+1:]}, true
+		colon := strings.IndexByte(args["trace"], ':')
+		if p.Name = args["trace"][colon+1:]; colon >= 0 && strings.IndexAny(p.Name, "*?[") == 0 {
+			syntax.Fail(n.Pos, "the kernel's BTF does not say which subsystem a tracepoint is from; match the names alone, as in sched_*")
+		}
+		p.Provider = "rawtp"
 	case form == "kernel.statement", form == "module.statement":
 		syntax.Fail(n.Pos, "%s needs kprobes and the kernel's DWARF, which cqct does not use; probe the function", form)
 	case form == "process.function":

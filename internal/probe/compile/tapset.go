@@ -162,47 +162,6 @@ func (k *checker) printed(n *syntax.Node) *ir.Expr {
 	return e
 }
 
-// sprintf builds a string in the clause itself.
-func (k *checker) sprintf(n *syntax.Node, format []ir.Conversion, args []val) val {
-	e := ir.Text("")
-	join := func(s *ir.Expr) {
-		if e.Op == ir.Const && e.Text == "" {
-			e = s
-		} else if s.Op != ir.Const || s.Text != "" {
-			e = k.op(n.Pos, ir.Join, 0, e, s)
-		}
-	}
-	for _, c := range format {
-		if join(k.expr(&syntax.Node{Kind: syntax.String, Text: c.Text}).e); c.Verb == 0 {
-			continue
-		}
-		locals := map[string]val{"w": k.number(ir.Int(int64(max(c.Width, 0)))), "p": k.number(ir.Int(int64(c.Precision)))}
-		for _, name := range []string{"w", "p", "x"} {
-			if name == "x" || name == "w" && c.Width == ir.Starred || name == "p" && c.Precision == ir.Starred {
-				locals[name], args = args[0], args[1:]
-			}
-		}
-		text, ok := map[byte]string{'d': "lltostr(x)", 'i': "lltostr(x)", 'u': "__digits(x, 10)", 'o': "__digits(x, 8)", 'x': "__digits(x, 16)", 'X': "toupper(__digits(x, 16))",
-			'p': `strjoin("0x", __digits(x, 16))`, 'c': "__char(x)", 's': "x"}[c.Verb]
-		if _, special := k.special[locals["x"].t]; !ok || special {
-			k.fail(n.Pos, "this value is written out by the tracer, so only printf, print and log can take it")
-		}
-		if c.Has('#') && c.Verb == 'x' {
-			text = `strjoin("0x", ` + text + ")"
-		}
-		if c.Precision != ir.Absent {
-			text = map[bool]string{true: "substr(x, 0, p)", false: "__pad(" + text + ", p, '0')"}[c.Verb == 's']
-		}
-		if c.Width != ir.Absent {
-			text = fmt.Sprintf("__pad(%s, %sw, '%c')", text, map[bool]string{true: "-"}[c.Has('-')], map[bool]byte{true: '0', false: ' '}[c.Has('0') && !c.Has('-')])
-		}
-		end := k.enter(n.Pos, frame{locals: locals}, true)
-		join(k.rvalue(syntax.Expression(text)).e)
-		end()
-	}
-	return k.string(e)
-}
-
 // operator handles the calls whose names start with @.
 func (k *checker) operator(n *syntax.Node) val {
 	switch k.arity(n, 1, 3); n.Text {

@@ -85,6 +85,9 @@ func (k *checker) returned(at syntax.Pos) val {
 	if !isScalar(f.Type()) {
 		k.fail(at, "%s returns %s, which is no integer or pointer", k.site.Probe.Function, f.Type())
 	}
+	if k.site.Module.File.Arch == arch.I386 && f.Type().Strip().Rep.Size() == 8 { // edx has the upper half
+		v.e = ir.Calc(ctype.Or, false, v.e, k.builtIn(at, "__reg(1) << 32").e)
+	}
 	if s := k.site.Module.SymbolAt(k.site.Entry); s != nil && strings.Contains(s.Name, ".isra.") {
 		v.e = k.fault(at, ir.Unknown, ir.Int(0), "the value is optimised out: "+s.Name+" is a clone that may not compute it")
 	}

@@ -57,7 +57,7 @@ func (k *checker) xlate(n *syntax.Node) val {
 	if name := to.Name; (name == "psinfo_t" || name == "lwpsinfo_t") && isPointer(input.t) {
 		if !k.kernel && !k.isInfo(input.t) { // the tracer knows a thread by its id
 			defer k.enter(n.Pos, frame{locals: map[string]val{"T": input}}, true)()
-			input = k.rvalue(syntax.Expression("((struct task_struct *)T)->pid"))
+			input = k.rvalue(syntax.Expression("__thread_id(T)"))
 		}
 		return val{t: k.model.PointerTo(k.types[name]), e: input.e}
 	}

@@ -86,7 +86,8 @@ const (
 	UID
 	GID
 	CPU
-	Task // the address of the kernel's task_struct
+	Task   // the address of the kernel's task_struct
+	Traced // whether that task, of process a, is the target's or a descendant's
 	ExecName
 	Timestamp
 	WallOffset // what makes a Timestamp the time of day

@@ -27,6 +27,28 @@ const MaxWidth = 1 << 16
 // Has reports whether c has a flag.
 func (c Conversion) Has(flag byte) bool { return strings.IndexByte(c.Flags, flag) >= 0 }
 
+// Sign returns what a signed conversion writes before a number that is not negative.
+func (c Conversion) Sign() string {
+	switch {
+	case c.Has('+'):
+		return "+"
+	case c.Has(' '):
+		return " "
+	}
+	return ""
+}
+
+// Base returns that of an integer's digits.
+func (c Conversion) Base() int {
+	switch c.Verb {
+	case 'o':
+		return 8
+	case 'x', 'X', 'p':
+		return 16
+	}
+	return 10
+}
+
 // ParseFormat splits a format of printf.
 func ParseFormat(format string) (all []Conversion, err error) {
 	for format != "" {

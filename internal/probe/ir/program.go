@@ -49,8 +49,11 @@ func (l Loss) Counter() int64 { return Counters + 8*int64(l) }
 
 // A Probe is something that can fire.
 type Probe struct {
-	ID                               int
-	Provider, Module, Function, Name string
+	ID       int    `json:"id"`
+	Provider string `json:"provider"`
+	Module   string `json:"module"`
+	Function string `json:"function"`
+	Name     string `json:"name"`
 }
 
 // Field returns one of the four parts of the name.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -30,6 +31,19 @@ type Symbol struct {
 	Addr         uint64
 	Name, Module string
 	Kind         byte // as nm has it
+}
+
+// A Namespace is one of process ids. The zero Namespace is the first, in which the kernel's own numbers hold.
+type Namespace struct{ Device, Inode uint64 }
+
+// PidNamespace returns ours.
+func PidNamespace() Namespace {
+	const first = 0xeffffffc
+	var st unix.Stat_t
+	if unix.Stat("/proc/self/ns/pid", &st) != nil || st.Ino == first {
+		return Namespace{}
+	}
+	return Namespace{uint64(st.Dev), st.Ino} //nolint:unconvert // it is narrower on other systems
 }
 
 // Spec returns the kernel's BTF.

@@ -250,7 +250,7 @@ func (s *Site) Cheapest(arguments bool) uint64 {
 			}
 			return in.addr + s.Module.Bias
 		}
-		if n++; n > 6 || in.Flow != x86.Nop && !harmless(in, b.mode(), arguments) {
+		if n++; n > 6 || in.Flow != x86.Nop && !b.harmless(in, arguments) {
 			break
 		}
 	}
@@ -258,8 +258,8 @@ func (s *Site) Cheapest(arguments bool) uint64 {
 }
 
 // harmless reports whether an instruction touches no memory and changes no register that a script could miss.
-func harmless(in instruction, mode int, arguments bool) bool {
-	x, err := x86asm.Decode(in.code, mode)
+func (b body) harmless(in instruction, arguments bool) bool {
+	x, err := x86asm.Decode(in.code, b.mode())
 	if err != nil || x.Op != x86asm.LEA && x.MemBytes != 0 {
 		return false
 	}
@@ -268,6 +268,9 @@ func harmless(in instruction, mode int, arguments bool) bool {
 		return true
 	case x86asm.MOV, x86asm.MOVZX, x86asm.MOVSXD, x86asm.LEA, x86asm.XOR, x86asm.ADD, x86asm.SUB, x86asm.AND, x86asm.OR, x86asm.SHL, x86asm.SHR, x86asm.SAR:
 		free := []x86asm.Arg{x86asm.EAX, x86asm.RAX, x86asm.R10L, x86asm.R10, x86asm.R11L, x86asm.R11}
+		if arguments && (b.mode() == 32 || isGo(b.module)) { // Go passes arguments in those too, and so does a static function of i386
+			return false
+		}
 		if !arguments {
 			free = append(free, x86asm.EDI, x86asm.RDI, x86asm.ESI, x86asm.RSI, x86asm.EDX, x86asm.RDX, x86asm.ECX, x86asm.RCX, x86asm.R8L, x86asm.R8, x86asm.R9L, x86asm.R9)
 		}

@@ -93,9 +93,10 @@ func (s *Site) Described() bool { return s.Module != nil && s.Args == nil }
 type Pattern struct {
 	Provider, Module, Function, Name string
 
-	Optional bool
-	Only     string // SystemTap's "call" or "inline": which copies of a function are meant
-	File     string // the program or library that SystemTap's process() names
+	Optional   bool
+	Sufficient bool   // if it matches, the later descriptions of its clause are left out
+	Only       string // SystemTap's "call" or "inline": which copies of a function are meant
+	File       string // the program or library that SystemTap's process() names
 }
 
 func (p Pattern) String() string {
@@ -151,7 +152,9 @@ func matches(pattern, s string) bool {
 	if !isGlob(pattern) {
 		return pattern == s
 	}
-	ok, _ := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), s) // a bad pattern matches nothing
+	// A slash is no separator here: Go's names have their packages' paths.
+	plain := func(s string) string { return strings.ReplaceAll(s, "/", "\x00") }
+	ok, _ := path.Match(plain(strings.ReplaceAll(pattern, "[!", "[^")), plain(s)) // a bad pattern matches nothing
 	return ok || pattern == ""
 }
 

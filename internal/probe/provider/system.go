@@ -36,7 +36,7 @@ var events = []struct{ provider, name, event, guard, args string }{
 	{"sched", "off-cpu", "sched_switch", "", "(lwpsinfo_t *)__ctx(2); (psinfo_t *)__ctx(2)"},
 	{"sched", "sleep", "sched_switch", "!(char)__ctx(0) && (int)__ctx(3)", ""},
 	{"sched", "preempt", "sched_switch", "(char)__ctx(0) || !(int)__ctx(3)", ""},
-	{"sched", "on-cpu", "sched_switch", "", ""},
+	{"sched", "on-cpu", "sched_switch", "__traced(pid)", ""},
 	{"sched", "wakeup", "sched_wakeup", "", "(lwpsinfo_t *)__ctx(0); (psinfo_t *)__ctx(0)"},
 	{"proc", "create", "sched_process_fork", "((psinfo_t *)__ctx(1))->pr_pid != pid", "(psinfo_t *)__ctx(1)"},
 	{"proc", "lwp-create", "sched_process_fork", "", "(lwpsinfo_t *)__ctx(1); (psinfo_t *)__ctx(1)"},

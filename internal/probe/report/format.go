@@ -99,12 +99,12 @@ func (c *Consumer) digits(f ir.Conversion, v Value) string {
 	switch {
 	case signed && int64(n) < 0:
 		n, prefix = -n, "-"
-	case (f.Verb == 'd' || f.Verb == 'i') && (f.Has('+') || f.Has(' ')):
-		prefix = map[bool]string{true: "+", false: " "}[f.Has('+')]
-	case f.Verb == 'p' && c.Program.Stap, f.Has('#') && n != 0 && strings.IndexByte("xXp", f.Verb) >= 0:
+	case f.Verb == 'd' || f.Verb == 'i':
+		prefix = f.Sign()
+	case f.Verb == 'p' && c.Program.Stap, f.Has('#') && f.Base() == 16 && (n != 0 || c.Program.Stap):
 		prefix = "0x"
 	}
-	text := strconv.FormatUint(n, cmp.Or(map[byte]int{'o': 8, 'x': 16, 'X': 16, 'p': 16}[f.Verb], 10))
+	text := strconv.FormatUint(n, f.Base())
 	if n == 0 && f.Precision == 0 {
 		text = ""
 	}

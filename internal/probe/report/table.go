@@ -92,24 +92,33 @@ func (t *Table) Value(r *Row, function string) int64 {
 	switch {
 	case w[0] == 0:
 		return 0
-	case function == "avg":
+	case function == "avg" && t.Func == "stat":
 		return w[1] / w[0]
 	case function == "min":
 		return ^(w[len(w)/2] ^ ir.SignBit)
 	case function == "max":
 		return w[len(w)-1] ^ ir.SignBit
 	}
-	squares := new(big.Int)
-	for _, part := range []int{4, 3, 2} {
-		squares.Lsh(squares, 32).Add(squares, new(big.Int).SetUint64(uint64(w[part])))
+	n, sum := big.NewInt(w[0]), joined(w[1:3])
+	if function == "avg" {
+		return sum.Quo(sum, n).Int64()
 	}
 	// Nothing is rounded before the end: the square of a truncated mean can be off by more than the variance.
-	n, sum := big.NewInt(w[0]), big.NewInt(w[1])
+	squares := joined(w[3:])
 	squares.Mul(squares, n).Sub(squares, sum.Mul(sum, sum))
-	if squares.Sign() < 0 { // the sum has overflowed
+	if squares.Sign() < 0 { // the kernel was between two words of the cell
 		return 0
 	}
 	return squares.Sqrt(squares).Quo(squares, n).Int64()
+}
+
+// joined adds up the sums of a number's 32-bit parts, of which the first is the lowest and only the last has a sign.
+func joined(parts []int64) *big.Int {
+	total := big.NewInt(parts[len(parts)-1])
+	for _, part := range slices.Backward(parts[:len(parts)-1]) {
+		total.Lsh(total, 32).Add(total, new(big.Int).SetUint64(uint64(part)))
+	}
+	return total
 }
 
 // Normalized returns a number as it is to be shown.
@@ -138,10 +147,10 @@ type line struct {
 
 // lines joins tables, in the order of their values or, if that is wanted, of their keys.
 func (c *Consumer) lines(tables []*Table, byKey bool) []*line {
-	options, joined := c.Program.Options, map[string]*line{}
+	options, all := c.Program.Options, map[string]*line{}
 	for _, t := range tables {
 		for id, r := range t.Rows {
-			if joined[id] != nil {
+			if all[id] != nil {
 				continue
 			}
 			l := &line{keys: r.Keys}
@@ -152,11 +161,11 @@ func (c *Consumer) lines(tables []*Table, byKey bool) []*line {
 					l.values = append(l.values, cmp.Or(row, &Row{}).Buckets[0])
 				}
 			}
-			joined[id] = l
+			all[id] = l
 		}
 	}
 	first := int(options.Number("aggsortkeypos"))
-	return slices.SortedFunc(maps.Values(joined), func(a, b *line) int {
+	return slices.SortedFunc(maps.Values(all), func(a, b *line) int {
 		if order := slices.Compare(a.values, b.values); order != 0 && !byKey {
 			return order
 		}

@@ -68,7 +68,13 @@ func (p *parser) annotation() *Type {
 	return &Type{Pos: p.pos(), Name: p.word()}
 }
 
-// point reads a probe point. Its Kids are its components, as Names with their arguments; N is 1 if it is optional.
+// The marks that a probe point can have. A Sufficient one is optional too.
+const (
+	Optional = 1 + iota
+	Sufficient
+)
+
+// point reads a probe point. Its Kids are its components, as Names with their arguments; N says if it is Optional or Sufficient.
 func (p *parser) point() *Node {
 	n := p.node(String, "")
 	for more := true; more; more = p.accept(".") {
@@ -100,8 +106,10 @@ func (p *parser) point() *Node {
 		}
 		n.Kids = append(n.Kids, part)
 	}
-	if n.Text = n.Text[1:]; p.accept("?") || p.accept("!") {
-		n.N = 1
+	if n.Text = n.Text[1:]; p.accept("?") {
+		n.N = Optional
+	} else if p.accept("!") {
+		n.N = Sufficient
 	}
 	return n
 }
