@@ -19,6 +19,11 @@ var (
 	syscallRegisters32 = []int64{3, 2, 1, 4, 5, 6}
 )
 
+// userRegisters points R0 at the thread's pt_regs. The verifier knows their type, so they are read without a further call.
+func (g *generator) userRegisters() {
+	g.do(asm.FnGetCurrentTaskBtf.Call(), asm.Mov.Reg(asm.R1, asm.R0), asm.FnTaskPtRegs.Call())
+}
+
 func (g *generator) ask(e *ir.Expr) {
 	var a int64
 	if len(e.Args) > 0 {
@@ -28,20 +33,17 @@ func (g *generator) ask(e *ir.Expr) {
 	case ir.Register, ir.UserRegister:
 		base := context
 		if inProcess := g.kind == provider.Code || g.kind == provider.Return; !inProcess && (q == ir.UserRegister || g.kind != provider.Profile) {
-			g.do(asm.FnGetCurrentTaskBtf.Call(), asm.Mov.Reg(asm.R1, asm.R0), asm.FnTaskPtRegs.Call())
+			g.userRegisters()
 			base = asm.R0
 		}
 		g.do(asm.LoadMem(asm.R0, base, saved[a], asm.DWord))
 	case ir.Word:
 		g.word(a)
 	case ir.SyscallArg:
-		g.get(asm.R0, atSyscall)
-		g.do(asm.LoadMem(asm.R3, context, 0, asm.DWord), asm.Add.Imm(asm.R3, int32(saved[syscallRegisters[a]])))
-		g.when(asm.R0, asm.JGT, syscalls.Numbers-1, func() { g.do(asm.Add.Imm(asm.R3, int32(saved[syscallRegisters32[a]]-saved[syscallRegisters[a]]))) })
-		word := g.temporary(8)
-		g.point(asm.R1, word)
-		g.do(asm.Mov.Imm(asm.R2, 8), asm.FnProbeReadKernel.Call())
-		g.get(asm.R0, word)
+		g.userRegisters()
+		g.do(asm.Mov.Reg(asm.R2, asm.R0), asm.LoadMem(asm.R0, asm.R2, saved[syscallRegisters[a]], asm.DWord))
+		g.get(asm.R1, atSyscall)
+		g.when(asm.R1, asm.JGT, syscalls.Numbers-1, func() { g.do(asm.LoadMem(asm.R0, asm.R2, saved[syscallRegisters32[a]], asm.DWord)) })
 	case ir.SyscallNumber, ir.Aux, ir.ProbeID, ir.Task, ir.FaultArg:
 		g.get(asm.R0, map[ir.Question]int64{ir.SyscallNumber: atSyscall, ir.Aux: atAux, ir.ProbeID: atProbe, ir.Task: atTask, ir.FaultArg: atFaulted + 8*a}[q])
 	case ir.Pid, ir.Tid, ir.UID, ir.GID:

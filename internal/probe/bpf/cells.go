@@ -81,6 +81,12 @@ func (e *Engine) Sync() {
 	}
 }
 
+// nameKey returns a key that is part of a probe's name.
+func (e *Engine) nameKey(s ir.Slot, p *ir.Probe, narrow int64) report.Value {
+	text := p.Field(narrow - 1)
+	return report.Value{Slot: s, S: text[:min(int64(len(text)), e.Program.Options.Number("strsize"))]}
+}
+
 func (e *Engine) merge(c *cells, key, value []byte) {
 	words := make([]int64, len(c.agg.Words))
 	for i := range words {
@@ -99,8 +105,7 @@ func (e *Engine) merge(c *cells, key, value []byte) {
 	keys, rest := make([]report.Value, len(c.agg.Keys)), key[cellHeader:]
 	for i, s := range c.agg.Keys {
 		if c.narrow[i] < 8 {
-			text := e.Program.Probes[binary.LittleEndian.Uint64(rest)-1].Field(c.narrow[i] - 1)
-			keys[i] = report.Value{Slot: s, S: text[:min(int64(len(text)), e.Program.Options.Number("strsize"))]}
+			keys[i] = e.nameKey(s, e.Program.Probes[binary.LittleEndian.Uint64(rest)-1], c.narrow[i])
 		} else {
 			keys[i] = e.Report.Decode(s, rest[:c.width(i)])
 		}

@@ -259,9 +259,8 @@ func (g *generator) index(done label) {
 	case provider.Code, provider.Return:
 		g.do(asm.Mov.Reg(asm.R1, context), asm.FnGetAttachCookie.Call(), asm.Mov.Reg(asm.R9, asm.R0))
 	case provider.SyscallEntry, provider.SyscallReturn:
-		const size = codeSegment + 8 - origAX
-		g.do(asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, -size), asm.Mov.Imm(asm.R2, size), asm.LoadMem(asm.R3, context, 0, asm.DWord), asm.Add.Imm(asm.R3, origAX),
-			asm.FnProbeReadKernel.Call(), asm.LoadMem(asm.R9, asm.RFP, -size, asm.DWord), asm.LoadMem(asm.R0, asm.RFP, -8, asm.Half))
+		g.userRegisters()
+		g.do(asm.LoadMem(asm.R9, asm.R0, origAX, asm.DWord), asm.LoadMem(asm.R0, asm.R0, codeSegment, asm.Half))
 		g.jump(asm.JGE.Imm(asm.R9, syscalls.Numbers, ""), done)
 		g.when(asm.R0, asm.JEq, segment32, func() { g.do(asm.Add.Imm(asm.R9, syscalls.Numbers)) })
 		if g.kind == provider.SyscallReturn { // a new thread or process starts by returning from a call that it never made

@@ -175,8 +175,8 @@ func (g *generator) cellKey(e *ir.Expr, c *cells) int64 {
 
 // accumulate merges into a cell of this CPU's. A program can be preempted, so each step is still atomic.
 func (g *generator) accumulate(e *ir.Expr) {
-	a, key := e.Agg, g.temporary(cellHeader)
-	if !isDense(e) {
+	a, key, dense := e.Agg, g.temporary(cellHeader), g.denseSize(e)
+	if dense == 0 {
 		key = g.cellKey(e, g.cellsOf(a))
 	}
 	g.number(e.Args[len(a.Keys)])
@@ -185,8 +185,8 @@ func (g *generator) accumulate(e *ir.Expr) {
 	for _, word := range e.Args[len(a.Keys)+1:] {
 		words = append(words, g.kept(word))
 	}
-	if isDense(e) {
-		g.denseCell(a, key+8)
+	if dense != 0 {
+		g.denseCell(g.denseOf(a, dense), key+8)
 	} else {
 		g.do(asm.FnGetSmpProcessorId.Call())
 		g.global(asm.R1, ir.Epoch)
