@@ -83,6 +83,9 @@ const maxFrames, maxListed = 200, 100
 func stackOf(f *control.Frame) (calls []control.Call, cut string) {
 	frames, err := f.Stack(maxFrames)
 	for _, frame := range frames {
+		if !frame.Interrupted() {
+			frame = frame.Exact()
+		}
 		calls = append(calls, frame.Describe())
 	}
 	if err != nil {

@@ -56,7 +56,7 @@ func isSystem(f *control.Frame) bool {
 // ownFrame returns the innermost frame of the user's own, or else f, and how far out that is.
 func ownFrame(f *control.Frame) (*control.Frame, int) {
 	for at, depth := f, 0; at != nil && depth < maxFrames; depth++ {
-		if !isSystem(at) {
+		if at = at.Exact(); !isSystem(at) {
 			return at, depth
 		} else if at.IsMain() { // where the report's stack ends
 			break

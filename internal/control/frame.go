@@ -179,6 +179,9 @@ func (f *Frame) unwind() (*Frame, error) {
 		depth: f.depth + 1, interrupted: f.row.Signal, module: place.Module}}, nil
 }
 
+// Exact returns the frame with the line that its instruction came from, for laying blame.
+func (f *Frame) Exact() *Frame { return &Frame{f.Place.Exact(), f.activation} }
+
 // IsMain reports whether the frame is that of the program's main.
 func (f *Frame) IsMain() bool {
 	return f.Outer == nil && f.Module == f.Program.Modules()[0] && f.Name() == "main"

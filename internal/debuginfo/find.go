@@ -34,6 +34,8 @@ func (m *Module) siteAt(path dwarf.Path) Site {
 			inner = inner.Outer
 		}
 		p.setLine(inner.Line()) // the first instruction belongs to a call inlined here
+	} else if file, _ := p.Line(); file != scope.Inherited(dwarf.AttrDeclFile).FileOf() {
+		p.setLine(inner.Exact().Line()) // a call inlined here has a statement and no instructions yet
 	}
 	return Site{Place: p, Entry: entry + m.Bias}
 }

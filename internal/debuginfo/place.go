@@ -256,6 +256,22 @@ func (p *Place) Behind() *Place {
 		return p
 	}
 	q := p.Module.newPlace(p.PC, p.Function().Unit, before.Path)
-	q.setLine(before.Line())
+	q.setLine(before.Exact().Line())
 	return q
+}
+
+// Exact returns the place with the line that its instruction came from. In optimised code
+// that may not be the line that a thread there has got to, which Line gives otherwise.
+func (p *Place) Exact() *Place {
+	if len(p.Path) == 0 || p.Module.places[p.PC] != p { // its line is that of an inlined call, or has been chosen
+		return p
+	}
+	lines := p.Function().Unit.Lines()
+	row, ok := lines.Of(p.PC - p.Module.Bias)
+	if !ok || row.Line == 0 {
+		return p
+	}
+	q := *p
+	q.setLine(lines.File(row.File), int(row.Line))
+	return &q
 }

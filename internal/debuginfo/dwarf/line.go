@@ -202,13 +202,28 @@ func (t *LineTable) From(pc uint64) []Row {
 	return rows[sort.Search(len(rows), func(i int) bool { return rows[i].Addr > pc || rows[i].Addr == pc && !rows[i].End }):]
 }
 
-// At returns the row that covers pc. Of several at one address, that is the last statement.
-func (t *LineTable) At(pc uint64) (Row, bool) {
+// last returns the index of the last row at or before pc, if that covers it.
+func (t *LineTable) last(pc uint64) (int, bool) {
 	rows := t.Rows()
 	i := sort.Search(len(rows), func(i int) bool { return rows[i].Addr > pc }) - 1
-	if i < 0 || rows[i].End {
+	return i, i >= 0 && !rows[i].End
+}
+
+// Of returns the row that the instruction at pc came from, as addr2line does. Earlier rows at its address only mark where statements begin.
+func (t *LineTable) Of(pc uint64) (Row, bool) {
+	if i, ok := t.last(pc); ok {
+		return t.Rows()[i], true
+	}
+	return Row{}, false
+}
+
+// At returns the row that a thread at pc has got to, as gdb does. Of several at one address, that is the last statement.
+func (t *LineTable) At(pc uint64) (Row, bool) {
+	i, ok := t.last(pc)
+	if !ok {
 		return Row{}, false
 	}
+	rows := t.Rows()
 	for j := i; j >= 0 && rows[j].Addr == rows[i].Addr && !rows[j].End; j-- {
 		if rows[j].Stmt {
 			return rows[j], true
