@@ -25,6 +25,7 @@ type machine struct {
 	*isa
 	board   *board   // in system mode
 	staged  *os.File // in user mode, what the slot is mapped from
+	laid    []extent // what that has of the last case
 	program *program
 	regs    *rsp.Description
 	rotated bool // it numbers the x87's registers as they lie, and not from the top of their stack
@@ -90,7 +91,7 @@ func (m *machine) startUser() (err error) {
 	segments = append(segments, elf.ProgHeader{Type: elf.PT_LOAD, Flags: elf.PF_R | elf.PF_X, Vaddr: renewAt - renewAt%page, Filesz: size, Memsz: size, Align: page})
 	image := make([]byte, renewAt%page)
 	copy(image, objfile.Executable(m.Arch, m.elfFlags, renewAt, segments))
-	if m.staged, err = nameless(); err != nil {
+	if m.staged, err = nameless(int64(m.stack() + m.room)); err != nil {
 		return err
 	}
 	f, err := os.CreateTemp("", "cqct-xtest")
@@ -106,13 +107,16 @@ func (m *machine) startUser() (err error) {
 	return errors.Join(err, os.Remove(f.Name()))
 }
 
-// nameless returns a file that is gone once it is closed.
-func nameless() (*os.File, error) {
+// nameless returns a file of zeros that is gone once it is closed.
+func nameless(size int64) (*os.File, error) {
 	f, err := os.CreateTemp("", "cqct-xtest")
 	if err != nil {
 		return nil, err
 	}
-	return f, os.Remove(f.Name())
+	if err := errors.Join(os.Remove(f.Name()), f.Truncate(size)); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 // takeBlank notes the registers as they are, with all that a case can name cleared.

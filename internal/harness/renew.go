@@ -33,7 +33,23 @@ func (i *isa) carrier() int { return cmp.Or(i.Link, i.SP) }
 
 // stage writes to the slot that the next prologue will map.
 func (m *machine) stage(addr uint64, data []byte) error {
+	m.laid = append(m.laid, extent{int64(addr - userSlot), len(data)})
 	_, err := m.staged.WriteAt(data, int64(addr-userSlot))
+	return err
+}
+
+type extent struct {
+	offset int64
+	size   int
+}
+
+// unstage puts zeros over all that has been staged, which costs less than truncating the file.
+func (m *machine) unstage() (err error) {
+	for _, e := range m.laid {
+		_, failed := m.staged.WriteAt(make([]byte, e.size), e.offset)
+		err = cmp.Or(err, failed)
+	}
+	m.laid = m.laid[:0]
 	return err
 }
 
@@ -46,7 +62,7 @@ func (m *machine) next(prologue bool) (slot uint64, err error) {
 		slot, m.spent = m.board.ram+slotsAt+uint64(m.taken-1)*stride, uint64(m.taken+1)*stride > budget
 		return slot, m.restart(slot) // code of our own goes at the bottom of the stack
 	}
-	if err := cmp.Or(m.staged.Truncate(0), m.staged.Truncate(int64(m.stack()+m.room))); err != nil || prologue {
+	if err := m.unstage(); err != nil || prologue {
 		return userSlot, err
 	}
 	m.state = slices.Clone(m.blank)

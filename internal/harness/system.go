@@ -70,14 +70,11 @@ func (m *machine) startSystem() (err error) {
 	cmd := exec.Command("qemu-system-"+m.QEMU, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if m.board.rom {
-		rom, failed := nameless()
+		rom, failed := nameless(1 << 16)
 		if failed != nil {
 			return failed
 		}
 		defer func() { err = errors.Join(err, rom.Close()) }()
-		if err := rom.Truncate(1 << 16); err != nil {
-			return err
-		}
 		cmd.Args, cmd.ExtraFiles = append(cmd.Args, "-bios", "/dev/fd/3"), []*os.File{rom}
 	}
 	m.Stub, err = rsp.Spawn(cmd)
