@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/btf"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/names"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -93,9 +95,13 @@ func readDWARF(p *debuginfo.Program, code *elf.Section) {
 		m.FunctionSites(name)
 	}
 	m.LineSites("sample.c", 28)
+	seen := map[dwarf.Entry]int{}
 	for pc := code.Addr; pc < code.Addr+code.Size; pc += 7 {
 		for place := p.PlaceAt(pc); place != nil; place = place.Outer {
 			_, _ = place.Name(), place.File()
+			if seen[place.Scope()]++; seen[place.Scope()]%8 != 1 { // the rest differs little within a function
+				continue
+			}
 			_, _ = place.Macro("LIMIT")
 			if function := place.Function(); function.Valid() {
 				function.CallSite(pc)
@@ -126,7 +132,11 @@ func readFrames(p *debuginfo.Program, code *elf.Section) {
 	for pc := code.Addr; pc < code.Addr+code.Size; pc += 4 {
 		table.Function(pc)
 		described, _ := table.Row(pc)
-		for _, row := range append(unwind.Analyse(p.Modules()[0].File, max(code.Addr, pc-64), pc, pc%8 == 0), described, table.Tabled(pc)) {
+		rows := append(unwind.Analyse(p.Modules()[0].File, max(code.Addr, pc-64), pc, pc%8 == 0), described, table.Tabled(pc))
+		if p.Arch == arch.AMD64 && pc%128 == 0 {
+			rows = append(rows, table.Followed(code.Addr, pc, true)...)
+		}
+		for _, row := range rows {
 			if row == nil {
 				continue
 			}
@@ -155,5 +165,39 @@ func FuzzELF(f *testing.F) {
 		p.Symbolize(code.Addr)
 		readDWARF(p, code)
 		readFrames(p, code)
+	})
+}
+
+// FuzzORC takes its input as the kernel's unwind table.
+func FuzzORC(f *testing.F) {
+	f.Add(true, []byte("\x00\x00\x00\x00\x04\x00\x00\x00"), []byte("\x10\x00\xf0\xff\x15\x02\x08\x00\x00\x00\x09\x03"))
+	f.Fuzz(func(t *testing.T, typed bool, starts, entries []byte) {
+		p := programOf(objfile.FromSymbols(arch.AMD64, "vmlinux", 0, 32, 32, nil, errors.ErrUnsupported))
+		p.Modules()[0].SetDebugFile(nil)
+		p.Modules()[0].Frames().UseORC(func() *unwind.ORC { return &unwind.ORC{Starts: starts, Entries: entries, Typed: typed, End: 10} })
+		readFrames(p, &elf.Section{SectionHeader: elf.SectionHeader{Size: 32}})
+	})
+}
+
+func FuzzBTF(f *testing.F) {
+	object := filepath.Join(f.TempDir(), "sample.o")
+	testbed.Run(f, "testdata", "clang", "--target=bpf", "-w", "-g", "-c", "types.c", "-o", object)
+	good := must(must(objfile.Open(object)).Contents(".BTF"))
+	f.Add([]byte{})
+	f.Fuzz(func(t *testing.T, edits []byte) {
+		testbed.Frugal(t, 64)
+		data := slices.Clone(good)
+		testbed.Damage(edits, data[24:]) // the header is the library's to check
+		types, err := btf.Parse(data, ctype.NewModel(arch.AMD64.ABI))
+		if err != nil {
+			return
+		}
+		types.Enum("RED")
+		types.SymbolType("all")
+		for kind, name := range types.TypeNames() {
+			if found := types.LookType(kind, name); found != nil {
+				(&show.Printer{Mem: frame{arch.AMD64}}).Object(target.Object{Type: found})
+			}
+		}
 	})
 }

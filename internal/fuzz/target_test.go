@@ -32,19 +32,20 @@ func FuzzCore(f *testing.F) {
 	good := must(os.ReadFile(filepath.Join(dir, "core")))
 	f.Add([]byte{})
 	f.Add([]byte("\x40\x01\x00\x01\x90\x06\x20\xff\x10\x22\x00\x00"))
+	data := slices.Clone(good)
+	layout := must((&core.File{Data: data}).ELF())
+	parts := [][]byte{data[:1024]}
+	for _, n := range layout.Notes {
+		parts = append(parts, n.Desc[:min(len(n.Desc), 1024)])
+	}
+	for _, s := range layout.Segments {
+		if part := layout.Part(s.Off, s.Filesz); s.Flags&2 != 0 {
+			parts = append(parts, part[max(0, len(part)-8192):])
+		}
+	}
 	f.Fuzz(func(t *testing.T, edits []byte) {
 		testbed.Frugal(t, 256)
-		data := slices.Clone(good)
-		layout := must((&core.File{Data: data}).ELF())
-		parts := [][]byte{data[:1024]}
-		for _, n := range layout.Notes {
-			parts = append(parts, n.Desc[:min(len(n.Desc), 1024)])
-		}
-		for _, s := range layout.Segments {
-			if part := layout.Part(s.Off, s.Filesz); s.Flags&2 != 0 {
-				parts = append(parts, part[max(0, len(part)-8192):])
-			}
-		}
+		copy(data, good)
 		testbed.Damage(edits, parts...)
 		layout, err := (&core.File{Data: data}).ELF()
 		if err != nil {

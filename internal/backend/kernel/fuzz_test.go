@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"encoding/binary"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -9,10 +10,10 @@ import (
 
 	"github.com/klauspost/compress/snappy"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/backend/core"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/testbed"
 )
 
@@ -61,26 +62,40 @@ func (c copies) page(frame uint64) ([]byte, string) {
 	return c.pages[frame], ""
 }
 
-// FuzzKernel damages the pages that are read of a real dump: one that the command's tests have cached.
+// FuzzKallsyms takes its input as the tables of a kernel's symbols.
+func FuzzKallsyms(f *testing.F) {
+	const base, tokens = 1 << 20, 512 // the index of tokens is all zeros
+	f.Add(true, []byte("\x02\x00\x00\x00\x10\x00\x00\x00\xf0\xff\xff\xff\x00\x00\x00\x00Ta\x00\x00\x01\x00\x82\x00\x01\x02"))
+	f.Fuzz(func(t *testing.T, relative bool, tables []byte) {
+		testbed.Frugal(t, 64)
+		k := &Kernel{Info: map[string]string{}, cache: target.NewCache(&target.Bytes{Base: base, Data: slices.Concat(make([]byte, tokens), tables, make([]byte, target.PageSize))})}
+		for name, at := range map[string]int{"token_index": -tokens, "num_syms": 0, "offsets": 4, "relative_base": 8, "token_table": 16, "names": 20} {
+			if relative || name != "relative_base" {
+				k.Info["SYMBOL(kallsyms_"+name+")"] = fmt.Sprintf("%x", base+tokens+at)
+			}
+		}
+		_ = attempt(func() { extend(k.kallsyms()) })
+	})
+}
+
+// FuzzKernel damages the pages of a real dump, one that the command's tests have cached, that hold its modules, tasks and log.
+// Its symbols and types are read once, since they take a hundred times as long as the rest.
 func FuzzKernel(f *testing.F) {
 	dumps, _ := filepath.Glob(testbed.Cache("panic-*", "elf"))
 	if dumps == nil {
 		f.Skip("needs a dump from the tests of cmd/cqct")
 	}
 	layout := must(must(core.Map(dumps[0])).ELF())
-	var info []byte
-	for key, value := range must(Open(layout.File, layout, quiet())).Info {
-		info = append(info, key+"="+value+"\n"...)
-	}
+	k := must(Open(layout.File, layout, quiet()))
 	read := func(pages map[uint64][]byte) {
-		k := &Kernel{Program: debuginfo.NewProgram(arch.AMD64, quiet().Finder), Info: map[string]string{}, warn: quiet().Warn}
-		if k.ram = (copies{segments{layout}, pages}); k.load(info, "dump", quiet()) == nil {
-			for _, task := range k.Threads() {
-				_, _ = task.Regs()
-			}
-			_, _ = k.Log()
-			_, _ = k.Mappings()
+		k.ram, k.tables, k.tasks, k.current, k.tasksErr = copies{segments{layout}, pages}, nil, nil, nil, nil
+		k.cache.Drop()
+		k.Program.SetModules([]*debuginfo.Module{k.image})
+		_ = attempt(k.loadModules)
+		for _, task := range k.Threads() {
+			_, _ = task.Regs()
 		}
+		_, _ = k.Log()
 	}
 	used := map[uint64][]byte{}
 	read(used)
@@ -94,11 +109,12 @@ func FuzzKernel(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, edits []byte) {
-		testbed.Frugal(t, 1024)
-		pages := map[uint64][]byte{}
+		testbed.Frugal(t, 256)
+		pages := maps.Clone(used)
 		for ; len(edits) >= 6; edits = edits[6:] {
-			page, _ := copies{segments{layout}, pages}.page(frames[int(binary.LittleEndian.Uint16(edits))%len(frames)])
-			testbed.Damage(edits[2:6], page)
+			frame := frames[int(binary.LittleEndian.Uint16(edits))%len(frames)]
+			pages[frame] = slices.Clone(pages[frame])
+			testbed.Damage(edits[2:6], pages[frame])
 		}
 		read(pages)
 	})
