@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/cluster"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/profile"
 	"github.com/cqct/cqct/internal/whole"
@@ -87,6 +89,7 @@ func (a *app) profileCommand() *cobra.Command {
 
 func (f *profileFlags) check(cmd *cobra.Command, args []string, t *targetFlags) error {
 	const fastest = 100_000
+	_, ranks, _ := cluster.Rank(os.Getenv)
 	switch {
 	case f.gmon != "" && (t.options.Exe == "" || t.given() || len(args) > 0):
 		return errors.New("--gmon needs --exe PROGRAM, and no target")
@@ -102,6 +105,8 @@ func (f *profileFlags) check(cmd *cobra.Command, args []string, t *targetFlags) 
 		return errors.New("--wall and --ptrace sample time, and go with no other event")
 	case t.job.given() && (f.exact || f.wall || f.ptrace || f.all || t.job.hold):
 		return errors.New("a job is sampled as it runs: --exact, --wall, --ptrace, -a and --hold do not go with it")
+	case ranks > 1 && (f.form() == "pprof" || f.form() == "flame") && !strings.Contains(f.out.path, "%r"):
+		return errors.New("ranks cannot share a file of this format; put %r in its name")
 	case f.libraries != nil && !f.exact:
 		return errors.New("--library goes with --exact")
 	case t.argv != nil && gdbremote.Foreign(t.argv[0]) != nil:
@@ -183,20 +188,32 @@ type profileReport struct {
 
 func (r profileReport) String() string { return r.text }
 
+// form returns the format that the flags ask for, or "" for a table.
+func (f *profileFlags) form() string {
+	path := strings.ToLower(f.out.path)
+	switch {
+	case f.out.json:
+		return "json"
+	case strings.HasSuffix(path, ".pb.gz"):
+		return "pprof"
+	}
+	return map[string]string{".json": "json", ".pprof": "pprof", ".html": "flame", ".htm": "flame", ".folded": "folded"}[filepath.Ext(path)]
+}
+
 // write takes the table and the JSON of a job from its report.
 func (f *profileFlags) write(p *profile.Profile, job *jobReport) error {
-	switch ending := strings.ToLower(filepath.Ext(f.out.path)); {
-	case f.out.json || ending == ".json":
+	switch form := f.form(); {
+	case form == "json":
 		if f.out.json = true; job != nil {
 			return f.out.write(job)
 		}
 		return f.out.write(profileReport{Profile: p, Functions: p.Rows(f.lines), Calls: p.Calls(f.lines)})
-	case strings.HasSuffix(strings.ToLower(f.out.path), ".pb.gz") || ending == ".pprof":
+	case form == "pprof":
 		return f.out.render(p.WritePprof)
-	case ending == ".html" || ending == ".htm":
+	case form == "flame":
 		return f.out.render(p.WriteFlame)
-	case ending == ".folded":
-		return f.out.write(profileReport{text: p.Folded()})
+	case form == "folded": // with no rank in front, which would be taken for part of a name
+		return f.out.put([]byte(p.Folded()))
 	case job != nil:
 		return f.out.write(job)
 	}

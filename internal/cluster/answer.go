@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
+
+	"github.com/cqct/cqct/internal/stacks"
 )
 
 // Ranks is a set, as runs from a first to a last.
@@ -60,15 +61,7 @@ func (r Ranks) Len() (n int) {
 }
 
 // String writes the set as [0-6,8].
-func (r Ranks) String() string {
-	parts := make([]string, len(r))
-	for i, run := range r {
-		if parts[i] = fmt.Sprint(run[0]); run[1] > run[0] {
-			parts[i] += fmt.Sprint("-", run[1])
-		}
-	}
-	return "[" + strings.Join(parts, ",") + "]"
-}
+func (r Ranks) String() string { return stacks.Ranges(r.List()) }
 
 // An Answer is what some ranks have said.
 type Answer struct {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/cqct/cqct/internal/usage"
 )
 
 func procFile(pid int, name string) string {
@@ -25,15 +27,17 @@ func environment(pid int) func(string) string {
 }
 
 // A wait is one uninterruptible sleep of a thread.
-type wait struct{ thread, switches, where string }
+type wait struct {
+	thread          int
+	switches, where string
+}
 
 func waitsOf(pid int) (all []wait) {
-	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // it may have gone
-	for _, t := range threads {
-		if status := procFile(pid, "task/"+t.Name()+"/status"); strings.Contains(status, "\nState:\tD") {
+	for _, tid := range usage.Tasks(pid) {
+		if status := procFile(tid, "status"); strings.Contains(status, "\nState:\tD") {
 			_, switches, _ := strings.Cut(status, "\nvoluntary_ctxt_switches:")
-			w := wait{thread: t.Name(), switches: switches}
-			if function := procFile(pid, "task/"+t.Name()+"/wchan"); len(function) > 1 {
+			w := wait{thread: tid, switches: switches}
+			if function := procFile(tid, "wchan"); len(function) > 1 {
 				w.where = ", in " + function + ","
 			}
 			all = append(all, w)
@@ -54,9 +58,7 @@ func readFamily() family {
 	entries, _ := os.ReadDir("/proc") // without it there are none
 	for _, e := range entries {
 		if pid, err := strconv.Atoi(e.Name()); err == nil {
-			stat := procFile(pid, "stat")
-			if fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:]); len(fields) > 1 && fields[0] != "Z" {
-				parent, _ := strconv.Atoi(fields[1])
+			if parent, alive := usage.Parent(pid); alive {
 				f[parent] = append(f[parent], pid)
 			}
 		}

@@ -1,17 +1,18 @@
 package probe
 
 import (
-	"debug/elf"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/probe/kernel"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // symbols names addresses, also after their process has gone. It has modules of its own, since it runs beside the target's owner.
@@ -25,53 +26,49 @@ type symbols struct {
 // A mapping is where a process has had a file.
 type mapping struct {
 	low, high, bias uint64
-	path            string
+	module          *debuginfo.Module // as if it had not moved
 }
 
-// open returns a file as a module that has not moved, or nil.
-func (s *symbols) open(path string, data []byte) *debuginfo.Module {
-	if s.files == nil {
-		s.files, s.mapped = map[string]*debuginfo.Module{}, map[int][]mapping{}
-	}
-	m, tried := s.files[path]
+// open returns the module of a file, or nil. A path is not enough for its key: two processes may have different files there.
+func (s *symbols) open(key string, read func() (*objfile.File, error)) *debuginfo.Module {
+	m, tried := s.files[key]
 	if !tried {
-		f, _ := objfile.New(data, path) // without it, addresses are shown as numbers
-		if data == nil {
-			f, _ = objfile.Open(path)
-		}
-		if f != nil {
+		if f, err := read(); err == nil { // without it, addresses are shown as numbers
 			m = debuginfo.NewProgram(f.Arch, &s.finder).NewModule(f, 0)
 		}
-		s.files[path] = m
+		s.files[key] = m
 	}
 	return m
 }
 
 func (s *symbols) add(pid int, m *debuginfo.Module) {
 	if m.File != nil {
-		s.open(m.Path, m.File.Data)
-		s.mapped[pid] = append(s.mapped[pid], mapping{m.Low, m.High, m.Bias, m.Path})
+		own := s.open(m.Path+string(m.File.BuildID()), func() (*objfile.File, error) { return objfile.New(m.File.Data, m.Path) })
+		s.mapped[pid] = append(s.mapped[pid], mapping{m.Low, m.High, m.Bias, own})
 	}
 }
 
-// look reads the mappings of a process that we are not attached to.
+// look reads the mappings of a process that we are not attached to. Its paths may be those of a container.
 func (s *symbols) look(pid int) {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)) // it may be gone
-	for line := range strings.Lines(string(text)) {
-		var low, high, offset uint64
-		var perms string
-		at := strings.IndexByte(line, '/')
-		if n, _ := fmt.Sscanf(line, "%x-%x %s %x", &low, &high, &perms, &offset); n < 4 || at < 0 || !strings.Contains(perms, "x") {
+	for _, at := range target.ParseMaps(string(text)) {
+		var st unix.Stat_t
+		path := fmt.Sprintf("/proc/%d/root%s", pid, at.Path)
+		if !at.Exec || !filepath.IsAbs(at.Path) || unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
 			continue
 		}
-		path := strings.TrimSpace(line[at:])
-		if m := s.open(path, nil); m != nil {
-			for _, p := range m.File.Progs {
-				if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
-					s.mapped[pid] = append(s.mapped[pid], mapping{low, high, low - offset - (p.Vaddr - p.Off), path})
-					break
-				}
+		m := s.open(fmt.Sprint(st.Dev, st.Ino), func() (*objfile.File, error) {
+			file, err := os.Open(path)
+			if err != nil {
+				return nil, err
 			}
+			return objfile.Map(file, at.Path)
+		})
+		if m == nil {
+			continue
+		}
+		if bias, ok := at.CodeBias(m.File.Progs); ok {
+			s.mapped[pid] = append(s.mapped[pid], mapping{at.Start, at.End, bias, m})
 		}
 	}
 }
@@ -85,12 +82,13 @@ func (s *symbols) find(pid int, addr uint64) (module, function string, offset ui
 		s.look(pid)
 	}
 	for _, at := range slices.Backward(s.mapped[pid]) {
-		if m := s.files[at.path]; addr < at.low || addr >= at.high || m == nil {
+		if addr < at.low || addr >= at.high || at.module == nil {
 			continue
-		} else if symbol := m.SymbolAt(addr - at.bias); symbol != nil {
+		}
+		if symbol := at.module.SymbolAt(addr - at.bias); symbol != nil {
 			function, offset = cxxname.Demangle(symbol.Name), addr-at.bias-symbol.Addr
 		}
-		return filepath.Base(at.path), function, offset
+		return filepath.Base(at.module.Path), function, offset
 	}
 	return "", "", 0
 }

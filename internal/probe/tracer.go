@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/probe/bpf"
 	"github.com/cqct/cqct/internal/probe/compile"
@@ -110,8 +111,8 @@ type Tracer struct {
 // New binds and compiles a script. Nothing is attached yet.
 func New(s *Script, config Config) (tr *Tracer, err error) {
 	tr = &Tracer{Config: config, options: maps.Clone(s.Options), over: make(chan struct{}), processes: map[*control.Target]*process{}, stops: map[int]bool{}}
-	tr.catalog, tr.symbols = provider.NewCatalog(config.Warn), symbols{finder: config.Finder}
-	tr.symbols.kernel = &tr.catalog.Kernel
+	tr.catalog = provider.NewCatalog(config.Warn)
+	tr.symbols = symbols{config.Finder, &tr.catalog.Kernel, map[int][]mapping{}, map[string]*debuginfo.Module{}}
 	env := compile.Env{Catalog: tr.catalog, Options: tr.options}
 	if t := config.Target; t != nil {
 		if _, err := t.Runner(); err != nil {

@@ -3,11 +3,11 @@ package profile
 import (
 	"debug/elf"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -16,14 +16,17 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/generated"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/probe/kernel"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/usage"
 )
 
 // A process is the code that one program has mapped.
 type process struct {
 	pid     int
 	name    string
-	regions []*region // the latest last
+	threads map[int]bool // those that have not exited
+	regions []*region    // the latest last
 
 	mem    *os.File // opened when it is first needed
 	closed bool
@@ -44,13 +47,30 @@ type fileKey struct {
 	changed       int64
 }
 
+func newProcess(pid int, name string) *process {
+	return &process{pid: pid, name: name, threads: map[int]bool{pid: true}}
+}
+
+// dir returns where in /proc the process's memory is. Once its first thread has exited, that is under another.
+func (p *process) dir() string {
+	for _, tid := range slices.Concat([]int{p.pid}, slices.Collect(maps.Keys(p.threads))) {
+		if _, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", tid)); err == nil {
+			return fmt.Sprint("/proc/", tid)
+		}
+	}
+	return fmt.Sprint("/proc/", p.pid)
+}
+
 // process returns a process by its id. One that was there before we were is read from /proc.
 func (r *recorder) process(pid int) *process {
 	if r.processes[pid] == nil {
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-		p := &process{pid: pid, name: strings.TrimSpace(string(name))}
-		for _, m := range target.ParseMaps(string(maps)) {
+		p := newProcess(pid, strings.TrimSpace(string(name)))
+		for _, tid := range usage.Tasks(pid) {
+			p.threads[tid] = true
+		}
+		text, _ := os.ReadFile(p.dir() + "/maps")
+		for _, m := range target.ParseMaps(string(text)) {
 			if m.Exec {
 				p.regions = append(p.regions, &region{Mapping: m})
 			}
@@ -88,7 +108,7 @@ func (p *process) regionAt(pc uint64) *region {
 // Read reads the memory of the running process.
 func (p *process) Read(addr uint64, data []byte) error {
 	if p.mem == nil && !p.closed {
-		p.mem, _ = os.Open(fmt.Sprintf("/proc/%d/mem", p.pid))
+		p.mem, _ = os.Open(p.dir() + "/mem")
 	}
 	if _, err := p.mem.ReadAt(data, int64(addr)); err != nil {
 		return &target.Fault{Op: "read", Addr: addr, Size: len(data)}
@@ -116,13 +136,10 @@ func (r *recorder) load(p *process, g *region) {
 	if g.module == nil {
 		return
 	}
-	for _, s := range g.module.File.Progs {
-		if s.Type == elf.PT_LOAD && s.Flags&elf.PF_X != 0 && g.Offset < s.Off+s.Filesz && s.Off < g.Offset+g.End-g.Start {
-			g.bias = g.Start - g.Offset + s.Off - s.Vaddr
-			return
-		}
+	var isCode bool
+	if g.bias, isCode = g.CodeBias(g.module.File.Progs); !isCode {
+		g.module = nil
 	}
-	g.module = nil
 }
 
 // vdso returns the kernel's library, of which there is one for each word size.
@@ -137,7 +154,7 @@ func (r *recorder) vdso(p *process, g *region) *debuginfo.Module {
 }
 
 func (r *recorder) file(p *process, g *region) *debuginfo.Module {
-	dir := fmt.Sprint("/proc/", p.pid)
+	dir := p.dir()
 	paths := []string{fmt.Sprintf("%s/map_files/%x-%x", dir, g.Start, g.End), dir + "/root" + g.Path, filepath.Join(r.Finder.Sysroot, g.Path)}
 	if exe, _ := os.Readlink(dir + "/exe"); exe == g.Path {
 		paths = slices.Insert(paths, 0, dir+"/exe")
@@ -192,13 +209,11 @@ func (r *recorder) generated(p *process, a *arch.Arch) *generated.Code {
 
 // kernelSymbols returns the functions of the running kernel, or nil.
 func kernelSymbols() *objfile.File {
-	text, _ := os.ReadFile("/proc/kallsyms")
+	all, _ := new(kernel.Kernel).Symbols() // the caller says that there are none
 	var symbols []objfile.Symbol
-	for line := range strings.Lines(string(text)) {
-		if f := strings.Fields(line); len(f) > 2 && strings.ContainsAny(f[1], "tTwW") {
-			if addr, _ := strconv.ParseUint(f[0], 16, 64); addr != 0 {
-				symbols = append(symbols, objfile.Symbol{Name: f[2], Addr: addr, Type: elf.STT_FUNC, Global: f[1] == "T"})
-			}
+	for _, s := range all {
+		if s.Addr != 0 && strings.IndexByte("tTwW", s.Kind) >= 0 {
+			symbols = append(symbols, objfile.Symbol{Name: s.Name, Addr: s.Addr, Type: elf.STT_FUNC, Global: s.Kind == 'T'})
 		}
 	}
 	if symbols == nil {

@@ -37,6 +37,7 @@ type locationKey struct {
 	process *process
 	addr    uint64
 	label   string
+	root    bool // the label is a process's name, which stays above main
 }
 
 type location struct {
@@ -83,19 +84,26 @@ func (r *recorder) take(rec *record) {
 		p.add(target.Mapping{Start: start, End: start + size, Offset: offset, Path: unix.ByteSliceToString(rec.body)}, inode)
 	case unix.PERF_RECORD_COMM:
 		if pid, tid := rec.id(), rec.id(); rec.misc&unix.PERF_RECORD_MISC_COMM_EXEC != 0 {
-			r.replace(&process{pid: pid, name: unix.ByteSliceToString(rec.body)})
+			r.replace(newProcess(pid, unix.ByteSliceToString(rec.body)))
 		} else if pid == tid {
 			r.process(pid).name = unix.ByteSliceToString(rec.body)
 		}
 	case unix.PERF_RECORD_FORK:
-		if pid, parent := rec.id(), rec.id(); pid != parent {
-			p := r.process(parent)
-			r.replace(&process{pid: pid, name: p.name, regions: slices.Clone(p.regions)})
+		pid, parent, tid := rec.id(), rec.id(), rec.id()
+		if p := r.process(parent); pid == parent {
+			p.threads[tid] = true
+		} else {
+			child := newProcess(pid, p.name)
+			child.regions = slices.Clone(p.regions)
+			r.replace(child)
 		}
 	case unix.PERF_RECORD_EXIT:
-		if pid, _, tid := rec.id(), rec.id(), rec.id(); pid == tid {
-			r.replace(&process{pid: pid})
-			delete(r.processes, pid) // should other threads go on, it is read afresh
+		pid, _, tid := rec.id(), rec.id(), rec.id()
+		if p := r.processes[pid]; p != nil {
+			if delete(p.threads, tid); len(p.threads) == 0 {
+				p.close()
+				delete(r.processes, pid)
+			}
 		}
 	}
 }
@@ -145,7 +153,7 @@ func (r *recorder) sample(rec *record) {
 		}
 	}
 	if r.machine || len(r.stack) == 0 {
-		r.push(locationKey{label: cmp.Or(p.name, unknown), addr: 1})
+		r.push(locationKey{label: cmp.Or(p.name, unknown), root: true})
 	}
 	key := stackKey(r.stack)
 	i, ok := r.countedAt[key]
@@ -170,7 +178,7 @@ func (r *recorder) finish() *Profile {
 		pastMain := false
 		for _, id := range s.Frames {
 			l := r.locations[id]
-			if pastMain && (l.label == "" || l.addr == 0) {
+			if pastMain && !l.root {
 				continue
 			}
 			if p := l.process; p != nil && !refreshed[p] { // some write their maps as they exit

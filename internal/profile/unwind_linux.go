@@ -2,10 +2,13 @@ package profile
 
 import (
 	"errors"
+	"slices"
 	"sort"
+	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/unwind"
 	"github.com/cqct/cqct/internal/target"
@@ -75,6 +78,17 @@ func (r *recorder) unwind(p *process, c *copied) {
 	r.push(locationKey{label: truncated})
 }
 
+// goRoots is the functions of Go's runtime that start a thread, or switch to the thread's own stack. Their call-frame information does not say so.
+var goRoots = []string{"rt0_go", "mstart", "clone", "mcall", "morestack", "systemstack"}
+
+func startsGoStack(m *debuginfo.Module, addr uint64) bool {
+	if m.File.Section(".go.buildinfo") == nil || m.SymbolAt(addr) == nil {
+		return false
+	}
+	name, ok := strings.CutPrefix(strings.TrimSuffix(m.SymbolAt(addr).Name, ".abi0"), "runtime.")
+	return ok && slices.Contains(goRoots, name)
+}
+
 // rowAt pushes the location of a pc, and returns the rule for its caller, or nil.
 func (r *recorder) rowAt(p *process, c *copied, pc uint64, interrupted bool) *unwind.Row {
 	g := p.regionAt(pc)
@@ -83,7 +97,9 @@ func (r *recorder) rowAt(p *process, c *copied, pc uint64, interrupted bool) *un
 	}
 	if r.load(p, g); g.module != nil {
 		l := r.push(locationKey{module: g.module, addr: pc - g.bias})
-		if c.bias = g.bias; l.row == nil {
+		if c.bias = g.bias; l.row == nil && startsGoStack(g.module, l.addr) {
+			l.row = unwind.Outermost(c.arch)
+		} else if l.row == nil {
 			l.row, _ = g.module.Frames().Row(l.addr) // the stack is then marked as truncated
 		}
 		if l.row == nil && l.addr-g.module.File.Entry < 64 {

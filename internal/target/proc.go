@@ -1,6 +1,7 @@
 package target
 
 import (
+	"debug/elf"
 	"os"
 	"slices"
 	"strconv"
@@ -35,6 +36,16 @@ func ParseMaps(text string) (all []Mapping) {
 		all = append(all, m)
 	}
 	return all
+}
+
+// CodeBias returns how far an ELF file has been moved, if m maps some of its code.
+func (m Mapping) CodeBias(segments []*elf.Prog) (bias uint64, ok bool) {
+	for _, s := range segments {
+		if s.Type == elf.PT_LOAD && s.Flags&elf.PF_X != 0 && m.Offset < s.Off+s.Filesz && s.Off < m.Offset+m.End-m.Start {
+			return m.Start - m.Offset + s.Off - s.Vaddr, true
+		}
+	}
+	return 0, false
 }
 
 // StatusField returns a field of Linux's /proc/PID/status, or "".

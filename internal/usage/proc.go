@@ -17,7 +17,7 @@ import (
 const tick = 0.01
 
 // Fields of /proc/PID/stat, counted from the one after the name. Each total is followed by that of the children that were waited for.
-const statState, statMinor, statMajor, statUser, statSystem, statStart = 0, 7, 9, 11, 12, 19
+const statState, statParent, statMinor, statMajor, statUser, statSystem, statStart = 0, 1, 7, 9, 11, 12, 19
 
 // text returns a file under /proc, or "" if its task has gone.
 func text(format string, args ...any) string {
@@ -39,10 +39,19 @@ func parseStat(stat string) (name string, fields []string) {
 	return stat[open+1 : end], fields
 }
 
+// Parent returns that of a process, if it is Alive.
+func Parent(pid int) (parent int, alive bool) {
+	_, f := parseStat(text("%d/stat", pid))
+	if f == nil || f[statState] == "Z" && number(target.StatusField(text("%d/status", pid), "Threads")) <= 1 {
+		return 0, false
+	}
+	return int(number(f[statParent])), true
+}
+
 // Alive reports whether any thread of a process has yet to exit.
 func Alive(pid int) bool {
-	_, f := parseStat(text("%d/stat", pid))
-	return f != nil && (f[statState] != "Z" || number(target.StatusField(text("%d/status", pid), "Threads")) > 1)
+	_, alive := Parent(pid)
+	return alive
 }
 
 // Running reports whether a thread is on a CPU or waiting for one, and how long it has run.
