@@ -9,6 +9,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/cqct/cqct/internal/bulk"
 )
 
 // MaxInput is the limit for a kind of file that has none of its own.
@@ -16,13 +18,27 @@ const MaxInput = 1 << 30
 
 func tooLong(limit int64) error { return fmt.Errorf("it is over the limit of %d MiB", limit>>20) }
 
-// Read returns all that r yields, unless that is more than limit bytes.
+// Read returns all that r yields, unless that is more than limit bytes, or more than there is memory for.
 func Read(r io.Reader, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if int64(len(data)) > limit {
-		return nil, tooLong(limit)
+	var data []byte
+	for {
+		if len(data) == cap(data) {
+			size := min(max(2*int64(len(data)), 512), limit+1)
+			if err := bulk.Check(uint64(size)); err != nil {
+				return nil, err
+			}
+			data = append(make([]byte, 0, size), data...)
+		}
+		n, err := r.Read(data[len(data):cap(data)])
+		switch data = data[:len(data)+n]; {
+		case int64(len(data)) > limit:
+			return nil, tooLong(limit)
+		case err == io.EOF:
+			return data, nil
+		case err != nil:
+			return data, err
+		}
 	}
-	return data, err
 }
 
 // Packed reports whether data starts as gzip's output does.
@@ -53,7 +69,7 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 func readRaw(path string, limit int64) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && info.Size() > limit {
 		return nil, &fs.PathError{Op: "read", Path: path, Err: tooLong(limit)}
-	} else if err != nil || info.Mode().IsRegular() || info.IsDir() {
+	} else if err != nil || info.IsDir() || info.Mode().IsRegular() && bulk.Check(uint64(info.Size())) == nil {
 		return os.ReadFile(path)
 	}
 	f, err := os.Open(path)

@@ -12,6 +12,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // Library is the built-ins of this package.
@@ -89,7 +90,7 @@ func inflater(open func(io.Reader) (io.ReadCloser, error)) func(*interp.Call) (v
 		var data []byte
 		r, err := open(in)
 		if err == nil {
-			data, err = io.ReadAll(io.LimitReader(r, int64(limit)))
+			data, err = whole.Read(io.LimitReader(r, int64(limit)), int64(limit))
 		}
 		switch {
 		case interp.Unwinding(err):

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/whole"
 )
 
 // smallFile is the size up to which a private copy is read rather than mapped.
@@ -39,10 +39,7 @@ func contents(path string, shared bool) ([]byte, error) {
 	case info.Mode()&fs.ModeDevice != 0: // it may never end
 		return nil, nil
 	}
-	data, err := io.ReadAll(io.LimitReader(f, maxTransfer))
-	if len(data) == maxTransfer {
-		return nil, unix.EFBIG
-	}
+	data, err := whole.Read(f, maxTransfer)
 	return slices.Clip(data), err
 }
 
