@@ -197,9 +197,7 @@ func MacroSymbol(name string, scope target.Names, mem target.Memory) (*target.Sy
 		s.Object, s.Missing = e.Object(env)
 	} else {
 		bits, err := e.Value(env)
-		data := make([]byte, e.rep().Size())
-		e.Type.Strip().Encode(data, bits)
-		s.Held, s.Missing = &target.Bytes{Data: data}, err
+		s.Object, s.Missing = target.Holding(e.Type, bits), err
 	}
 	s.Type = e.Type
 	return s, nil

@@ -318,10 +318,12 @@ func Negate(bits uint64, rep Rep) uint64 {
 	return rep.Wrap(-bits)
 }
 
+var errComplementFloat = errors.New("attempt to perform ~ on a floating point value")
+
 // Complement returns ~v, for a value of a promoted type.
 func Complement(bits uint64, rep Rep) (uint64, error) {
 	if rep.IsFloat() {
-		return 0, errors.New("attempt to perform ~ on a floating point value")
+		return 0, errComplementFloat
 	}
 	return rep.Wrap(^bits), nil
 }

@@ -141,10 +141,21 @@ func (m *Model) FixedWidth(name string) *Type {
 	default:
 		return nil
 	}
+	t := &Type{Kind: Typedef, Name: name, Sub: m.Bases[b]}
 	if name[0] == 'u' {
-		b = b.Unsigned()
+		t.Sub = m.Bases[b.Unsigned()]
+	} else if b == Char {
+		t.Sub = m.SignedChar()
 	}
-	return &Type{Kind: Typedef, Name: name, Sub: m.Bases[b]}
+	return t
+}
+
+// SignedChar returns that type. It is char, with a sign even where a plain one has none.
+func (m *Model) SignedChar() *Type {
+	if m.Bases[Char].Rep.Signed() {
+		return m.Bases[Char]
+	}
+	return &Type{Kind: Basic, Base: Char, Rep: IntRep(1, true, m.Big())}
 }
 
 // Rebuild returns the definition of the type spelt like name. The model
