@@ -12,9 +12,17 @@ type operands struct {
 	Operands
 	exprs []*syntax.Node
 
-	env       Env
-	body      bool                   // of @names, where types may be defined
-	constants map[string]*Enumerator // those declared so far
+	env  Env
+	body bool // of @names, where types may be defined
+
+	// The enum constants declared so far. Few bodies use any by name, so they enter the map only then.
+	constants map[string]*Enumerator
+	declared  []constant
+}
+
+type constant struct {
+	name string
+	Enumerator
 }
 
 func (r *resolver) collect(n, root *syntax.Node) *operands {
@@ -71,7 +79,11 @@ func (o *operands) addWithConstants(e *syntax.Node) {
 			}
 		}
 	}
-	if len(o.constants) > 0 {
+	if e != nil && e.Kind != syntax.Val {
+		for _, c := range o.declared {
+			o.constants[c.name] = &c.Enumerator
+		}
+		o.declared = o.declared[:0]
 		replace(e)
 	}
 	o.add(e)
@@ -147,7 +159,7 @@ func (o *operands) tagged(n *syntax.Node) {
 				o.addWithConstants(init)
 				next.Init, next.Steps = init, 0
 			}
-			o.constants[name(n, e.Kid[0])] = new(next)
+			o.declared = append(o.declared, constant{name(n, e.Kid[0]), next})
 			next.Steps++
 		}
 	default:

@@ -17,20 +17,21 @@ type Body struct {
 	*value.FixedNames
 	model     *ctype.Model
 	own       []*ctype.Type
-	unclaimed map[*ctype.Type]bool
 	undefined map[value.TypeKey]*ctype.Type
 }
 
+// unclaimed is the Attr of a type whose definition is still to come.
+type unclaimed struct{}
+
 // NewBody starts a name space that will define the given types, and inherits all else from parent.
 func NewBody(parent target.Names, defines []value.TypeKey) (*Body, error) {
-	b := &Body{FixedNames: value.NewFixedNames(parent.Model()), model: parent.Model(),
-		unclaimed: make(map[*ctype.Type]bool, len(defines)), undefined: map[value.TypeKey]*ctype.Type{}}
-	b.Reserve(len(defines), len(defines))
+	b := &Body{FixedNames: value.NewFixedNames(parent.Model()), model: parent.Model(), undefined: map[value.TypeKey]*ctype.Type{}}
+	b.Reserve(len(defines), 2*len(defines))
 	for _, key := range defines {
 		if t, _ := b.LookType(key.Kind, key.Name); t == nil {
 			t = ctype.Named(key.Kind, key.Name)
 			b.AddType(t)
-			b.own, b.unclaimed[t] = append(b.own, t), true
+			b.own, t.Attr = append(b.own, t), unclaimed{}
 		}
 	}
 	return b, b.inherit(parent)
@@ -70,10 +71,10 @@ func (b *Body) inherit(parent target.Names) error {
 // Claim returns the empty definition to fill in for key, or nil if an earlier one has won.
 func (b *Body) Claim(key value.TypeKey) *ctype.Type {
 	t, _ := b.LookType(key.Kind, key.Name)
-	if !b.unclaimed[t] {
+	if t == nil || t.Attr != (unclaimed{}) {
 		return nil
 	}
-	delete(b.unclaimed, t)
+	t.Attr = nil
 	return t
 }
 
@@ -98,13 +99,13 @@ func (b *Body) Resolve(t *ctype.Type) *ctype.Type {
 // Finish returns the name space, and the names that stayed undefined, in order.
 func (b *Body) Finish(name string) (*value.Namespace, []*ctype.Type, error) {
 	// A typedef may reach itself only through a tagged type.
-	state := make(map[*ctype.Type]bool, len(b.own)) // false while it is being followed
+	state := map[*ctype.Type]bool{} // false while it is being followed
 	var circular func(t *ctype.Type) bool
 	circular = func(t *ctype.Type) bool {
 		if t == nil || t.IsTagged() || t.Kind == ctype.Undef {
 			return false
 		}
-		if t.Kind != ctype.Typedef {
+		if t.Kind != ctype.Typedef || t.Sub == nil || t.Sub.Kind != ctype.Typedef && t.Sub.Kind != ctype.Array {
 			return t.Kind != ctype.Ptr && t.Kind != ctype.Func && circular(t.Sub)
 		}
 		if done, seen := state[t]; seen {

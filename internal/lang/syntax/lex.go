@@ -6,8 +6,8 @@ import (
 	"math"
 	"unicode/utf8"
 
+	"github.com/cqct/cqct/internal/bulk"
 	"github.com/cqct/cqct/internal/ctype"
-
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -99,12 +99,12 @@ func (l *lexer) file(s *Source) {
 		len(l.text) > 1 && (l.text[0] == 0) != (l.text[1] == 0) {
 		l.fail("the file is UTF-16; save it as UTF-8")
 	}
-	if len(s.Text) > 1<<20 {
-		s.ballast = make([]byte, 32*min(len(s.Text), 1<<24))
+	if size := 32 * min(len(s.Text), 1<<24); len(s.Text) > 1<<20 && bulk.Check(3*uint64(size)) == nil {
+		s.ballast = make([]byte, size)
 	}
 	if need := len(l.toks) + len(l.text)/3; need > cap(l.toks) {
 		// Unlike slices.Grow, make does not touch the memory that stays unused.
-		l.toks = append(make([]token, 0, need+len(l.toks)), l.toks...)
+		l.toks = append(bulk.Make[token](need + len(l.toks))[:0], l.toks...)
 	}
 	for l.skip(); l.at < len(l.text); l.skip() {
 		l.token()
@@ -118,9 +118,11 @@ func isLetter(c byte) bool {
 }
 
 func (l *lexer) skipSpace() {
-	for isSpace(l.peek(0)) {
-		l.at++
+	at := l.at
+	for text := l.text; at < len(text) && isSpace(text[at]); {
+		at++
 	}
+	l.at = at
 }
 
 // skip passes white space and comments.
@@ -168,9 +170,12 @@ func (l *lexer) startsWord(n int) bool {
 func (l *lexer) word() []byte {
 	from := l.at
 	for {
+		at := l.at
+		for text := l.text; at < len(text) && (isLetter(text[at]) || isDigit(text[at])); {
+			at++
+		}
+		l.at = at
 		switch c := l.peek(0); {
-		case isLetter(c) || isDigit(c):
-			l.at++
 		case c == ':' && l.peek(1) == ':':
 			if l.at += 2; l.peek(0) == '~' {
 				l.at++
@@ -276,7 +281,7 @@ func (l *lexer) renumber(word string) {
 	next := *here.src
 	switch {
 	case word == "line" && isDigit(l.peek(0)):
-		next.LineShift += int(l.number().Bits) - here.Line()
+		next.LineShift += int(l.number(l.numeral()).Bits) - here.Line()
 	case word == "line":
 		l.emit(tLiteral, Number{Base: ctype.UInt, Bits: uint64(here.Line())})
 		return

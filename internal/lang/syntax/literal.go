@@ -14,15 +14,18 @@ import (
 // numberToken reads a number. Those of one spelling share their value.
 func (l *lexer) numberToken() {
 	text := l.numeral()
-	if t, ok := l.words[string(text)]; ok {
-		t.src, t.off = l.src, int32(l.start)
-		l.toks = append(l.toks, t)
+	if len(text) > maxSharedNumeral {
+		l.emit(tLiteral, l.number(text))
 		return
 	}
-	l.at = l.start
-	if l.emit(tLiteral, l.number()); len(text) <= maxSharedNumeral {
-		l.words[string(text)] = l.toks[len(l.toks)-1]
+	t, ok := l.words[string(text)]
+	if !ok {
+		t = token{kind: tLiteral, val: int32(len(l.values))}
+		l.words[string(text)] = t
+		l.remember(l.number(text))
 	}
+	t.src, t.off = l.src, int32(l.start)
+	l.toks = append(l.toks, t)
 }
 
 // maxSharedNumeral is long enough for offsets, which recur, and not for addresses, which do not.
@@ -39,11 +42,10 @@ func (l *lexer) numeral() []byte {
 	return l.text[from:l.at]
 }
 
-func (l *lexer) number() Number {
-	text := string(l.numeral())
-	n, ok := ParseNumber(text, 0)
+func (l *lexer) number(text []byte) Number {
+	n, ok := ParseNumber(string(text), 0)
 	if !ok {
-		l.failHint(text + " is not a number")
+		l.failHint(string(text) + " is not a number")
 	}
 	return n
 }

@@ -1,6 +1,10 @@
 package syntax
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/cqct/cqct/internal/bulk"
+)
 
 // MaxDepth bounds the nesting of a program.
 const MaxDepth = 10000
@@ -76,7 +80,7 @@ type guess struct {
 type mismatch struct{}
 
 func parse(s *Source, opts Options, top func(*parser) *Node) (n *Node, err error) {
-	p := &parser{lexer: lexer{opts: &opts, words: make(map[string]token, min(len(s.Text)/64, 1<<18)), values: []any{nil}}, failed: map[guess]bool{}}
+	p := &parser{lexer: lexer{opts: &opts, words: make(map[string]token, min(len(s.Text)/48, 1<<18)), values: []any{nil}}, failed: map[guess]bool{}}
 	defer func() {
 		switch e := recover().(type) {
 		case nil:
@@ -207,10 +211,13 @@ func (p *parser) expect(t tok, wanted string) {
 	}
 }
 
+// maxSlab is how many nodes are allocated at once. A tree has rather more than one for every two tokens.
+const maxSlab = 1 << 19
+
 // node makes a node at token i.
 func (p *parser) node(i int, kind Kind, kids ...*Node) *Node {
 	if len(p.slab) == 0 {
-		p.slab = make([]Node, min(len(p.toks)+8, 1024))
+		p.slab = bulk.Make[Node](min((len(p.toks)-p.i)/2+16, maxSlab))
 	}
 	n := &p.slab[0]
 	p.slab = p.slab[1:]
