@@ -21,7 +21,7 @@ func (v Value) not(kind string) error { return fmt.Errorf("%s is not %s", v, kin
 
 // Int returns an integer or a pointer. An unsigned one of 64 bits keeps its bits.
 func (v Value) Int() (int64, error) {
-	if v.IsNil() || !v.v.IsInt() && !v.v.IsPointer() {
+	if v.IsNil() || !v.v.IsInt() {
 		return 0, v.not("an integer")
 	}
 	return int64(v.v.N), nil

@@ -153,3 +153,26 @@ func prepareExample(t *testing.T, example string) {
 	}
 	t.Chdir(dir)
 }
+
+// A closure can go to a rank together with the function that made it, and a table keeps its default.
+func TestPack(t *testing.T) {
+	from, to := newInterp(t, io.Discard), newInterp(t, io.Discard)
+	fn, err := from.Run(&syntax.Source{Text: []byte(`
+		@define adder(n) { @lambda(x) { max(x, 0) + n; }; }
+		more = adder(1);
+		counts = mktab(40);
+		@lambda() { more(adder(1)(counts['absent])); };`)}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := from.Pack(fn)
+	if err == nil {
+		fn, err = to.Unpack(data, true)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if v, err := to.Call(fn); v.N != 42 || err != nil {
+		t.Errorf("got %d, %v", v.N, err)
+	}
+}

@@ -1,6 +1,8 @@
 package show
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -30,7 +32,13 @@ type Opener func(o target.Object, limit int) (items []Item, more, ok bool, err e
 
 // Members lists those of an aggregate. The members of an anonymous one stand in its place, and inUnion is true for a union's.
 func Members(mem target.Memory, o target.Object, yield func(m Member, inUnion bool)) {
+	members(mem, o, nil, yield)
+}
+
+// members is Members, inside the given anonymous aggregates. Damaged debug info can make those circular.
+func members(mem target.Memory, o target.Object, outer []*ctype.Type, yield func(m Member, inUnion bool)) {
 	t := o.Type.Strip()
+	outer = append(outer, t)
 	for _, f := range t.Fields() {
 		if f.NoOff && !f.Inherited || f.IsVtablePointer() {
 			continue
@@ -39,8 +47,10 @@ func Members(mem target.Memory, o target.Object, yield func(m Member, inUnion bo
 		switch m.Addr, m.Err = f.Address(o.Addr, o.In(mem).Read); {
 		case f.Inherited:
 			m.Name = "<" + f.Type.Name + ">"
+		case f.Name == "" && slices.Contains(outer, f.Type.Strip()):
+			m.Err = fmt.Errorf("%s is an anonymous member of itself", f.Type)
 		case f.Name == "" && m.Err == nil && f.Type.Strip().IsAggregate():
-			Members(mem, m.Object, func(m Member, inUnion bool) { yield(m, inUnion || t.Kind == ctype.Union) })
+			members(mem, m.Object, outer, func(m Member, inUnion bool) { yield(m, inUnion || t.Kind == ctype.Union) })
 			continue
 		}
 		yield(m, t.Kind == ctype.Union)

@@ -83,20 +83,6 @@ func open(c *interp.Call) (value.Value, error) {
 	return a.domain.Value(), nil
 }
 
-// on makes a method of the objects whose Host is a T.
-func on[T any](run func(c *interp.Call, host T) (value.Value, error)) func(*interp.Call) (value.Value, error) {
-	return func(c *interp.Call) (value.Value, error) {
-		host, ok := c.This.Host().(T)
-		if !ok && c.This.Kind() == value.KDomain {
-			host, ok = c.This.Domain().Space.Host.(T)
-		}
-		if !ok {
-			return value.Nil, fmt.Errorf("%s is not a method of that object", c.Name())
-		}
-		return run(c, host)
-	}
-}
-
 // drive runs something long in such a way that an interrupt ends it.
 func drive[T any](a *automaton, run func(context.Context) (T, error)) (result T, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -197,7 +183,7 @@ func integer(c *interp.Call, i int, otherwise int64) int64 {
 }
 
 func stepping(direction int64) func(*interp.Call) (value.Value, error) {
-	return on(func(c *interp.Call, a *automaton) (value.Value, error) {
+	return interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) {
 		return a.move(func(ctx context.Context) (debugger.Stop, error) { return a.Step(ctx, direction*integer(c, 0, 1)) })
 	})
 }
@@ -246,47 +232,47 @@ var methods = []*interp.Builtin{
 	interp.Def("automaton.at(where, fn?: closure) -> rapidbreak",
 		`Sets a breakpoint at an offset, at "prog.ap:7" with an optional " if CONDITION" in RAPID, at "report", or at an element's id. `+
 			"fn(frame) runs for each thread that hits it, and then the automaton goes on; without fn, a hit stops it.",
-		hello+`a.at("hello.ap:4 if c == 'l'"); a.cont().offset => 14`, on(func(c *interp.Call, a *automaton) (value.Value, error) { return a.at(c) })),
+		hello+`a.at("hello.ap:4 if c == 'l'"); a.cont().offset => 14`, interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) { return a.at(c) })),
 	interp.Def("automaton.cont() -> event", "Runs to the next stop. The event's kind is 'stop, or 'exit at the end of the input; it also has the offset.",
-		hello+"a.cont().kind => exit", on(func(_ *interp.Call, a *automaton) (value.Value, error) { return a.cont() })).Effects(),
+		hello+"a.cont().kind => exit", interp.OnHost(func(_ *interp.Call, a *automaton) (value.Value, error) { return a.cont() })).Effects(),
 	interp.Def("automaton.back() -> event", "Runs backwards to the last hit of any breakpoint, runs its handler and stops there. With none, the event is 'start, at offset -1.",
-		hello+"a.cont(); a.at(7); a.back().offset => 7", on(func(_ *interp.Call, a *automaton) (value.Value, error) {
+		hello+"a.cont(); a.at(7); a.back().offset => 7", interp.OnHost(func(_ *interp.Call, a *automaton) (value.Value, error) {
 			stop, err := a.advance(-1)
 			return a.eventValue(stop), err
 		})).Effects(),
 	interp.Def("automaton.stop()", "In a handler, makes cont return once the handlers of this offset have.",
-		hello+`a.at("report", @lambda(f) { a.stop(); }); a.cont().offset => 22`, on(func(_ *interp.Call, a *automaton) (value.Value, error) {
+		hello+`a.at("report", @lambda(f) { a.stop(); }); a.cont().offset => 22`, interp.OnHost(func(_ *interp.Call, a *automaton) (value.Value, error) {
 			a.stopping = true
 			return value.Nil, nil
 		})),
 	interp.Def("automaton.step(n?: int) -> event", "Reads one byte, or n.", hello+"a.step().offset => 0", stepping(1)).Effects(),
 	interp.Def("automaton.stepback(n?: int) -> event", "Goes back one byte, or n.", hello+"a.seek(9); a.stepback().offset => 8", stepping(-1)).Effects(),
 	interp.Def("automaton.seek(offset: int) -> event", "Stops with the byte at an offset just read. The beginning is -1.", hello+"a.seek(9).kind => stop",
-		on(func(c *interp.Call, a *automaton) (value.Value, error) {
+		interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) {
 			return a.move(func(ctx context.Context) (debugger.Stop, error) {
 				return debugger.Stepped, a.Seek(ctx, int64(c.Args[0].N))
 			})
 		})).Effects(),
 	interp.Def("automaton.offset() -> long", "Returns the offset of the last byte read, or -1.", hello+"a.offset() => -1",
-		on(func(c *interp.Call, a *automaton) (value.Value, error) { return c.Long(a.Offset()), nil })),
+		interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) { return c.Long(a.Offset()), nil })),
 	interp.Def("automaton.threads() -> list", "Returns the threads that have read the last byte or report at it, after any that hit a breakpoint. Without source, each high element is one.",
 		hello+"a.seek(12); map(@lambda(t) { t.unwind()[0].line(); }, a.threads()) => [ 2, 4 ]",
-		on(func(_ *interp.Call, a *automaton) (value.Value, error) {
+		interp.OnHost(func(_ *interp.Call, a *automaton) (value.Value, error) {
 			return value.Map(a.threads(), (*thread).value), nil
 		})),
 	interp.Def("automaton.unwind() -> list", "Returns the frames of the first thread, innermost first, or none if no thread is alive.",
-		hello+"a.at(\"hello.ap:8\"); a.cont(); a.unwind()[0]`c == 'w' => 1", on(func(_ *interp.Call, a *automaton) (value.Value, error) {
+		hello+"a.at(\"hello.ap:8\"); a.cont(); a.unwind()[0]`c == 'w' => 1", interp.OnHost(func(_ *interp.Call, a *automaton) (value.Value, error) {
 			if all := a.threads(); len(all) > 0 {
 				return value.ListOf(all[0].unwind()...), nil
 			}
 			return value.ListOf(), nil
 		})),
 	interp.Def("automaton.elements() -> list", "Returns the ids of the elements, in the order of high[] and values[].", hello+"length(a.elements()) => 12",
-		on(func(_ *interp.Call, a *automaton) (value.Value, error) {
+		interp.OnHost(func(_ *interp.Call, a *automaton) (value.Value, error) {
 			return value.Map(a.Program.Net.Elements, func(e automata.Element) value.Value { return value.String(e.ID) }), nil
 		})),
 	interp.Def("automaton.reports(from?: int, to?: int) -> list", "Returns the reports of the whole input, or from one offset to another inclusive, each with offset, id and element.",
-		hello+`a.reports()[0].id => "hello.ap:10"`, on(func(c *interp.Call, a *automaton) (value.Value, error) {
+		hello+`a.reports()[0].id => "hello.ap:10"`, interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) {
 			all, err := drive(a, func(ctx context.Context) ([]debugger.Report, error) {
 				return a.Reports(ctx, integer(c, 0, 0), integer(c, 1, a.Size))
 			})
@@ -296,10 +282,10 @@ var methods = []*interp.Builtin{
 		})),
 	interp.Def("automaton.why(report?) -> list", "Returns a path that led to a report, given as such or by its offset, by default the present one. "+
 		"Each link has offset, last, line, element, text (the first 24 bytes that it read) and variables.",
-		hello+`a.why(a.reports()[0])[1].text => "H"`, on(func(c *interp.Call, a *automaton) (value.Value, error) { return a.why(c) })),
+		hello+`a.why(a.reports()[0])[1].text => "H"`, interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) { return a.why(c) })),
 	interp.Def("automaton.whynot(offset?: int) -> list", "Returns the deaths of the threads that came nearest to reporting at an offset, each with offset, line, element, "+
 		"got, wanted, left (bytes to go) and variables. Any hints go to stderr.",
-		hello+`a.whynot(20)[0].wanted => "'H'"`, on(func(c *interp.Call, a *automaton) (value.Value, error) {
+		hello+`a.whynot(20)[0].wanted => "'H'"`, interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) {
 			miss, err := drive(a, func(ctx context.Context) (debugger.Miss, error) { return a.WhyNot(ctx, integer(c, 0, a.Offset())) })
 			for _, note := range miss.Notes {
 				a.m.Warn("note: " + note + "\n")
@@ -317,7 +303,7 @@ type breakpoint struct {
 }
 
 var breakpointMethods = []*interp.Builtin{
-	interp.Def("rapidbreak.remove()", "Removes the breakpoint.", hello+"a.at(3).remove(); a.cont().kind => exit", on(func(_ *interp.Call, b breakpoint) (value.Value, error) {
+	interp.Def("rapidbreak.remove()", "Removes the breakpoint.", hello+"a.at(3).remove(); a.cont().kind => exit", interp.OnHost(func(_ *interp.Call, b breakpoint) (value.Value, error) {
 		if _, set := b.handlers[b.Breakpoint]; !set {
 			return value.Nil, nil
 		}
@@ -325,5 +311,5 @@ var breakpointMethods = []*interp.Builtin{
 		return value.Nil, b.Remove(b.ID)
 	})),
 	interp.Def("rapidbreak.hits() -> long", "Returns at how many stops, in either direction, the breakpoint has held.", hello+`h = a.at("hello.ap:8", list); a.cont(); h.hits() => 5`,
-		on(func(c *interp.Call, b breakpoint) (value.Value, error) { return c.Long(int64(b.Breakpoint.Hits)), nil })),
+		interp.OnHost(func(c *interp.Call, b breakpoint) (value.Value, error) { return c.Long(int64(b.Breakpoint.Hits)), nil })),
 }

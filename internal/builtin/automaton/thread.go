@@ -63,7 +63,7 @@ func (f *frame) Describe() string {
 }
 
 func onThread(run func(c *interp.Call, t *thread) value.Value) func(*interp.Call) (value.Value, error) {
-	return on(func(c *interp.Call, t *thread) (value.Value, error) {
+	return interp.OnHost(func(c *interp.Call, t *thread) (value.Value, error) {
 		if t.epoch != t.owner.moves {
 			return value.Nil, errStale
 		}
@@ -72,7 +72,7 @@ func onThread(run func(c *interp.Call, t *thread) value.Value) func(*interp.Call
 }
 
 func onFrame(run func(c *interp.Call, f *frame) (value.Value, error)) func(*interp.Call) (value.Value, error) {
-	return on(func(c *interp.Call, f *frame) (value.Value, error) {
+	return interp.OnHost(func(c *interp.Call, f *frame) (value.Value, error) {
 		if f.epoch != f.moves {
 			return value.Nil, errStale
 		}

@@ -47,7 +47,7 @@ func onDescriptor(run func(c *interp.Call, rt *value.RecordType) value.Value) fu
 }
 
 // accessors returns a table from each field to a procedure that checks its record and then does access.
-func accessors(access func(r *value.Table, field, v value.Value) (value.Value, error)) func(*interp.Call) (value.Value, error) {
+func accessors(access func(c *interp.Call, r *value.Table, field value.Value) (value.Value, error)) func(*interp.Call) (value.Value, error) {
 	return onDescriptor(func(_ *interp.Call, rt *value.RecordType) value.Value {
 		t := value.NewTable()
 		for _, field := range rt.Fields {
@@ -55,7 +55,7 @@ func accessors(access func(r *value.Table, field, v value.Value) (value.Value, e
 				if c.Arg(0).RecordType() != rt {
 					return value.Nil, fmt.Errorf("operand 1 to %s must be a %s record", field.Cid().Name, rt.Name)
 				}
-				return access(c.Args[0].Table(), field, c.Arg(1))
+				return access(c, c.Args[0].Table(), field)
 			}))
 		}
 		return t.Value()
@@ -91,11 +91,11 @@ var records = []*interp.Builtin{
 		return interp.RecordProc(interp.Constructor, rt)
 	})),
 	interp.Def("rdgettab(rd) -> table", "Returns a table from each field to a function get(r).", "rd = @rec(p, x); rdgettab(rd).x(p(7)) => 7",
-		accessors(func(r *value.Table, field, _ value.Value) (value.Value, error) { return r.Look(field) })),
+		accessors(func(c *interp.Call, r *value.Table, field value.Value) (value.Value, error) { return c.Look(r, field) })),
 	interp.Def("rdsettab(rd) -> table", "Returns a table from each field to a function set(r, v).", "rd = @rec(p, x); r = p(); rdsettab(rd).x(r, 7); r.x => 7",
-		accessors(func(r *value.Table, field, v value.Value) (value.Value, error) {
-			r.Set(field, v)
-			return v, nil
+		accessors(func(c *interp.Call, r *value.Table, field value.Value) (value.Value, error) {
+			r.Set(field, c.Arg(1))
+			return c.Arg(1), nil
 		})),
 	interp.Def("rdsetfmt(rd, f: closure)", "Makes %a print every record of the type as the string f(r).",
 		`rdsetfmt(@rec(p, x), @lambda(r) { sprintfa("p%d", r.x); }); p(7) => p7`,

@@ -1,6 +1,7 @@
 package collection
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/cqct/cqct/internal/builtin/file"
@@ -11,18 +12,8 @@ import (
 
 func newTable(rule value.Rule) func(*interp.Call) (value.Value, error) {
 	return func(c *interp.Call) (value.Value, error) {
-		m, t, otherwise := c.Interp, value.NewTable(), c.Arg(0)
-		if t.Rule = rule; !otherwise.IsNil() {
-			t.Missing = func(t *value.Table, key value.Value) (v value.Value, err error) {
-				if v = otherwise; v.IsProc() {
-					if v, err = m.Call(v); err != nil {
-						return value.Nil, err
-					}
-				}
-				t.Set(key, v)
-				return v, nil
-			}
-		}
+		t := value.NewTable()
+		t.Rule, t.Default = rule, c.Arg(0)
 		return t.Value(), nil
 	}
 }
@@ -82,8 +73,10 @@ var tables = []*interp.Builtin{
 	}).Counted(),
 	interp.Def("mktabpriv(t: table, name) -> table", "Marks t private and returns it: it can be indexed but not enumerated, and prints as <name>.",
 		`mktabpriv([:], "secret") => <secret>`, func(c *interp.Call) (value.Value, error) {
-			name, err := format.Append(c.Interp, nil, []byte("%s"), c.Args[1:])
-			c.Args[0].Table().Private = &value.Private{Name: string(name)}
+			t := c.Args[0].Table()
+			name, err := format.Name(c.Args[1])
+			t.Private = new(*cmp.Or(t.Private, &value.Private{})) // a record or a file stays one
+			t.Private.Name = name
 			return c.Args[0], err
 		}),
 	interp.Def("tabsetfmt(t: table, f: closure)", "Makes %a print a private table as the string f(t).",

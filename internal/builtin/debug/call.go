@@ -22,8 +22,8 @@ var callMethods = []*interp.Builtin{
 func call(c *interp.Call, s *Session, t *control.Target) (_ value.Value, err error) {
 	fn := c.Args[0]
 	if fn.Kind() == value.KString || fn.Kind() == value.KCid {
-		name, _ := format.Append(c.Interp, nil, []byte("%s"), c.Args[:1])
-		if fn, err = value.Tick(c.This, string(name), false); err == nil {
+		name, _ := format.Name(fn) // it is one
+		if fn, err = value.Tick(c.This, name, false); err == nil {
 			fn, err = value.Load(fn)
 		}
 		if err != nil {
@@ -86,6 +86,11 @@ func argument(model *ctype.Model, want *ctype.Type, v value.Value) (arg control.
 	case v.Kind() == value.KAggregate && want != nil && want.Strip().Reference:
 		if v, err = value.Address(v, false); err != nil {
 			return arg, err
+		}
+	case want != nil && (v.IsWide() || v.Kind() == value.KCvalue && want.Strip().Wide != ctype.Narrow):
+		if bare := want.Strip(); bare.IsScalar() || bare.Wide != ctype.Narrow {
+			n, err := v.Number().Convert(bare)
+			return control.Argument{Type: want, Bytes: n.Bytes}, err
 		}
 	case v.Kind() == value.KAggregate && (want == nil || ctype.Equal(want.Strip(), v.Shape().Bare)):
 		size, _ := v.Shape().Type.Sizeof()

@@ -10,7 +10,6 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
-	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -110,7 +109,7 @@ var hookMethods = []*interp.Builtin{
 		})),
 	interp.Def("target.watch(p: cvalue, fn?: closure, how?: cid) -> handle",
 		"Calls fn(frame, old, new) after each write to *p, of any size, or with 'access after each read too. Without fn, the target stops there. "+
-			"The frame's line is that of the access.",
+			"The frame's line is that of the access. If p is & of an array, all of that is watched.",
 		queue+"most = 0; t.watch(&t`jobs.length, @lambda(f, old, new) { most = max(most, new); }); t.cont(); most => 7", onTarget(watch)),
 }
 
@@ -122,7 +121,6 @@ func watch(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 	case c.Has(2) && how != c.Cid("access") && how != c.Cid("write"):
 		return value.Nil, errors.New("operand 3 to watch must be 'access or 'write")
 	}
-	warnOfFirstElement(s, t, p)
 	var handler func(*control.Frame, target.Object, target.Object) error
 	if !fn.IsNil() {
 		handler = func(f *control.Frame, old, now target.Object) error {
@@ -134,34 +132,6 @@ func watch(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 			return s.Call(fn, s.FrameValue(f), before, after)
 		}
 	}
-	w, err := t.Watch(target.Object{Type: p.Shape().Bare.Sub, Addr: p.N}, how == c.Cid("access"), handler)
+	w, err := t.Watch(target.Object{Type: cmp.Or(p.Shape().Array, p.Shape().Bare.Sub), Addr: p.N}, how == c.Cid("access"), handler)
 	return value.NewHandle("watch", handleClass, w).Value(), err
-}
-
-// warnOfFirstElement is for those who, as in C, take &array to point at all of it.
-func warnOfFirstElement(s *Session, t *control.Target, p value.Value) {
-	symbol, _ := t.Program.LookAddr(p.N)
-	if symbol == nil {
-		return
-	}
-	if v, _ := t.Program.LookSym(symbol.Name); v != nil && v.Addr == symbol.Addr && v.Held == nil {
-		if path := arrayAt(t, v.Name, v.Object, p); path != "" {
-			s.Options.Warn(fmt.Sprintf("only %[1]s[0] is watched; for the whole array, watch (char(*)[sizeof(t`%[1]s)])t`%[1]s", path))
-		}
-	}
-}
-
-// arrayAt names the array, o itself or a member, whose first of several elements p points at; or returns "".
-func arrayAt(mem target.Memory, name string, o target.Object, p value.Value) (path string) {
-	switch t := o.Type.Strip(); {
-	case t.Kind == ctype.Array && t.Len > 1 && o.Addr == p.N && t.Sub.Strip() == p.Shape().Bare.Sub.Strip():
-		return name
-	case t.IsAggregate():
-		show.Members(mem, o, func(m show.Member, inUnion bool) {
-			if path == "" && m.Err == nil && !inUnion && m.Addr <= p.N && !m.IsBase() {
-				path = arrayAt(mem, name+"."+m.Name, m.Object, p)
-			}
-		})
-	}
-	return path
 }

@@ -35,12 +35,16 @@ func (s *Session) FrameValue(f *control.Frame) value.Value {
 	return d.Value()
 }
 
-func (s *Session) unwind(t *control.Target, thread target.Thread) (value.Value, error) {
+func unwind(c *interp.Call, t *control.Target, thread target.Thread) (value.Value, error) {
+	s := SessionOf(c.Interp)
 	top, err := t.Top(thread)
-	if err != nil {
+	switch {
+	case err != nil:
 		return value.Nil, err
+	case c.Has(0) && c.Args[0].N == 0:
+		return value.ListOf(), nil
 	}
-	frames, err := top.Stack(0)
+	frames, err := top.Stack(int(c.Arg(0).N))
 	if err != nil {
 		s.Options.Warn(fmt.Sprintf("the stack ends early, after %d frames: %v", len(frames), err))
 	}
@@ -49,7 +53,7 @@ func (s *Session) unwind(t *control.Target, thread target.Thread) (value.Value, 
 
 // onFrame makes a method of frames.
 func onFrame(run func(c *interp.Call, f *control.Frame) (value.Value, error)) func(*interp.Call) (value.Value, error) {
-	return onHost(func(c *interp.Call, f frame) (value.Value, error) {
+	return interp.OnHost(func(c *interp.Call, f frame) (value.Value, error) {
 		if err := f.Valid(); err != nil {
 			return value.Nil, err
 		}
@@ -174,9 +178,9 @@ func (s *Session) threadValue(owner *control.Target, t target.Thread) value.Valu
 
 var threadMethods = []*interp.Builtin{
 	interp.Def("thread.id() -> int", "Returns the kernel's id of the thread.", queue+"t.threads()[0].id() == t.pid() => 1",
-		onHost(func(c *interp.Call, t thread) (value.Value, error) { return c.Int(t.ID()), nil })),
-	interp.Def("thread.unwind() -> list", "Returns the thread's frames, innermost first.", inEnqueue+"t.threads()[0].unwind()[1]`count => 20",
-		onHost(func(c *interp.Call, t thread) (value.Value, error) {
-			return SessionOf(c.Interp).unwind(t.owner, t.Thread)
+		interp.OnHost(func(c *interp.Call, t thread) (value.Value, error) { return c.Int(t.ID()), nil })),
+	interp.Def("thread.unwind(limit?: count) -> list", "Returns the thread's frames, as target.unwind does.", inEnqueue+"t.threads()[0].unwind()[1]`count => 20",
+		interp.OnHost(func(c *interp.Call, t thread) (value.Value, error) {
+			return unwind(c, t.owner, t.Thread)
 		})),
 }

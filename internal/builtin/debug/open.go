@@ -37,20 +37,6 @@ var opening = []*interp.Builtin{
 		}).Effects(),
 }
 
-func stringsOf(values []value.Value, what string) (all []string, err error) {
-	for _, v := range values {
-		if !v.IsText() {
-			return nil, fmt.Errorf("%s must be strings, and one is %s", what, v.Describe())
-		}
-		text, err := value.Text(v)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, string(text))
-	}
-	return all, nil
-}
-
 func launch(c *interp.Call) (_ value.Value, err error) {
 	var l launcher
 	defer func() {
@@ -70,7 +56,7 @@ func launch(c *interp.Call) (_ value.Value, err error) {
 	if len(argv) == 1 && argv[0].Kind() == value.KList {
 		argv = argv[0].List().Items
 	}
-	if l.Argv, err = stringsOf(argv, "a program and its arguments"); err != nil || l.Argv == nil {
+	if l.Argv, err = value.Texts(argv, "a program and its arguments"); err != nil || l.Argv == nil {
 		return value.Nil, cmp.Or(err, errors.New("launch needs a program"))
 	}
 	s := SessionOf(c.Interp)
@@ -88,11 +74,11 @@ type launcher struct {
 }
 
 func (l *launcher) option(c *interp.Call, key, v value.Value) error {
-	name, err := format.Append(c.Interp, nil, []byte("%s"), []value.Value{key})
+	name, err := format.Name(key)
 	names := []string{"stdin", "stdout", "stderr", "env", "cwd", "aslr"}
-	switch i := slices.Index(names, string(name)); {
+	switch i := slices.Index(names, name); {
 	case i < 0:
-		return cmp.Or(err, suggest.Name(fmt.Errorf("launch has no option %s", name), string(name), slices.Values(names)))
+		return cmp.Or(err, suggest.Name(fmt.Errorf("launch has no option %s", name), name, slices.Values(names)))
 	case i < len(l.Files):
 		return l.stream(i, v)
 	case names[i] == "env":
@@ -129,7 +115,7 @@ func (l *launcher) stream(i int, v value.Value) (err error) {
 func (l *launcher) environment(c *interp.Call, v value.Value) error {
 	switch l.Env = []string{}; v.Kind() {
 	case value.KList:
-		entries, err := stringsOf(v.List().Items, "the entries of env")
+		entries, err := value.Texts(v.List().Items, "the entries of env")
 		l.Env = append(l.Env, entries...)
 		return err
 	case value.KTable:

@@ -52,17 +52,17 @@ func remote(c *interp.Call) (_ value.Value, err error) {
 	var opts gdbremote.Options
 	defer func(exe string) { s.Options.Exe = exe }(s.Options.Exe)
 	switch more := c.Arg(1); {
-	case more.IsText():
+	case more.Kind() == value.KString:
 		s.Options.Exe = c.String(1)
 	case more.Kind() == value.KTable:
 		for key, v := range more.Table().All() {
-			switch name, _ := format.Append(c.Interp, nil, []byte("%s"), []value.Value{key}); { // any other key is refused below
-			case string(name) == "exe" && v.Kind() == value.KString:
+			switch name, _ := format.Name(key); { // any other key is refused below
+			case name == "exe" && v.Kind() == value.KString:
 				s.Options.Exe = v.Str().String()
-			case string(name) == "pid" && v.IsInt():
+			case name == "pid" && v.IsInt():
 				opts.Pid = int(v.N)
-			case string(name) == "argv" && v.Kind() == value.KList:
-				if opts.Argv, err = stringsOf(v.List().Items, "a program and its arguments"); err != nil {
+			case name == "argv" && v.Kind() == value.KList:
+				if opts.Argv, err = value.Texts(v.List().Items, "a program and its arguments"); err != nil {
 					return value.Nil, err
 				}
 			default:

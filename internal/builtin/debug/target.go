@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/lang/interp"
@@ -13,13 +14,7 @@ import (
 
 // onTarget makes a method of targets.
 func onTarget(run func(c *interp.Call, s *Session, t *control.Target) (value.Value, error)) func(*interp.Call) (value.Value, error) {
-	return func(c *interp.Call) (value.Value, error) {
-		t := TargetOf(c.This)
-		if t == nil {
-			return value.Nil, fmt.Errorf("%s is a method of targets", c.Name())
-		}
-		return run(c, SessionOf(c.Interp), t)
-	}
+	return interp.OnHost(func(c *interp.Call, t *control.Target) (value.Value, error) { return run(c, SessionOf(c.Interp), t) })
 }
 
 // advance runs a target in one of its ways, and returns the event.
@@ -110,9 +105,13 @@ var targetMethods = []*interp.Builtin{
 			threads, err := t.Threads()
 			return value.Map(threads, func(thread target.Thread) value.Value { return s.threadValue(t, thread) }), err
 		})),
-	interp.Def("target.unwind() -> list", "Returns the frames of the thread that last stopped, innermost first and as far as main, inlined calls included.",
+	interp.Def("target.unwind(limit?: count) -> list", "Returns the frames of the thread that last stopped, innermost first and as far as main or the limit, inlined calls included.",
 		queue+`t.at("enqueue"); t.cont(); map(@lambda(f) { f.name(); }, t.unwind()) => [ "enqueue", "main" ]`,
-		onTarget(func(_ *interp.Call, s *Session, t *control.Target) (value.Value, error) { return s.unwind(t, nil) })),
+		onTarget(func(c *interp.Call, _ *Session, t *control.Target) (value.Value, error) { return unwind(c, t, nil) })),
+	interp.Def("target.registers() -> list", "Returns the names that a frame's reg and setreg take, besides pc and sp.", queue+`ismember(t.registers(), "r11") => 1`,
+		onTarget(func(_ *interp.Call, _ *Session, t *control.Target) (value.Value, error) {
+			return value.Map(t.Program.Arch.Registers, func(r arch.Register) value.Value { return value.String(r.Name) }), nil
+		})),
 	interp.Def("target.module(name: text) -> domain", "Returns the same memory, with names taken from a library first.",
 		queue+"t.module(\"libc\")`puts == t`puts => 1", viewMethod((*debuginfo.Program).ModuleView)),
 	interp.Def("target.unit(file: text) -> domain", "Returns the same memory, with names taken from a source file first.",
@@ -127,40 +126,29 @@ var targetMethods = []*interp.Builtin{
 		onTarget(func(_ *interp.Call, _ *Session, t *control.Target) (value.Value, error) { return value.Nil, t.Kill() })),
 }
 
-// onHost makes a method of the objects whose Host is a T.
-func onHost[T any](run func(c *interp.Call, host T) (value.Value, error)) func(*interp.Call) (value.Value, error) {
-	return func(c *interp.Call) (value.Value, error) {
-		host, ok := c.This.Host().(T)
-		if !ok {
-			return value.Nil, fmt.Errorf("%s is not a method of that object", c.Name())
-		}
-		return run(c, host)
-	}
-}
-
 var handleClass = &interp.Class{Name: "handle", Methods: []*interp.Builtin{
 	interp.Def("handle.remove()", "Removes what at, atreturn, watch or on set.", queue+`t.at("enqueue").remove(); t.cont().kind => exit`,
-		onHost(func(_ *interp.Call, h interface{ Remove() error }) (value.Value, error) { return value.Nil, h.Remove() })),
+		interp.OnHost(func(_ *interp.Call, h interface{ Remove() error }) (value.Value, error) { return value.Nil, h.Remove() })),
 	interp.Def("handle.hits() -> long", "Returns how often the breakpoint has been reached with its condition true.",
 		queue+`h = t.at("enqueue", list); t.cont(); h.hits() => 20`,
-		onHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) { return c.Long(int64(b.Hits)), nil })),
+		interp.OnHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) { return c.Long(int64(b.Hits)), nil })),
 	interp.Def("handle.mode() -> cid", "Returns 'patch if the breakpoint's condition or count is worked out inside the target, and 'trap if each arrival stops it.",
 		queue+`t.at("enqueue if item->id < 0").mode() => patch`,
-		onHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) {
+		interp.OnHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) {
 			if b.Trapping() != nil {
 				return c.Cid("trap"), nil
 			}
 			return c.Cid("patch"), nil
 		})),
 	interp.Def("handle.why() -> any", "Returns why the breakpoint's mode is 'trap, or nil if it is not.", queue+`t.at("enqueue").why() => "every hit has to stop"`,
-		onHost(func(_ *interp.Call, b *control.Breakpoint) (value.Value, error) {
+		interp.OnHost(func(_ *interp.Call, b *control.Breakpoint) (value.Value, error) {
 			if why := b.Trapping(); why != nil {
 				return value.String(why.Error()), nil
 			}
 			return value.Nil, nil
 		})),
 	interp.Def("handle.addresses() -> list", "Returns where the breakpoint is set now.", queue+`length(t.at("enqueue").addresses()) => 1`,
-		onHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) {
+		interp.OnHost(func(c *interp.Call, b *control.Breakpoint) (value.Value, error) {
 			return value.Map(b.Addresses(), c.ULong), nil
 		})),
 }}

@@ -64,12 +64,9 @@ var traceMethods = []*interp.Builtin{
 		`Starts a script of D or SystemTap on the target; each option is a string such as "engine=bpf". Its probes fire as the target runs, and stop() in a clause makes cont return.`,
 		queue+"t.trace(\"pid$target::enqueue:entry /item->id == 7/ { stop(); }\"); t.cont(); t.unwind()[0]`item->id => 7",
 		onTarget(func(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
-			var options []string
-			for i, v := range c.Args[1:] {
-				if v.Kind() != value.KString {
-					return value.Nil, c.Wrong(i+1, "string")
-				}
-				options = append(options, v.Str().String())
+			options, err := value.Texts(c.Args[1:], "the options of trace")
+			if err != nil {
+				return value.Nil, err
 			}
 			h, err := s.trace(t, c.String(0), options)
 			return value.NewHandle("trace", traceClass, h).Value(), err
@@ -80,7 +77,7 @@ var traceClass = &interp.Class{Name: "trace", Methods: []*interp.Builtin{
 	interp.Def("trace.aggregations() -> table", "Returns the aggregations as they are now, by their names without the @. Each is a table from its key, or a list of its keys, "+
 		"to its value; one with no keys is just the value. A histogram's value is a table from labels to counts.",
 		traced+`t.cont(); [h.aggregations()["calls"], h.aggregations()["odd"][1]] => [ 20, 10 ]`,
-		onHost(func(c *interp.Call, t tracing) (value.Value, error) {
+		interp.OnHost(func(c *interp.Call, t tracing) (value.Value, error) {
 			all, rows := value.NewTable(), t.Rows()
 			for _, name := range slices.Sorted(maps.Keys(rows)) {
 				all.Set(value.String(name), aggregation(c, rows[name]))
@@ -88,7 +85,7 @@ var traceClass = &interp.Class{Name: "trace", Methods: []*interp.Builtin{
 			return all.Value(), nil
 		})),
 	interp.Def("trace.remove()", "Takes the probes out, and runs END. The target's exit does so too.", traced+"h.remove(); t.cont(); length(h.aggregations()[\"odd\"]) => 0",
-		onHost(func(_ *interp.Call, t tracing) (value.Value, error) { return value.Nil, t.Remove() })).Effects(),
+		interp.OnHost(func(_ *interp.Call, t tracing) (value.Value, error) { return value.Nil, t.Remove() })).Effects(),
 }}
 
 func aggregation(c *interp.Call, rows []probe.Row) value.Value {

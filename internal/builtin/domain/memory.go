@@ -9,17 +9,21 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// extent checks that argument i is a pointer, and returns its memory and how
+// extent checks that argument i is a pointer or an aggregate, and returns its memory and how
 // many bytes are meant: as argument n says, or else those of what it points at.
 func extent(c *interp.Call, i, n int) (target.Memory, uint64, error) {
 	p := c.Args[i]
-	if !p.IsPointer() {
+	if !p.IsPointer() && p.Kind() != value.KAggregate {
 		return nil, 0, c.Wrong(i, "pointer")
 	}
 	if c.Has(n) {
 		return p.Shape().Memory(), c.Args[n].N, nil
 	}
-	size, err := p.Shape().Bare.Sub.Sizeof()
+	t := p.Shape().Bare
+	if p.IsPointer() {
+		t = t.Sub
+	}
+	size, err := t.Sizeof()
 	return p.Shape().Memory(), uint64(size), err
 }
 
@@ -65,7 +69,7 @@ func memset(c *interp.Call) (value.Value, error) {
 }
 
 var memory = []*interp.Builtin{
-	interp.Def("getbytes(p, n?: count) -> string", "Reads n bytes at a pointer, by default those of what it points at.", `getbytes((short*)"abcd") => "ab"`, func(c *interp.Call) (value.Value, error) {
+	interp.Def("getbytes(p, n?: count) -> string", "Reads n bytes at a pointer, by default those of what it points at. It also takes an aggregate, such as the copies that watch gives.", `getbytes((short*)"abcd") => "ab"`, func(c *interp.Call) (value.Value, error) {
 		data, err := getBytes(c, 0, 1)
 		return value.Bytes(data), err
 	}),
@@ -94,13 +98,12 @@ var memory = []*interp.Builtin{
 		return c.Bool(ok), err
 	}),
 	interp.Def("cval2str(v: cvalue) -> string", "Returns the bytes of v, in its type's size and byte order.", `cval2str((short)0x4142) => "BA"`, func(c *interp.Call) (value.Value, error) {
-		t := c.Args[0].Shape().Bare
-		s := value.NewStr(t.Rep.Size())
-		t.Encode(s.Bytes, c.Args[0].N)
-		return s.Value(), nil
+		return value.Bytes(c.Args[0].Number().Bytes), nil
 	}),
-	interp.Def("stringof(p: cvalue) -> string", "Returns the bytes at a char pointer, up to a NUL or the end of memory.", `stringof((char*)"ab\0c") => "ab"`, func(c *interp.Call) (value.Value, error) {
-		if !c.Args[0].IsText() {
+	interp.Def("stringof(p) -> string", "Returns the bytes at a char pointer, up to a NUL or the end of memory.", `stringof((char*)"ab\0c") => "ab"`, func(c *interp.Call) (value.Value, error) {
+		if !c.Args[0].IsC() {
+			return value.Nil, c.Wrong(0, "cvalue")
+		} else if !c.Args[0].IsText() {
 			return value.Nil, c.Wrong(0, "char* or unsigned char* cvalue")
 		}
 		text, err := value.Text(c.Args[0])

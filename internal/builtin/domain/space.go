@@ -83,12 +83,8 @@ func (g *growable) Mappings() ([]target.Mapping, error) {
 }
 
 var growableClass = &interp.Class{Name: "xsas", Methods: []*interp.Builtin{
-	interp.Def("xsas.dat() -> string", "Returns a copy of what the space holds.", `p = mkxs(); p[1] = 'x'; asof(p).dat() => "\000x"`, func(c *interp.Call) (value.Value, error) {
-		if g, ok := c.This.Host().(*growable); ok {
-			return value.String(g.Data), nil
-		}
-		return value.Nil, c.Wrong(0, "space from mkxsas")
-	}),
+	interp.Def("xsas.dat() -> string", "Returns a copy of what the space holds.", `p = mkxs(); p[1] = 'x'; asof(p).dat() => "\000x"`,
+		interp.OnHost(func(_ *interp.Call, g *growable) (value.Value, error) { return value.String(g.Data), nil })),
 }}
 
 func newGrowable() *value.Space {

@@ -118,12 +118,10 @@ func (out *output) flush(n uint64, counted bool) error {
 var streamClass = &interp.Class{Name: "fdas", Methods: []*interp.Builtin{
 	interp.Def("fdas.flush(n?: count)",
 		"Ends a message, so that the next starts at address 0. An output space sends all up to the last byte written, and an input space drops all up to the last byte read; or else exactly n bytes.",
-		`p = sockpair(); out = mkfdas(p[0])[1]; *(char*){out}1 = 'x'; out.flush(); read(p[1], 9) => "\000x"`, func(c *interp.Call) (value.Value, error) {
-			if s, ok := c.This.Host().(interface{ flush(uint64, bool) error }); ok {
-				return value.Nil, s.flush(c.Arg(0).N, c.Has(0))
-			}
-			return value.Nil, c.Wrong(0, "space from mkfdas")
-		}),
+		`p = sockpair(); out = mkfdas(p[0])[1]; *(char*){out}1 = 'x'; out.flush(); read(p[1], 9) => "\000x"`,
+		interp.OnHost(func(c *interp.Call, s interface{ flush(uint64, bool) error }) (value.Value, error) {
+			return value.Nil, s.flush(c.Arg(0).N, c.Has(0))
+		})),
 }}
 
 func streamSpace(mem target.Memory, name string) value.Value {

@@ -85,13 +85,11 @@ func (p pairing) inner(text string, a, b value.Value) pairing {
 	return q
 }
 
-func isC(v value.Value) bool { return v.Kind() == value.KCvalue || v.Kind() == value.KAggregate }
-
 func diff(c *interp.Call) (value.Value, error) {
 	a, b := c.Args[0], c.Args[1]
 	d := &differ{Interp: c.Interp, record: recordsOf(c.Interp).difference, limit: int(min(cmp.Or(c.Arg(2).N, 100), everything)),
 		queue: []pairing{{a: a, b: b}}, paired: [2]map[place]uint64{{}, {}}}
-	if isC(a) && isC(b) && a.Shape().Dom != b.Shape().Dom {
+	if a.IsC() && b.IsC() && a.Shape().Dom != b.Shape().Dom {
 		x, y := debug.TargetOf(a.Shape().Dom.Value()), debug.TargetOf(b.Shape().Dom.Value())
 		d.related = x != nil && y != nil && x.Process.Pid() == y.Process.Pid()
 	}
@@ -138,8 +136,10 @@ func (d *differ) compare(p pairing) (err error) {
 	case a.Kind() != b.Kind():
 	case a.Kind() == value.KAggregate && a.Shape().Bare.IsAggregate() && b.Shape().Bare.IsAggregate():
 		return d.aggregates(p)
-	case a.Kind() == value.KList:
+	case a.Kind() == value.KList || a.Kind() == value.KVector:
 		return d.lists(p, a.List().Items, b.List().Items)
+	case a.Kind() == value.KTable && a.Host() == nil && b.Host() == nil:
+		return d.lists(p, entries(a.Table()), entries(b.Table()))
 	case a.IsPointer() && b.IsPointer():
 		return d.pointers(p)
 	case a.Kind() == value.KCvalue:
@@ -201,9 +201,16 @@ func (d *differ) arrays(p pairing) error {
 	return nil
 }
 
+func entries(t *value.Table) (pairs []value.Value) {
+	for key, v := range t.All() {
+		pairs = append(pairs, value.NewPair(key, v))
+	}
+	return pairs
+}
+
 // keyed names the items of a list: pairs by their keys, and others by their places.
-func (d *differ) keyed(items []value.Value) (keys []string, values map[string]value.Value, err error) {
-	values = map[string]value.Value{}
+func (d *differ) keyed(items []value.Value) (keys []string, values map[string]part, err error) {
+	values = map[string]part{}
 	seen := map[string]int{}
 	for i, v := range items {
 		key := fmt.Sprint(i)
@@ -216,7 +223,7 @@ func (d *differ) keyed(items []value.Value) (keys []string, values map[string]va
 			}
 			v = v.Pair().Cdr
 		}
-		keys, values["["+key+"]"] = append(keys, "["+key+"]"), v
+		keys, values["["+key+"]"] = append(keys, "["+key+"]"), part{Value: v}
 	}
 	return keys, values, nil
 }
@@ -228,12 +235,14 @@ func (d *differ) lists(p pairing, a, b []value.Value) error {
 }
 
 // byName compares the parts that have the same name. One that a side lacks is nil there.
-func (d *differ) byName(p pairing, names []string, a, b map[string]value.Value) error {
+func (d *differ) byName(p pairing, names []string, a, b map[string]part) error {
 	for _, name := range names {
 		x, inA := a[name]
 		y, inB := b[name]
 		if delete(a, name); inA || inB {
-			if err := d.compare(p.inner(name, x, y)); err != nil {
+			inner := p.inner(name, x.Value, y.Value)
+			inner.inUnion = p.inUnion || x.inUnion || y.inUnion
+			if err := d.compare(inner); err != nil {
 				return err
 			}
 		}
@@ -242,42 +251,21 @@ func (d *differ) byName(p pairing, names []string, a, b map[string]value.Value) 
 	return nil
 }
 
-// members adds the members of v. Those of anonymous ones count as its own.
-func members(v value.Value, names []string, all map[string]value.Value) (_ []string, union bool, err error) {
-	union = v.Shape().Bare.Kind == ctype.Union
-	for _, f := range v.Shape().Bare.Fields() {
-		if f.NoOff && !f.Inherited || f.IsVtablePointer() {
-			continue
-		}
-		m, err := member(v, f)
-		inner := false
-		switch {
-		case err != nil:
-		case f.Inherited:
-			names, all[".<"+f.Type.Name+">"] = append(names, ".<"+f.Type.Name+">"), m
-		case f.Name == "":
-			names, inner, err = members(m, names, all)
-		default:
-			names, all["."+f.Name] = append(names, "."+f.Name), m
-		}
-		if err != nil {
-			return nil, false, err
-		}
-		if inner {
-			for _, name := range names {
-				if all[name].N >= m.N && all[name].N < m.N+uint64(max(f.Type.Strip().Size, 0)) && all[name].Shape().Bare.Kind == ctype.Ptr {
-					all[name] = opaque(all[name])
-				}
-			}
-		}
-	}
-	return names, union, nil
+// A part is an element or a member.
+type part struct {
+	value.Value
+	inUnion bool
 }
 
-// opaque returns the lvalue of a pointer as that of a void*, which is not followed.
-func opaque(v value.Value) value.Value {
-	s := v.Shape()
-	return s.Dom.Lvalue(target.Object{Type: s.Dom.Model().PointerTo(s.Dom.Model().Void), Addr: v.N, Held: s.Held})
+// members adds the members of v. Those of anonymous ones count as its own.
+func members(v value.Value, names []string, all map[string]part) (_ []string, err error) {
+	d := v.Shape().Dom
+	show.Members(d.Space.Mem, v.Object(), func(m show.Member, inUnion bool) {
+		if err = cmp.Or(err, m.Err); m.Name != "" {
+			names, all["."+m.Name] = append(names, "."+m.Name), part{d.Lvalue(m.Object), inUnion}
+		}
+	})
+	return names, err
 }
 
 func (d *differ) aggregates(p pairing) error {
@@ -291,10 +279,9 @@ func (d *differ) aggregates(p pairing) error {
 			return d.compare(p.inner("", a, b))
 		}
 	}
-	a, b := map[string]value.Value{}, map[string]value.Value{}
-	names, unionA, errA := members(p.a, nil, a)
-	names, unionB, errB := members(p.b, names, b)
-	p.inUnion = p.inUnion || unionA || unionB
+	a, b := map[string]part{}, map[string]part{}
+	names, errA := members(p.a, nil, a)
+	names, errB := members(p.b, names, b)
 	return cmp.Or(errA, errB, d.byName(p, names, a, b))
 }
 

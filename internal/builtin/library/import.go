@@ -57,7 +57,7 @@ func (lib *library) fetch(use *syntax.Node, export string) *syntax.Node {
 		if export == "" {
 			return values.Copy().Value(), nil
 		}
-		return values.Look(m.Cid(export))
+		return m.Look(values, m.Cid(export))
 	})
 }
 

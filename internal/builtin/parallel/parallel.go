@@ -69,16 +69,12 @@ func Value(m *interp.Interp, j *cluster.Job) value.Value {
 }
 
 func method(sig, doc, example string, run func(*interp.Call, *job) (value.Value, error)) *interp.Builtin {
-	return interp.Def(sig, doc, `job = attachjob(strton(getenv("LAUNCHER"))); `+example, func(c *interp.Call) (v value.Value, err error) {
-		j, ok := c.This.Host().(*job)
-		if !ok {
-			return value.Nil, fmt.Errorf("%s is a method of jobs", c.Name())
-		}
+	return interp.Def(sig, doc, `job = attachjob(strton(getenv("LAUNCHER"))); `+example, interp.OnHost(func(c *interp.Call, j *job) (v value.Value, err error) {
 		if v, err = run(c, j); errors.Is(err, cluster.ErrInterrupted) {
 			err = cmp.Or(c.Poll(), err)
 		}
 		return v, err
-	}).Effects()
+	})).Effects()
 }
 
 var jobClass = &interp.Class{Name: "job", Methods: []*interp.Builtin{

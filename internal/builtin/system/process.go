@@ -99,17 +99,6 @@ func waitpid(c *interp.Call) (value.Value, error) {
 	}
 }
 
-// stringsOf returns the texts of values, or false if one is not a string.
-func stringsOf(values []value.Value) (texts []string, ok bool) {
-	for _, v := range values {
-		if v.Kind() != value.KString {
-			return nil, false
-		}
-		texts = append(texts, v.Str().String())
-	}
-	return texts, true
-}
-
 // plumbing is the channels between us and a child.
 type plumbing struct {
 	ours, theirs []*os.File
@@ -131,9 +120,9 @@ func popen(c *interp.Call) (value.Value, error) {
 	if last := len(args) - 1; last > 0 && args[last].IsInt() {
 		args, flags = args[:last], args[last].N
 	}
-	argv, ok := stringsOf(args)
-	if !ok {
-		return value.Nil, errors.New("the program and its arguments must be strings")
+	argv, err := value.Texts(args, "the program and its arguments")
+	if err != nil {
+		return value.Nil, err
 	}
 	cmd, p := exec.Command(argv[0], argv[1:]...), &plumbing{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: flags&newSession != 0}
@@ -169,7 +158,6 @@ func popen(c *interp.Call) (value.Value, error) {
 	}
 	files := make([]value.Value, len(p.ours))
 	for i, f := range p.ours {
-		var err error
 		if f == nil {
 			files[i] = files[0]
 		} else if files[i], err = file.Adopt(c.Interp, f, argv[0]); err != nil {
@@ -193,15 +181,17 @@ func shell(c *interp.Call) (value.Value, error) {
 	return c.Int(status), err
 }
 
-func execve(c *interp.Call) (value.Value, error) {
+func execve(c *interp.Call) (_ value.Value, err error) {
 	var lists [2][]string
-	for i := range lists {
-		ok := !c.Has(i + 1)
-		if c.Args[i+1].Kind() == value.KList {
-			lists[i], ok = stringsOf(c.Args[i+1].List().Items)
-		}
-		if !ok {
+	for i, what := range []string{"the arguments of execve", "the entries of the environment"} {
+		switch v := c.Args[i+1]; {
+		case v.IsNil():
+		case v.Kind() != value.KList:
 			return value.Nil, c.Wrong(i+1, "list of strings")
+		default:
+			if lists[i], err = value.Texts(v.List().Items, what); err != nil {
+				return value.Nil, err
+			}
 		}
 	}
 	path := c.String(0)

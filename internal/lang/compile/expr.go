@@ -161,7 +161,6 @@ func (g *generator) withType(n *syntax.Node, r int) {
 	case syntax.Sizeoft:
 		t := g.temp()
 		g.typed(n, LookType, t, t+1)
-		g.out.Code[len(g.out.Code)-1].Flag = true
 		g.emit(n, Instr{Op: Sizeof, A: r, B: t, C: 1})
 	case syntax.Sizeofe:
 		g.emit(n, Instr{Op: Sizeof, A: r, B: g.lvalue(n.Kid[0], typing), C: 1})
@@ -222,8 +221,18 @@ func (g *generator) call(n *syntax.Node, d int) {
 	if d < g.fn.vars || d != g.top-1 {
 		slot = g.temp()
 	}
+	// The first string literal is made last, when the machine can tell whether the callee needs a copy of its own.
+	var literal *syntax.Node
+	var literalAt int
 	for arg := range n.Kid[1].Items() {
-		g.inTemp(arg)
+		if _, text := arg.Val.(syntax.String); text && literal == nil {
+			literal, literalAt = arg, g.temp()
+		} else {
+			g.inTemp(arg)
+		}
+	}
+	if literal != nil {
+		g.gen(literal, literalAt)
 	}
 	i := Instr{Op: Call, A: slot, B: g.top - slot - 1}
 	// The top level keeps its frame, so that an error in a module still has a position in the script.

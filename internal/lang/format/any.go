@@ -3,6 +3,7 @@ package format
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/cqct/cqct/internal/lang/interp"
@@ -96,6 +97,11 @@ func (p *printer) within(depth int) bool {
 	}
 	if p.err == nil && len(p.b) > maxOutput {
 		p.err = fmt.Errorf("the printed form is longer than %d bytes", maxOutput)
+	}
+	if p.err == nil && cap(p.b)-len(p.b) < len(p.b)/8 { // it grows here, where running out of memory is an error
+		if p.err = value.CheckBytes(2 * uint64(len(p.b))); p.err == nil {
+			p.b = slices.Grow(p.b, len(p.b))
+		}
 	}
 	return p.err == nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"math/big"
 	"strconv"
 )
 
@@ -13,9 +14,9 @@ type decimal struct {
 	point  int
 }
 
-// shortest returns the fewest digits that identify f, which is not negative.
-func shortest(f float64) decimal {
-	mantissa, exponent, _ := bytes.Cut(strconv.AppendFloat(nil, f, 'e', -1, 64), []byte("e"))
+// parseDecimal reads a number that is not negative, in the form of %e.
+func parseDecimal(text []byte) decimal {
+	mantissa, exponent, _ := bytes.Cut(text, []byte("e"))
 	e, _ := strconv.Atoi(string(exponent))
 	return decimal{bytes.Replace(mantissa, []byte("."), nil, 1), e + 1}
 }
@@ -63,7 +64,23 @@ func (s *Spec) Float(b []byte, f float64) []byte {
 		}
 		return s.number(b, sign, 0, []byte("inf"))
 	}
-	d, precision := shortest(math.Abs(f)), s.Precision
+	return s.decimal(b, sign, parseDecimal(strconv.AppendFloat(nil, math.Abs(f), 'e', -1, 64)))
+}
+
+// wideFloat is Float for a long double, which is nil if it is NaN.
+func (s *Spec) wideFloat(b []byte, f *big.Float) []byte {
+	switch {
+	case f == nil:
+		return s.Float(b, math.NaN())
+	case f.IsInf():
+		return s.Float(b, math.Inf(f.Sign()))
+	}
+	return s.decimal(b, s.sign(f.Signbit()), parseDecimal(new(big.Float).Abs(f).Append(nil, 'e', -1)))
+}
+
+// decimal appends a finite number, given the fewest digits that identify it.
+func (s *Spec) decimal(b []byte, sign string, d decimal) []byte {
+	precision := s.Precision
 	if precision < 0 {
 		precision = 6
 	}

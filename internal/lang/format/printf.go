@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/big"
 	"strconv"
 	"strings"
 
@@ -89,6 +90,18 @@ func (s *Spec) parse(format []byte, args []value.Value) ([]byte, []value.Value, 
 	return nil, nil, fmt.Errorf("invalid format conversion: '%s'", format)
 }
 
+// Name returns a string or a cid that names something, such as an option.
+func Name(v value.Value) (string, error) {
+	switch {
+	case v.Kind() == value.KCid:
+		return v.Cid().Name, nil
+	case !v.IsText():
+		return "", fmt.Errorf("a name must be a string or a cid, and this is %s", v.Describe())
+	}
+	text, err := value.Text(v)
+	return string(text), err
+}
+
 func (s *Spec) wrongType() error { return fmt.Errorf("wrong type to %%%c conversion", s.Verb) }
 
 func (s *Spec) convert(m *interp.Interp, b []byte, v value.Value) ([]byte, error) {
@@ -101,11 +114,17 @@ func (s *Spec) convert(m *interp.Interp, b []byte, v value.Value) ([]byte, error
 		}
 		fallthrough
 	case 'd', 'i', 'u', 'o', 'x', 'X', 'p':
+		if v.IsWide() && v.Shape().Bare.IsWideInt() {
+			return s.wideInteger(b, v.Number()), nil
+		}
 		if !v.IsInt() {
 			return nil, s.wrongType()
 		}
 		return s.Integer(b, v.N, v.Shape().Rep.Size() == 8), nil
 	case 'f', 'g':
+		if v.IsWide() && v.Shape().Bare.IsWideFloat() {
+			return s.wideFloat(b, v.Number().Float()), nil
+		}
 		if v.Kind() != value.KCvalue || !v.Shape().Rep.IsFloat() {
 			return nil, fmt.Errorf("bad operand to %%%c", s.Verb)
 		}
@@ -251,35 +270,63 @@ func (s *Spec) sign(negative bool) string {
 	return ""
 }
 
+func (s *Spec) signed() bool { return s.Verb == 'd' || s.Verb == 'i' || s.Verb == 'e' }
+
+func (s *Spec) radix() int {
+	switch {
+	case s.signed() || s.Verb == 'u':
+		return 10
+	case s.Verb == 'o':
+		return 8
+	}
+	return 16
+}
+
 // Integer appends an integer of 64 bits if long is set, and otherwise of 32.
 func (s *Spec) Integer(b []byte, n uint64, long bool) []byte {
-	signed := s.Verb == 'd' || s.Verb == 'i' || s.Verb == 'e'
-	if !long {
-		n = ctype.IntRep(4, signed, false).Wrap(n)
+	signed := s.signed()
+	if !long && signed {
+		n = uint64(int32(n))
+	} else if !long {
+		n = uint64(uint32(n))
 	}
-	prefix, radix := "", 10
-	switch {
-	case signed:
-		if prefix = s.sign(int64(n) < 0); int64(n) < 0 {
-			n = -n
-		}
-	case s.Verb == 'o':
-		radix = 8
-	case s.Verb != 'u':
-		if radix = 16; s.Alt && n != 0 {
-			prefix = "0x"
-		}
+	negative := signed && int64(n) < 0
+	if negative {
+		n = -n
+	}
+	if s.Width == 0 && s.Precision < 0 && !negative && !s.Plus && !s.Space && !s.Alt && s.Verb != 'X' { // the commonest needs no layout
+		return strconv.AppendUint(b, n, s.radix())
 	}
 	var room [24]byte
-	digits := strconv.AppendUint(room[:0], n, radix)
+	return s.digits(b, negative, strconv.AppendUint(room[:0], n, s.radix()))
+}
+
+// wideInteger is Integer for 128 bits.
+func (s *Spec) wideInteger(b []byte, n ctype.Number) []byte {
+	as := *n.Type
+	if as.Wide = ctype.WideUint; s.signed() {
+		as.Wide = ctype.WideInt
+	}
+	v := ctype.Number{Type: &as, Bytes: n.Bytes}.Int()
+	return s.digits(b, v.Sign() < 0, new(big.Int).Abs(v).Append(nil, s.radix()))
+}
+
+// digits appends an integer, given its sign and its digits.
+func (s *Spec) digits(b []byte, negative bool, digits []byte) []byte {
+	prefix, zero := "", digits[0] == '0'
+	if s.signed() {
+		prefix = s.sign(negative)
+	} else if s.radix() == 16 && s.Alt && !zero {
+		prefix = "0x"
+	}
 	if s.Verb == 'X' {
 		digits, prefix = bytes.ToUpper(digits), strings.ToUpper(prefix)
 	}
-	if s.Precision == 0 && n == 0 {
+	if s.Precision == 0 && zero {
 		digits = nil
 	}
 	zeros := max(s.Precision-len(digits), 0)
-	if s.Verb == 'o' && s.Alt && zeros == 0 && (n != 0 || digits == nil) {
+	if s.Verb == 'o' && s.Alt && zeros == 0 && (!zero || digits == nil) {
 		zeros = 1
 	}
 	s.Zero = s.Zero && s.Precision < 0

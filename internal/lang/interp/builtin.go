@@ -28,7 +28,7 @@ type Builtin struct {
 	// Sig is like "split(s: text, set?: string, more...) -> list", or
 	// "target.cont() -> event" for a method. A parameter's kind is checked if
 	// it is one that qtype names, or text, int or count (a non-negative int).
-	// An optional parameter also accepts nil.
+	// An optional parameter also accepts nil. One named fmt must not be changed or kept.
 	Sig string
 	Doc string
 
@@ -52,6 +52,7 @@ type param struct {
 	kind     value.Kind // KNil if it is not checked by kind alone
 	word     string
 	optional bool
+	format   bool
 }
 
 // A native is a procedure written in Go.
@@ -114,7 +115,7 @@ func (b *Builtin) parse() {
 			b.variadic = true
 			continue
 		}
-		p := param{paramKinds[word], word, strings.HasSuffix(name, "?")}
+		p := param{paramKinds[word], word, strings.HasSuffix(name, "?"), strings.TrimSuffix(name, "?") == "fmt"}
 		if !p.optional {
 			b.required++
 		}
@@ -122,6 +123,11 @@ func (b *Builtin) parse() {
 			b.params = append(b.params, p)
 		}
 	}
+}
+
+func (b *Builtin) takesFormat(i int) bool {
+	b.once.Do(b.parse)
+	return !b.method && uint(i) < uint(len(b.params)) && b.params[i].format
 }
 
 func (b *Builtin) call(c *Call) (Value, error) {
@@ -244,6 +250,20 @@ func (c *Class) MethodNames() (names []string) {
 		names = append(names, b.Name())
 	}
 	return names
+}
+
+// OnHost makes a method of the objects whose Host is a T. A domain also answers for its address space.
+func OnHost[T any](run func(c *Call, host T) (Value, error)) func(*Call) (Value, error) {
+	return func(c *Call) (Value, error) {
+		host, ok := c.This.Host().(T)
+		if !ok && c.This.Kind() == value.KDomain {
+			host, ok = c.This.Domain().Space.Host.(T)
+		}
+		if !ok {
+			return value.Nil, fmt.Errorf("%s is not a method of that object", c.Name())
+		}
+		return run(c, host)
+	}
 }
 
 // Declaration returns the declaration of v if it is a built-in, and otherwise nil.

@@ -9,14 +9,6 @@ import (
 	"github.com/cqct/cqct/internal/suggest"
 )
 
-// Limits on recursion. Passing one is an error that a script can catch.
-const (
-	MaxStack  = 1 << 25 // values; a small function takes about four a call
-	MaxLevels = 10000   // calls from Go into the script, one inside another
-
-	reserve = 1 << 14 // more of each, for the error handler to run in
-)
-
 // A level is one call from Go into the machine.
 type level struct {
 	outer *level
@@ -88,6 +80,9 @@ func (m *Interp) leave(l *level) {
 		m.unmark()
 	}
 	if l.live, m.level, m.base, m.top, m.ip = false, l.outer, l.base, l.top, l.ip; l.outer == nil {
+		if len(m.stack) > 2*MaxCalls { // a session that outlives an overflow need not keep its memory
+			m.stack = make([]Value, firstStack)
+		}
 		for ; m.winds != nil; m.winds = m.winds.outer {
 			if m.winds.handler {
 				_ = m.winds.after() // it only swaps errorhandler back
@@ -134,27 +129,6 @@ func (m *Interp) loop(floor int, err error) (Value, error) {
 			m.ip = i
 		}
 	}
-}
-
-// grow makes the stack hold at least n values, and one to spare.
-func (m *Interp) grow(n int) error {
-	if n < len(m.stack)-1 {
-		return nil
-	}
-	limit := MaxStack
-	if m.raising > 0 {
-		limit += reserve
-	}
-	if n >= limit-1 {
-		return fmt.Errorf("%w: the stack holds at most %d values", ErrOverflow, MaxStack)
-	}
-	// Copying, under the collector's write barrier, is most of what deep recursion costs: so grow in big steps.
-	if size := min(max(4*len(m.stack), n+2), limit); size <= cap(m.stack) {
-		m.stack = m.stack[:size]
-	} else {
-		m.stack = append(make([]Value, 0, size+reserve*int(bit(size >= MaxStack))), m.stack...)[:size]
-	}
-	return nil
 }
 
 // slot returns where the call in progress has its procedure, and wants its result.

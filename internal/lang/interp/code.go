@@ -176,7 +176,9 @@ func (m *Interp) load(f *compile.Func) *proto {
 				i.op, i.tr = opString, v.P
 			}
 		case compile.GetGlobal, compile.SetGlobal, compile.Dot, compile.SetDot, compile.Arrow, compile.CallGlobal:
-			in.Aux = m.Intern(in.Aux.(string))
+			if name, ok := in.Aux.(string); ok { // a function from Unpack may have been loaded before
+				in.Aux = m.Intern(name)
+			}
 			i.tr = &in.Aux.(*value.Cid).Header
 		case compile.GetFree, compile.SetFree:
 			i.b = int32(in.B)

@@ -49,9 +49,11 @@ func (e *Exit) Error() string { return fmt.Sprintf("exit status %d", e.Status) }
 // The causes of an Error that no script can catch.
 var (
 	ErrInterrupted = errors.New("interrupted")
-	ErrOverflow    = errors.New("stack overflow")
 	ErrBudget      = errors.New("the step budget is used up")
 )
+
+// ErrOverflow is in the error for recursion past a limit.
+var ErrOverflow = errors.New("stack overflow")
 
 // Unwinding reports whether err is on its way out of the script: an *Error,
 // an *Exit or a jump to a continuation. Any other error has yet to be raised.
@@ -94,10 +96,11 @@ func (m *Interp) raise(err error) error {
 	if handler.P == DefaultErrorHandler.Value().P || !handler.IsProc() || m.raising > 64 {
 		return m.fatal(err)
 	}
+	size := len(m.stack)
 	m.raising++
 	_, out := m.Call(handler, value.String(err.Error()))
-	if m.raising--; m.raising == 0 && len(m.stack) > MaxStack {
-		m.stack = m.stack[:MaxStack]
+	if m.raising--; m.raising == 0 && cap(m.stack) == size+reserve {
+		m.stack = m.stack[:size] // the reserve is for the next handler too
 	}
 	if !Unwinding(out) {
 		return m.fatal(fmt.Errorf("error handler returned: %w", err))
@@ -123,20 +126,41 @@ const traceEnds = 10
 
 // A tracer collects frames, innermost first.
 type tracer struct {
-	frames []Frame
-	cut    int
+	ends  [2 * traceEnds]waiting // the first frames, and then a ring of the last
+	count int
+}
+
+// waiting is a function and the instruction at which it will go on.
+type waiting struct {
+	proto *proto
+	ip    *instr
 }
 
 func (t *tracer) add(c *closure, ip *instr) {
-	p := c.proto
-	if len(p.Code) == 0 {
-		return
+	if len(c.proto.Code) > 0 {
+		*t.at(t.count) = waiting{c.proto, ip}
+		t.count++
 	}
-	if len(t.frames) == 2*traceEnds {
-		t.frames = slices.Delete(t.frames, traceEnds, traceEnds+1)
-		t.cut++
+}
+
+func (t *tracer) at(i int) *waiting {
+	if i < traceEnds {
+		return &t.ends[i]
 	}
-	t.frames = append(t.frames, Frame{p.Name, p.Code[max(p.pc(ip)-1, 0)].Pos})
+	return &t.ends[traceEnds+i%traceEnds]
+}
+
+// frames returns those at both ends, and how many lie between.
+func (t *tracer) frames() (frames []Frame, cut int) {
+	cut = max(t.count-len(t.ends), 0)
+	for i := 0; i < t.count; i++ {
+		if i == traceEnds {
+			i += cut
+		}
+		p := t.at(i).proto
+		frames = append(frames, Frame{p.Name, p.Code[max(p.pc(t.at(i).ip)-1, 0)].Pos})
+	}
+	return frames, cut
 }
 
 // Trace returns the script's frames, innermost first, and how many were left out of the middle.
@@ -144,16 +168,11 @@ func (m *Interp) Trace() (frames []Frame, cut int) {
 	var t tracer
 	base, ip := m.base, m.ip
 	for l := m.level; l != nil; l, base, ip = l.outer, l.base, l.ip {
-		for m.stack[base-1].P != &m.gate.Header {
-			t.add((*closure)(unsafe.Pointer(m.stack[base-1].P)), ip)
-			word := m.stack[base-1].N
-			if word&marked != 0 {
-				word = m.marks[word&^marked].word
-			}
-			base, ip = m.caller(base, word)
+		for c, ip := range m.frames(base, ip) {
+			t.add(c, ip)
 		}
 	}
-	return t.frames, t.cut
+	return t.frames()
 }
 
 // ContinuationTrace is Trace for the frames of k. It fails if k is not a continuation.
@@ -165,7 +184,8 @@ func ContinuationTrace(k Value) (frames []Frame, ok bool) {
 	for f := (*native)(unsafe.Pointer(k.P)).continuation.top; f != nil; f = f.caller {
 		t.add((*closure)(unsafe.Pointer(f.regs[0].P)), f.ip)
 	}
-	return t.frames, true
+	frames, _ = t.frames()
+	return frames, true
 }
 
 // Report returns the error as a person should see it: its position and

@@ -381,10 +381,16 @@ func (m *Interp) fast() {
 			if x.P == nil || x.P.Kind != value.KTable || x.Table().View != nil || y.P == nil {
 				goto out
 			}
-			if y = x.Table().Hit(*y); y == nil {
-				goto out
+			t := x.Table()
+			found, absent := t.Probe(*y)
+			if found == nil {
+				if !absent || i.op == opTableSet || y.P != i.tb || t.Default.P != nil || t.Private != nil {
+					goto out
+				}
+				set(reg(base, i.a), nil, 0)
+				goto next
 			}
-			if x = reg(base, i.a); i.op == opTableSet {
+			if x, y = reg(base, i.a), found; i.op == opTableSet {
 				x, y = y, x
 			}
 			set(x, y.P, y.N)

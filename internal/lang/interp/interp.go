@@ -76,9 +76,9 @@ type Interp struct {
 // New returns an interpreter with the given libraries predefined.
 func New(config Config) *Interp {
 	m := &Interp{World: value.NewWorld(), Config: config, Out: bufio.NewWriterSize(config.Stdout, 16<<10),
-		stack: make([]Value, 512), fuel: pollInterval, lazy: map[string]func() (Value, error){},
+		stack: make([]Value, firstStack), fuel: pollInterval, lazy: map[string]func() (Value, error){},
 		macros: map[string]*compile.Macro{}, state: map[reflect.Type]any{}}
-	m.Bind = m.bind
+	m.World.Call, m.Bind = m.Call, m.bind
 	m.gate, m.stepper = pseudoFunction(0, opHalt), pseudoFunction(1, opStep)
 	m.errorHandler = m.Intern("errorhandler")
 	for _, lib := range config.Libraries {

@@ -164,12 +164,12 @@ func (p *packer) describe(thing any) (it item) {
 	case syntax.Cid:
 		return item{Is: aCid, Text: string(x)}
 	case *compile.Func:
-		it = item{Is: aFunc, Text: x.Name, Captures: x.Captures, Ints: append([]int{x.Params, x.Regs, map[bool]int{true: 1}[x.Variadic]}, x.Shared...)}
+		it = item{Is: aFunc, Text: x.Name, Captures: x.Captures, Ints: append([]int{x.Params, x.Regs, int(bit(x.Variadic))}, x.Shared...)}
 		for i := range x.Code {
 			it.Parts = append(it.Parts, p.add(&x.Code[i]))
 		}
 	case *compile.Instr:
-		it = item{Is: anInstr, Kind: int(x.Op), Ints: []int{int(x.Sub), map[bool]int{true: 1}[x.Flag], x.A, x.B, x.C}, Parts: p.all(x.Aux)}
+		it = item{Is: anInstr, Kind: int(x.Op), Ints: []int{int(x.Sub), int(bit(x.Flag)), x.A, x.B, x.C}, Parts: p.all(x.Aux)}
 		if at(x.Pos); x.Op == compile.GetGlobal || x.Op == compile.SetGlobal || x.Op == compile.CallGlobal {
 			p.uses(p.Intern(p.Items[it.Parts[0]].Text))
 		}
@@ -231,8 +231,9 @@ func (p *packer) describeValue(v Value) item {
 		} else if v.Table().Private != nil || v.Table().View != nil {
 			panic(unsendable{v.Describe()})
 		}
+		it.N, it.Parts = uint64(v.Table().Rule), p.all(v.Table().Default)
 		for key, element := range v.Table().All() {
-			it.Parts, it.N = append(it.Parts, p.all(key, element)...), uint64(v.Table().Rule)
+			it.Parts = append(it.Parts, p.all(key, element)...)
 		}
 	case value.KClosure:
 		c := (*closure)(unsafe.Pointer(v.P))

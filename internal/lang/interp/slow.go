@@ -26,17 +26,16 @@ func (m *Interp) slow(i *instr) (err error) {
 		return m.call(int(i.b))
 	case opTableGet, opTableSet:
 		if r := unsafe.Pointer(&m.stack[m.base]); reg(r, i.b).Kind() == value.KTable {
-			if t := reg(r, i.b).Table(); t.View == nil && i.op == opTableSet {
+			if t := reg(r, i.b).Table(); t.View == nil && i.op == opTableSet && t.Room() == nil {
 				t.Set(*reg(r, i.c), *reg(r, i.a))
 				return nil
-			} else if t.View == nil && t.Missing == nil && t.Private == nil {
+			} else if i.op == opTableGet && t.View == nil && t.Default.IsNil() && t.Private == nil {
 				*reg(r, i.a), _ = t.Get(*reg(r, i.c))
 				return nil
 			}
 		}
 	case opString:
-		m.stack[m.base+int(i.a/valueSize)] = value.String(i.tr.Value().Str().Bytes)
-		return nil
+		return m.stringLiteral(i)
 	case opStep:
 		return m.step()
 	case opReturn:
@@ -101,6 +100,21 @@ func (m *Interp) slow(i *instr) (err error) {
 		m.stack[m.base+in.A] = v
 	}
 	return err
+}
+
+// stringLiteral makes a fresh copy, unless it is only the format of a built-in that is called next.
+func (m *Interp) stringLiteral(i *instr) error {
+	r, next := &m.stack[m.base+int(i.a/valueSize)], m.ip
+	if next.op == opCallGlobal {
+		f := (*value.Cid)(unsafe.Pointer(next.tr)).Global
+		if b := Declaration(f); b != nil && b.takesFormat(int((i.a-next.a)/valueSize)-1) {
+			*r, m.ip = i.tr.Value(), next.plus(instrSize)
+			m.stack[m.slot()] = f
+			return m.call(int(next.b))
+		}
+	}
+	*r = value.String(i.tr.Value().Str().Bytes)
+	return nil
 }
 
 func (m *Interp) branch(i *instr, taken bool) {

@@ -116,6 +116,9 @@ func (m *Interp) element(i *instr, in *compile.Instr, x, y Value) {
 		if i.op = opTableSet; in.Op == compile.Index {
 			i.op = opTableGet
 		}
+		if i.tb = nil; y.IsInt() { // only such a key has the hash that Probe takes it to have
+			i.tb = y.P
+		}
 		return
 	}
 	if in.Flag || !y.IsInt() {

@@ -141,7 +141,8 @@ func (u *unpacker) makeValue(n int) {
 			t = value.NewRecord(part[*value.RecordType](u, it.Ints[0]).Instance.Record)
 		}
 		u.made[n], t.Rule = t.Value(), value.Rule(it.N)
-		for i := 0; i < len(it.Parts); i += 2 {
+		t.Default = u.value(it.Parts[0])
+		for i := 1; i < len(it.Parts); i += 2 {
 			t.Set(u.value(it.Parts[i]), u.value(it.Parts[i+1]))
 		}
 	case value.KClosure:

@@ -31,6 +31,8 @@ func Cast(t *ctype.Type, v Value) (Value, error) {
 		return s.Dom.shape(s.Kind, t, s.Held).Of(v.N), nil
 	case to.Kind != ctype.Basic && to.Kind != ctype.Ptr:
 		return Nil, errors.New("bad type conversion")
+	case to.Wide != ctype.Narrow:
+		return convertWide(s.Dom, t, v)
 	case !to.IsScalar():
 		return Nil, errors.New("attempt to cast to undefined type")
 	}
@@ -47,14 +49,8 @@ func convert(v Value, to *ctype.Type) (uint64, error) {
 	if s.Kind == KCvalue {
 		return ctype.Convert(v.N, s.Rep, to), nil
 	}
-	if s.Bare.Wide == ctype.Narrow {
-		return 0, errIllegalConversion
-	}
-	p := make([]byte, s.Bare.Size)
-	if err := s.Memory().Read(v.N, p); err != nil {
-		return 0, err
-	}
-	return s.Bare.Narrow(p, to)
+	v, err := convertWide(s.Dom, to, v)
+	return v.N, err
 }
 
 // Xcast returns {x}v.

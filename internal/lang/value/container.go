@@ -48,7 +48,7 @@ func (w *World) Get(c, i Value) (Value, error) {
 		}
 		return w.Byte(c.Str().Bytes[n]), nil
 	case KTable:
-		return c.Table().Look(i)
+		return w.Look(c.Table(), i)
 	case KSyntax:
 		n, err := position(i, len(c.Syntax().Kid), "stxref")
 		if err != nil {
@@ -81,6 +81,9 @@ func (w *World) Put(c, i, v Value) (Value, error) {
 	case KString:
 		return w.putString(c.Str(), i, v)
 	case KTable:
+		if err := c.Table().Room(); err != nil {
+			return Nil, err
+		}
 		c.Table().Set(i, v)
 	default:
 		return Nil, suggest.Text(errors.New("operand 1 to cntrput must be a container"), "it is "+c.Describe())
@@ -114,11 +117,12 @@ func (w *World) putString(s *Str, i, v Value) (Value, error) {
 	return v, nil
 }
 
-func (v Value) isC() bool { return v.Kind() == KCvalue || v.Kind() == KAggregate }
+// IsC reports whether v is a cvalue or an aggregate, and so has a Shape.
+func (v Value) IsC() bool { return v.Kind() == KCvalue || v.Kind() == KAggregate }
 
 // Index returns x[i]: an element of a container, or an lvalue.
 func (w *World) Index(x, i Value) (Value, error) {
-	if x.isC() {
+	if x.IsC() {
 		return w.Element(x, i)
 	}
 	return w.Get(x, i)
@@ -126,7 +130,7 @@ func (w *World) Index(x, i Value) (Value, error) {
 
 // SetIndex carries out x[i] = v.
 func (w *World) SetIndex(x, i, v Value) (Value, error) {
-	if !x.isC() {
+	if !x.IsC() {
 		return w.Put(x, i, v)
 	}
 	place, err := w.Element(x, i)
@@ -145,7 +149,7 @@ func (w *World) Dot(x Value, name *Cid) (Value, error) {
 				return w.Bind(x, name.Name), nil
 			}
 		}
-		return x.Table().Look(name.Value())
+		return w.Look(x.Table(), name.Value())
 	case KAggregate:
 		return Field(x, name)
 	case KDomain:

@@ -106,9 +106,13 @@ type Shape struct {
 	// Held is where an aggregate or an lvalue is, if not in Dom's address space.
 	Held target.Memory
 
-	// What has been worked out so far, as the Shapes of lvalues and of their values.
-	pointee, value *Shape
-	members        map[*Cid]Member
+	// Array is set on the pointer that & makes of an array. That points at the
+	// first element, but where a whole object is wanted it means them all, as in C.
+	Array *ctype.Type
+
+	// What has been worked out so far, as the Shapes of lvalues, their values and their addresses.
+	pointee, value, address *Shape
+	members                 map[*Cid]Member
 }
 
 type shapeKey struct {

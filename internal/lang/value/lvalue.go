@@ -180,6 +180,9 @@ func Load(v Value) (Value, error) {
 		return Nil, err
 	case t.Kind == ctype.Const:
 		return out.Of(out.Rep.Wrap(v.N)), nil
+	case t.Wide != ctype.Narrow:
+		p, err := ReadBytes(s.Memory(), s.wrap(v.N), uint64(t.Size))
+		return s.Dom.number(s.Type, p), err
 	case !t.IsScalar() && t.Kind != ctype.Bitfield:
 		return out.Of(s.wrap(v.N)), nil
 	}
@@ -205,8 +208,11 @@ func Peek(v Value) (Value, error) {
 	if err != nil {
 		return Nil, err
 	}
-	if out.Bare.Reference {
+	switch {
+	case out.Bare.Reference:
 		return Peek(out.Pointee().Of(0))
+	case out.Bare.Wide != ctype.Narrow:
+		return out.Dom.number(out.Type, make([]byte, out.Bare.Size)), nil
 	}
 	return out.Of(0), nil
 }
@@ -237,10 +243,19 @@ func Address(v Value, typeOnly bool) (_ Value, err error) {
 	case s.Held != nil && !typeOnly:
 		return Nil, errors.New("the value has no address: the compiler keeps it in registers or computes it")
 	case s.Bare.Kind == ctype.Array:
-		return s.Dom.Pointer(s.Bare.Sub, v.N), nil
+		return s.arrayPointer().Of(s.wrap(v.N)), nil
 	default:
 		return s.Dom.Pointer(s.Type, v.N), nil
 	}
+}
+
+// arrayPointer returns the shape of &a, for arrays of shape s.
+func (s *Shape) arrayPointer() *Shape {
+	if s.address == nil {
+		s.address = new(*s.Dom.Shape(s.Dom.Model().PointerTo(s.Bare.Sub)))
+		s.address.Array = s.Type
+	}
+	return s.address
 }
 
 // Store assigns x to an lvalue, and returns the value that it then has.
@@ -255,12 +270,15 @@ func Store(v, x Value) (_ Value, err error) {
 	switch t := s.Bare; {
 	case t.Kind == ctype.Const:
 		return Nil, errConstantPlace
+	case t.Wide != ctype.Narrow:
+		if x, err = convertWide(s.Dom, s.Type, x); err != nil {
+			return Nil, err
+		}
+		return x, target.Write(s.Memory(), s.wrap(v.N), x.Number().Bytes)
 	case x.Kind() == KAggregate && ctype.Equal(t, x.Shape().Bare):
 		return copyAggregate(v, x)
 	case t.IsAggregate(), t.Kind == ctype.Array, t.Kind == ctype.Void, t.Kind == ctype.Func:
 		return Nil, fmt.Errorf("attempt to write %s-valued object to address space", t.Kind)
-	case t.Wide != ctype.Narrow:
-		return Nil, fmt.Errorf("%s is wider than a cvalue: it can be assigned only from another of its type", s.Type)
 	case !target.StoredAs(t).IsScalar():
 		return Nil, fmt.Errorf("attempt to write object of undefined type: %s", t)
 	case x.Kind() != KCvalue && x.Kind() != KAggregate:
@@ -304,26 +322,4 @@ func ReadBytes(m target.Memory, addr, n uint64) ([]byte, error) {
 	}
 	p := make([]byte, n)
 	return p, m.Read(addr, p)
-}
-
-// A StringReader is memory with its own way of reading up to a NUL.
-type StringReader interface {
-	ReadString(addr uint64) ([]byte, error)
-}
-
-// IsText reports whether v is a string or a char pointer.
-func (v Value) IsText() bool {
-	return v.Kind() == KString || v.Kind() == KCvalue && v.Shape().Bare.IsCharPointer()
-}
-
-// Text returns the bytes of a string, or those before the NUL at a char pointer.
-func Text(v Value) ([]byte, error) {
-	if v.Kind() == KString {
-		return v.Str().Bytes, nil
-	}
-	m := v.Shape().Memory()
-	if r, ok := m.(StringReader); ok {
-		return r.ReadString(v.N)
-	}
-	return target.CString(m, v.N, MaxBytes)
 }

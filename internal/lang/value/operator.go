@@ -106,8 +106,8 @@ func (w *World) Binary(op ctype.Op, a, b Value) (Value, error) {
 	if (a.Kind() == KString || b.Kind() == KString) && actsAsString(a) && actsAsString(b) {
 		return w.onStrings(op, a, b)
 	}
-	if err := errors.Join(tooWide(a), tooWide(b)); err != nil {
-		return Nil, err
+	if a.isNumber() && b.isNumber() {
+		return w.onWide(op, a, b)
 	}
 	if op == ctype.Eq || op == ctype.Ne {
 		same, err := Equal.Same(a, b)
@@ -131,15 +131,8 @@ func (v Value) Describe() string {
 	return "a " + v.Kind().String()
 }
 
-func tooWide(v Value) error {
-	if v.Kind() == KAggregate && v.Shape().Bare.Wide != ctype.Narrow {
-		return fmt.Errorf("%s is wider than a cvalue: cast it to a narrower type first", v.Shape().Type)
-	}
-	return nil
-}
-
 func actsAsString(v Value) bool {
-	return v.Kind() == KString || v.Kind() == KCvalue && (v.Shape().Bare.IsChar() || v.Shape().Bare.IsCharPointer())
+	return v.IsText() || v.Kind() == KCvalue && v.Shape().Bare.IsChar()
 }
 
 func (w *World) onStrings(op ctype.Op, a, b Value) (Value, error) {
@@ -179,9 +172,6 @@ func (w *World) Holds(op ctype.Op, a, b Value) (bool, error) {
 
 func promoted(v Value, op string) (*Shape, error) {
 	if v.Kind() != KCvalue {
-		if err := tooWide(v); err != nil {
-			return nil, err
-		}
 		return nil, fmt.Errorf("incompatible operand for unary %s", op)
 	}
 	s := v.Shape()
@@ -193,6 +183,9 @@ func promoted(v Value, op string) (*Shape, error) {
 
 // Negate returns -v.
 func Negate(v Value) (Value, error) {
+	if v.IsWide() {
+		return v.wideUnary(ctype.Number.Negate)
+	}
 	s, err := promoted(v, "-")
 	if err != nil {
 		return Nil, err
@@ -202,6 +195,9 @@ func Negate(v Value) (Value, error) {
 
 // Complement returns ~v.
 func Complement(v Value) (Value, error) {
+	if v.IsWide() {
+		return v.wideUnary(ctype.Number.Complement)
+	}
 	s, err := promoted(v, "~")
 	if err != nil {
 		return Nil, err

@@ -3,6 +3,9 @@ package value
 import (
 	"fmt"
 	"slices"
+	"unsafe"
+
+	"github.com/cqct/cqct/internal/bulk"
 )
 
 // Limits on what one request may allocate, so that an absurd size is an error and not a crash.
@@ -11,20 +14,20 @@ const (
 	MaxElements = 1 << 28 // in a list, vector or table
 )
 
-// CheckBytes refuses a string of more than MaxBytes.
+// CheckBytes refuses a string of more than MaxBytes, or of more than the system will give.
 func CheckBytes(n uint64) error {
 	if n > MaxBytes {
 		return fmt.Errorf("cannot allocate %d bytes: a string holds at most %d", n, uint64(MaxBytes))
 	}
-	return nil
+	return bulk.Check(n)
 }
 
-// CheckElements refuses a container of more than MaxElements.
+// CheckElements is CheckBytes for a list or a vector, and MaxElements.
 func CheckElements(n uint64) error {
 	if n > MaxElements {
 		return fmt.Errorf("cannot allocate %d elements: a container holds at most %d", n, MaxElements)
 	}
-	return nil
+	return bulk.Check(n * uint64(unsafe.Sizeof(Nil)))
 }
 
 // A Str is mutable bytes of fixed length.
@@ -38,15 +41,22 @@ func (s *Str) String() string { return string(s.Bytes) }
 
 // NewStr returns a string of n zero bytes. A short one takes one allocation.
 func NewStr(n int) *Str {
-	if n > 32 {
-		return &Str{Header: Header{KString}, Bytes: make([]byte, n)}
+	switch {
+	case n <= 16:
+		s := new(strWith[[16]byte])
+		s.Kind, s.Bytes = KString, s.room[:n:n]
+		return &s.Str
+	case n <= 32:
+		s := new(strWith[[32]byte])
+		s.Kind, s.Bytes = KString, s.room[:n:n]
+		return &s.Str
 	}
-	s := &struct {
-		Str
-		room [32]byte
-	}{}
-	s.Kind, s.Bytes = KString, s.room[:n:n]
-	return &s.Str
+	return &Str{Header: Header{KString}, Bytes: make([]byte, n)}
+}
+
+type strWith[Room any] struct {
+	Str
+	room Room
 }
 
 // String returns a new string with a copy of s.
@@ -95,13 +105,17 @@ func Map[T any](items []T, f func(T) Value) Value {
 	return NewList(vs).Value()
 }
 
+// grown returns how many elements to make room for, when a list of n has none to spare.
+func grown(n int) int { return max(min(2*n, MaxElements), n+1, 4) }
+
 // Append adds v at the back.
 func (l *List) Append(v Value) error {
 	if len(l.Items) == cap(l.Items) {
-		if err := CheckElements(uint64(len(l.Items)) + 1); err != nil {
+		size := grown(len(l.Items))
+		if err := CheckElements(uint64(size)); err != nil {
 			return err
 		}
-		l.Items, l.front = slices.Grow(l.Items, max(len(l.Items), 4)), nil
+		l.Items, l.front = append(make([]Value, 0, size), l.Items...), nil
 	}
 	l.Items = append(l.Items, v)
 	return nil
@@ -111,11 +125,12 @@ func (l *List) Append(v Value) error {
 func (l *List) Push(v Value) error {
 	n, room := len(l.Items), len(l.front)
 	if room == 0 || n == 0 || cap(l.front) <= room || &l.front[:room+1][room] != &l.Items[0] {
-		if err := CheckElements(uint64(n) + 1); err != nil {
+		room = grown(n) - n
+		size := max(min(2*room+n, MaxElements), room+n) // with room at the back too
+		if err := CheckElements(uint64(size)); err != nil {
 			return err
 		}
-		room = max(n, 4)
-		l.front = make([]Value, room, 2*room+n)
+		l.front = make([]Value, room, size)
 		copy(l.front[room:room+n], l.Items)
 	}
 	l.Items, l.front = l.front[room-1:room+n], l.front[:room-1]

@@ -3,6 +3,11 @@ package value
 import (
 	"errors"
 	"iter"
+	"math"
+	"math/bits"
+	"unsafe"
+
+	"github.com/cqct/cqct/internal/bulk"
 )
 
 // A Table maps keys to values and remembers the order of insertion.
@@ -10,8 +15,8 @@ type Table struct {
 	Header
 	Rule Rule // by which keys compare
 
-	// Missing, if set, answers for a key that the table lacks.
-	Missing func(t *Table, key Value) (Value, error)
+	// Default, unless it is nil, is stored under a key that is looked up and missing. A procedure is called for the value.
+	Default Value
 
 	// Private is set on records, files and handles.
 	Private *Private
@@ -20,7 +25,8 @@ type Table struct {
 	View View
 
 	entries []entry
-	index   []int32 // by open addressing: 0 for free, vacated, or 1 + a position in entries
+	hashes  []uint32 // of the entries
+	index   []uint32 // by open addressing: 0 for free, vacated, or 1 + a position in entries
 	count   int
 	first   int // the entries before it are all deleted
 }
@@ -50,11 +56,13 @@ type View interface {
 	Stored(key, v Value)
 }
 
-type entry struct {
-	key, val Value
-	hash     uint32
-	deleted  bool
-}
+// An entry is half a cache line, since a large table spends its time in misses.
+type entry struct{ key, val Value }
+
+// deleted is what is left of an entry that was removed. No program has its key.
+var deleted = entry{key: Value{N: 1}}
+
+func (e *entry) live() bool { return e.key != deleted.key }
 
 // NewTable returns an empty table whose keys compare by equal.
 func NewTable() *Table { return &Table{Header: Header{KTable}} }
@@ -93,13 +101,13 @@ func (t *Table) Len() int {
 }
 
 // vacated marks the place in the index of a key that was deleted.
-const vacated = -1
+const vacated = math.MaxUint32
 
 // home takes a hash's top bits, by which mix spreads consecutive keys with hardly a collision.
 func (t *Table) home(hash uint32) uint32 { return uint32(uint64(hash) * uint64(len(t.index)) >> 32) }
 
 // find returns the place in the index of a key, or nil, and its hash.
-func (t *Table) find(key Value) (*int32, uint32) {
+func (t *Table) find(key Value) (*uint32, uint32) {
 	var hash uint32
 	if key.Kind() == KCvalue && key.Shape().Rep != f32 {
 		hash = mix(key.N)
@@ -114,10 +122,9 @@ func (t *Table) find(key Value) (*int32, uint32) {
 		if t.index[i] == vacated {
 			continue
 		}
-		if e := &t.entries[t.index[i]-1]; e.hash == hash && !e.deleted {
-			if e.key == key {
-				return &t.index[i], hash
-			}
+		if e := &t.entries[t.index[i]-1]; e.key == key {
+			return &t.index[i], hash
+		} else if t.hashes[t.index[i]-1] == hash && e.live() {
 			if same, _ := t.Rule.Same(e.key, key); same { // keys too deep to compare count as different
 				return &t.index[i], hash
 			}
@@ -126,15 +133,16 @@ func (t *Table) find(key Value) (*int32, uint32) {
 	return nil, hash
 }
 
-// Hit returns where the value of an integer key is, if the first probe finds
-// it. It is small enough to be inlined, which the interpreter's inner loop needs.
-func (t *Table) Hit(key Value) *Value {
+// Probe looks in the first place for an integer key. It returns where the value is if the key is
+// there, and otherwise whether the table is sure to lack it. The interpreter's inner loop needs it inlined.
+func (t *Table) Probe(key Value) (_ *Value, absent bool) {
 	if i := int(uint64(mix(key.N)) * uint64(len(t.index)) >> 32); i < len(t.index) {
 		if at := uint(t.index[i] - 1); at < uint(len(t.entries)) && t.entries[at].key == key {
-			return &t.entries[at].val
+			return &t.entries[at].val, false
 		}
+		return nil, t.index[i] == 0
 	}
-	return nil
+	return nil, true
 }
 
 // Get returns the value under key, and whether there is one.
@@ -148,17 +156,33 @@ func (t *Table) Get(key Value) (Value, bool) {
 	return Nil, false
 }
 
-// Look is Get with the table's answer for a missing key.
-func (t *Table) Look(key Value) (Value, error) {
+// Look returns t[key].
+func (w *World) Look(t *Table, key Value) (_ Value, err error) {
 	v, ok := t.Get(key)
 	switch {
 	case ok:
-	case t.Missing != nil:
-		return t.Missing(t, key)
+	case !t.Default.IsNil():
+		if v = t.Default; v.IsProc() {
+			if v, err = w.Call(v); err != nil {
+				return Nil, err
+			}
+		}
+		t.Set(key, v)
 	case t.Private != nil && t.Private.Record != nil:
 		return Nil, errors.New("record has no such field")
 	}
 	return v, nil
+}
+
+// Room says if another key would take the table past MaxElements, or past what the system will give.
+func (t *Table) Room() error {
+	if len(t.entries) < cap(t.entries) {
+		return nil
+	}
+	if err := CheckElements(uint64(t.count) + 1); err != nil {
+		return err
+	}
+	return bulk.Check(uint64(t.nextSize()) * uint64(unsafe.Sizeof(entry{})+12))
 }
 
 // Set stores v under key. An existing entry keeps its key and its place.
@@ -174,47 +198,49 @@ func (t *Table) Set(key, v Value) {
 	if len(t.entries) == cap(t.entries) {
 		t.rebuild()
 	}
-	t.entries = append(t.entries, entry{key: key, val: v, hash: hash})
+	t.add(entry{key, v}, hash)
 	t.count++
-	t.link(len(t.entries) - 1)
 }
 
-func (t *Table) link(at int) {
+func (t *Table) add(e entry, hash uint32) {
+	t.entries, t.hashes = append(t.entries, e), append(t.hashes, hash)
 	mask := uint32(len(t.index) - 1)
-	i := t.home(t.entries[at].hash)
-	for t.index[i] > 0 {
+	i := t.home(hash)
+	for t.index[i] != 0 && t.index[i] != vacated {
 		i = (i + 1) & mask
 	}
-	t.index[i] = int32(at + 1)
+	t.index[i] = uint32(len(t.entries))
 }
 
-// rebuild drops the deleted entries and makes room for about as many more as there are.
+// nextSize is a power of two, with room for at least half as many entries again.
+func (t *Table) nextSize() int { return max(4, 1<<bits.Len(uint(t.count+t.count/2))) }
+
+// rebuild drops the deleted entries and makes room for more.
 func (t *Table) rebuild() {
-	size := 4
-	for size < t.count+t.count/2+1 {
-		size *= 2
-	}
-	old := t.entries
+	size := t.nextSize()
+	old, hashes := t.entries, t.hashes
 	if size == cap(old) {
-		t.entries = old[:0]
+		t.entries, t.hashes = old[:0], hashes[:0]
 		clear(t.index)
 	} else {
-		t.entries, t.index = make([]entry, 0, size), make([]int32, 2*size)
+		words := make([]uint32, 3*size)
+		t.entries, t.hashes, t.index = bulk.Make[entry](size)[:0], words[:0:size], words[size:]
 	}
 	t.first = 0
-	for _, e := range old {
-		if !e.deleted {
-			t.entries = append(t.entries, e)
-			t.link(len(t.entries) - 1)
+	for i, e := range old {
+		if e.live() {
+			t.add(e, hashes[i])
 		}
 	}
-	clear(t.entries[len(t.entries):size])
+	if size == cap(old) {
+		clear(t.entries[len(t.entries):size])
+	}
 }
 
 // Delete removes key, if the table has it.
 func (t *Table) Delete(key Value) {
 	if at, _ := t.find(key); at != nil {
-		t.entries[*at-1], *at = entry{deleted: true}, vacated
+		t.entries[*at-1], *at = deleted, vacated
 		t.count--
 	}
 }
@@ -222,8 +248,8 @@ func (t *Table) Delete(key Value) {
 // Pop removes and returns the oldest entry.
 func (t *Table) Pop() (key, v Value, ok bool) {
 	for ; t.first < len(t.entries); t.first++ {
-		if e := &t.entries[t.first]; !e.deleted {
-			key, v, *e = e.key, e.val, entry{deleted: true}
+		if e := &t.entries[t.first]; e.live() {
+			key, v, *e = e.key, e.val, deleted
 			t.count--
 			return key, v, true
 		}
@@ -238,7 +264,7 @@ func (t *Table) All() iter.Seq2[Value, Value] {
 	}
 	return func(yield func(Value, Value) bool) {
 		for _, e := range t.entries {
-			if !e.deleted && !yield(e.key, e.val) {
+			if e.live() && !yield(e.key, e.val) {
 				return
 			}
 		}
@@ -248,7 +274,7 @@ func (t *Table) All() iter.Seq2[Value, Value] {
 // Copy returns a plain table with the same entries, key rule and default.
 func (t *Table) Copy() *Table {
 	c := NewTable()
-	c.Rule, c.Missing = t.Rule, t.Missing
+	c.Rule, c.Default = t.Rule, t.Default
 	for k, v := range t.All() {
 		c.Set(k, v)
 	}

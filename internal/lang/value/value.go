@@ -93,12 +93,12 @@ func (v Value) IsNegative() bool {
 // Float returns the value of a floating cvalue.
 func (v Value) Float() float64 { return math.Float64frombits(v.N) }
 
-// True reports whether v is neither nil nor a cvalue equal to zero.
+// True reports whether v is neither nil nor a number equal to zero.
 func (v Value) True() bool {
 	if v.Kind() == KCvalue {
 		return !ctype.IsZero(v.N, v.Shape().Rep)
 	}
-	return v.P != nil
+	return v.P != nil && (!v.IsWide() || !v.Number().IsZero())
 }
 
 // as returns the object that v points at, which must be a T.

@@ -12,7 +12,8 @@ import (
 type World struct {
 	Lit *Domain // the literal domain
 
-	// Bind returns a procedure that calls method name of an object. The interpreter sets it.
+	// The interpreter sets these. Bind returns a procedure that calls method name of an object.
+	Call func(fn Value, args ...Value) (Value, error)
 	Bind func(receiver Value, name string) Value
 
 	literals [ctype.PtrInt]*Header
