@@ -91,6 +91,9 @@ func TestRules(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Run(filepath.Base(file), func(t *testing.T) {
+			if filepath.Base(file) == "deep.txt" && testbed.Racing() {
+				t.Skip("millions of calls on one goroutine take minutes under the race detector")
+			}
 			t.Chdir(t.TempDir())
 			for line := range strings.Lines(strings.ReplaceAll(string(text), "\n\t", " ")) {
 				if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "//") {
