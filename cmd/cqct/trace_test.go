@@ -16,6 +16,7 @@ import (
 )
 
 // TestTraceInGuest runs fbt on Debian's kernel, 6.1, which also lacks multi-uprobe links and sleepable tracepoints.
+// It refuses fentry programs for a variadic function, which so gets kprobes.
 func TestTraceInGuest(t *testing.T) {
 	t.Parallel()
 	testbed.Need(t, "ptrace")
@@ -28,9 +29,10 @@ trace 'fbt::vfs_read:entry /count == 7/ { self->in = 1; printf("%s %d ", stringo
 trace 'probe kernel.function("do_unlinkat") { println(kernel_string($name->name)) } probe kernel.trace("sched_process_exit") { println($p->comm[0]) }' -- rm -f /dev/null
 trace 'pid$target::fire:entry { printf("%d %s %s;", n, cleanpath(copyinstr(arg1)), p->name); @[ustack(2)] = max(n); } pid$target::fire:return { @r = sum(arg1); }
 	pid$target::fire:entry { x = 1 / (n + 5); } ERROR { printf("fault %d;", arg4); } syscall::exit_group:entry { printf("%s %s", execname, cwd); }' -- fire 2
-trace 'pid$target::fire:return { @ = sum(arg1); }' -- fire 2`
+trace 'pid$target::fire:return { @ = sum(arg1); }' -- fire 2
+trace 'fbt::_printk:entry { printf("%d:%d ", fmt[0], strlen(stringof(fmt)) > 1); } fbt::_printk:return { printf("%d;", arg1 > 0); }' -- sh -c 'echo 1 > /proc/sys/vm/drop_caches'`
 	want := regexp.MustCompile("(?s)^zero 7 = 7\n+ +vmlinux`vfs_read.*vmlinux`ksys_read.*/dev/null\n114\n.*" +
-		"-5 hello, world first;.*fault 4;-4 odd/one second;fire /work\n.*fire`fire\n +fire`main\\+0x\\w+\n +-4\n +-27\n+ +-27\n$")
+		"-5 hello, world first;.*fault 4;-4 odd/one second;fire /work\n.*fire`fire\n +fire`main\\+0x\\w+\n +-4\n +-27\n+ +-27\n1:1 1;\n$")
 	if out := (testbed.Guest{Programs: []string{testbed.Cqct(t), program}, Script: script, MB: 512}).Run(t); !want.MatchString(out) {
 		t.Errorf("got:\n%s", out)
 	}

@@ -26,7 +26,7 @@ type binder struct {
 	looping    [2]*compile.Clause // sets self->__looping, and clears it
 	counting   *compile.Clause    // stands at the sites that count missed returns
 	inGo       *provider.Site     // ERROR, for the faults of the tracer's own clauses
-	timed      bool               // the clauses for vtimestamp are among the bindings
+	met        int                // how many of the compiler's Needs are among the bindings
 	globalsEnd int64              // how far a library's clauses may make the globals grow
 }
 
@@ -228,14 +228,14 @@ func (tr *Tracer) late(t *control.Target, modules []*debuginfo.Module) ([]*provi
 
 func (tr *Tracer) compile() error {
 	err := tr.compiler.Compile(tr.bindings, tr.inside)
-	if err == nil && tr.compiler.Timed && !tr.timed { // the time that a thread spends off the CPU must be known
+	if err == nil && tr.met < len(tr.compiler.Needs) {
 		b := &batch{Tracer: tr, sites: map[siteKey]*provider.Site{}}
-		for _, text := range []string{"sched:::off-cpu /self->__waited/ { self->__left = timestamp; }", "sched:::on-cpu /self->__left/ { self->__waited += timestamp - self->__left; }"} {
+		for _, text := range tr.compiler.Needs[tr.met:] {
 			clause := tr.compiler.Own(text)
 			sites, _ := tr.catalog.System(clause.Patterns[0].Pattern) // it names one
 			b.add(clause, sites)
 		}
-		tr.timed, tr.bindings = true, append(tr.bindings, b.found...)
+		tr.met, tr.bindings = len(tr.compiler.Needs), append(tr.bindings, b.found...)
 		return tr.compile()
 	}
 	tr.globalsEnd = tr.compiler.Program.GlobalSize + bpf.Headroom

@@ -89,7 +89,14 @@ func (tr *Tracer) Summary() *Summary {
 	tr.Aggregations(func(t *report.Table) {
 		for _, r := range t.Rows {
 			c := counts[r.Keys[0].S]
-			c.Name, *map[string]*int64{"calls": &c.Calls, "errors": &c.Errors, "time": &c.Nanoseconds}[strings.TrimPrefix(t.Name, "@")] = r.Keys[0].S, t.Value(r, "sum")
+			switch c.Name = r.Keys[0].S; strings.TrimPrefix(t.Name, "@") {
+			case "calls":
+				c.Calls = t.Value(r, "sum")
+			case "errors":
+				c.Errors = t.Value(r, "sum")
+			case "time":
+				c.Nanoseconds = t.Value(r, "sum")
+			}
 			counts[c.Name] = c
 		}
 	})

@@ -94,9 +94,12 @@ func TestRules(t *testing.T) {
 			if want, err = strconv.Unquote(`"` + want + `"`); err != nil {
 				t.Fatal(line, err)
 			}
-			if strings.HasPrefix(code, "{") {
-				code = map[bool]string{true: "probe P ", false: "P "}[name == "stap"] + code
-			} else if strings.HasPrefix(code, "#") {
+			switch {
+			case strings.HasPrefix(code, "{") && name == "stap":
+				code = "probe P " + code
+			case strings.HasPrefix(code, "{"):
+				code = "P " + code
+			case strings.HasPrefix(code, "#"):
 				code = strings.Replace(code, `\n`, "\n", 1)
 			}
 			t.Run(fmt.Sprint(name, number+1), func(t *testing.T) {

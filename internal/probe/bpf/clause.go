@@ -13,7 +13,7 @@ func (g *generator) fire(p *provider.Point) {
 	if g.kind == provider.Tracepoint && !p.Incoming { // that has a guard instead
 		g.filter(end)
 	}
-	if p.Incoming {
+	if g.incoming = p.Incoming; p.Incoming {
 		g.do(asm.LoadMem(asm.R0, context, 16, asm.DWord))
 	} else {
 		g.do(asm.FnGetCurrentTask.Call())

@@ -1,6 +1,8 @@
 package bpf
 
 import (
+	"fmt"
+
 	"github.com/cilium/ebpf/asm"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -65,7 +67,7 @@ func (g *generator) reader(text bool) *function {
 	if text {
 		name, kernel, user = "read text", asm.FnProbeReadKernelStr, asm.FnProbeReadUserStr
 	}
-	return g.shared(name, func() {
+	return g.shared(fmt.Sprint(name, g.incoming), func() {
 		from := func(helper asm.BuiltinFunc) {
 			g.do(asm.Mov.Reg(asm.R1, asm.R8), asm.Mov.Reg(asm.R2, asm.R9), helper.Call(), asm.Return())
 		}
@@ -79,6 +81,10 @@ func (g *generator) reader(text bool) *function {
 			g.when(asm.R3, asm.JSLT, 0, func() { from(kernel) })
 			g.do(asm.Mov.Imm(asm.R0, -1), asm.Return())
 		})
+		if g.incoming {
+			g.do(asm.Mov.Imm(asm.R0, -1), asm.Return())
+			return
+		}
 		if !g.sleepable {
 			from(user)
 			return

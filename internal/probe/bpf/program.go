@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"syscall"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -52,6 +53,7 @@ type generator struct {
 	sleepable bool
 	kprobe    bool // a kernel function's arguments are in registers
 	readsUser bool
+	incoming  bool // the memory at hand is not that of the probe's thread
 
 	fn      *function
 	labels  label
@@ -261,6 +263,9 @@ func (g *generator) index(done label) {
 	case provider.SyscallEntry, provider.SyscallReturn:
 		g.userRegisters()
 		g.do(asm.LoadMem(asm.R9, asm.R0, origAX, asm.DWord), asm.LoadMem(asm.R0, asm.R0, codeSegment, asm.Half))
+		if g.kind == provider.SyscallReturn {
+			g.sigreturn(done)
+		}
 		g.jump(asm.JGE.Imm(asm.R9, syscalls.Numbers, ""), done)
 		g.when(asm.R0, asm.JEq, segment32, func() { g.do(asm.Add.Imm(asm.R9, syscalls.Numbers)) })
 		if g.kind == provider.SyscallReturn { // a new thread or process starts by returning from a call that it never made
@@ -278,6 +283,16 @@ func (g *generator) index(done label) {
 	default:
 		g.set(asm.R9, 0)
 	}
+}
+
+// sigreturn puts back in R9 the number that rt_sigreturn has replaced by -1. R0 has the code segment.
+func (g *generator) sigreturn(done label) {
+	g.when(asm.R9, asm.JEq, -1, func() {
+		g.jump(asm.JEq.Imm(asm.R0, segment32, ""), done) // there it may be either of two calls
+		g.do(asm.LoadMem(asm.R1, context, 8, asm.DWord))
+		g.jump(asm.JEq.Imm(asm.R1, -int32(syscall.ENOSYS), ""), done) // the program itself has asked for call -1
+		g.set(asm.R9, int64(slices.Index(syscalls.ByNumber(), "rt_sigreturn")))
+	})
 }
 
 // ids sets R0 to the process id in its upper half and the thread id in its lower, as the tracer's name space has them.

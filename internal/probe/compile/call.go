@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
 	"github.com/cqct/cqct/internal/suggest"
@@ -205,14 +206,30 @@ func (k *checker) stack(at syntax.Pos, user bool, depth int64) val {
 	if !user {
 		depth = min(depth, 127)
 		v := k.temporary(at, k.opaque("stack", ir.KStack, 8+8*depth))
+		if k.site.Incoming {
+			return k.parked(at, v.t, depth)
+		}
 		return val{t: v.t, mem: true, e: ir.Sequence(k.op(at, ir.Poke, 8, v.e, k.ask(at, ir.KernelStack, add(v.e, 8), ir.Int(depth))), v.e)}
 	}
 	k.Stacks = true
 	v := k.temporary(at, k.opaque("ustack", ir.UStack, 16+8*depth))
+	if k.site.Incoming {
+		return k.parked(at, v.t, depth)
+	}
 	frames := k.ask(at, ir.UserStack, add(v.e, 16), ir.Int(depth))
 	if k.kernel {
 		frames = k.builtIn(at, fmt.Sprintf("__unwind(%d, %d)", v.e.N+16, depth)).e
 	}
 	clear := k.op(at, ir.Copy, v.t.Size, v.e, ir.Int(k.zeros(v.t)), ir.Int(v.t.Size))
 	return val{t: v.t, mem: true, e: ir.Sequence(clear, k.op(at, ir.Poke, 8, v.e, k.builtIn(at, "pid").e), k.op(at, ir.Poke, 8, add(v.e, 8), frames), v.e)}
+}
+
+// parked returns a stack of the thread that is being switched to. The kernel is still on that of the other, so it is kept from when the thread left the CPU.
+func (k *checker) parked(at syntax.Pos, t *ctype.Type, depth int64) val {
+	name := fmt.Sprint("self->__", t.Name, depth)
+	if k.vars[name] == nil {
+		k.variable(name, ir.Self, t)
+	}
+	k.need(fmt.Sprintf("sched:::off-cpu { %s = %s(%d); }", name, t.Name, depth))
+	return val{t: t, e: k.reference(at, k.vars[name], nil).e, mem: true}
 }

@@ -37,10 +37,12 @@ type Compiler struct {
 	Program *ir.Program
 	Clauses []*Clause
 
-	// Timed says that the script uses vtimestamp in the kernel, and Stacks that it unwinds the stacks of processes.
-	Timed, Stacks bool
-	AsksCPU       bool
-	Oneshot       bool // it ends after BEGIN
+	// Needs is the clauses of D that the tracer must add, to keep what the script reads.
+	Needs []string
+
+	Stacks  bool // the script unwinds those of processes
+	AsksCPU bool
+	Oneshot bool // it ends after BEGIN
 
 	files    []*syntax.File
 	inKernel bool
@@ -156,6 +158,12 @@ func (c *Compiler) Own(text string) *Clause {
 	clause := c.Clauses[len(c.Clauses)-1]
 	clause.Hidden = true
 	return clause
+}
+
+func (c *Compiler) need(clause string) {
+	if !slices.Contains(c.Needs, clause) {
+		c.Needs = append(c.Needs, clause)
+	}
 }
 
 // retry is the panic by which a clause is given up when more has been learnt of a variable's type.

@@ -35,6 +35,9 @@ func (k *checker) intrinsic(n *syntax.Node) val {
 	case "__alloc":
 		e = k.op(at, ir.Alloc, 0, args...)
 	case "__copy", "__copyout":
+		if name == "__copyout" {
+			k.needRunning(at)
+		}
 		var first []*ir.Expr
 		args[0] = k.stable(args[0], &first)
 		e = k.op(at, map[string]ir.Op{"__copy": ir.Copy, "__copyout": ir.CopyOut}[name], max(k.Options.Number("scratchsize"), strsize+1), args...)

@@ -20,7 +20,9 @@ import (
 // variables defines D's built-in variables by its intrinsics and the prelude.
 var variables = map[string]string{
 	"probeprov": "__field(0)", "probemod": "__field(1)", "probefunc": "__field(2)", "probename": "__field(3)",
-	"id": "(uint_t)__id()", "epid": "(uint_t)__id()", "cpu": "(processorid_t)__cpu()", "uid": "(uid_t)__uid()", "gid": "(gid_t)__gid()",
+	"id": "(uint_t)__id()", "epid": "(uint_t)__id()", "cpu": "(processorid_t)__cpu()",
+	"uid":       "(uid_t)(__incoming() ? curpsinfo->pr_uid : __uid())",
+	"gid":       "(gid_t)(__incoming() ? curpsinfo->pr_gid : __gid())",
 	"pid":       "(pid_t)(__incoming() ? curpsinfo->pr_pid : __pid())",
 	"tid":       "(id_t)(__incoming() ? curlwpsinfo->pr_lwpid : __tid())",
 	"execname":  "__incoming() ? curpsinfo->pr_fname : __execname()",
@@ -43,7 +45,7 @@ var facts = map[string][2]string{
 	"psinfo_t.pr_uid": {"uid_t", "T->cred->uid.val"}, "psinfo_t.pr_gid": {"gid_t", "T->cred->gid.val"},
 	"psinfo_t.pr_euid": {"uid_t", "T->cred->euid.val"}, "psinfo_t.pr_egid": {"gid_t", "T->cred->egid.val"},
 	"psinfo_t.pr_nlwp": {"int", "T->signal->nr_threads"}, "psinfo_t.pr_fname": {"string", "T->comm"},
-	"psinfo_t.pr_psargs":  {"string", "T->mm && T->mm == curthread->mm ? __psargs(T->mm->arg_start, T->mm->arg_end) : stringof(T->comm)"},
+	"psinfo_t.pr_psargs":  {"string", "!__incoming() && T->mm && T->mm == curthread->mm ? __psargs(T->mm->arg_start, T->mm->arg_end) : stringof(T->comm)"},
 	"lwpsinfo_t.pr_lwpid": {"id_t", "__thread_id(T)"}, "lwpsinfo_t.pr_pri": {"int", "T->prio"}, "lwpsinfo_t.pr_name": {"string", "T->comm"},
 	"fileinfo_t.fi_pathname": {"string", "__file_path(__file(__task(), (long)T))"},
 	"fileinfo_t.fi_name":     {"string", "basename(fds[(long)T].fi_pathname)"}, "fileinfo_t.fi_dirname": {"string", "dirname(fds[(long)T].fi_pathname)"},
@@ -116,7 +118,10 @@ func (k *checker) known(n *syntax.Node) (val, bool) {
 	case isArg:
 		return k.arg(n.Pos, i), true
 	case variables[name] != "":
-		k.Timed = k.Timed || name == "vtimestamp" && k.kernel
+		if name == "vtimestamp" && k.kernel { // the time that a thread spends off the CPU must be known
+			k.need("sched:::off-cpu /self->__waited/ { self->__left = timestamp; }")
+			k.need("sched:::on-cpu /self->__left/ { self->__waited += timestamp - self->__left; }")
+		}
 		v := k.builtIn(n.Pos, variables[name])
 		v.nullable, v.foreign = false, true
 		return v, true
@@ -295,10 +300,20 @@ func (k *checker) element(n *syntax.Node) (val, bool) {
 }
 
 func (k *checker) ask(at syntax.Pos, q ir.Question, args ...*ir.Expr) *ir.Expr {
+	if q == ir.UserRegister || q == ir.Signal || q == ir.Stop {
+		k.needRunning(at)
+	}
 	e := k.op(at, ir.Ask, int64(q), args...)
 	k.AsksCPU = k.AsksCPU || q == ir.CPU
 	e.String = q == ir.ProbeField || q == ir.ExecName
 	return e
+}
+
+// needRunning refuses what, at on-cpu, would reach the thread that is being switched from.
+func (k *checker) needRunning(at syntax.Pos) {
+	if k.site.Incoming {
+		k.fail(at, "at on-cpu the thread is not running yet, so its registers, memory and signals are out of reach")
+	}
 }
 
 // arg returns argN, which is 0 where a probe has fewer.
@@ -306,7 +321,7 @@ func (k *checker) arg(at syntax.Pos, i int) val {
 	switch s := k.site; {
 	case i < len(s.Args):
 		return k.cast(at, k.builtIn(at, s.Args[i]), k.long())
-	case s.Described() && s.Probe.Name == "entry":
+	case s.Described():
 		if params := k.parameters(); i < len(params) {
 			return k.cast(at, k.located(at, params[i]), k.long())
 		}

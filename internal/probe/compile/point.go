@@ -3,8 +3,11 @@ package compile
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"os/exec"
 	"path"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/cqct/cqct/internal/probe/provider"
@@ -76,12 +79,18 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 	if last := names[len(names)-1]; last == "call" || last == "inline" {
 		form, p.Only = strings.TrimSuffix(form, "."+last), last
 	}
+	if p.Only == "inline" && form != "process.function" && form != "process.library.function" {
+		return p, false
+	}
 	form, returns := strings.CutSuffix(form, ".return")
 	edge := "entry"
 	if returns {
 		edge = "return"
 	}
 	if names[0] == "process" {
+		if pid, err := strconv.Atoi(args["process"]); err == nil && pid != c.Target {
+			syntax.Fail(n.Pos, "process %d is not the target, and a script has only one", pid)
+		}
 		if p.File = cmp.Or(args["library"], args["process"]); strings.Trim(p.File, "0123456789") == "" {
 			p.File = c.Exe
 		} else if found, err := exec.LookPath(p.File); err == nil && args["library"] == "" {
@@ -114,7 +123,7 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 		p.Provider, p.Function, p.Name = "process", args["function"], "label "+args["label"]
 	case form == "process.statement":
 		p.Provider = "process"
-		p.Function, p.Name, _ = strings.Cut(args["statement"], ":")
+		statementOf(n, args["statement"], &p)
 	case form == "process.mark":
 		p.Provider, p.Name = "mark", args["mark"]
 	case form == "process.provider.mark":
@@ -127,4 +136,22 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 		return p, false
 	}
 	return p, true
+}
+
+// statementOf fills in the function, the file and the lines that a point names.
+func statementOf(n *syntax.Node, text string, p *provider.Pattern) {
+	m := regexp.MustCompile(`^(.+):(?:\*|(\d{1,9})(?:-(\d{1,9}))?)$`).FindStringSubmatch(text)
+	if m == nil {
+		syntax.Fail(n.Pos, `a statement is "FUNCTION@FILE:LINE", where LINE may also be FIRST-LAST or *`)
+	}
+	first, _ := strconv.Atoi(m[2]) // the pattern has only digits there
+	last, _ := strconv.Atoi(cmp.Or(m[3], m[2]))
+	switch p.Function = m[1]; {
+	case m[2] == "":
+		p.Lines = [2]int{1, math.MaxInt}
+	case m[3] != "" || strings.ContainsAny(m[1][strings.LastIndexByte(m[1], '@')+1:], "*?["):
+		p.Lines = [2]int{max(first, 1), last}
+	default:
+		p.Name = m[2]
+	}
 }

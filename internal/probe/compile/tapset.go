@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
 )
 
@@ -15,7 +15,7 @@ import (
 var tapset = map[string]subroutine{
 	"pid": {"", "pid"}, "tid": {"", "tid"}, "ppid": {"", "ppid"}, "uid": {"", "uid"}, "gid": {"", "gid"}, "cpu": {"", "cpu"}, "execname": {"", "execname"},
 	"euid": {"", "curpsinfo->pr_euid"}, "egid": {"", "curpsinfo->pr_egid"}, "cmdline_str": {"", "curpsinfo->pr_psargs"}, "task_current": {"", "__task()"},
-	"probefunc": {"", "probefunc"}, "ppfunc": {"", "probefunc"}, "probemod": {"", "probemod"}, "returnval": {"", "errno ? -errno : arg1"},
+	"probefunc": {"", "probefunc"}, "ppfunc": {"", "probefunc"}, "probemod": {"", "probemod"},
 	"local_clock_ns": {"", "timestamp"}, "local_clock_us": {"", "timestamp / 1000"}, "local_clock_ms": {"", "timestamp / 1000000"}, "local_clock_s": {"", "timestamp / 1000000000"},
 	"gettimeofday_ns": {"", "walltimestamp"}, "gettimeofday_us": {"", "walltimestamp / 1000"}, "gettimeofday_ms": {"", "walltimestamp / 1000000"},
 	"gettimeofday_s": {"", "walltimestamp / 1000000000"}, "ktime_get_ns": {"", "timestamp"},
@@ -40,13 +40,8 @@ func (k *checker) stapCall(n *syntax.Node) val {
 	if strings.HasPrefix(n.Text, "@") {
 		return k.operator(n)
 	}
-	if width, ok := strings.CutSuffix(n.Text, "_arg"); ok && k.types[width+"_t"] != nil || slices.Contains([]string{"int_arg", "long_arg", "pointer_arg"}, n.Text) {
-		k.arity(n, 1, 1)
-		t := map[string]*ctype.Type{"int": k.int(), "uint": k.types["uint_t"]}[width]
-		if t == nil {
-			t = k.long()
-		}
-		return k.cast(n.Pos, k.arg(n.Pos, int(max(k.constant(n.Kids[0], "the number of an argument")-1, 0))), t)
+	if t, ok := argumentTypes[n.Text]; ok {
+		return k.cast(n.Pos, k.numbered(n), k.types[t])
 	}
 	switch n.Text {
 	case "printf":
@@ -66,6 +61,11 @@ func (k *checker) stapCall(n *syntax.Node) val {
 	case "error":
 		k.arity(n, 1, 1)
 		return k.void(k.fault(n.Pos, ir.Unknown, k.text(n.Kids[0]), ""))
+	case "returnval":
+		if k.arity(n, 0, 0); !k.site.Leaves() {
+			return k.number(k.fault(n.Pos, ir.Unknown, ir.Int(0), "returnval needs a probe of returns"))
+		}
+		return k.builtIn(n.Pos, "errno ? -errno : arg1")
 	case "target":
 		return k.number(ir.Int(int64(k.Target)))
 	case "pp", "pn":
@@ -80,12 +80,35 @@ func (k *checker) stapCall(n *syntax.Node) val {
 		k.arity(n, 2, 2)
 		return k.void(k.emit(&ir.Action{Name: "hold", Pos: n.Pos}, k.active(n), k.string(k.text(n.Kids[1]))))
 	}
-	known := slices.AppendSeq(strings.Fields("printf print println log warn system sprintf exit error target pp caller speculate"), maps.Keys(tapset))
+	known := slices.AppendSeq(strings.Fields("printf print println log warn system sprintf exit error target pp caller speculate returnval"), maps.Keys(tapset))
 	for name := range k.definitions {
 		known = append(known, strings.TrimSuffix(name, "()"))
 	}
 	k.noFunction(n, known)
 	return val{}
+}
+
+// argumentTypes is the functions that give an argument by its number.
+var argumentTypes = map[string]string{"int_arg": "int32_t", "s32_arg": "int32_t", "uint_arg": "uint32_t", "u32_arg": "uint32_t", "long_arg": "int64_t",
+	"ulong_arg": "int64_t", "longlong_arg": "int64_t", "ulonglong_arg": "int64_t", "s64_arg": "int64_t", "u64_arg": "int64_t", "pointer_arg": "int64_t"}
+
+// numbered returns the argument that a call of one of those asks for. They count from 1.
+func (k *checker) numbered(n *syntax.Node) val {
+	k.arity(n, 1, 1)
+	s, i := k.site, k.constant(n.Kids[0], "the number of an argument")
+	count := len(s.Args)
+	switch {
+	case s.Kind == provider.SyscallReturn && i >= 1 && i <= 6:
+		return k.builtIn(n.Pos, fmt.Sprintf("__sys(%d)", i-1))
+	case s.Leaves():
+		return k.number(k.fault(n.Pos, ir.Unknown, ir.Int(0), "the arguments are gone at a return; use @entry"))
+	case s.Described():
+		count = len(k.parameters())
+	}
+	if i < 1 || i > int64(count) {
+		return k.number(k.fault(n.Pos, ir.Unknown, ir.Int(0), fmt.Sprint("the probe has no argument ", i)))
+	}
+	return k.arg(n.Pos, int(i-1))
 }
 
 // pointName spells the site as a probe point.
@@ -99,10 +122,22 @@ func (k *checker) pointName() string {
 		return "syscall." + s.Event + suffix
 	case s.Probe.Provider == "fbt":
 		return fmt.Sprintf("kernel.function(%q)%s", s.Event, suffix)
-	case s.Module != nil && s.Entry != 0:
-		return fmt.Sprintf("process(%q).function(%q)%s", s.Module.Path, s.Probe.Function, suffix)
+	case s.Probe.Provider == "rawtp":
+		return fmt.Sprintf("kernel.trace(%q)", s.Event)
+	case s.Module == nil:
+		i := slices.IndexFunc(k.clause.Patterns, func(p Pattern) bool { return p.Matches(*s.Probe) })
+		return k.clause.Patterns[max(i, 0)].Text
+	case s.Probe.Name == "entry" && s.Entry == 0:
+		suffix = ".inline"
+	case s.Entry != 0:
+	case !s.Described():
+		return fmt.Sprintf("process(%q).mark(%q)", s.Module.Path, strings.ReplaceAll(s.Probe.Name, "-", "__"))
+	case strings.Contains(s.Probe.Name, ":"):
+		return fmt.Sprintf("process(%q).statement(%q)", s.Module.Path, s.Probe.Function+"@"+s.Probe.Name)
+	default:
+		suffix = fmt.Sprintf(".label(%q)", s.Probe.Name)
 	}
-	return k.clause.Patterns[0].Text
+	return fmt.Sprintf("process(%q).function(%q)%s", s.Module.Path, s.Probe.Function, suffix)
 }
 
 // plain returns the format by which print and its like show their arguments.

@@ -92,7 +92,7 @@ func (k *checker) zeros(t *ctype.Type) int64 {
 
 // unused checks an inline or a translator by itself, as far as that can be done without a site.
 func (c *Compiler) unused(n *syntax.Node) {
-	defer func(timed, stacks bool) { c.Timed, c.Stacks = timed, stacks }(c.Timed, c.Stacks)
+	defer func(needs []string, stacks bool) { c.Needs, c.Stacks = needs, stacks }(c.Needs, c.Stacks)
 	k := c.newChecker(&Clause{source: n.Pos.Source, node: n}, &provider.Site{Probe: &ir.Probe{}, Kind: provider.Code, Args: []string{}})
 	defer putOff()
 	k.locals = map[string]val{}

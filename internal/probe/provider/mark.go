@@ -94,8 +94,8 @@ func (s *search) operand(text string, pc uint64) string {
 	for _, term := range displacement().FindAllString(m[1], -1) {
 		if n, err := strconv.ParseInt(term, 0, 64); err == nil {
 			addr += fmt.Sprintf(" + %d", n)
-		} else if found := s.module.Symbols(strings.TrimPrefix(term, "+")); found != nil {
-			addr += fmt.Sprintf(" + __reg(16) + %d", int64(found[0].Addr-pc))
+		} else if at, ok := s.variable(strings.TrimPrefix(term, "+"), pc); ok {
+			addr += fmt.Sprintf(" + __reg(16) + %d", int64(at-pc))
 		} else {
 			return unknown
 		}
@@ -108,4 +108,20 @@ func (s *search) operand(text string, pc uint64) string {
 		}
 	}
 	return fmt.Sprintf("*(%s *)(%s)", kind, addr)
+}
+
+// variable returns where the file has the symbol that an operand at pc names. Only the debug info can tell static namesakes apart.
+func (s *search) variable(name string, pc uint64) (addr uint64, ok bool) {
+	found := s.module.Symbols(name)
+	if len(found) == 1 {
+		return found[0].Addr, true
+	}
+	name, _, _ = strings.Cut(name, ".") // a function's own has a number
+	v, _ := s.Program.PlaceAt(pc + s.module.Bias).Variable(name)
+	for _, symbol := range found {
+		if v != nil && v.Fixed && v.Addr == symbol.Addr+s.module.Bias {
+			return symbol.Addr, true
+		}
+	}
+	return 0, false
 }

@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -54,6 +55,8 @@ func (c *Catalog) Code(p Pattern, process Process, m *debuginfo.Module) ([]*Site
 	switch file := p.Function[strings.LastIndexByte(p.Function, '@')+1:]; {
 	case p.Provider != "process" && p.Provider != fmt.Sprint("pid", s.Pid):
 		s.marks()
+	case p.Lines != [2]int{}:
+		s.lines()
 	case notLine == nil && sourceFile().MatchString(file):
 		s.line(file, line)
 	case strings.HasPrefix(p.Name, "label "):
@@ -90,7 +93,38 @@ func (s *search) line(file string, line int) {
 		s.Warn(fmt.Sprintf("%s:%d has no code; using line %d", file, line, at))
 	}
 	for _, f := range found {
-		s.add(f.Name(), fmt.Sprintf("%s:%d", filepath.Base(file), at), &Site{Kind: Code, Addr: f.PC, PC: f.PC, place: f.Place})
+		s.addLine(f, file, at)
+	}
+}
+
+func (s *search) addLine(f debuginfo.Site, file string, line int) {
+	s.add(f.Name(), fmt.Sprintf("%s:%d", filepath.Base(file), line), &Site{Kind: Code, Addr: f.PC, PC: f.PC, place: f.Place})
+}
+
+// lines adds each of the pattern's Lines that has code in one of its functions.
+func (s *search) lines() {
+	m := s.module
+	for _, f := range s.symbols() {
+		start := s.Program.PlaceAt(f.Addr + m.Bias).Outermost()
+		file, first, last := start.File(), math.MaxInt, 0
+		for in := range newBody(m, f.Addr, f.Size).instructions {
+			place := s.Program.PlaceAt(in.addr + m.Bias)
+			if _, line := place.Line(); line > 0 && place.File() == file {
+				first, last = min(first, line), max(last, line)
+			}
+		}
+		first, last = max(first, s.Lines[0]), min(last, s.Lines[1])
+		for line := first; line <= last; line++ {
+			var found []debuginfo.Site
+			if found, line = m.LineSites(file, line); line <= 0 || line > last {
+				break
+			}
+			for _, site := range found {
+				if site.Function() == start.Function() {
+					s.addLine(site, file, line)
+				}
+			}
+		}
 	}
 }
 

@@ -89,6 +89,9 @@ func (s *Site) Place() *debuginfo.Place {
 // Described reports whether the site was found through the debug info, so that only that knows where its arguments are.
 func (s *Site) Described() bool { return s.Module != nil && s.Args == nil }
 
+// Leaves reports whether the site is the return from a function or a system call.
+func (s *Site) Leaves() bool { return s.Returns || s.Kind == SyscallReturn || s.Kind == KernelReturn }
+
 // A Pattern is a description: four fields, each a glob.
 type Pattern struct {
 	Provider, Module, Function, Name string
@@ -97,6 +100,7 @@ type Pattern struct {
 	Sufficient bool   // if it matches, the later descriptions of its clause are left out
 	Only       string // SystemTap's "call" or "inline": which copies of a function are meant
 	File       string // the program or library that SystemTap's process() names
+	Lines      [2]int // the first and the last that SystemTap's statement() names, if those are several
 }
 
 func (p Pattern) String() string {
@@ -158,7 +162,8 @@ func matches(pattern, s string) bool {
 	return ok || pattern == ""
 }
 
-func (p Pattern) matches(probe ir.Probe) bool {
+// Matches reports whether the pattern names a probe.
+func (p Pattern) Matches(probe ir.Probe) bool {
 	return matches(p.Provider, probe.Provider) && matches(p.Module, probe.Module) && matches(p.Function, probe.Function) && matches(p.Name, probe.Name)
 }
 

@@ -59,7 +59,7 @@ func typed(site *Site, values string) *Site {
 // System returns the sites that a pattern names outside the code of processes.
 func (c *Catalog) System(p Pattern) (sites []*Site, err error) {
 	add := func(probe ir.Probe, s *Site) {
-		if p.matches(probe) {
+		if p.Matches(probe) {
 			s.Probe, sites = c.probe(probe), append(sites, s)
 		}
 	}

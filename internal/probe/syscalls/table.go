@@ -67,7 +67,7 @@ fcntl fcntl64: fd cmd:fcntl arg:hex
 flock listen shutdown: fd operation
 access: pathname:path mode:access
 faccessat: dirfd:at pathname:path mode:access
-faccessat2: dirfd:at pathname:path mode:access flags:atflags
+faccessat2: dirfd:at pathname:path mode:access flags:eaccess
 pipe: fildes:>pair
 pipe2: fildes:>pair flags:cloexec
 poll: ufds:polls nfds:size timeout
