@@ -32,10 +32,13 @@ func Run(s *debugger.Session) error {
 	c := &console{Session: s, out: bufio.NewWriter(os.Stdout)}
 	lines := bufio.NewScanner(os.Stdin)
 	read := func() (string, error) {
-		if !lines.Scan() {
-			return "", errors.Join(lines.Err(), io.EOF)
+		switch {
+		case lines.Scan():
+			return strings.TrimPrefix(lines.Text(), "\ufeff"), nil
+		case lines.Err() != nil:
+			return "", fmt.Errorf("cannot read a command: %w", lines.Err())
 		}
-		return strings.TrimPrefix(lines.Text(), "\ufeff"), nil
+		return "", io.EOF
 	}
 	_, err := liner.TerminalMode()
 	out, _ := os.Stdout.Stat()
@@ -58,7 +61,7 @@ func Run(s *debugger.Session) error {
 	var result error
 	for last := ""; ; {
 		line, err := read()
-		if line = strings.TrimSpace(line); errors.Is(err, io.EOF) || line == "quit" || line == "q" || line == "exit" {
+		if line = strings.TrimSpace(line); errors.Is(err, io.EOF) || slices.Contains([]string{"quit", "q", "exit"}, strings.ToLower(line)) {
 			return result
 		} else if err != nil {
 			return err

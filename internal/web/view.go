@@ -17,7 +17,6 @@ type view struct {
 
 	Size        int64               `json:"size"`
 	Offset      int64               `json:"offset"`
-	Stop        string              `json:"stop"`
 	Error       string              `json:"error,omitempty"`
 	From        int64               `json:"from"`
 	Bytes       []byte              `json:"bytes"`

@@ -86,7 +86,7 @@ func (h *handler) answer(ctx context.Context, q request) *view {
 }
 
 func (v *view) perform(ctx context.Context, s *debugger.Session, q request) (err error) {
-	stop, direction := debugger.Stepped, int64(1)
+	direction := int64(1)
 	if q.N < 0 {
 		direction = -1
 	}
@@ -97,11 +97,11 @@ func (v *view) perform(ctx context.Context, s *debugger.Session, q request) (err
 	case "seek":
 		err = s.Seek(ctx, q.N)
 	case "step":
-		stop, err = s.Step(ctx, q.N)
+		_, err = s.Step(ctx, q.N)
 	case "continue":
-		stop, err = s.Continue(ctx, direction)
+		_, err = s.Continue(ctx, direction)
 	case "report":
-		stop, err = s.NextReport(ctx, direction)
+		_, err = s.NextReport(ctx, direction)
 	case "break":
 		_, err = s.Break(q.Text)
 	case "delete":
@@ -111,7 +111,6 @@ func (v *view) perform(ctx context.Context, s *debugger.Session, q request) (err
 	default:
 		err = fmt.Errorf("there is no operation %q", q.Op)
 	}
-	v.Stop = stop.String()
 	return err
 }
 

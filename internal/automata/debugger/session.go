@@ -200,8 +200,6 @@ const (
 	AtBeginning
 )
 
-func (s Stop) String() string { return [...]string{"step", "breakpoint", "end", "beginning"}[s] }
-
 // Step moves by n bytes, in either direction, or as far as the input goes.
 func (s *Session) Step(ctx context.Context, n int64) (Stop, error) {
 	switch {

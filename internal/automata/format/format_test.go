@@ -110,12 +110,15 @@ func TestRules(t *testing.T) {
 }
 
 func TestRulesAreBytewise(t *testing.T) {
-	p, err := ReadRules("r", []byte("é\n(?i)\\xc3\n\n[\\x70-\\xb0]\r\n[^\\x00-\\xc3]\nx.\\251\n"), nil)
+	p, err := ReadRules("r", []byte("é\n(?i)\\xc3\n\n[\\x70-\\xb0]\r\n[^\\x00-\\xc3]\nx.\\251\n(?i)\\303\n\\x{a9}\n\\Q\\xc3\\E\n"), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	got := strings.Join(reports(p.Net, []byte("x\xc3\xa9\xe3"), func(e *automata.Element) string { return e.Code }), ",")
-	if want := "000 4,001 2,002 1,002 4,002 6,003 5"; got != want {
+	if want := "000 4,001 2,001 7,002 1,002 4,002 6,002 8,003 5"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+	if _, err := ReadRules("r", []byte(`\x{20ac}`), nil); err == nil || !strings.Contains(err.Error(), `r:1: \x{20ac} is no byte`) {
+		t.Errorf("a character of three bytes gave %v", err)
 	}
 }

@@ -112,6 +112,11 @@ func (node *mnrlNode) addTo(l *linker, parts map[string][]string) error {
 	if !labelled {
 		sets = map[string]any{"": node.Attributes.SymbolSet}
 	}
+	for _, out := range node.Outputs {
+		if _, known := sets[out.PortID]; labelled && !known && len(out.Activate) > 0 {
+			return fmt.Errorf("output port %q has no symbol set", out.PortID)
+		}
+	}
 	for k, port := range slices.Sorted(maps.Keys(sets)) {
 		if e.Kind == automata.STE {
 			text, _ := sets[port].(string)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/cqct/cqct/internal/automata"
 )
@@ -96,55 +97,64 @@ func undelimit(rule string) string {
 	return ""
 }
 
-func parseRule(rule string) (*syntax.Prog, error) {
-	// Each byte of the rule stands for itself. Those beyond ASCII move to runes that have no case.
-	var b strings.Builder
-	for i := 0; i < len(rule); i++ {
-		c, size := rune(rule[i]), 1
-		if c == '\\' && i+1 < len(rule) {
-			v, err := strconv.ParseUint(rule[min(i+2, len(rule)):min(i+4, len(rule))], 16, 8)
-			if rule[i+1] != 'x' || err != nil || v < 0x80 {
-				b.WriteString(rule[i : i+2])
-				i++
-				continue
-			}
-			c, size = rune(v), 4
-		}
-		if i += size - 1; c >= 0x80 {
-			c += highBytes
-		}
-		b.WriteRune(c)
+// highBytes is added to a byte beyond ASCII, which puts it in a private use area, where no rune has a case.
+const highBytes = 0xe000
+
+func runeOf(c byte) rune {
+	if c >= utf8.RuneSelf {
+		return rune(c) + highBytes
 	}
-	re, err := syntax.Parse(b.String(), syntax.Perl&^syntax.UnicodeGroups)
+	return rune(c)
+}
+
+// escape is quoted text, a character by its number in hex or octal, or any other escape.
+var escape = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\\(?:Q.*?(?:\\E|$)|x\{([[:xdigit:]]+)\}|x([[:xdigit:]]{2})|([0-7]{3})|.)`)
+})
+
+// parseRule has each byte of a rule stand for itself, as does each character that it gives by number.
+func parseRule(rule string) (_ *syntax.Prog, err error) {
+	runes := make([]rune, len(rule))
+	for i := range runes {
+		runes[i] = runeOf(rule[i])
+	}
+	rule = escape().ReplaceAllStringFunc(string(runes), func(text string) string {
+		m := escape().FindStringSubmatch(text)
+		digits, base := m[1]+m[2], 16
+		if digits == "" {
+			digits, base = m[3], 8
+		}
+		if digits == "" {
+			return text
+		}
+		c, tooBig := strconv.ParseUint(digits, base, 8)
+		if tooBig != nil {
+			err = fmt.Errorf(`%s is no byte; rules read bytes, so write the character itself, or its bytes as \xHH`, text)
+		} else if c >= utf8.RuneSelf {
+			return string(runeOf(byte(c)))
+		}
+		return text
+	})
+	if err != nil {
+		return nil, err
+	}
+	re, err := syntax.Parse(rule, syntax.Perl&^syntax.UnicodeGroups)
 	if err != nil {
 		return nil, err
 	}
 	return syntax.Compile(re.Simplify())
 }
 
-// highBytes is added to a byte beyond ASCII, which puts it in a private use area.
-const highBytes = 0xe000
-
 func instructionSet(in *syntax.Inst) (set automata.Set) {
-	if len(in.Rune) == 1 && in.Arg&uint32(syntax.FoldCase) == 0 && in.Rune[0]&^highBytes < 256 {
+	if len(in.Rune) == 1 && in.Arg&uint32(syntax.FoldCase) == 0 {
 		return automata.Byte(byte(in.Rune[0]))
 	}
-	for c := range rune(256) {
-		// An octal or braced escape names a high byte by its own number.
-		if c < 0x80 && in.MatchRune(c) || c >= 0x80 && highMatch(in, c) {
+	for c := range 256 {
+		if in.MatchRune(runeOf(byte(c))) {
 			set[c>>6] |= 1 << (c & 63)
 		}
 	}
 	return set
-}
-
-// highMatch decides a byte beyond ASCII. A range that starts in ASCII covers all of the plain runes,
-// so those count only if the class treats them differently from the rune just past them.
-func highMatch(in *syntax.Inst, c rune) bool {
-	if plain := in.MatchRune(c); plain != in.MatchRune(0x2500) {
-		return plain
-	}
-	return in.MatchRune(c + highBytes)
 }
 
 // closure calls visit for each instruction that reads or matches and that pc leads to, where these assertions hold.

@@ -323,7 +323,11 @@ func (o *oracle) cycle() {
 	}
 	for _, t := range o.tests {
 		if !t.whenever && o.now >= 1 && o.in[o.now] == 0xfe {
-			o.waiting[o.now] = append(o.waiting[o.now], map[bool]*step{true: t.yes, false: t.no}[t.holds()])
+			next := t.no
+			if t.holds() {
+				next = t.yes
+			}
+			o.waiting[o.now] = append(o.waiting[o.now], next)
 		}
 	}
 	for _, s := range o.waiting[o.now] {

@@ -11,7 +11,6 @@
  * @property {string[]} [source]
  * @property {number} size
  * @property {number} offset
- * @property {string} stop
  * @property {string} [error]
  * @property {number} from
  * @property {string | null} bytes in base 64
