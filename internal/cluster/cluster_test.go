@@ -40,7 +40,22 @@ func ask(t testing.TB, j *Job, limit time.Duration) string {
 	return strings.Join(lines, "\n")
 }
 
-func oneOdd(rank int) string { return map[bool]string{true: "99", false: "100"}[rank == 7] }
+func oneOdd(rank int) string {
+	if rank == 7 {
+		return "99"
+	}
+	return "100"
+}
+
+// TestSameHost guards against taking the process ids of another node for ours.
+func TestSameHost(t *testing.T) {
+	for pair, want := range map[[2]string]bool{{"n1", "N1.east"}: true, {"n1.east.org", "n1"}: true, {"n1.east", "n1.west"}: false, {"n1", "n10"}: false,
+		{"10.0.0.1", "10.0.0.12"}: false} {
+		if sameHost(pair[0], pair[1]) != want {
+			t.Errorf("%v: want %v", pair, want)
+		}
+	}
+}
 
 func TestTrafficGrowsWithAnswersAndNotRanks(t *testing.T) {
 	few, many := simulated(t, 20, 5, oneOdd), simulated(t, 20, 500, oneOdd)

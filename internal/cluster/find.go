@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -11,11 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cqct/cqct/internal/backend/ptrace"
-	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/suggest"
-	"github.com/cqct/cqct/internal/target"
 )
 
 // MaxRanks bounds a job.
@@ -124,11 +119,16 @@ func (s Site) find() (found, error) {
 // local returns "" for a name of this host, and any other as it is.
 func local(host string) string {
 	own, _ := os.Hostname() // without one, only localhost is known
-	short := func(name string) string { return strings.ToLower(strings.SplitN(name, ".", 2)[0]) }
-	if host == own || short(host) == "localhost" || short(host) == short(own) && strings.Trim(short(host), "0123456789") != "" {
+	if sameHost(host, own) || sameHost(host, "localhost") {
 		return ""
 	}
 	return host
+}
+
+// sameHost reports whether two names are one, but for a domain that one of them leaves out.
+func sameHost(a, b string) bool {
+	a, b = strings.ToLower(a)+".", strings.ToLower(b)+"."
+	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
 }
 
 // FromLauncher finds the job of an mpirun, an mpiexec or an srun.
@@ -169,47 +169,4 @@ func FromLauncher(pid int) (Plan, error) {
 		return plan, cmp.Or(refusal, suggest.Text(fmt.Errorf("process %d has started no ranks", pid), "give the process id of the job's mpirun, mpiexec or srun"))
 	}
 	return plan, nil
-}
-
-// readMPIR reads the table of ranks that a launcher keeps for debuggers.
-func readMPIR(pid int) (plan Plan, err error) {
-	var tracer ptrace.Tracer
-	defer func() { err = errors.Join(err, tracer.Close()) }()
-	p, err := tracer.Attach(pid)
-	if err != nil {
-		return plan, err
-	}
-	t, err := control.New(p, control.Options{})
-	if err != nil {
-		return plan, err
-	}
-	word := uint64(p.Arch().ABI.Ptr)
-	load := func(base ctype.Base, addr uint64) uint64 {
-		v, failed := target.Load(t, t.Program.Model().Bases[base], addr)
-		err = cmp.Or(err, failed)
-		return v
-	}
-	variable := func(base ctype.Base, name string) uint64 {
-		for _, m := range t.Program.Modules() { // by their symbols alone: they are stripped
-			if m.File != nil && m.File.Named(name) != nil {
-				return load(base, m.File.Named(name)[0].Addr+m.Bias)
-			}
-		}
-		return 0
-	}
-	text := func(addr uint64) string {
-		s, _ := target.CString(t, addr, 255) // a null pointer gives none
-		return string(s)
-	}
-	table := variable(ctype.PtrInt, "MPIR_proctable")
-	plan = Plan{Sites: map[string]Site{}, Slurm: text(variable(ctype.PtrInt, "totalview_jobid")), Size: int(min(variable(ctype.UInt, "MPIR_proctable_size"), MaxRanks))}
-	for rank := 0; rank < plan.Size && err == nil; rank++ {
-		entry := table + uint64(rank)*3*word
-		host := local(text(load(ctype.PtrInt, entry)))
-		if plan.Sites[host].Pids == nil {
-			plan.Sites[host] = Site{Pids: map[int]int{}}
-		}
-		plan.Sites[host].Pids[rank] = int(load(ctype.UInt, entry+2*word))
-	}
-	return plan, err
 }
