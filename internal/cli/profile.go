@@ -41,7 +41,7 @@ func (a *app) profileCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.IntVarP(&f.Hz, "frequency", "F", 0, "take `HZ` samples a second (999, or 99 by ptrace)")
-	flags.DurationVarP(&f.Duration, "duration", "d", 0, "stop after `TIME`, such as 10s")
+	flags.VarP((*seconds)(&f.Duration), "duration", "d", "stop after `TIME`, such as 10 or 200ms")
 	flags.StringVarP(&f.Event, "event", "e", "cpu", "sample on `EVENT`: "+strings.ReplaceAll(profile.Events, " ", ", "))
 	flags.IntVar(&f.Stack, "stack", profile.MaxStack, "copy at most `BYTES` of the stack in each sample")
 	flags.BoolVar(&f.exact, "exact", false, "count every call, by caller")
@@ -99,8 +99,8 @@ func (f *profileFlags) check(cmd *cobra.Command, args []string, t *targetFlags) 
 		return fmt.Errorf("-F must be from 1 to %d", fastest)
 	case f.Stack < 8 || f.Stack > profile.MaxStack:
 		return fmt.Errorf("--stack must be from 8 to %d; --ptrace has no limit", profile.MaxStack)
-	case f.Duration < 0 || f.top < 0:
-		return errors.New("-d and --top cannot be negative")
+	case f.top < 0:
+		return errors.New("--top cannot be negative")
 	case f.Event != "cpu" && (f.wall || f.ptrace):
 		return errors.New("--wall and --ptrace sample time, and go with no other event")
 	case t.job.given() && (f.exact || f.wall || f.ptrace || f.all || t.job.hold):

@@ -14,15 +14,23 @@ import (
 )
 
 // seconds is a duration that may be a bare number, as for vmstat.
-type seconds struct{ time.Duration }
+type seconds time.Duration
 
 func (*seconds) Type() string { return "duration" }
 
-func (s *seconds) Set(text string) (err error) {
+func (s *seconds) String() string {
+	if *s == 0 { // so that help shows no default
+		return ""
+	}
+	return time.Duration(*s).String()
+}
+
+func (s *seconds) Set(text string) error {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
-	if s.Duration, err = time.ParseDuration(text); err == nil && s.Duration < 10*time.Millisecond {
+	d, err := time.ParseDuration(text)
+	if *s = seconds(d); err == nil && d < 10*time.Millisecond {
 		return errors.New("it must be at least 10ms")
 	}
 	return err
@@ -30,7 +38,7 @@ func (s *seconds) Set(text string) (err error) {
 
 func (a *app) statCommand() *cobra.Command {
 	var out outputFlags
-	var interval, duration seconds
+	var interval, duration time.Duration
 	cmd := &cobra.Command{
 		Use:   "stat [-i TIME] (-p PID | -- PROGRAM ARG...)",
 		Short: "Account for time, memory, faults, switches and waiting",
@@ -39,8 +47,8 @@ func (a *app) statCommand() *cobra.Command {
 		Example:               "  cqct stat -- make\n  cqct stat -i 1 -p 4242",
 		DisableFlagsInUseLine: true,
 	}
-	cmd.Flags().VarP(&interval, "interval", "i", "print a line each `TIME`, such as 1 or 200ms")
-	cmd.Flags().VarP(&duration, "duration", "d", "stop after `TIME`")
+	cmd.Flags().VarP((*seconds)(&interval), "interval", "i", "print a line each `TIME`, such as 1 or 200ms")
+	cmd.Flags().VarP((*seconds)(&duration), "duration", "d", "stop after `TIME`")
 	out.add(cmd)
 	a.target.add(cmd)
 	a.target.job.add(cmd)
@@ -57,14 +65,14 @@ func (a *app) statCommand() *cobra.Command {
 		if err := out.open(); err != nil {
 			return err
 		}
-		if a.start(nil); a.target.job.given() && interval.Duration > 0 {
-			return a.statOfJobEvery(&out, interval.Duration, duration.Duration)
+		if a.start(nil); a.target.job.given() && interval > 0 {
+			return a.statOfJobEvery(&out, interval, duration)
 		} else if a.target.job.given() {
-			return a.statOfJob(&out, duration.Duration)
+			return a.statOfJob(&out, duration)
 		}
 		var report *usage.Report
 		a.untilInterrupted(func(ctx context.Context) {
-			report, err = a.stat(ctx, duration.Duration, usage.Interval{Length: interval.Duration, Report: intervalPrinter(&out)})
+			report, err = a.stat(ctx, duration, usage.Interval{Length: interval, Report: intervalPrinter(&out)})
 		})
 		if err != nil {
 			return err
