@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
@@ -35,16 +34,6 @@ type Options struct {
 	Progress func(string)
 }
 
-// Checking now and then takes one part in share of the time, after an allowance that lets a short run be checked in full if the check is cheap.
-const (
-	share     = 10
-	cheap     = 2 * time.Millisecond
-	allowance = 100 * time.Millisecond
-	stopCost  = 30 * time.Microsecond
-	idleAfter = time.Second
-	slowAfter = 3 * time.Second
-)
-
 // A search is one run of a check.
 type search struct {
 	Options
@@ -67,6 +56,7 @@ type search struct {
 	mark   waypoint // at or before the good hit
 	marked time.Time
 	ran    time.Duration // from then until the first replay
+	filled float64       // the part of the history's room that is taken
 	cut    error         // why the recording must end
 	cuts   int
 	why    error // there is none
@@ -138,6 +128,8 @@ func Run(t *control.Target, opts Options) (_ *Report, err error) {
 	return s.report, nil
 }
 
+const slowAfter = 3 * time.Second
+
 // warnIfSlow says why the program is running far below its own speed, if it is.
 func (s *search) warnIfSlow() error {
 	const many = 5000
@@ -164,7 +156,7 @@ func (s *search) finish() error {
 	s.timer.Cancel()
 	s.over = true
 	if s.tape != nil && s.Stay {
-		s.tape.Cut = nil
+		s.tape.Cut, s.tape.Filled = nil, nil
 		return s.clock.StopAt(control.Never)
 	}
 	return errors.Join(s.stopRecording(), s.clock.Remove())
@@ -228,12 +220,6 @@ func (s *search) visit(f *control.Frame) error {
 	return s.schedule(n)
 }
 
-func cpuTime() time.Duration {
-	var used syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // it cannot fail
-	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
-}
-
 func (s *search) progress(format string, args ...any) {
 	if s.Progress != nil {
 		s.Progress(fmt.Sprintf(format, args...))
@@ -248,7 +234,7 @@ func (s *search) checkpoint(f *control.Frame) (err error) {
 			s.why = fmt.Errorf("the program has %d threads", n)
 			return nil
 		}
-		s.tape, s.why = replay.Start(s.t, replay.Options{Clock: s.clock, Cut: func(why error) error {
+		s.tape, s.why = replay.Start(s.t, replay.Options{Clock: s.clock, Filled: s.hurry, Cut: func(why error) error {
 			s.cut = cmp.Or(s.cut, fmt.Errorf("the recording ended because %w", why))
 			s.t.Stop()
 			return nil
@@ -256,7 +242,7 @@ func (s *search) checkpoint(f *control.Frame) (err error) {
 		if s.giveUp = s.why != nil; !s.giveUp {
 			s.mark, s.marked = waypoint{s.tape.First(), f.Place}, time.Now()
 		}
-	case s.tape != nil && (time.Since(s.marked) >= s.tape.Interval() || !s.tape.Has(s.mark.Checkpoint)):
+	case s.tape != nil && (time.Since(s.marked) >= s.tape.Interval() || s.filled > crowded || !s.tape.Has(s.mark.Checkpoint)):
 		c, failed := s.tape.Mark()
 		if failed != nil {
 			s.cut = failed
@@ -273,30 +259,4 @@ func (s *search) stopRecording() error {
 		return nil
 	}
 	return tape.Close()
-}
-
-// schedule decides when to stop next.
-func (s *search) schedule(n int) error {
-	wait := share*s.spent - time.Since(s.began)
-	if s.spent-s.first < cheap*time.Duration(s.report.Checked+2) {
-		wait -= share * (allowance + s.first)
-	}
-	switch {
-	case s.always && s.tape != nil:
-		wait = s.tape.Interval()
-	case s.Every > 0:
-		return s.clock.StopAt(n - n%s.Every + s.Every)
-	case wait <= 0:
-		return s.clock.StopAt(n + 1)
-	}
-	s.timer = s.t.After(max(wait, 20*time.Millisecond), func() error {
-		s.timer = s.t.After(idleAfter, func() error {
-			if s.idle = s.tape != nil && !s.always; s.idle {
-				s.t.Stop()
-			}
-			return nil
-		})
-		return s.clock.StopAt(0)
-	})
-	return s.clock.StopAt(control.Never)
 }

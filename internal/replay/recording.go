@@ -40,6 +40,9 @@ type Options struct {
 	// Cut is called when the program is about to do what cannot be recorded. It must close
 	// the recording or stop the run. By default there is a warning, and it is closed.
 	Cut func(why error) error
+
+	// Filled, if set, hears what part of its room the history takes, each time that the program goes on.
+	Filled func(part float64)
 }
 
 // A Recording is a target's past. It is the target's control.Tape.
@@ -322,6 +325,9 @@ func (r *Recording) forgetAll() (err error) {
 
 // trim keeps the history within its limits, and starts it afresh after a change.
 func (r *Recording) trim() error {
+	if r.Filled != nil {
+		r.Filled(max(float64(r.size)/MaxLog, float64(r.pinned)/maxPinned))
+	}
 	for r.stale || r.size > MaxLog || r.pinned > maxPinned {
 		if r.stale || len(r.marks) == 1 {
 			if _, err := r.Mark(); err != nil {

@@ -33,7 +33,8 @@ func (t *thread) spawned(event int) error {
 		p.offer(target.Stop{Kind: target.ThreadStart, Thread: child})
 	case event == unix.PTRACE_EVENT_VFORK || p.sharesMemory(tid):
 		child.guest, p.guests = true, append(p.guests, child)
-		if t.vforking = event == unix.PTRACE_EVENT_VFORK; !p.follow {
+		t.vectors, err = t.readXsave()
+		if t.vforking = event == unix.PTRACE_EVENT_VFORK && err == nil; !p.follow {
 			p.offer(target.Stop{Kind: target.Forked, Thread: t, ID: tid})
 		}
 	default:

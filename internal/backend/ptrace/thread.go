@@ -45,7 +45,8 @@ type thread struct {
 
 	interrupted bool // a PTRACE_INTERRUPT is on its way
 	guest       bool
-	vforking    bool
+	vforking    bool  // it cannot be stopped until its child has gone, so its registers are read beforehand
+	vectors     xsave // while it is vforking
 
 	// owed holds the registers of hits that were reported, but whose instruction
 	// a signal kept from running. When the thread comes back so, it is no new hit.

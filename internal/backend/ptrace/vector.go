@@ -24,6 +24,9 @@ func (t *thread) xsave() (xsave, error) {
 	if err := t.settle(); err != nil {
 		return nil, err
 	}
+	if t.vforking {
+		return slices.Clone(t.vectors), nil
+	}
 	return t.readXsave()
 }
 

@@ -1,0 +1,68 @@
+package check
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+)
+
+// Checking now and then takes one part in share of the time, after an allowance that lets a short run be checked in full if the check is cheap.
+const (
+	share     = 10
+	cheap     = 2 * time.Millisecond
+	allowance = 100 * time.Millisecond
+	stopCost  = 30 * time.Microsecond
+	idleAfter = time.Second
+)
+
+// schedule decides when to stop next.
+func (s *search) schedule(n int) error {
+	wait := share*s.spent - time.Since(s.began)
+	if s.spent-s.first < cheap*time.Duration(s.report.Checked+2) {
+		wait -= share * (allowance + s.first)
+	}
+	switch {
+	case s.always && s.tape != nil:
+		wait = s.tape.Interval()
+	case s.Every > 0:
+		return s.clock.StopAt(n - n%s.Every + s.Every)
+	case wait <= 0:
+		return s.clock.StopAt(n + 1)
+	}
+	s.timer = s.t.After(max(wait, 20*time.Millisecond), s.askForNext)
+	return s.clock.StopAt(control.Never)
+}
+
+// askForNext has the next hit checked, or if that is slow to come, the last.
+func (s *search) askForNext() error {
+	s.timer = s.t.After(idleAfter, s.askForLast)
+	return s.clock.StopAt(0)
+}
+
+func (s *search) askForLast() error {
+	if s.idle = s.tape != nil && !s.always; s.idle {
+		s.t.Stop()
+	}
+	return nil
+}
+
+// These parts of the history's room bring a check forward, so that a hit is checked while it can still be replayed.
+const crowded, nearlyFull = 0.5, 0.9
+
+func (s *search) hurry(filled float64) {
+	ask, before := s.askForNext, s.filled
+	if s.filled = filled; filled > nearlyFull && before <= nearlyFull {
+		ask = s.askForLast
+	} else if filled <= crowded || before > crowded {
+		return
+	}
+	s.timer.Cancel()
+	s.timer = s.t.After(0, ask)
+}
+
+func cpuTime() time.Duration {
+	var used syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // it cannot fail
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
+}
