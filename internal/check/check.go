@@ -48,9 +48,7 @@ type search struct {
 	idle  bool
 	over  bool
 
-	began time.Time
-	spent time.Duration // of our CPU time, so that a busy machine does not thin the checks out
-	first time.Duration // the part of that at the first hit, which reads the debug info
+	budget
 
 	tape   *replay.Recording
 	mark   waypoint // at or before the good hit
@@ -76,7 +74,7 @@ type waypoint struct {
 // Run runs the target until the invariant breaks or the program ends. After
 // an interrupt it returns what it has found so far, with target.ErrWoken.
 func Run(t *control.Target, opts Options) (_ *Report, err error) {
-	s := &search{Options: opts, t: t, report: &Report{Holds: true, Stack: []control.Call{}, Stores: []Store{}}, began: time.Now()}
+	s := &search{Options: opts, t: t, report: &Report{Holds: true, Stack: []control.Call{}, Stores: []Store{}}, budget: budget{resumed: time.Now()}}
 	holds := ""
 	if _, quick := t.Process.(target.Detourer); !quick && s.Every == 0 { // it stops at every hit anyway
 		s.Every = 1
@@ -193,6 +191,7 @@ func (s *search) forwards() error {
 // visit deals with a hit at which the real process has stopped.
 func (s *search) visit(f *control.Frame) error {
 	n, start := s.clock.Hits, cpuTime()
+	s.earn()
 	if s.timer.Cancel(); s.always {
 		s.good = n - 1
 	}
@@ -214,8 +213,7 @@ func (s *search) visit(f *control.Frame) error {
 			return err
 		}
 	}
-	s.spent += cpuTime() - start + stopCost
-	s.first = cmp.Or(s.first, s.spent)
+	s.spend(cpuTime() - start + stopCost)
 	s.progress("hit %d: the invariant holds", n)
 	return s.schedule(n)
 }

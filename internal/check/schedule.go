@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"syscall"
 	"time"
 
@@ -16,11 +17,34 @@ const (
 	idleAfter = time.Second
 )
 
+// A budget weighs the cost of checking against the time that the program has had.
+type budget struct {
+	spent  time.Duration // of our CPU time, so that a busy machine does not thin the checks out
+	first  time.Duration // the part of that at the first hit, which reads the debug info
+	earned time.Duration
+
+	resumed time.Time
+	eager   bool // the program is to stop at the very next hit
+}
+
+// earn counts the run that has just ended, unless it was only from one hit to the next.
+// On a busy machine that is mostly a wait for a CPU, which would pay for checking every hit for ever.
+func (b *budget) earn() {
+	if !b.eager {
+		b.earned += time.Since(b.resumed)
+	}
+}
+
+func (b *budget) spend(d time.Duration) {
+	b.spent += d
+	b.first, b.resumed, b.eager = cmp.Or(b.first, d), time.Now(), false
+}
+
 // schedule decides when to stop next.
 func (s *search) schedule(n int) error {
-	wait := share*s.spent - time.Since(s.began)
+	wait := (share-1)*s.spent - s.earned
 	if s.spent-s.first < cheap*time.Duration(s.report.Checked+2) {
-		wait -= share * (allowance + s.first)
+		wait -= (share - 1) * (allowance + s.first)
 	}
 	switch {
 	case s.always && s.tape != nil:
@@ -28,6 +52,7 @@ func (s *search) schedule(n int) error {
 	case s.Every > 0:
 		return s.clock.StopAt(n - n%s.Every + s.Every)
 	case wait <= 0:
+		s.eager = true
 		return s.clock.StopAt(n + 1)
 	}
 	s.timer = s.t.After(max(wait, 20*time.Millisecond), s.askForNext)
