@@ -168,7 +168,7 @@ func (p *process) opening(context.Context) (stop, error) {
 }
 
 func (at *stop) signalled(signal int) {
-	at.Reason, at.Text, at.Description = "exception", control.SignalName(signal), "Paused on "+control.SignalName(signal)
+	at.Reason, at.Text, at.Description = "exception", arch.SignalName(signal), "Paused on "+arch.SignalName(signal)
 }
 
 func (p *process) runToMain() (control.Event, error) {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -70,7 +71,7 @@ type Result struct {
 // MaxSize bounds a case's code and buffers together.
 const MaxSize = 16 << 20
 
-// A keyError is one that lies in a key of a case.
+// keyError places an error in a key of a case.
 func keyError(key string, err error) error {
 	return fmt.Errorf("%q: %w", key, err)
 }
@@ -83,6 +84,18 @@ func parseHex(text string) (data []byte, err error) {
 		}
 	}
 	return data, nil
+}
+
+// parseFault returns the number of a signal that code can end with.
+func parseFault(text string) (int, error) {
+	var names []string
+	for _, signal := range []int{arch.SIGABRT, arch.SIGBUS, arch.SIGFPE, arch.SIGILL, arch.SIGSEGV, arch.SIGSYS, arch.SIGTRAP} {
+		if arch.SignalName(signal) == "SIG"+strings.TrimPrefix(strings.ToUpper(text), "SIG") {
+			return signal, nil
+		}
+		names = append(names, arch.SignalName(signal))
+	}
+	return 0, fmt.Errorf("%.20q is not one of %s", text, strings.Join(names, ", "))
 }
 
 // decode reads JSON, with numbers as they are written.

@@ -269,20 +269,13 @@ func (m *machine) run(limit time.Duration) (signal int, err error) {
 	case reply[0] == 'W':
 		err = fmt.Errorf("it exited with status %d", rsp.Hex(reply[1:3]))
 	case reply[0] == 'X':
-		err = fmt.Errorf("it was killed by %s", signalName(rsp.LinuxSignal(int(rsp.Hex(reply[1:3])))))
+		err = fmt.Errorf("it was killed by %s", arch.SignalName(rsp.LinuxSignal(int(rsp.Hex(reply[1:3])))))
 	default:
 		return rsp.LinuxSignal(int(rsp.Hex(reply[1:3]))), nil
 	}
 	m.spent = true
 	return 0, err
 }
-
-// Linux's numbers for signals.
-const sigILL, sigTRAP, sigBUS, sigFPE, sigSEGV, sigSYS = 4, 5, 7, 8, 11, 31
-
-var signalNames = map[int]string{sigILL: "SIGILL", sigTRAP: "SIGTRAP", 6: "SIGABRT", sigBUS: "SIGBUS", sigFPE: "SIGFPE", sigSEGV: "SIGSEGV", sigSYS: "SIGSYS"}
-
-func signalName(signal int) string { return cmp.Or(signalNames[signal], fmt.Sprint("signal ", signal)) }
 
 func (m *machine) close() error {
 	_ = syscall.Kill(-m.Process.Pid, syscall.SIGKILL) // its group, with any children that a case has made; it may have ended

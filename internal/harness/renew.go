@@ -70,8 +70,8 @@ func (m *machine) next(prologue bool) (slot uint64, err error) {
 		return 0, err
 	}
 	signal, err := m.run(rsp.Timeout)
-	if err == nil && signal != sigTRAP {
-		err = fmt.Errorf("the code that prepares the machine ended with %s", signalName(signal))
+	if err == nil && signal != arch.SIGTRAP {
+		err = fmt.Errorf("the code that prepares the machine ended with %s", arch.SignalName(signal))
 	}
 	return userSlot, err
 }

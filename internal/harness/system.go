@@ -33,30 +33,30 @@ const handlers, codeSelector, dataSelector, pageTables = 0x800, 0x400, 0x408, 0x
 func boardOf(a *arch.Arch) *board {
 	switch a {
 	case arch.ARM:
-		return &board{options: "-M virt", ram: 0x40000000, vectors: map[uint64]int{4: sigILL, 8: sigSYS, 0xc: sigSEGV, 0x10: sigSEGV},
+		return &board{options: "-M virt", ram: 0x40000000, vectors: map[uint64]int{4: arch.SIGILL, 8: arch.SIGSYS, 0xc: arch.SIGSEGV, 0x10: arch.SIGSEGV},
 			enable: words(0xe3a0060f, 0xee010f50, 0xf57ff06f, 0xe3a00101, 0xeee80a10)} // cpacr = 0xf00000; isb; fpexc = 0x40000000
 	case arch.ARM64:
 		return &board{options: "-M virt", ram: 0x40000000, vectors: map[uint64]int{0: 0, 0x200: 0, 0x400: 0},
 			enable: words(0xd2a00600, 0xd5181040, 0xd5033fdf), // cpacr_el1 = 0x300000; isb
 			cause: func(m *machine) int {
-				return cmp.Or(map[uint64]int{0x15: sigSYS, 0x20: sigSEGV, 0x21: sigSEGV, 0x22: sigBUS, 0x24: sigSEGV, 0x25: sigSEGV, 0x26: sigBUS, 0x3c: sigTRAP}[m.number("ESR_EL1")>>26&63], sigILL)
+				return cmp.Or(map[uint64]int{0x15: arch.SIGSYS, 0x20: arch.SIGSEGV, 0x21: arch.SIGSEGV, 0x22: arch.SIGBUS, 0x24: arch.SIGSEGV, 0x25: arch.SIGSEGV, 0x26: arch.SIGBUS, 0x3c: arch.SIGTRAP}[m.number("ESR_EL1")>>26&63], arch.SIGILL)
 			}}
 	case arch.RISCV64:
 		return &board{options: "-M virt -bios none", ram: 0x80000000, vectors: map[uint64]int{0: 0},
 			enable: words(0x000062b7, 0x3002a073), // lui t0, 6; csrs mstatus, t0
 			cause: func(m *machine) int {
-				return cmp.Or(map[uint64]int{0: sigBUS, 2: sigILL, 3: sigTRAP, 4: sigBUS, 6: sigBUS, 8: sigSYS, 9: sigSYS, 11: sigSYS}[m.number("mcause")], sigSEGV)
+				return cmp.Or(map[uint64]int{0: arch.SIGBUS, 2: arch.SIGILL, 3: arch.SIGTRAP, 4: arch.SIGBUS, 6: arch.SIGBUS, 8: arch.SIGSYS, 9: arch.SIGSYS, 11: arch.SIGSYS}[m.number("mcause")], arch.SIGSEGV)
 			}}
 	case arch.MIPS64:
 		return &board{options: "-M malta", ram: 0xffffffff80000000, rom: true, vectors: map[uint64]int{0xffffffffbfc00200: 0, 0xffffffffbfc00280: 0, 0xffffffffbfc00380: 0},
 			cause: func(m *machine) int {
-				return cmp.Or(map[uint64]int{4: sigBUS, 5: sigBUS, 8: sigSYS, 9: sigTRAP, 10: sigILL, 11: sigILL, 12: sigFPE, 13: sigTRAP, 15: sigFPE}[m.number("cause")>>2&31], sigSEGV)
+				return cmp.Or(map[uint64]int{4: arch.SIGBUS, 5: arch.SIGBUS, 8: arch.SIGSYS, 9: arch.SIGTRAP, 10: arch.SIGILL, 11: arch.SIGILL, 12: arch.SIGFPE, 13: arch.SIGTRAP, 15: arch.SIGFPE}[m.number("cause")>>2&31], arch.SIGSEGV)
 			}}
 	}
 	b := &board{options: "-M pc,acpi=off,smm=off", rom: true, vectors: map[uint64]int{},
 		enable: []byte("\x31\xc9\x31\xd2\xb8\x07\x00\x00\x00\x0f\x01\xd1")} // xcr0 = 7
 	for n := range uint64(32) {
-		b.vectors[handlers+n] = cmp.Or(map[uint64]int{0: sigFPE, 1: sigTRAP, 3: sigTRAP, 6: sigILL, 16: sigFPE, 17: sigBUS, 19: sigFPE}[n], sigSEGV)
+		b.vectors[handlers+n] = cmp.Or(map[uint64]int{0: arch.SIGFPE, 1: arch.SIGTRAP, 3: arch.SIGTRAP, 6: arch.SIGILL, 16: arch.SIGFPE, 17: arch.SIGBUS, 19: arch.SIGFPE}[n], arch.SIGSEGV)
 	}
 	return b
 }
@@ -110,7 +110,9 @@ func (m *machine) enterProtectedMode() error {
 	for n := range uint64(32) {
 		put(2*n*uint64(m.ABI.Ptr), 0xee00<<32|codeSelector<<16|(handlers+n))
 	}
-	put(codeSelector, map[bool]uint64{true: 0x00af9b000000ffff, false: 0x00cf9b000000ffff}[long])
+	if put(codeSelector, 0x00cf9b000000ffff); long {
+		put(codeSelector, 0x00af9b000000ffff)
+	}
 	put(dataSelector, 0x00cf93000000ffff)
 	put(pageTables, pageTables+page|3)
 	put(pageTables+page, pageTables+2*page|3)

@@ -44,7 +44,7 @@ type check struct {
 	mask []byte
 }
 
-// trap returns the instruction that ends a case, after a delay slot where there may be need of one.
+// trap returns the instruction that ends a case.
 func (i *isa) trap() []byte {
 	if i.thumb {
 		return []byte{0x00, 0xbe}
@@ -64,7 +64,10 @@ func plan(c *Case, i *isa, at uint64) (*trial, error) {
 	for _, name := range slices.Sorted(maps.Keys(c.Mem)) {
 		t.buffers[name], t.top = t.top, t.top+(uint64(len(c.Mem[name]))+127)&^63
 	}
-	unit := map[bool]int{false: len(i.Trap), true: 2}[i.thumb || i.Arch == arch.RISCV64]
+	unit := len(i.trap())
+	if i.Arch == arch.RISCV64 {
+		unit = 2
+	}
 	switch {
 	case t.top-at > MaxSize:
 		return nil, fmt.Errorf("its code and buffers have more than %d MB", MaxSize>>20)
@@ -76,13 +79,11 @@ func plan(c *Case, i *isa, at uint64) (*trial, error) {
 			return nil, keyError("expect_mem", fmt.Errorf(`"mem" has no buffer %q of %d bytes`, name, len(want)))
 		}
 	}
-	for number, name := range signalNames {
-		if name == "SIG"+strings.TrimPrefix(strings.ToUpper(c.Fault), "SIG") {
-			t.fault = number
+	if c.Fault != "" {
+		var err error
+		if t.fault, err = parseFault(c.Fault); err != nil {
+			return nil, keyError("fault", err)
 		}
-	}
-	if c.Fault != "" && t.fault == 0 {
-		return nil, keyError("fault", fmt.Errorf("%.20q is not one of %s", c.Fault, strings.Join(slices.Sorted(maps.Values(signalNames)), ", ")))
 	}
 	if c.Call != nil {
 		if err := t.planCall(); err != nil {
@@ -155,12 +156,8 @@ func (t *trial) planCall() error {
 		if values[i], err = parseValue(v, t.buffers); err != nil && (i > 0 || v != nil) {
 			return err
 		}
-		base := map[bool]ctype.Base{false: ctype.Double, true: ctype.Float}[values[i].single]
-		if n := values[i].integer; n != nil {
-			base = map[bool]ctype.Base{false: ctype.Long, true: ctype.LongLong}[n.BitLen() > 32]
-		}
 		if v != nil {
-			types = append(types[:i], model.Bases[base])
+			types = append(types[:i], model.Bases[values[i].base()])
 		}
 	}
 	if t.program != nil {
@@ -226,7 +223,9 @@ func (t *trial) place(v value, rep ctype.Rep, slots []arch.Slot, result bool) er
 		}
 		to := setting{view{[]arch.Register{r}, s.Offset, r.Size - s.Offset}, part}
 		if r.Size == 10 {
-			to.bits = extended(map[bool]float64{false: v.float, true: float64(float32(v.float))}[rep == ctype.F32])
+			if to.bits = extended(v.float); rep == ctype.F32 {
+				to.bits = extended(float64(float32(v.float)))
+			}
 		}
 		if result {
 			t.checks = append(t.checks, check{name: "the result, " + r.Name, setting: to})
@@ -245,7 +244,7 @@ func (m *machine) runCode(at uint64, code []byte) error {
 	}
 	signal, pc, err := m.runTo(rsp.Timeout, end)
 	if err == nil && (signal != 0 || pc != end) {
-		err = fmt.Errorf("the code that prepares the machine ended with %s", signalName(signal))
+		err = fmt.Errorf("the code that prepares the machine ended with %s", arch.SignalName(signal))
 	}
 	return err
 }
@@ -267,10 +266,10 @@ func (m *machine) runTo(limit time.Duration, traps ...uint64) (signal int, pc ui
 	if err != nil {
 		return 0, 0, err
 	}
-	if pc = m.number(m.Numbered(m.PC).Name); m.board == nil && m.Link == 0 && signal == sigTRAP {
+	if pc = m.number(m.Numbered(m.PC).Name); m.board == nil && m.Link == 0 && signal == arch.SIGTRAP {
 		pc--
 	}
-	if signal == sigTRAP && slices.Contains(traps, pc) {
+	if signal == arch.SIGTRAP && slices.Contains(traps, pc) {
 		return 0, pc, nil
 	}
 	if m.board != nil {
@@ -328,11 +327,11 @@ func (t *trial) judge(m *machine, limit time.Duration, r *Result) (wrong []strin
 	}
 	switch {
 	case signal != t.fault && signal != 0 && t.fault != 0:
-		return []string{fmt.Sprintf("it received %s, not %s", signalName(signal), signalName(t.fault))}, pc
+		return []string{fmt.Sprintf("it received %s, not %s", arch.SignalName(signal), arch.SignalName(t.fault))}, pc
 	case signal != t.fault && signal != 0:
-		return []string{"it received " + signalName(signal)}, pc
+		return []string{"it received " + arch.SignalName(signal)}, pc
 	case signal != t.fault:
-		wrong = append(wrong, "it did not receive "+signalName(t.fault))
+		wrong = append(wrong, "it did not receive "+arch.SignalName(t.fault))
 	case signal == 0 && t.Call != nil && pc != t.back:
 		return []string{"it ran off its end without returning"}, 0
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
 )
 
 // A value is an integer or a float of a case's.
@@ -55,6 +57,19 @@ func parseValue(v any, buffers map[string]uint64) (value, error) {
 		text = strings.TrimSuffix(text, "f")
 	}
 	return value{}, fmt.Errorf("%.40q is not a number; hexadecimal needs 0x", fmt.Sprint(v))
+}
+
+// base returns the type that the value has in a call of a function whose types are not known.
+func (v value) base() ctype.Base {
+	switch {
+	case v.integer != nil && v.integer.BitLen() > 32:
+		return ctype.LongLong
+	case v.integer != nil:
+		return ctype.Long
+	case v.single:
+		return ctype.Float
+	}
+	return ctype.Double
 }
 
 // bytes returns the value's bits for a place of some size, the lowest first. A float may take less than all of it.

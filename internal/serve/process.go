@@ -9,11 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/target"
 )
-
-const sigINT, sigTRAP = 2, 5
 
 func (s *Server) name(t target.Thread) string { return fmt.Sprintf("p%x.%x", s.process.Pid(), t.ID()) }
 
@@ -38,7 +37,10 @@ func (s *Server) control(packet, name, rest string) string {
 	case "qC":
 		return "QC" + s.name(s.general)
 	case "qAttached":
-		return map[bool]string{true: "1", false: "0"}[s.attached]
+		if s.attached {
+			return "1"
+		}
+		return "0"
 	case "qfThreadInfo":
 		var names []string
 		for _, t := range s.process.Threads() {
@@ -68,7 +70,10 @@ func (s *Server) control(packet, name, rest string) string {
 	case 's', 'S':
 		return s.resume([]string{packet + ":" + s.name(s.general)})
 	case 'H', 'T':
-		id := args[min(len(args), map[byte]int{'H': 1}[letter]):]
+		id := args
+		if letter == 'H' && id != "" { // after the letter of an operation
+			id = id[1:]
+		}
 		t := s.thread(id)
 		if t == nil && (letter == 'T' || rsp.Hex(id[strings.Index(id, ".")+1:]) != 0) {
 			return "E01"
@@ -214,7 +219,7 @@ func (s *Server) nextStop(stepper target.Thread) (string, error) {
 		if errors.Is(err, target.ErrWoken) {
 			if err = p.Halt(); err != nil || len(p.Threads()) > 0 {
 				s.general = cmp.Or(s.thread(s.name(s.general)), append(p.Threads(), s.general)[0])
-				return s.stopReply(s.general, sigINT, ""), err
+				return s.stopReply(s.general, arch.SIGINT, ""), err
 			}
 			continue
 		} else if err != nil {
@@ -248,7 +253,9 @@ func (s *Server) describeStop(stop target.Stop) string {
 		if stop.Repeat && s.wants("cqct-passes") {
 			return ""
 		}
-		reason = map[bool]string{true: "swbreak:;"}[s.wants("swbreak")]
+		if s.wants("swbreak") {
+			reason = "swbreak:;"
+		}
 	case target.Watched:
 		for args, id := range s.watches {
 			if f := strings.Split(args, ","); id == stop.ID {
@@ -256,11 +263,13 @@ func (s *Server) describeStop(stop target.Stop) string {
 			}
 		}
 	case target.Execed:
-		path, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-		reason, s.watches = map[bool]string{true: fmt.Sprintf("exec:%x;", path)}[s.wants("exec-events")], map[string]int{}
+		if clear(s.watches); s.wants("exec-events") {
+			path, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+			reason = fmt.Sprintf("exec:%x;", path)
+		}
 	case target.Stepped:
 	default:
 		return ""
 	}
-	return s.stopReply(stop.Thread, sigTRAP, reason)
+	return s.stopReply(stop.Thread, arch.SIGTRAP, reason)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/target"
@@ -63,7 +64,11 @@ func (s *Server) take(attached bool, open func() (target.Runner, error)) error {
 	}
 	p.(target.Reporter).Report([]target.StopKind{target.Signal}, false)
 	s.process, s.attached, s.general, s.watches = p, attached, p.Threads()[0], map[string]int{}
-	s.last = s.stopReply(s.general, map[bool]int{false: sigTRAP}[attached], "")
+	signal := arch.SIGTRAP
+	if attached {
+		signal = 0
+	}
+	s.last = s.stopReply(s.general, signal, "")
 	return nil
 }
 
@@ -181,12 +186,15 @@ func (s *Server) answer(packet string) string {
 	if s.process != nil {
 		return s.control(packet, name, rest)
 	}
-	if s.running.Store(false); name == "qfThreadInfo" {
+	switch s.running.Store(false); {
+	case name == "qfThreadInfo":
 		return "l"
-	} else if packet == "" || strings.ContainsAny(packet[:1], "qQv") && name != "qXfer" && !resumes(packet) {
+	case packet == "" || strings.ContainsAny(packet[:1], "qQv") && name != "qXfer" && !resumes(packet):
 		return ""
+	case packet[0] == 'H':
+		return "OK"
 	}
-	return map[bool]string{true: "OK", false: "E01"}[packet[0] == 'H']
+	return "E01"
 }
 
 func (s *Server) wants(feature string) bool { return slices.Contains(s.features, feature+"+") }

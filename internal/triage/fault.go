@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/stacks"
 	"github.com/cqct/cqct/internal/target"
@@ -45,17 +46,17 @@ func (c *Case) examineFault() {
 		c.Address = hex(c.info.Addr)
 	}
 	switch {
-	case c.info.Number == sigFPE, e.traps && e.divisor != nil:
+	case c.info.Number == arch.SIGFPE, e.traps && e.divisor != nil:
 		c.examineDivision(e)
 	case !c.executable(f.PC()):
 		c.examineJump(f.PC(), false)
-	case c.info.Number == sigTRAP && !e.traps:
+	case c.info.Number == arch.SIGTRAP && !e.traps:
 		c.conclude(IllegalInstruction, "a breakpoint instruction was reached with no debugger to take it")
 		c.Note("instruction", true, "the program trapped", "the signal is SIGTRAP, from the processor")
-	case (c.info.Number == sigILL || c.info.Number == sigTRAP) && e.traps:
+	case (c.info.Number == arch.SIGILL || c.info.Number == arch.SIGTRAP) && e.traps:
 		c.conclude(IllegalInstruction, "the program reached a trap instruction")
 		c.Note("instruction", true, "the compiler put a trap here, for __builtin_trap, a sanitizer, or code that it found undefined", "the instruction exists to trap")
-	case c.info.Number == sigILL:
+	case c.info.Number == arch.SIGILL:
 		c.conclude(IllegalInstruction, "the processor does not have the instruction")
 		c.Note("instruction", false, "the program was built for a newer processor, or has jumped into data", "SIGILL at "+c.Atlas.Describe(f.PC()))
 	case e.jump != nil && c.Address == nil && !c.executable(*e.jump):
@@ -78,7 +79,10 @@ func (c *Case) examineDivision(e effect) {
 		c.Note("division", false, "it was an overflow or an invalid operation, and not a division by zero", fmt.Sprint("SIGFPE has si_code ", c.info.Code))
 	default:
 		c.conclude(DivideByZero, "division by zero%s", c.zeroDivisor())
-		evidence := map[bool]string{true: "the instruction's divisor is 0", false: "the signal is SIGFPE"}[e.divisor != nil]
+		evidence := "the signal is SIGFPE"
+		if e.divisor != nil {
+			evidence = "the instruction's divisor is 0"
+		}
 		c.Note("division", e.divisor != nil || c.info.Detailed, "the divisor is zero", evidence)
 	}
 }
@@ -208,7 +212,7 @@ func (c *Case) classify(a access, e effect, pointer uint64, subject string) {
 		c.conclude(NullDereference, "%s is NULL%s", subject, through)
 	case a.addr < nullZone || c.Target.Program.Model().Ptr.Wrap(-a.addr) < target.PageSize && pointer != c.Target.Program.Model().Ptr.Wrap(math.MaxUint64):
 		c.conclude(NullDereference, "%s is %#x, a small offset from NULL%s", subject, pointer, through)
-	case m != nil && c.info.Number == sigBUS && m.Path != "":
+	case m != nil && c.info.Number == arch.SIGBUS && m.Path != "":
 		c.conclude(WildPointer, "%s points past the end of the mapped file %s, or that cannot be read", subject, m.Path)
 	case m != nil && !m.Write && (!c.info.Detailed || c.info.Code != fromKernel):
 		c.conclude(WriteToReadOnly, "%s points at read-only memory, which was written", subject)

@@ -100,7 +100,10 @@ func (r *Report) String() string {
 		} else if i == 0 {
 			b.WriteString("\n")
 		}
-		fmt.Fprintf(&b, "- %s%s\n    %s\n", map[bool]string{false: "unsure: "}[f.Certain], show.Safe(f.Text), show.Safe(f.Evidence))
+		if !f.Certain {
+			f.Text = "unsure: " + f.Text
+		}
+		fmt.Fprintf(&b, "- %s\n    %s\n", show.Safe(f.Text), show.Safe(f.Evidence))
 	}
 	shown := min(max(r.shown, 1), screenThreads, len(r.Threads))
 	for _, t := range r.Threads[:shown] {
@@ -143,7 +146,10 @@ func (t Thread) lines(room int) []string {
 }
 
 func count(n int, noun string) string {
-	return fmt.Sprintf("%d %s%s", n, noun, map[bool]string{false: "s"}[n == 1])
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }
 
 // at spells where a frame is, for a sentence.

@@ -30,9 +30,6 @@ type Case struct {
 	info *target.Siginfo
 }
 
-// Linux's numbers for signals.
-const sigILL, sigTRAP, sigABRT, sigBUS, sigFPE, sigSEGV, sigSYS = 4, 5, 6, 7, 8, 11, 31
-
 // Examine diagnoses a stopped target.
 func Examine(t *control.Target) (*Case, error) {
 	c := &Case{Report: Report{Cause: None, Findings: []Finding{}}, Target: t, Atlas: whatis.New(t)}
@@ -45,7 +42,7 @@ func Examine(t *control.Target) (*Case, error) {
 	}
 	first, _ := t.Thread() // there are some
 	if c.info = target.SignalOf(first); c.info != nil {
-		c.Signal = new(control.SignalName(c.info.Number))
+		c.Signal = new(arch.SignalName(c.info.Number))
 		c.focus(c.Atlas.Stack(first))
 	}
 	switch {
@@ -83,7 +80,7 @@ func (c *Case) located() *Case {
 func Ended(name string, e control.Event) *Report {
 	r := &Report{Cause: None, Summary: fmt.Sprintf("%s %s, and did not crash", name, e), Threads: []Thread{}, Findings: []Finding{}}
 	if e.Kind == control.Killed {
-		r.Signal, r.Summary = new(control.SignalName(e.Signal)), fmt.Sprintf("%s %s, which leaves nothing to examine", name, e)
+		r.Signal, r.Summary = new(arch.SignalName(e.Signal)), fmt.Sprintf("%s %s, which leaves nothing to examine", name, e)
 	}
 	return r
 }
@@ -150,7 +147,7 @@ func plainName(f *control.Frame) string {
 
 // fromProcessor reports whether the signal is that of a faulting instruction.
 func (c *Case) fromProcessor() bool {
-	return slices.Contains([]int{sigILL, sigTRAP, sigBUS, sigFPE, sigSEGV}, c.info.Number) &&
+	return slices.Contains([]int{arch.SIGILL, arch.SIGTRAP, arch.SIGBUS, arch.SIGFPE, arch.SIGSEGV}, c.info.Number) &&
 		(c.info.Code > 0 && c.info.Detailed || !c.info.Detailed && (c.Target.Program.Arch.Link == 0 || !inSystemCall(c.Frames[0])))
 }
 
@@ -167,22 +164,25 @@ func (c *Case) examineSignal() {
 	}
 	sender := ""
 	switch {
-	case c.fromProcessor(), c.info.Number == sigFPE && c.Target.Program.Arch == arch.ARM && !c.fromOutside(): // where division is a routine, which raises it
+	case c.fromProcessor(), c.info.Number == arch.SIGFPE && c.Target.Program.Arch == arch.ARM && !c.fromOutside(): // where division is a routine, which raises it
 		c.examineFault()
-	case c.info.Number == sigABRT && !c.fromOutside():
+	case c.info.Number == arch.SIGABRT && !c.fromOutside():
 		c.examineAbort()
-	case c.info.Number == sigSYS && c.info.Code > 0:
+	case c.info.Number == arch.SIGSYS && c.info.Code > 0:
 		c.conclude(Abort, "a seccomp filter forbade a system call")
 	case c.fromOutside():
 		sender = fmt.Sprint(" from process ", c.info.Sender)
 		fallthrough
 	default:
 		cause := None
-		if c.info.Number == sigABRT || !c.fromOutside() && (c.info.Detailed && c.info.Code <= 0 && c.info.Sender != 0 || c.calls("raise", "gsignal") != nil) {
+		if c.info.Number == arch.SIGABRT || !c.fromOutside() && (c.info.Detailed && c.info.Code <= 0 && c.info.Sender != 0 || c.calls("raise", "gsignal") != nil) {
 			cause = Abort
 		}
 		c.conclude(cause, "%s%s ended the program, which had not faulted", *c.Signal, sender)
-		evidence := map[bool]string{true: fmt.Sprint("its si_code is ", c.info.Code), false: "no sender is recorded"}[c.info.Detailed]
+		evidence := "no sender is recorded"
+		if c.info.Detailed {
+			evidence = fmt.Sprint("its si_code is ", c.info.Code)
+		}
 		c.Note("signal", c.info.Detailed, *c.Signal+" was sent"+sender+", and not caused by an instruction", evidence)
 	}
 }
@@ -194,7 +194,7 @@ func (c *Case) behindHandler() {
 			continue
 		}
 		if info := savedFault(c.Frames[i-1], f); info != nil {
-			name := control.SignalName(info.Number)
+			name := arch.SignalName(info.Number)
 			c.Note("handler", true, fmt.Sprintf("the program died of %s inside its own handler of %s; this report is on that fault", *c.Signal, name),
 				fmt.Sprintf("%s was called by a signal frame, which records the fault", cmp.Or(c.Frames[max(i-2, 0)].Name(), "the handler")))
 			c.info, c.Signal = info, &name
@@ -213,7 +213,7 @@ func (c *Case) afterHandler() {
 	e := decode(f)
 	sp, _ := register(f, "sp")
 	bad := !c.executable(f.PC()) || e.jump != nil && !c.executable(*e.jump) || !c.writable(sp-1) || slices.ContainsFunc(e.accesses, func(a access) bool { return !c.writable(a.addr) })
-	if map[int]bool{sigSEGV: bad, sigBUS: bad, sigFPE: e.divisor != nil && *e.divisor == 0, sigILL: e.traps}[c.info.Number] {
+	if n := c.info.Number; (n == arch.SIGSEGV || n == arch.SIGBUS) && bad || n == arch.SIGFPE && e.divisor != nil && *e.divisor == 0 || n == arch.SIGILL && e.traps {
 		c.Note("handler", true, fmt.Sprintf("the program raised %s again from its own handler; this report is on the fault", *c.Signal),
 			"it sent the signal to itself, which arrived at an instruction that faults")
 		c.info = &target.Siginfo{Number: c.info.Number}

@@ -130,13 +130,13 @@ func savedFault(trampoline, f *control.Frame) *target.Siginfo {
 	}
 	switch e := decode(f); {
 	case trap == divide && e.divisor != nil && *e.divisor == 0:
-		return &target.Siginfo{Number: sigFPE, Detailed: true, Code: 1, Addr: f.PC()}
+		return &target.Siginfo{Number: arch.SIGFPE, Detailed: true, Code: 1, Addr: f.PC()}
 	case trap == opcode && e.traps:
-		return &target.Siginfo{Number: sigILL, Detailed: true, Code: 2, Addr: f.PC()}
+		return &target.Siginfo{Number: arch.SIGILL, Detailed: true, Code: 2, Addr: f.PC()}
 	case trap == protection && (e.accesses != nil || e.jump != nil):
-		return &target.Siginfo{Number: sigSEGV, Detailed: true, Code: fromKernel}
+		return &target.Siginfo{Number: arch.SIGSEGV, Detailed: true, Code: fromKernel}
 	case trap == page && (addr == f.PC() || e.reaches(addr) != nil || e.accesses == nil && near(f, addr)):
-		return &target.Siginfo{Number: sigSEGV, Detailed: true, Code: 1, Addr: addr}
+		return &target.Siginfo{Number: arch.SIGSEGV, Detailed: true, Code: 1, Addr: addr}
 	}
 	return nil
 }

@@ -77,7 +77,13 @@ func (a *Atlas) Describe(addr uint64) string {
 	} else if m == nil {
 		return "not mapped"
 	}
-	access := map[bool]string{false: "read-only", true: "writable"}[m.Write] + map[bool]string{true: " executable"}[m.Exec]
+	access := "read-only"
+	if m.Write {
+		access = "writable"
+	}
+	if m.Exec {
+		access += " executable"
+	}
 	return show.Safe(fmt.Sprintf("offset %#x in the %s mapping %#x-%#x of %s", addr-m.Start, access, m.Start, m.End, cmp.Or(m.Path, "anonymous memory")))
 }
 

@@ -22,7 +22,10 @@ func thumbVerb(in instruction, verb string, v uint32, signed int64) string {
 	case "cond":
 		return strings.Fields("eq ne hs lo mi pl vs vc hi ls ge lt gt le ? ?")[v]
 	case "then":
-		text := map[bool]string{true: "?"}[v&15 == 0]
+		if v&15 == 0 {
+			return "?"
+		}
+		text := ""
 		for bit := 3; bit > bits.TrailingZeros32(v); bit-- {
 			text += string("te"[(v>>bit^v>>4)&1])
 		}

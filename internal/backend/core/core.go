@@ -145,7 +145,7 @@ func (c *Core) Mappings() (all []target.Mapping, _ error) {
 		if mapped := c.spanAt(m.Start); mapped != nil {
 			m.Path, m.Offset = mapped.path, mapped.offset+m.Start-mapped.start
 		}
-		for key, name := range map[uint64]string{atRandom: "[stack]", atVDSO: "[vdso]"} {
+		for key, name := range map[uint64]string{arch.AtRandom: "[stack]", arch.AtVDSO: "[vdso]"} {
 			if c.auxv[key] != 0 && c.auxv[key]-m.Start < s.Memsz {
 				m.Path = name
 			}

@@ -19,9 +19,6 @@ const (
 	noteSiginfo, noteFiles, noteFxsave           = 0x53494749, 0x46494c45, 0x46e62b7f
 )
 
-// Entries of the auxiliary vector.
-const atHeaders, atBase, atEntry, atRandom, atExecName, atVDSO = 3, 7, 9, 25, 31, 33
-
 // Offsets in struct elf_prstatus, and from the end of struct elf_prpsinfo. They vary only with the word size.
 const statusSignal, processPid, processName, processArgs = 12, 112, 96, 80
 
@@ -98,7 +95,7 @@ func (c *Core) readNotes() {
 			t = e.Status(n.Desc)
 			// Every thread's note has the signal, and the one that took it comes first.
 			if number := int(e.number(n.Desc, statusSignal, 2)); c.threads == nil && number != 0 {
-				t.signal = &target.Siginfo{Number: number}
+				t.signal = &target.Siginfo{Number: e.Arch.UsualSignal(number)}
 			}
 			c.threads = append(c.threads, t)
 		case noteSiginfo:
@@ -118,10 +115,9 @@ func (c *Core) readNotes() {
 			t.readX86Note(n, e)
 		}
 	}
-	const sigstop = 19
 	for i, thread := range c.threads {
 		t := thread.(*Thread)
-		if t.xsave.Offset = x86.SavedLayout(len(t.xsave.Data), layout); i == 0 && t.signal != nil && t.signal.Number == sigstop {
+		if t.xsave.Offset = x86.SavedLayout(len(t.xsave.Data), layout); i == 0 && t.signal != nil && t.signal.Number == arch.SIGSTOP {
 			t.signal = nil // gcore's own
 		}
 		c.pid = cmp.Or(c.pid, t.id)

@@ -173,8 +173,8 @@ func (e *encoder) thread(t target.Thread, fatal *target.Siginfo) error {
 		status.Add(word, v)
 	}
 	if status.Add(word, 1); fatal != nil {
-		status.Put(0, 4, uint64(fatal.Number))
-		status.Put(statusSignal, 2, uint64(fatal.Number))
+		status.Put(0, 4, uint64(e.OwnSignal(fatal.Number)))
+		status.Put(statusSignal, 2, uint64(e.OwnSignal(fatal.Number)))
 	}
 	if e.note("CORE", noteStatus, status.Data); info != nil && info.Detailed {
 		e.note("CORE", noteSiginfo, info.Encode(e.Arch))

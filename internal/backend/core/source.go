@@ -13,6 +13,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whole"
@@ -197,21 +198,21 @@ func (c *Core) variable(s *span, addr uint64) bool {
 
 // findExecutable takes the file that holds the entry point. Without a list of files it goes by the name that was run.
 func (c *Core) findExecutable() {
-	if s := c.spanAt(c.auxv[atEntry]); s != nil {
+	if s := c.spanAt(c.auxv[arch.AtEntry]); s != nil {
 		c.exe = s.source
 		return
 	}
-	name, _ := target.CString(c, c.auxv[atExecName], 4096)
+	name, _ := target.CString(c, c.auxv[arch.AtExecName], 4096)
 	command, _, _ := strings.Cut(c.command, " ")
 	c.exe = c.source(cmp.Or(string(name), command, c.opts.Exe, "the executable"))
-	if c.auxv[atHeaders] != 0 {
-		c.exe.base = c.auxv[atHeaders] &^ (target.PageSize - 1)
+	if c.auxv[arch.AtHeaders] != 0 {
+		c.exe.base = c.auxv[arch.AtHeaders] &^ (target.PageSize - 1)
 	} else if i := slices.IndexFunc(c.elf.Segments, func(p elf.ProgHeader) bool { return c.outline(&source{base: p.Vaddr}, nil) != nil }); i >= 0 {
 		// gcore writes its notes last, so truncation takes them first. The executable is the lowest file.
 		c.exe.base = c.elf.Segments[i].Vaddr
 		f := c.outline(c.exe, nil)
 		low, _ := f.Extent()
-		c.auxv[atEntry] = f.Entry + c.exe.base - low
+		c.auxv[arch.AtEntry] = f.Entry + c.exe.base - low
 	}
 }
 
@@ -230,7 +231,7 @@ func (c *Core) Image(path string, addr, bias uint64) (*objfile.File, error) {
 		return objfile.Outline(nil, s.path, cmp.Or(s.err, fmt.Errorf("%s is not an ELF file", s.path))), nil
 	}
 	if path == "" {
-		bias = c.auxv[atEntry] - s.file.Entry
+		bias = c.auxv[arch.AtEntry] - s.file.Entry
 	}
 	for _, p := range s.file.Progs {
 		if p.Type == elf.PT_LOAD && fresh && !c.listed {

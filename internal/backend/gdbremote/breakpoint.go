@@ -28,7 +28,10 @@ func (p *Process) kind(addr uint64) int {
 	if (thumb || a == arch.RISCV64) && p.Read(addr, code[:2]) == nil && a.Decode(code, thumb).Len == 2 {
 		return 2
 	}
-	return map[bool]int{true: 3, false: 4}[thumb]
+	if thumb {
+		return 3
+	}
+	return 4
 }
 
 // Break implements target.Runner, as does Unbreak.
@@ -61,7 +64,11 @@ func (p *Process) Unbreak(addr uint64) error {
 
 // Watch sets a watchpoint of the stub's.
 func (p *Process) Watch(addr, size uint64, reads bool) (int, error) {
-	w := &watch{addr, size, fmt.Sprintf("z%d,%x,%x", map[bool]int{false: 2, true: 4}[reads], addr, size)}
+	kind := 2
+	if reads {
+		kind = 4
+	}
+	w := &watch{addr, size, fmt.Sprintf("z%d,%x,%x", kind, addr, size)}
 	if err := cmp.Or(p.gone, p.Do("Z%s", w.removal[1:])); err != nil {
 		if p.isUserMode() {
 			err = fmt.Errorf("qemu-user has no watchpoints: %w", errors.ErrUnsupported)
@@ -76,7 +83,7 @@ func (p *Process) Watch(addr, size uint64, reads bool) (int, error) {
 // Unwatch takes one away.
 func (p *Process) Unwatch(id int) error {
 	w := p.watches[id]
-	if delete(p.watches, id); w == nil || !p.usable() {
+	if delete(p.watches, id); w == nil || p.gone != nil {
 		return nil
 	}
 	return p.Do("%s", w.removal)
@@ -145,55 +152,4 @@ func (p *Process) forked(r report) error {
 	}
 	p.selected = nil
 	return cmp.Or(p.Do("Hg%s", owner), p.lift(), p.Do("D;%s", process), p.choose(r.thread))
-}
-
-// Call implements target.Caller. Whether the other threads run meanwhile is up to the stub.
-func (p *Process) Call(caller target.Thread, back uint64, prepare, collect func() error) (err error) {
-	t := caller.(*thread)
-	if _, err := t.Regs(); err != nil {
-		return err
-	}
-	floats := map[arch.Register][]byte{}
-	for _, r := range p.Arch().Registers {
-		if theirs, ok := p.regs.Find(r.Name); ok && 2*theirs.Offset >= len(t.packet) && !r.General() {
-			floats[r], _ = t.WideReg(r) // what it does not give cannot be restored
-		}
-	}
-	packet, passed, signal, stops, ours := t.packet, t.passed, t.signal, p.stops, p.breaks[back] == ""
-	t.passed, t.signal, p.stops = 0, 0, nil
-	defer func() {
-		if p.gone != nil {
-			return
-		}
-		if ours {
-			err = errors.Join(err, p.Unbreak(back))
-		}
-		err = errors.Join(err, p.choose(t), p.Do("G%s", strings.ReplaceAll(packet, "x", "0")))
-		t.packet, t.regs, t.passed, t.signal, p.stops = "", nil, passed, signal, stops
-		for r, value := range floats {
-			if value != nil {
-				err = errors.Join(err, t.SetWideReg(r, value))
-			}
-		}
-	}()
-	if _, restarts := p.regs.Find(p.Arch().Numbered(arch.OrigAX).Name); restarts {
-		err = t.SetReg(arch.OrigAX, math.MaxUint64)
-	}
-	for err = cmp.Or(err, p.Break(back), prepare()); err == nil; {
-		var stop target.Stop
-		switch stop, err = p.Wait(nil); {
-		case errors.Is(err, target.ErrNudged):
-			err = nil
-		case err != nil:
-			return errors.Join(err, p.Halt())
-		case stop.Kind == target.Trap && stop.Addr == back && stop.Thread == t:
-			return collect()
-		case stop.Kind == target.Signalled:
-			return fmt.Errorf("the call received signal %d, and was abandoned", stop.Signal)
-		case stop.Thread == nil:
-			p.queue(stop)
-			return errors.New("the program ended during the call")
-		}
-	}
-	return err
 }

@@ -18,9 +18,6 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// Entries of the auxiliary vector.
-const atHeaders, atRandom, atExecName = 3, 25, 31
-
 // maxFetch bounds a file that is fetched from the stub.
 const maxFetch = 4 << 30
 
@@ -112,7 +109,7 @@ func (p *Process) executable() string {
 			return string(name)
 		}
 	}
-	name, _ := target.CString(p, p.auxv[atExecName], 4096) // if it has none, there is no name
+	name, _ := target.CString(p, p.auxv[arch.AtExecName], 4096) // if it has none, there is no name
 	if p.qemu != 0 && len(name) > 0 && name[0] != '/' {
 		dir, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", p.qemu))
 		return filepath.Join(dir, string(name))
@@ -151,12 +148,12 @@ func (p *Process) guestMappings(host []target.Mapping) (all []target.Mapping) {
 	if i < 0 {
 		return nil
 	}
-	base, probe := host[i].Start-p.auxv[atHeaders]&^(target.PageSize-1), make([]byte, 1)
+	base, probe := host[i].Start-p.auxv[arch.AtHeaders]&^(target.PageSize-1), make([]byte, 1)
 	for _, m := range host {
 		if m.Start, m.End = m.Start-base, m.End-base; m.Exec || m.End < m.Start || p.Read(m.Start, probe) != nil {
 			continue
 		}
-		if m.Exec = isCode(m); p.auxv[atRandom]-m.Start < m.End-m.Start {
+		if m.Exec = isCode(m); p.auxv[arch.AtRandom]-m.Start < m.End-m.Start {
 			m.Path = "[stack]"
 		}
 		all = append(all, m)

@@ -213,8 +213,14 @@ func (p *Process) usePhysical(on bool) error {
 	if p.gone != nil || on == p.physical {
 		return p.gone
 	}
-	err := p.Do("Qqemu.PhyMemMode:%d", map[bool]int{true: 1}[on])
-	p.physical = on == (err == nil)
+	mode := 0
+	if on {
+		mode = 1
+	}
+	err := p.Do("Qqemu.PhyMemMode:%d", mode)
+	if err == nil {
+		p.physical = on
+	}
 	return err
 }
 
@@ -294,11 +300,9 @@ func (p *Process) Monitor(command string) (string, error) {
 	return string(text), err
 }
 
-func (p *Process) usable() bool { return p.gone == nil }
-
 // end records that the target can no longer be used, and lets the stub go.
 func (p *Process) end(why string) error {
-	if !p.usable() {
+	if p.gone != nil {
 		return nil
 	}
 	p.gone, p.threads, p.listed, p.running = fmt.Errorf("the target %s", why), nil, true, false
@@ -312,7 +316,7 @@ const detached = "has been detached"
 
 // Detach implements target.Runner, as does Kill.
 func (p *Process) Detach() error {
-	if !p.usable() {
+	if p.gone != nil {
 		return nil
 	}
 	err := cmp.Or(p.Halt(), p.usePhysical(false))
@@ -326,7 +330,7 @@ func (p *Process) Detach() error {
 // Kill ends the process, or the machine.
 func (p *Process) Kill() error {
 	switch {
-	case !p.usable():
+	case p.gone != nil:
 		return nil
 	case p.qemu != 0 && p.Process != nil:
 		_ = p.Process.Kill() // it may have ended

@@ -12,12 +12,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/target"
 )
-
-// Linux's numbers for signals.
-const sigINT, sigTRAP, sigSTOP = 2, 5, 19
 
 // A report is a stop reply.
 type report struct {
@@ -48,7 +46,10 @@ func (p *Process) parseStop(reply string) report {
 func (p *Process) launch(alone *thread) error {
 	var actions []string
 	for _, t := range p.threads {
-		action := map[bool]string{true: "s", false: "c"}[t == alone || t == p.stepping]
+		action := "c"
+		if t == alone || t == p.stepping {
+			action = "s"
+		}
 		if t.signal != 0 && alone == nil {
 			action, t.signal = fmt.Sprintf("%s%02x", strings.ToUpper(action), rsp.GDBSignal(t.signal)), 0
 		}
@@ -140,10 +141,10 @@ func (p *Process) digest(r report) error {
 		p.breaks, p.watches, p.opts.Exe, p.threads = map[uint64]string{}, map[int]*watch{}, "", []*thread{t}
 		p.queue(target.Stop{Kind: target.Execed, Thread: t})
 		return p.describe(t)
-	case r.number == sigTRAP:
+	case r.number == arch.SIGTRAP:
 		return p.trapped(r)
 	case r.number == 0:
-	case (r.number == sigINT || r.number == sigSTOP) && (p.owed > 0 || p.isMachine() || p.opts.Interactive && p.qemu != 0 && r.number == sigINT):
+	case (r.number == arch.SIGINT || r.number == arch.SIGSTOP) && (p.owed > 0 || p.isMachine() || p.opts.Interactive && p.qemu != 0 && r.number == arch.SIGINT):
 		p.owed = max(p.owed-1, 0)
 	default:
 		p.signalled(t, r.number)
@@ -166,7 +167,12 @@ func (p *Process) isFatal(signal int) bool {
 		_, fatal := target.Disposition(string(status), signal)
 		return fatal
 	}
-	return slices.Contains([]int{3, 4, 5, 6, 7, 8, 11, 31}, signal)
+	return slices.Contains([]int{arch.SIGQUIT, arch.SIGTRAP, arch.SIGABRT, arch.SIGSYS}, signal) || isFault(signal)
+}
+
+// isFault reports whether a signal is one that an instruction raises each time that it is tried.
+func isFault(signal int) bool {
+	return slices.Contains([]int{arch.SIGILL, arch.SIGBUS, arch.SIGFPE, arch.SIGSEGV}, signal)
 }
 
 func (p *Process) trapped(r report) error {
@@ -184,7 +190,7 @@ func (p *Process) trapped(r report) error {
 	case p.breaks[pc] != "" || t == p.stepping:
 		p.arrived(t, pc)
 	case !p.isMachine() && r.fields["swbreak"] == "":
-		p.signalled(t, sigTRAP)
+		p.signalled(t, arch.SIGTRAP)
 	}
 	return err
 }
@@ -209,7 +215,7 @@ func (p *Process) stepAlone(t *thread, remove string) (r report, err error) {
 		if err = p.launch(t); err == nil {
 			r, err = p.await()
 		}
-		if err != nil || r.kind != 'T' || r.number == sigTRAP || r.thread != t || tries > 100 || slices.Contains([]int{4, 7, 8, 11}, r.number) {
+		if err != nil || r.kind != 'T' || r.number == arch.SIGTRAP || r.thread != t || tries > 100 || isFault(r.number) {
 			break
 		}
 		err = p.digest(r)
@@ -233,7 +239,7 @@ func (p *Process) pass(t *thread) error {
 	if err != nil {
 		return err
 	}
-	if r.kind != 'T' || r.number != sigTRAP || t == p.stepping || r.fields["watch"]+r.fields["awatch"]+r.fields["exec"]+r.fields["fork"]+r.fields["vfork"] != "" {
+	if r.kind != 'T' || r.number != arch.SIGTRAP || t == p.stepping || r.fields["watch"]+r.fields["awatch"]+r.fields["exec"]+r.fields["fork"]+r.fields["vfork"] != "" {
 		return p.digest(r)
 	}
 	if p.backward { // where a breakpoint is not seen again
@@ -295,7 +301,7 @@ func (p *Process) settleInterrupts() error {
 		}
 		if r, err := p.await(); err != nil {
 			return err
-		} else if r.number != sigTRAP {
+		} else if r.number != arch.SIGTRAP {
 			return p.digest(r)
 		}
 	}

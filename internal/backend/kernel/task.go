@@ -53,10 +53,10 @@ func (t *Task) processor() *core.Thread {
 		}
 	}
 	byQEMU := t.CPU < len(t.k.cpus) && !slices.ContainsFunc(t.k.cpus, func(c *core.Thread) bool { return c.ID() != slices.Index(t.k.cpus, c)+1 })
-	if online := t.k.online(); byQEMU {
+	if all := t.k.present(); byQEMU {
 		return t.k.cpus[t.CPU]
-	} else if len(online) == len(t.k.cpus) && slices.Contains(online, t.CPU) {
-		return t.k.cpus[slices.Index(online, t.CPU)]
+	} else if len(all) == len(t.k.cpus) && slices.Contains(all, t.CPU) {
+		return t.k.cpus[slices.Index(all, t.CPU)]
 	}
 	for _, cpu := range t.k.cpus {
 		if cpu.ID() == t.id && t.id != 0 {
@@ -67,8 +67,8 @@ func (t *Task) processor() *core.Thread {
 	return nil
 }
 
-// online lists the processors that have run. A panic takes the others out of the kernel's own mask as it stops them.
-func (k *Kernel) online() (cpus []int) {
+// present lists the processors. The mask of those that are online will not do, since a panic takes them out of it as it stops them.
+func (k *Kernel) present() (cpus []int) {
 	for cpu := range int(min(k.uint(k.address("nr_cpu_ids"), 4), 1<<13)) {
 		if k.uint(k.address("__cpu_present_mask")+uint64(cpu/8), 1)>>(cpu%8)&1 != 0 {
 			cpus = append(cpus, cpu)
@@ -99,7 +99,7 @@ func (k *Kernel) Threads() []target.Thread {
 	})
 	k.tasksErr = cmp.Or(k.tasksErr, attempt(func() {
 		panicked := int(int32(k.uint(k.address("panic_cpu"), 4)))
-		for _, cpu := range k.online() {
+		for _, cpu := range k.present() {
 			queue := k.at("rq", k.address("runqueues")+k.uint(k.address("__per_cpu_offset")+8*uint64(cpu), 8))
 			t := add(k.at("task_struct", queue.get("curr").value()))
 			if t.CPU = cpu; cpu == panicked || k.current == nil {

@@ -174,8 +174,10 @@ func (s *Types) integer(t *btf.Int) *ctype.Type {
 	switch {
 	case t.Encoding == btf.Bool:
 		return s.model.Bases[ctype.Bool]
+	case t.Size == 16 && signed:
+		return &ctype.Type{Kind: ctype.Basic, Name: t.Name, Wide: ctype.WideInt, Size: 16, Big: s.model.Big()}
 	case t.Size == 16:
-		return &ctype.Type{Kind: ctype.Basic, Name: t.Name, Wide: map[bool]ctype.Wide{true: ctype.WideInt, false: ctype.WideUint}[signed], Size: 16, Big: s.model.Big()}
+		return &ctype.Type{Kind: ctype.Basic, Name: t.Name, Wide: ctype.WideUint, Size: 16, Big: s.model.Big()}
 	case t.Name == "char": // which the kernel makes unsigned since 6.2
 		return &ctype.Type{Kind: ctype.Basic, Base: ctype.Char, Rep: ctype.IntRep(1, signed, s.model.Big())}
 	case strings.Count(t.Name, "long") == 1:

@@ -46,9 +46,13 @@ func Headers(data []byte) (h elf.FileHeader, progs []elf.ProgHeader, err error) 
 	if count > (end-table)/size {
 		return h, nil, cut
 	}
+	flags := uint64(4)
+	if h.Class == elf.ELFCLASS32 {
+		flags = 24
+	}
 	progs = make([]elf.ProgHeader, count)
 	for i := range progs {
-		p, flags := table+uint64(i)*size, map[bool]uint64{true: 4, false: 24}[w == 8]
+		p := table + uint64(i)*size
 		progs[i] = elf.ProgHeader{Type: elf.ProgType(at(p, 4)), Flags: elf.ProgFlag(at(p+flags, 4)), Off: at(p+w, w),
 			Vaddr: at(p+2*w, w), Paddr: at(p+3*w, w), Filesz: at(p+4*w, w), Memsz: at(p+5*w, w), Align: at(p+size-w, w)}
 	}

@@ -27,7 +27,11 @@ func (e *Encoder) Add(size int, values ...uint64) { e.Put(len(e.Data), size, val
 // Ident starts an ELF file, as far as its entry point.
 func (e *Encoder) Ident(kind elf.Type) {
 	e.Data = []byte(elf.ELFMAG)
-	e.Add(1, uint64(e.Class), map[bool]uint64{false: 1, true: 2}[e.ABI.Big], 1)
+	order := elf.ELFDATA2LSB
+	if e.ABI.Big {
+		order = elf.ELFDATA2MSB
+	}
+	e.Add(1, uint64(e.Class), uint64(order), uint64(elf.EV_CURRENT))
 	e.Put(16, 2, uint64(kind), uint64(e.Machine))
 	e.Add(4, 1)
 }
