@@ -277,6 +277,51 @@ func (m *machine) run(limit time.Duration) (signal int, err error) {
 	return 0, err
 }
 
+// runCode runs some code of our own to its end.
+func (m *machine) runCode(at uint64, code []byte) error {
+	end := at + uint64(len(code))
+	if err := cmp.Or(m.write(at, append(slices.Clone(code), m.Trap...)), m.setNumber(m.Numbered(m.PC).Name, at)); err != nil {
+		return err
+	}
+	signal, pc, err := m.runTo(rsp.Timeout, end)
+	if err == nil && (signal != 0 || pc != end) {
+		err = fmt.Errorf("the code that prepares the machine ended with %s", arch.SignalName(signal))
+	}
+	return err
+}
+
+// runTo runs until one of some traps is reached, and then gives signal 0, or until a fault.
+func (m *machine) runTo(limit time.Duration, traps ...uint64) (signal int, pc uint64, err error) {
+	for _, addr := range traps {
+		if m.board != nil { // where a trap would go to the guest's own vectors
+			err = cmp.Or(err, m.Do("Z0,%x,4", addr))
+			defer func() { _ = m.Do("z0,%x,4", addr) }() // the machine may be gone
+		}
+	}
+	if err == nil {
+		signal, err = m.run(limit)
+	}
+	if err == nil {
+		err = m.fetch()
+	}
+	if err != nil {
+		return 0, 0, err
+	}
+	if pc = m.number(m.Numbered(m.PC).Name); m.board == nil && m.Link == 0 && signal == arch.SIGTRAP {
+		pc--
+	}
+	if signal == arch.SIGTRAP && slices.Contains(traps, pc) {
+		return 0, pc, nil
+	}
+	if m.board != nil {
+		if signal = m.board.vectors[pc]; signal == 0 && m.board.cause != nil {
+			signal = m.board.cause(m)
+		}
+		pc = 0
+	}
+	return signal, pc, nil
+}
+
 func (m *machine) close() error {
 	_ = syscall.Kill(-m.Process.Pid, syscall.SIGKILL) // its group, with any children that a case has made; it may have ended
 	_ = m.staged.Close()                              // a board has none

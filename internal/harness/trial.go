@@ -7,14 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/arch/disasm"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/rsp"
 )
 
 // A trial is a case as it is laid out in a slot.
@@ -55,11 +50,12 @@ func (i *isa) trap() []byte {
 // plan lays a case out from the top of a slot's stack. An error is a mistake in the case.
 func plan(c *Case, i *isa, at uint64) (*trial, error) {
 	const headroom = 1024 // above the stack pointer
+	const overshoot = 64  // of traps, for a branch that lands too far
 	t := &trial{Case: c, isa: i, code: at + page, start: at + page, sp: at - headroom, buffers: map[string]uint64{}}
 	if t.end = t.start + uint64(len(c.Code)); i.Arch == arch.MIPS64 {
 		t.end += 4 // the last instruction may want a delay slot
 	}
-	t.back = t.end&^3 + 8
+	t.back = t.end&^3 + overshoot
 	t.top = t.back&^(page-1) + 2*page
 	for _, name := range slices.Sorted(maps.Keys(c.Mem)) {
 		t.buffers[name], t.top = t.top, t.top+(uint64(len(c.Mem[name]))+127)&^63
@@ -236,51 +232,6 @@ func (t *trial) place(v value, rep ctype.Rep, slots []arch.Slot, result bool) er
 	return nil
 }
 
-// runCode runs some code of our own to its end.
-func (m *machine) runCode(at uint64, code []byte) error {
-	end := at + uint64(len(code))
-	if err := cmp.Or(m.write(at, append(slices.Clone(code), m.Trap...)), m.setNumber(m.Numbered(m.PC).Name, at)); err != nil {
-		return err
-	}
-	signal, pc, err := m.runTo(rsp.Timeout, end)
-	if err == nil && (signal != 0 || pc != end) {
-		err = fmt.Errorf("the code that prepares the machine ended with %s", arch.SignalName(signal))
-	}
-	return err
-}
-
-// runTo runs until one of some traps is reached, and then gives signal 0, or until a fault.
-func (m *machine) runTo(limit time.Duration, traps ...uint64) (signal int, pc uint64, err error) {
-	for _, addr := range traps {
-		if m.board != nil { // where a trap would go to the guest's own vectors
-			err = cmp.Or(err, m.Do("Z0,%x,4", addr))
-			defer func() { _ = m.Do("z0,%x,4", addr) }() // the machine may be gone
-		}
-	}
-	if err == nil {
-		signal, err = m.run(limit)
-	}
-	if err == nil {
-		err = m.fetch()
-	}
-	if err != nil {
-		return 0, 0, err
-	}
-	if pc = m.number(m.Numbered(m.PC).Name); m.board == nil && m.Link == 0 && signal == arch.SIGTRAP {
-		pc--
-	}
-	if signal == arch.SIGTRAP && slices.Contains(traps, pc) {
-		return 0, pc, nil
-	}
-	if m.board != nil {
-		if signal = m.board.vectors[pc]; signal == 0 && m.board.cause != nil {
-			signal = m.board.cause(m)
-		}
-		pc = 0
-	}
-	return signal, pc, nil
-}
-
 // takesPrologue reports whether the machine can be reset on the way into the code. That would undo what is set in any but the general registers.
 func (t *trial) takesPrologue(m *machine) bool {
 	return m.board == nil && t.program == nil && !slices.ContainsFunc(t.inputs, func(s setting) bool { return !s.registers[0].General() })
@@ -310,87 +261,6 @@ func (t *trial) load(m *machine) error {
 	}
 	code := make([]byte, t.back-t.code)
 	copy(code, t.Code)
-	copy(code[t.end-t.code:], t.trap())
+	copy(code[t.end-t.code:], bytes.Repeat(t.trap(), int(t.back-t.end)))
 	return cmp.Or(err, write(t.code-uint64(len(prologue)), slices.Concat(prologue, code, t.trap())))
-}
-
-// judge runs the trial, and says all that is wrong.
-func (t *trial) judge(m *machine, limit time.Duration, r *Result) (wrong []string, pc uint64) {
-	signal, pc, err := m.runTo(limit, t.end, t.back)
-	if err != nil {
-		return []string{err.Error()}, 0
-	}
-	for _, reg := range t.Registers {
-		if theirs, ok := m.regs.Find(reg.Name); ok && theirs.Offset < len(m.state) && (reg.Number <= t.PC || reg.Name == t.flags || reg.Name == "hi" || reg.Name == "lo") {
-			r.Regs[reg.Name] = "0x" + strconv.FormatUint(m.number(reg.Name), 16)
-		}
-	}
-	switch {
-	case signal != t.fault && signal != 0 && t.fault != 0:
-		return []string{fmt.Sprintf("it received %s, not %s", arch.SignalName(signal), arch.SignalName(t.fault))}, pc
-	case signal != t.fault && signal != 0:
-		return []string{"it received " + arch.SignalName(signal)}, pc
-	case signal != t.fault:
-		wrong = append(wrong, "it did not receive "+arch.SignalName(t.fault))
-	case signal == 0 && t.Call != nil && pc != t.back:
-		return []string{"it ran off its end without returning"}, 0
-	}
-	for _, c := range t.checks {
-		wrong = append(wrong, c.compare(m, r)...)
-	}
-	for _, name := range slices.Sorted(maps.Keys(t.ExpectMem)) {
-		want := t.ExpectMem[name]
-		if got, err := m.read(t.buffers[name], len(want)); err != nil {
-			wrong = append(wrong, err.Error())
-		} else if !bytes.Equal(got, want) {
-			at := 0
-			for got[at] == want[at] {
-				at++
-			}
-			from, to := at&^15, min(at&^15+32, len(want))
-			wrong = append(wrong, fmt.Sprintf("%s differs at byte %d; from byte %d:\n  expected % x\n  actual   % x", name, at, from, want[from:to], got[from:to]))
-		}
-	}
-	return wrong, 0
-}
-
-func (c *check) compare(m *machine, r *Result) []string {
-	got, err := m.getView(c.view)
-	if err != nil {
-		return []string{err.Error()}
-	}
-	if !strings.Contains(c.name, " ") {
-		r.Regs[c.name] = "0x" + cmp.Or(strings.TrimLeft(spell(got), "0x"), "0")
-	}
-	got = got[:len(c.bits)]
-	differ, mask := make([]byte, len(got)), ""
-	for i := range differ {
-		if differ[i] = got[i] ^ c.bits[i]; c.mask != nil {
-			differ[i], mask = differ[i]&c.mask[i], "\n  mask     "+spell(c.mask[:len(got)])
-		}
-	}
-	if bytes.Equal(differ, make([]byte, len(differ))) {
-		return nil
-	}
-	return []string{fmt.Sprintf("%s:\n  expected %s\n  actual   %s%s\n  differ   %s", c.name, spell(c.bits), spell(got), mask, spell(differ))}
-}
-
-// listing disassembles the code: its start, or what is around the instruction that faulted.
-func (t *trial) listing(pc uint64) string {
-	const most = 40
-	code := t.Code
-	if t.program != nil {
-		code = t.program.code(t.Call.function)
-	}
-	var lines []string
-	first := 0
-	for at := 0; at < len(code) && len(lines) < first+most || pc-t.start < uint64(len(code)) && uint64(at) <= pc-t.start; {
-		text, n := disasm.Text(t.Arch, code[at:], uint64(at), t.thumb, nil)
-		mark := "  "
-		if t.start+uint64(at) == pc {
-			mark, first = "=>", max(len(lines)-most/2, 0)
-		}
-		lines, at = append(lines, fmt.Sprintf("%s %4x:  %-16x  %s\n", mark, at, code[at:at+n], text)), at+n
-	}
-	return strings.Join(lines[first:], "")
 }

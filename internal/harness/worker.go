@@ -87,7 +87,7 @@ func (w *Worker) Run(c Case) Result {
 	if r.OK, r.Error = wrong == nil, strings.Join(wrong, "\n"); !r.OK {
 		r.Listing = t.listing(pc)
 	}
-	m.spent = m.spent || m.isSpoiltBy(c.Code)
+	m.spent = m.spent || m.isSpoiltBy(c.Code) || m.board == nil && c.program != nil && m.isSpoiltBy(c.program.text())
 	return r
 }
 
