@@ -129,6 +129,10 @@ session("instructions and registers", async (e) => {
   await e.ask("setInstructionBreakpoints", { breakpoints: [{ instructionReference: instructions[call].address }] });
   assert.equal(await e.move("continue"), `instruction breakpoint main:${CALL}`);
   await e.ask("setVariable", { variablesReference: (await e.ask("scopes")).scopes[1].variablesReference, name: "rsi", value: "i + 20" });
+  assert.equal(await e.value("$rsi - i"), "20");
+  await e.ask("setExpression", { expression: "$rax", value: "$rsi * 2" });
+  assert.equal(await e.value("$rax"), "42");
+  assert.equal((await e.ask("evaluate", { expression: "$pc" })).memoryReference, await pc());
   await e.move("next", { granularity: "instruction" });
   assert.deepEqual([await pc(), await e.value("total")], [instructions[call + 1].address, "21"]);
   await assert.rejects(e.ask("setExpression", { expression: "total + 1", value: "5" }), /cannot be set/);

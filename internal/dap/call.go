@@ -78,37 +78,13 @@ func (c call) locals() (all []variable) {
 	return append(all, inner...)
 }
 
-func (c call) registers() (all []variable) {
-	for _, r := range c.Program.Arch.Registers {
-		if !r.General() {
-			continue
-		}
-		data, err := c.Register(r.Number)
-		if err != nil {
-			all = append(all, unknown(r.Name, err))
-			continue
-		}
-		v := leaf(r.Name, hex(ctype.Uint(data, c.Model().Big())))
-		v.MemoryReference = v.Value
-		v.assign = func(text string) (variable, error) {
-			bits, err := c.convert(text, c.Model().Bases[ctype.PtrInt])
-			if err == nil {
-				err = c.SetRegister(r.Number, bits)
-			}
-			return leaf(r.Name, hex(bits)), err
-		}
-		all = append(all, v)
-	}
-	return all
-}
-
 // convert evaluates an expression as a value of a scalar type.
 func (c call) convert(text string, to *ctype.Type) (uint64, error) {
-	e, err := cexpr.Compile(text, c.Frame)
+	e, err := cexpr.Compile(text, withRegisters{c.Frame})
 	if err != nil {
 		return 0, err
 	}
-	o, scalar, err := e.Eval(c.Frame)
+	o, scalar, err := e.Eval(withRegisters{c.Frame})
 	from, bits := e.Type.Strip(), o.Addr
 	switch {
 	case err != nil:
@@ -124,7 +100,7 @@ func (c call) convert(text string, to *ctype.Type) (uint64, error) {
 }
 
 func (c call) evaluate(text string, pure bool) (variable, error) {
-	e, err := cexpr.Compile(text, c.Frame)
+	e, err := cexpr.Compile(text, withRegisters{c.Frame})
 	if err != nil {
 		return variable{}, err
 	}
@@ -134,7 +110,7 @@ func (c call) evaluate(text string, pure bool) (variable, error) {
 	if e.Op == cexpr.Load { // the object can be set and watched, and its value cannot
 		e = e.A
 	}
-	o, scalar, err := e.Eval(c.Frame)
+	o, scalar, err := e.Eval(withRegisters{c.Frame})
 	if err != nil {
 		return variable{}, err
 	}
