@@ -116,6 +116,15 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 	if a != AMD64 && a != I386 {
 		return nil, fmt.Errorf("the calling convention of %s is unknown", a.Name)
 	}
+	all := append([]*ctype.Type{result}, args...)
+	for i, t := range all {
+		if t.Strip().Kind == ctype.Array { // nothing else passes one by value
+			if all[i] = a.vectorAs(t); all[i] == nil {
+				return nil, fmt.Errorf("on %s the place of a vector of type %s is unknown", a.Name, t)
+			}
+		}
+	}
+	result, args = all[0], all[1:]
 	l, word := &Layout{}, a.ABI.Ptr
 	var regs bank
 	if a == AMD64 {
@@ -157,6 +166,17 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 		l.Vectors = 8 - len(regs.vectors)
 	}
 	return l, nil
+}
+
+// vectorAs returns a float that travels as a vector type does, or nil if that depends on the compiler's flags.
+func (a *Arch) vectorAs(t *ctype.Type) *ctype.Type {
+	switch size, _ := t.Sizeof(); {
+	case a == AMD64 && size == 8:
+		return &ctype.Type{Kind: ctype.Basic, Base: ctype.Double, Rep: ctype.F64}
+	case a == AMD64 && size == 16:
+		return &ctype.Type{Kind: ctype.Basic, Wide: ctype.WideQuad, Size: size}
+	}
+	return nil
 }
 
 // alignment is that of t on x86-64, packing aside.

@@ -44,6 +44,24 @@ func (d *Description) Find(name string) (Register, bool) {
 	return r, ok
 }
 
+// Parts is Find for a register that may be in several, from its lowest bytes up, as x86's ymm and zmm are. It gives nil if any is missing.
+func (d *Description) Parts(name string) (parts []Register) {
+	names := []string{name}
+	if n, ok := strings.CutPrefix(name, "ymm"); ok {
+		names = []string{"xmm" + n, name + "h"}
+	} else if n, ok := strings.CutPrefix(name, "zmm"); ok {
+		names = []string{"xmm" + n, "ymm" + n + "h", name + "h"}
+	}
+	for _, name := range names {
+		r, ok := d.Find(name)
+		if !ok {
+			return nil
+		}
+		parts = append(parts, r)
+	}
+	return parts
+}
+
 // Describe reads target.xml. A stub without one is taken for QEMU's MIPS64, if it has as many registers.
 func (c *Conn) Describe() (*Description, error) {
 	d, all := &Description{Registers: map[string]Register{}}, []Register{}

@@ -55,8 +55,9 @@ func decode(f *control.Frame) (e effect) {
 	if a.Link != 0 {
 		return decodeRISC(f, code)
 	}
-	in, err := x86asm.Decode(code, 8*a.ABI.Ptr)
-	if err != nil || a != arch.AMD64 && a != arch.I386 {
+	measured, _ := x86.Decode(code, f.PC(), 8*a.ABI.Ptr) // if that fails, so does the next
+	in, known := measured.Operands(code, 8*a.ABI.Ptr)
+	if !known || a != arch.AMD64 && a != arch.I386 {
 		return e
 	}
 	load := func(addr uint64, size int) *uint64 {

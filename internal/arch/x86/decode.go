@@ -1,4 +1,4 @@
-// Package x86 decodes just enough of an instruction to move it elsewhere.
+// Package x86 decodes instructions, mending what x86asm gets wrong, and lays out the vector registers.
 package x86
 
 import (
@@ -97,6 +97,21 @@ func Decode(code []byte, addr uint64, mode int) (Inst, error) {
 		in.Target = ctype.IntRep(mode/8, false, false).Wrap(addr + uint64(x.Len) + uint64(rel))
 	}
 	return in, nil
+}
+
+// Operands is x86asm.Decode, for code that Decode has measured. That leaves %rip out of a vector instruction's operand.
+func (in Inst) Operands(code []byte, mode int) (x x86asm.Inst, ok bool) {
+	x, err := x86asm.Decode(code, mode)
+	if err != nil || x.Len != in.Len {
+		return x86asm.Inst{Len: in.Len}, false
+	}
+	for i, arg := range x.Args {
+		if m, ok := arg.(x86asm.Mem); ok && in.Disp != 0 && m.Base == 0 {
+			m.Base = x86asm.RIP
+			x.Args[i] = m
+		}
+	}
+	return x, true
 }
 
 // decodeVector measures a VEX or EVEX instruction, whose prefix is at code[at].
@@ -201,12 +216,14 @@ func Text(code []byte, addr uint64, mode int, symbol func(uint64) (name string, 
 	if err != nil {
 		in.Len = 1
 	}
-	switch x, xErr := x86asm.Decode(code, mode); {
+	switch x, known := in.Operands(code, mode); {
 	case err == nil && in.Flow == Nop && in.Len == 4 && code[0] == 0xf3:
 		return map[byte]string{0xfa: "endbr64", 0xfb: "endbr32"}[code[3]], in.Len
 	case bytes.HasPrefix(code, []byte{0xc5, 0xf8, 0x77}):
 		return "vzeroupper", in.Len
-	case err == nil && xErr == nil && x.Len == in.Len:
+	case bytes.HasPrefix(code, []byte{0xc5, 0xfc, 0x77}):
+		return "vzeroall", in.Len
+	case err == nil && known:
 		return x86asm.GNUSyntax(x, addr, symbol), in.Len
 	}
 	return fmt.Sprintf(".byte %# x", code[:in.Len]), in.Len

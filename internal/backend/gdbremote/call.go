@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -17,10 +18,12 @@ func (p *Process) Call(caller target.Thread, back uint64, prepare, collect func(
 	if _, err := t.Regs(); err != nil {
 		return err
 	}
-	floats := map[arch.Register][]byte{}
+	floats := map[rsp.Register][]byte{} // those that the packet lacks
 	for _, r := range p.Arch().Registers {
-		if theirs, ok := p.regs.Find(r.Name); ok && 2*theirs.Offset >= len(t.packet) && !r.General() {
-			floats[r], _ = t.WideReg(r) // what it does not give cannot be restored
+		for _, part := range p.regs.Parts(r.Name) {
+			if 2*part.Offset >= len(t.packet) && !r.General() && floats[part] == nil {
+				floats[part], _ = t.raw(part) // what it does not give cannot be restored
+			}
 		}
 	}
 	packet, passed, signal, stops, ours := t.packet, t.passed, t.signal, p.stops, p.breaks[back] == ""
@@ -33,10 +36,10 @@ func (p *Process) Call(caller target.Thread, back uint64, prepare, collect func(
 			err = errors.Join(err, p.Unbreak(back))
 		}
 		err = errors.Join(err, p.choose(t), p.Do("G%s", strings.ReplaceAll(packet, "x", "0")))
-		t.packet, t.regs, t.passed, t.signal, p.stops = "", nil, passed, signal, stops
+		t.packet, t.regs, t.passed, t.called, t.signal, p.stops = "", nil, passed, true, signal, stops
 		for r, value := range floats {
 			if value != nil {
-				err = errors.Join(err, t.SetWideReg(r, value))
+				err = errors.Join(err, t.setRaw(r, value))
 			}
 		}
 	}()

@@ -169,7 +169,9 @@ func (p *Process) find() error {
 }
 
 // isUserMode reports whether the stub is qemu-user, which has a process but no files.
-func (p *Process) isUserMode() bool { return p.has("qXfer:auxv:read") && !p.has("QStartNoAckMode") }
+func (p *Process) isUserMode() bool {
+	return p.qemu != 0 || p.has("qXfer:auxv:read") && !p.has("QStartNoAckMode")
+}
 
 // suffix names the process in a request, if the stub wants that.
 func (p *Process) suffix(separator string) string {

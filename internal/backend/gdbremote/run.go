@@ -228,8 +228,8 @@ func (p *Process) stepAlone(t *thread, remove string) (r report, err error) {
 
 // pass gets a thread past the breakpoint whose hit it has reported.
 func (p *Process) pass(t *thread) error {
-	addr := t.passed
-	if t.passed = 0; p.breaks[addr] == "" || p.has("cqct-passes") {
+	addr, byStub := t.passed, p.has("cqct-passes") && !t.called
+	if t.passed, t.called = 0, false; p.breaks[addr] == "" || byStub {
 		return nil
 	}
 	if pc, err := t.pc(); err != nil || pc != addr {

@@ -21,6 +21,7 @@ type thread struct {
 	regs   *arch.Regs
 	signal int    // to deliver, by Linux's numbers
 	passed uint64 // a breakpoint whose hit has been reported
+	called bool   // it has since run a call, so the stub has forgotten that hit
 }
 
 // thread returns the one that a packet names.
@@ -135,16 +136,19 @@ func (t *thread) Regs() (*arch.Regs, error) {
 	return regs, nil
 }
 
-func (t *thread) find(r arch.Register) (rsp.Register, []byte, error) {
-	theirs, ok := t.p.regs.Find(r.Name)
-	if !ok {
-		return theirs, nil, fmt.Errorf("the stub has no register %s", r.Name)
+// find returns the stub's registers that make up one of ours, and their bytes.
+func (t *thread) find(r arch.Register) (parts []rsp.Register, all []byte, _ error) {
+	if parts = t.p.regs.Parts(r.Name); parts == nil {
+		return nil, nil, fmt.Errorf("the stub has no register %s", r.Name)
 	}
-	data, err := t.raw(theirs)
-	if data == nil {
-		return theirs, nil, cmp.Or(err, fmt.Errorf("the stub does not give %s", r.Name))
+	for _, part := range parts {
+		data, err := t.raw(part)
+		if data == nil {
+			return nil, nil, cmp.Or(err, fmt.Errorf("the stub does not give %s", r.Name))
+		}
+		all = append(all, data...)
 	}
-	return theirs, data, nil
+	return parts, all, nil
 }
 
 // WideReg implements target.WideRegs. It gives any register.
@@ -155,14 +159,24 @@ func (t *thread) WideReg(r arch.Register) ([]byte, error) {
 
 // SetWideReg implements target.WideRegWriter.
 func (t *thread) SetWideReg(r arch.Register, value []byte) error {
-	theirs, data, err := t.find(r)
-	if err = cmp.Or(err, t.p.choose(t)); err != nil {
+	parts, data, err := t.find(r)
+	if err != nil {
 		return err
 	}
 	if t.p.Arch().ABI.Big {
 		copy(data[max(len(data)-len(value), 0):], value)
 	} else {
 		copy(data, value)
+	}
+	for _, part := range parts {
+		err, data = cmp.Or(err, t.setRaw(part, data[:part.Size])), data[part.Size:]
+	}
+	return err
+}
+
+func (t *thread) setRaw(theirs rsp.Register, data []byte) (err error) {
+	if err := t.p.choose(t); err != nil {
+		return err
 	}
 	if from := 2 * theirs.Offset; from+2*len(data) <= len(t.packet) {
 		packet := fmt.Sprintf("%s%x%s", t.packet[:from], data, t.packet[from+2*len(data):])

@@ -164,10 +164,7 @@ func follow(f *objfile.File, first path, visit func(p *path, in x86asm.Inst) boo
 		if err != nil {
 			continue
 		}
-		in, err := x86asm.Decode(f.At(p.pc), 64)
-		if err != nil || in.Len != flow.Len { // of vectors
-			in = x86asm.Inst{Len: flow.Len}
-		}
+		in, _ := flow.Operands(f.At(p.pc), 64) // what is unknown is of vectors
 		if !visit(&p, in) {
 			return
 		}
