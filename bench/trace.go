@@ -65,7 +65,7 @@ func trace() {
 	x, y = counting(250000)
 	perEvent("system call, count", "./syscalls 250000", x, "bpftrace", y, "250000")
 	x, _ = counting(100000)
-	a, b = best(1, x, "strace -c ./syscalls 100000", "100000")
+	a, b = best(3, x, "strace -c ./syscalls 100000", "100000")
 	row("400,000 system calls", "strace", a, b)
 	bare, _ := best(3, "./syscalls 100000", "true", "")
 	fmt.Printf("%-22s %8.3f s; added %.2fx\n", "the same, bare", bare.cpu.Seconds(), float64(b.cpu-bare.cpu)/float64(a.cpu-bare.cpu))
