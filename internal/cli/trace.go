@@ -251,7 +251,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if own && !r.list && !r.summary && r.calls == "" && script.Options["engine"] != "bpf" {
+	if own && !r.list && !r.check && !r.summary && r.calls == "" && script.Options["engine"] != "bpf" {
 		log := &probe.CallLog{Out: r.out.file, JSON: r.out.json}
 		if a.m.Blocking(t.Wake, func() { err = log.Run(t, slices.Clone(a.target.argv)) }); errors.Is(err, target.ErrWoken) {
 			return nil

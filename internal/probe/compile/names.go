@@ -30,9 +30,10 @@ var variables = map[string]string{
 	"cwd":       `__kernel() ? __cwd(__task()) : __proc_text("cwd", __tid(), 0)`,
 	"errno":     "(int)(__failed() ? -__ctx(1) : 0)",
 	"timestamp": "(uint64_t)__timestamp()", "walltimestamp": "(int64_t)(__timestamp() + __wall())",
-	"vtimestamp": `(uint64_t)(__kernel() ? __timestamp() - (self->__waited ? self->__waited : (self->__waited = __timestamp() - 1)) : __proc("cputime", __tid(), 0))`,
-	"curthread":  "__kernel() ? (struct task_struct *)__task() : ((struct task_struct *)__task())->group_leader",
-	"curpsinfo":  "(psinfo_t *)(__kernel() ? __task() : __tid())", "curlwpsinfo": "(lwpsinfo_t *)(__kernel() ? __task() : __tid())",
+	"vtimestamp": `(uint64_t)(__kernel() ? (__incoming() && self->__left ? self->__left : __timestamp()) -
+		(self->__waited ? self->__waited : (self->__waited = __timestamp() - 1)) : __proc("cputime", __tid(), 0))`,
+	"curthread": "__kernel() ? (struct task_struct *)__task() : ((struct task_struct *)__task())->group_leader",
+	"curpsinfo": "(psinfo_t *)(__kernel() ? __task() : __tid())", "curlwpsinfo": "(lwpsinfo_t *)(__kernel() ? __task() : __tid())",
 	"caller": "(uintptr_t)((long *)__words(stack(2)))[2]", "ucaller": "(uint64_t)((long *)__words(ustack(2)))[3]",
 	"stackdepth": "(uint32_t)((long *)__words(stack(127)))[0]", "ustackdepth": "(uint32_t)((long *)__words(ustack()))[1]",
 	"args": "[]", "uregs": "[]", "fds": "[]",

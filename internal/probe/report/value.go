@@ -36,6 +36,10 @@ func (c *Consumer) address(pid int, addr uint64, how string, returnsThere bool) 
 		return fmt.Sprintf("%#x", addr)
 	case how == "mod":
 		return module
+	case function == "" && c.Program.Stap && how == "addr":
+		return fmt.Sprintf(" %#x [%s]", addr, module)
+	case function == "" && c.Program.Stap:
+		return fmt.Sprintf("%#x", addr)
 	case function == "":
 		return fmt.Sprintf("%s`%#x", module, addr)
 	case how == "caller":
