@@ -19,7 +19,7 @@ func (c *Case) examineJump(to uint64, returning bool) {
 		// After a call the top of the stack is a return address. After a return, the word just above it is where that went.
 		sp, _ := register(top, "sp")
 		popped, err := c.word(sp - uint64(top.Program.Arch.ABI.Ptr))
-		called := len(c.Frames) > 1 && c.Frames[1].Module != nil
+		called := len(c.Frames) > 1 && (c.Frames[1].Module != nil || c.Frames[1].Name() != "")
 		if returning = !called && err == nil && popped == to; !called {
 			c.Own = nil
 		}

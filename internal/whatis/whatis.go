@@ -66,7 +66,7 @@ func (a *Atlas) Trouble(thread target.Thread) error {
 
 // Describe says in a phrase what holds an address.
 func (a *Atlas) Describe(addr uint64) string {
-	for _, find := range []func(uint64) string{a.symbol, a.threadLocal, a.stack, a.chunk} {
+	for _, find := range []func(uint64) string{a.symbol, a.generated, a.threadLocal, a.stack, a.chunk} {
 		if text := find(addr); text != "" {
 			return show.Safe(text)
 		}
@@ -152,6 +152,16 @@ func (a *Atlas) symbol(addr uint64) string {
 		return fmt.Sprintf("%s, code of %s at %s:%d", name, m.Name(), place.File(), line)
 	}
 	return fmt.Sprintf("%s, code of %s", name, m.Name())
+}
+
+func (a *Atlas) generated(addr uint64) string {
+	if m := a.Mapping(addr); m == nil || !m.Exec {
+		return ""
+	}
+	if place := a.t.Program.PlaceAt(addr).Outermost(); place.Origin != "" {
+		return fmt.Sprintf("%s, generated code (%s)", place.Name(), place.Origin)
+	}
+	return ""
 }
 
 func (a *Atlas) threadLocal(addr uint64) string {
