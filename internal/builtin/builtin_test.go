@@ -11,9 +11,11 @@ import (
 	"testing"
 
 	"github.com/cqct/cqct/internal/builtin"
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/testbed"
 	"github.com/cqct/cqct/lib"
 )
@@ -177,5 +179,32 @@ func TestPack(t *testing.T) {
 	}
 	if v, err := to.Call(fn); v.N != 42 || err != nil {
 		t.Errorf("got %d, %v", v.N, err)
+	}
+}
+
+// What is too deep for Go's stack is refused.
+func TestPackDeep(t *testing.T) {
+	m, chain := newInterp(t, io.Discard), value.Nil
+	for range 200000 {
+		chain = value.NewPair(value.Nil, chain)
+	}
+	if _, err := m.Pack(chain); err == nil || !strings.Contains(err.Error(), "deeply nested") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// On ARM and RISC-V a plain char has no sign, and a signed one still does.
+func TestUnsignedChar(t *testing.T) {
+	m := newInterp(t, io.Discard)
+	m.Define("arm", value.NewNamespace(value.NewFixedNames(ctype.NewModel(ctype.ABI{Long: 4, Ptr: 4, UnsignedChar: true})), "").Value(), false)
+	v, err := m.Run(&syntax.Source{Text: []byte(`
+		ns = @names arm { @0 char c; @0 signed char s; };
+		[a, b] = [mkdom(ns, mksas("\310")), mkdom(ns, mksas("\144"))];
+		sprintfa("%a", [a` + "`c, a`s, (signed char)a`c, a`c - b`c, a`s - b`s, {b}a`s]);")}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, want := v.Str().String(), "[ 200, -56, -56, 100, -156, -56 ]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

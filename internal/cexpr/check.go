@@ -299,7 +299,7 @@ func (c checker) typename(n *syntax.Node) (t *ctype.Type) {
 		}
 	case syntax.BaseOf(spec) == ctype.VoidBase:
 		t = c.model.Void
-	case syntax.BaseOf(spec) == ctype.Char && len(spec.Kid[0].Slice()) == 2:
+	case syntax.IsSignedChar(spec):
 		t = c.model.SignedChar()
 	default:
 		t = c.model.Bases[syntax.BaseOf(spec)]

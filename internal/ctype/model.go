@@ -1,5 +1,7 @@
 package ctype
 
+import "cmp"
+
 // A Base names one of C's base types. Scripts see these numbers as Cbase.
 type Base uint8
 
@@ -55,6 +57,8 @@ type Model struct {
 	Bases [PtrInt + 1]*Type // definitions, from Bool to PtrInt
 	Void  *Type
 	Ptr   Rep
+
+	signedChar *Type // if that is not plain char
 }
 
 // An ABI holds the facts from which NewModel builds a Model.
@@ -81,6 +85,9 @@ func NewModel(abi ABI) *Model {
 		b := Char + Base(i)
 		types[b].Rep = IntRep(size, b != Char || !abi.UnsignedChar, abi.Big)
 		types[b.Unsigned()].Rep = IntRep(size, false, abi.Big)
+	}
+	if abi.UnsignedChar {
+		m.signedChar = &Type{Kind: Basic, Base: Char, Name: SignedChar, Rep: IntRep(1, true, abi.Big)}
 	}
 	types[Float].Rep, types[Float].Big = F32, abi.Big
 	types[Double].Rep, types[Double].Big = F64, abi.Big
@@ -150,12 +157,12 @@ func (m *Model) FixedWidth(name string) *Type {
 	return t
 }
 
-// SignedChar returns that type. It is char, with a sign even where a plain one has none.
+// SignedChar is the Name of a char that has a sign even where a plain one has none. It still prints as char.
+const SignedChar = "signed char"
+
+// SignedChar returns that type.
 func (m *Model) SignedChar() *Type {
-	if m.Bases[Char].Rep.Signed() {
-		return m.Bases[Char]
-	}
-	return &Type{Kind: Basic, Base: Char, Rep: IntRep(1, true, m.Big())}
+	return cmp.Or(m.signedChar, m.Bases[Char])
 }
 
 // Rebuild returns the definition of the type spelt like name. The model
@@ -168,6 +175,8 @@ func (m *Model) Rebuild(name *Type, look func(name *Type) (*Type, error)) (*Type
 	case Basic:
 		if name.Base == NoBase || name.Base > PtrInt {
 			return name, nil
+		} else if name.Name == SignedChar {
+			return m.SignedChar(), nil
 		}
 		return m.Bases[name.Base], nil
 	case Struct, Union, Enum, Typedef:

@@ -98,6 +98,24 @@ func (n Number) IsZero() bool {
 	return f != nil && f.Sign() == 0
 }
 
+// Same reports whether two numbers of any types have one value. Every NaN has the same.
+func (n Number) Same(other Number) bool {
+	if x, y := n.Type.Wide == WideComplex, other.Type.Wide == WideComplex; x || y {
+		return x && y && n.part(0).Same(other.part(0)) && n.part(1).Same(other.part(1))
+	}
+	x, y := n.Float(), other.Float()
+	return x == y || x != nil && y != nil && x.Cmp(y) == 0
+}
+
+// Hash returns a number that those which are the Same share.
+func (n Number) Hash() uint64 {
+	if f := n.Float(); f != nil && f.Sign() != 0 {
+		near, _ := f.Float64()
+		return math.Float64bits(near)
+	}
+	return 0
+}
+
 // Int returns the bytes of n as an integer, which has a sign if n's type is a signed integer.
 func (n Number) Int() *big.Int {
 	p := slices.Clone(n.Bytes)

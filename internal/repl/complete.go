@@ -83,7 +83,7 @@ type subject struct {
 
 func subjectOf(v value.Value) subject {
 	s := subject{v: v, names: v.Names()}
-	if v.Kind() == value.KCvalue || v.Kind() == value.KAggregate {
+	if v.IsC() {
 		s = subject{t: v.Shape().Type, names: v.Shape().Dom.NS.Names}
 	}
 	if _, scripted := s.names.(value.Scripted); scripted {
@@ -177,10 +177,13 @@ func (s subject) element(m *interp.Interp, index *syntax.Node) subject {
 	} else if c := m.Cids()[index.Name()]; c != nil {
 		key = c.Global
 	}
-	if !slices.Contains([]value.Kind{value.KList, value.KVector, value.KTable}, s.v.Kind()) {
-		return subject{}
+	var v value.Value
+	switch s.v.Kind() {
+	case value.KTable:
+		v, _ = s.v.Table().Get(key) // indexing would store the default, and might call it
+	case value.KList, value.KVector:
+		v, _ = m.Get(s.v, key)
 	}
-	v, _ := m.Get(s.v, key)
 	return subjectOf(v)
 }
 

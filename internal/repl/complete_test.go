@@ -21,10 +21,12 @@ func TestComplete(t *testing.T) {
 			@0 Node *head; @4 Node heap;
 		}, mkas(["dispatch" : touch]));
 		p = (Node*){d}8;
+		lazy = mktab(touch);
 		things = ['ptr : p, 'all : [1, p], "text" : 2];`)}, false); err != nil {
 		t.Fatal(err)
 	}
 	for text, want := range map[string]string{
+		"lazy[1].":                    "",
 		"1 + touch":                   "touch touched",
 		"isproc":                      "isprocedure",
 		"@lam":                        "lambda",

@@ -117,21 +117,21 @@ func (p *Printer) Scalar(t *ctype.Type, v uint64) string {
 		return p.pointer(bare, v)
 	case bare.Base == ctype.Bool && v <= 1:
 		return fmt.Sprint(v == 1)
-	case bare.IsChar() && v >= ' ' && v <= '~' && !isSmallInteger(t):
+	case IsText(t) && v >= ' ' && v <= '~':
 		return fmt.Sprintf("%d '%s'", v, escape(string(rune(v)), `'\`, ""))
 	default:
 		return bare.ScalarText(v)
 	}
 }
 
-// isSmallInteger reports whether a char type goes by a name such as uint8_t.
-func isSmallInteger(t *ctype.Type) bool {
-	for ; t != nil && t.Kind == ctype.Typedef; t = t.Sub {
-		if strings.Contains(t.Name, "8") {
-			return true
+// IsText reports whether t is a char type, and does not go by a name such as uint8_t.
+func IsText(t *ctype.Type) bool {
+	for named := t; named != nil && named.Kind == ctype.Typedef; named = named.Sub {
+		if strings.Contains(named.Name, "8") {
+			return false
 		}
 	}
-	return false
+	return t.IsChar()
 }
 
 // enum prints a constant's name, or those of the flags that make up the value.
@@ -169,7 +169,7 @@ func (p *Printer) pointer(t *ctype.Type, addr uint64) string {
 	switch {
 	case addr == 0:
 		return "NULL"
-	case to.IsChar() && !isSmallInteger(t.Sub) && !t.Reference:
+	case IsText(t.Sub) && !t.Reference:
 		s, err := target.CString(p.Mem, addr, MaxElements+1)
 		if err != nil {
 			return fmt.Sprintf("%#x %s", addr, p.failed(err))
@@ -260,7 +260,7 @@ func (p *Printer) array(o target.Object, t *ctype.Type) string {
 		return p.failed(err)
 	case t.Len <= 0:
 		return fmt.Sprintf("%#x []", o.Addr)
-	case t.Sub.IsChar() && !isSmallInteger(t.Sub):
+	case IsText(t.Sub):
 		data := make([]byte, min(t.Len, MaxElements+1))
 		if err := o.In(p.Mem).Read(o.Addr, data); err != nil {
 			return p.failed(err)

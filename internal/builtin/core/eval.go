@@ -93,12 +93,9 @@ var evaluation = []*interp.Builtin{
 	interp.Def("loadpath() -> list", "Returns a copy of the directories that load and @include <...> search before the built-in modules.",
 		"islist(loadpath()) => 1", func(c *interp.Call) (value.Value, error) { return value.Map(c.Config.LoadPath, value.String), nil }),
 	interp.Def("setloadpath(dirs: list)", "Replaces the load path.", `setloadpath(["a"]); loadpath() => [ "a" ]`, func(c *interp.Call) (value.Value, error) {
-		var dirs []string
-		for _, d := range c.Args[0].List().Items {
-			if d.Kind() != value.KString {
-				return value.Nil, c.Wrong(0, "list of strings")
-			}
-			dirs = append(dirs, d.Str().String())
+		dirs, err := value.Texts(c.Args[0].List().Items, "directories")
+		if err != nil {
+			return value.Nil, c.Wrong(0, "list of strings")
 		}
 		c.Config.LoadPath = dirs
 		return value.Nil, nil

@@ -2,6 +2,7 @@ package debug
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 
 	"github.com/cqct/cqct/internal/control"
@@ -100,6 +101,8 @@ func argument(model *ctype.Model, want *ctype.Type, v value.Value) (arg control.
 	switch {
 	case v.Kind() != value.KCvalue || want != nil && !want.Strip().IsScalar():
 		return arg, fmt.Errorf("what is %s cannot be passed here", v.Describe())
+	case v.IsPointer() && v.Shape().Dom.Space.Flat != nil:
+		return arg, errors.New("it points into the script's own memory, which the target cannot reach; a string is passed as a copy")
 	case want != nil:
 	case v.IsPointer():
 		want = pointer
@@ -109,7 +112,5 @@ func argument(model *ctype.Model, want *ctype.Type, v value.Value) (arg control.
 		want = model.Promote(model.Bases[v.Shape().Bare.Base])
 	}
 	bare := want.Strip()
-	arg = control.Argument{Type: want, Bytes: make([]byte, bare.Rep.Size())}
-	bare.Encode(arg.Bytes, ctype.Convert(v.N, v.Shape().Rep, bare))
-	return arg, nil
+	return control.Argument{Type: want, Bytes: ctype.NumberOf(bare, ctype.Convert(v.N, v.Shape().Rep, bare)).Bytes}, nil
 }

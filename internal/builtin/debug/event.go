@@ -132,6 +132,9 @@ func watch(c *interp.Call, s *Session, t *control.Target) (value.Value, error) {
 			return s.Call(fn, s.FrameValue(f), before, after)
 		}
 	}
-	w, err := t.Watch(target.Object{Type: cmp.Or(p.Shape().Array, p.Shape().Bare.Sub), Addr: p.N}, how == c.Cid("access"), handler)
+	if p.Shape().Taken {
+		p = p.WholeArray()
+	}
+	w, err := t.Watch(target.Object{Type: p.Shape().Bare.Sub, Addr: p.N}, how == c.Cid("access"), handler)
 	return value.NewHandle("watch", handleClass, w).Value(), err
 }

@@ -1,7 +1,6 @@
 package debug
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -112,7 +111,11 @@ var frameMethods = []*interp.Builtin{
 			if r.Size > 8 {
 				return value.String(p), err
 			}
-			return word(c, ctype.Uint(p, f.Program.Arch.ABI.Big)), err
+			d, bits := c.This.Domain(), ctype.Uint(p, f.Program.Arch.ABI.Big)
+			if r.Size > d.Model().Ptr.Size() {
+				return d.Cvalue(d.Model().Bases[ctype.ULongLong], bits), err
+			}
+			return word(c, bits), err
 		})),
 	interp.Def("frame.setreg(name: text, v)", "Changes a register, to an integer or, for a wider one, to a string of its bytes.", inEnqueue+`f.setreg("r11", 7); f.reg("r11") => 7`,
 		onFrame(func(c *interp.Call, f *control.Frame) (value.Value, error) {
@@ -126,7 +129,9 @@ var frameMethods = []*interp.Builtin{
 			case !r.General() && v.Kind() == value.KString && len(c.Bytes(1)) == r.Size:
 				return value.Nil, f.SetWideRegister(r, c.Bytes(1))
 			case !r.General() && v.IsInt() && r.Size <= 8:
-				return value.Nil, f.SetWideRegister(r, binary.LittleEndian.AppendUint64(nil, v.N))
+				p := make([]byte, r.Size)
+				ctype.PutUint(p, v.N, f.Program.Arch.ABI.Big)
+				return value.Nil, f.SetWideRegister(r, p)
 			case r.General():
 				return value.Nil, errors.New("operand 2 to setreg must be an integer")
 			}

@@ -88,7 +88,10 @@ func readBack(m *interp.Interp, table *value.Table, r *triage.Report) (err error
 			return v
 		}
 		err = fmt.Errorf("a rule of triage left %s as %s; it must be a %s", name, v.Describe(), kind)
-		return map[value.Kind]value.Value{value.KString: value.String(""), value.KList: value.ListOf()}[kind]
+		if kind == value.KList {
+			return value.ListOf()
+		}
+		return value.String("")
 	}
 	text := func(t *value.Table, name string) string { return get(t, name, value.KString).Str().String() }
 	r.Cause, r.Summary, r.Findings = text(table, "cause"), text(table, "summary"), []triage.Finding{}

@@ -70,8 +70,10 @@ func (g *growable) Read(addr uint64, p []byte) error {
 }
 
 func (g *growable) Write(addr uint64, p []byte) error {
-	if err := value.CheckBytes(max(addr, addr+uint64(len(p)))); err != nil {
-		return err
+	if end := max(addr, addr+uint64(len(p))); end > uint64(cap(g.Data)) {
+		if err := value.CheckBytes(end); err != nil {
+			return err
+		}
 	}
 	g.Data = append(g.Data, make([]byte, max(int(addr)+len(p)-len(g.Data), 0))...)
 	copy(g.Data[addr:], p)

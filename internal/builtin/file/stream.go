@@ -88,6 +88,9 @@ func (out *output) Read(addr uint64, p []byte) error {
 
 func (out *output) Write(addr uint64, p []byte) error {
 	limit, err := end(addr, uint64(len(p)))
+	if err == nil && limit > uint64(cap(out.data)) {
+		err = value.CheckBytes(limit)
+	}
 	if err == nil {
 		out.data = append(out.data, make([]byte, max(int(limit)-len(out.data), 0))...)
 		copy(out.data[addr:], p)

@@ -94,7 +94,7 @@ func diff(c *interp.Call) (value.Value, error) {
 		d.related = x != nil && y != nil && x.Process.Pid() == y.Process.Pid()
 	}
 	for ; len(d.queue) > 0 && len(d.found) < d.limit; d.queue = d.queue[1:] {
-		if err := cmp.Or(d.compare(d.queue[0]), d.Poll()); err != nil {
+		if err := d.compare(d.queue[0]); err != nil {
 			return value.Nil, err
 		}
 	}
@@ -124,6 +124,12 @@ func (d *differ) compare(p pairing) (err error) {
 	if p.depth > 1000 {
 		return fmt.Errorf("cannot compare %s: it nests too deeply", p.path)
 	}
+	if err := d.Poll(); err != nil {
+		return err
+	}
+	if p.a.IsPointer() && p.b.IsPointer() && p.a.Shape().Array != nil && p.b.Shape().Array != nil {
+		p.a, p.b = p.a.WholeArray().Shape().Pointee().Of(p.a.N), p.b.WholeArray().Shape().Pointee().Of(p.b.N)
+	}
 	if isArray(p.a) && isArray(p.b) {
 		return d.arrays(p)
 	}
@@ -133,11 +139,20 @@ func (d *differ) compare(p pairing) (err error) {
 	switch a, b := p.a, p.b; {
 	case err != nil || len(d.found) == d.limit:
 		return err
+	case a.IsWide() && b.IsNumber() || b.IsWide() && a.IsNumber():
+		if a.Number().Same(b.Number()) {
+			return nil
+		}
 	case a.Kind() != b.Kind():
 	case a.Kind() == value.KAggregate && a.Shape().Bare.IsAggregate() && b.Shape().Bare.IsAggregate():
 		return d.aggregates(p)
 	case a.Kind() == value.KList || a.Kind() == value.KVector:
 		return d.lists(p, a.List().Items, b.List().Items)
+	case a.Kind() == value.KPair:
+		if err := d.compare(p.inner(".car", a.Pair().Car, b.Pair().Car)); err != nil {
+			return err
+		}
+		return d.compare(p.inner(".cdr", a.Pair().Cdr, b.Pair().Cdr))
 	case a.Kind() == value.KTable && a.Host() == nil && b.Host() == nil:
 		return d.lists(p, entries(a.Table()), entries(b.Table()))
 	case a.IsPointer() && b.IsPointer():
@@ -147,12 +162,7 @@ func (d *differ) compare(p pairing) (err error) {
 			return nil
 		}
 	default:
-		x, errA := format.Show(d.Interp, a, 0)
-		y, errB := format.Show(d.Interp, b, 0)
-		if a.Kind() == value.KString {
-			x, y = a.Str().String(), b.Str().String()
-		}
-		if err := cmp.Or(errA, errB); err != nil || x == y {
+		if same, err := value.Equal.Same(a, b); same || err != nil {
 			return err
 		}
 	}
@@ -213,17 +223,20 @@ func (d *differ) keyed(items []value.Value) (keys []string, values map[string]pa
 	values = map[string]part{}
 	seen := map[string]int{}
 	for i, v := range items {
-		key := fmt.Sprint(i)
+		key, cut := fmt.Sprint(i), value.Nil
 		if v.Kind() == value.KPair {
 			if key, err = format.Show(d.Interp, v.Pair().Car, 0); err != nil {
 				return nil, nil, err
+			}
+			if strings.Contains(key, "...") {
+				cut = v.Pair().Car
 			}
 			if seen[key]++; seen[key] > 1 {
 				key += fmt.Sprint(" #", seen[key])
 			}
 			v = v.Pair().Cdr
 		}
-		keys, values["["+key+"]"] = append(keys, "["+key+"]"), part{Value: v}
+		keys, values["["+key+"]"] = append(keys, "["+key+"]"), part{Value: v, cut: cut}
 	}
 	return keys, values, nil
 }
@@ -245,6 +258,11 @@ func (d *differ) byName(p pairing, names []string, a, b map[string]part) error {
 			if err := d.compare(inner); err != nil {
 				return err
 			}
+			if inA && inB && !x.cut.IsNil() {
+				if err := d.compare(p.inner(name+".key", x.cut, y.cut)); err != nil {
+					return err
+				}
+			}
 		}
 		delete(b, name)
 	}
@@ -255,6 +273,7 @@ func (d *differ) byName(p pairing, names []string, a, b map[string]part) error {
 type part struct {
 	value.Value
 	inUnion bool
+	cut     value.Value // its key, if its name leaves some of that out
 }
 
 // members adds the members of v. Those of anonymous ones count as its own.
@@ -262,7 +281,7 @@ func members(v value.Value, names []string, all map[string]part) (_ []string, er
 	d := v.Shape().Dom
 	show.Members(d.Space.Mem, v.Object(), func(m show.Member, inUnion bool) {
 		if err = cmp.Or(err, m.Err); m.Name != "" {
-			names, all["."+m.Name] = append(names, "."+m.Name), part{d.Lvalue(m.Object), inUnion}
+			names, all["."+m.Name] = append(names, "."+m.Name), part{Value: d.Lvalue(m.Object), inUnion: inUnion}
 		}
 	})
 	return names, err

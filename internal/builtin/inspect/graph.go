@@ -19,7 +19,7 @@ var drawing = interp.Def("graph(pointer, file: text, limit?: count) -> int",
 	point+"graph(&d`b, \"b.dot\") => 1", draw).Effects()
 
 func draw(c *interp.Call) (value.Value, error) {
-	v, limit := c.Args[0], uint64(graph.DefaultNodes)
+	v, limit := c.Args[0].WholeArray(), uint64(graph.DefaultNodes)
 	if c.Has(2) {
 		limit = c.Args[2].N
 	}

@@ -48,6 +48,8 @@ var compounds = map[syntax.Kind]string{
 	syntax.Label: "$e0:", syntax.Case: "case $e0:$s1", syntax.Default: "default:$s0", syntax.Match: "@match $e0:$s1",
 }
 
+var quotes = map[syntax.Kind]string{syntax.Stxquote: "#'", syntax.Stxquasi: "#`"}
+
 func (p *printer) put(s string) { p.text = append(p.text, s...) }
 
 // descend guards against a tree too deep to print. If it returns true, the caller decrements depth when done.
@@ -199,7 +201,7 @@ func (p *printer) expression(n *syntax.Node) {
 	case k == syntax.Mcall && n.Kid[2] == nil:
 		p.form("@$e0($l1)", n)
 	case k == syntax.Stxquote || k == syntax.Stxquasi:
-		p.put(map[syntax.Kind]string{syntax.Stxquote: "#'", syntax.Stxquasi: "#`"}[k])
+		p.put(quotes[k])
 		if n.Kid[0].IsList() {
 			p.block(n.Kid[0])
 		} else {

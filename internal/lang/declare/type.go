@@ -85,6 +85,11 @@ func (r *reader) specifier(n *syntax.Node) *ctype.Type {
 		switch b := syntax.BaseOf(n); {
 		case b == ctype.VoidBase:
 			return r.w.Lit.Model().Void
+		case b == ctype.Char && syntax.IsSignedChar(n):
+			if r.body != nil {
+				return r.body.model.SignedChar()
+			}
+			return &ctype.Type{Kind: ctype.Basic, Base: b, Name: ctype.SignedChar}
 		case r.body != nil:
 			return r.body.model.Bases[b]
 		default:

@@ -89,6 +89,9 @@ func (s *shower) object(v value.Value) (text string) {
 	if v.Kind() == value.KAggregate {
 		text = p.Object(v.Object())
 	} else {
+		if v.IsPointer() && !show.IsText(v.Shape().Bare.Sub) {
+			v = v.WholeArray()
+		}
 		text = p.Scalar(v.Shape().Type, v.N)
 	}
 	s.fail(p.Err)

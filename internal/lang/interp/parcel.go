@@ -68,6 +68,9 @@ type packer struct {
 	pending []*value.Cid
 }
 
+// maxPackDepth keeps packing and unpacking within Go's stack.
+const maxPackDepth = 10 * value.MaxNesting
+
 // unsendable is the panic by which a packer gives up on a value.
 type unsendable struct{ what string }
 
@@ -126,7 +129,7 @@ func (p *packer) add(thing any) int {
 	if n, ok := p.seen[thing]; ok {
 		return n
 	}
-	if p.depth++; p.depth > 100*value.MaxNesting {
+	if p.depth++; p.depth > maxPackDepth {
 		panic(unsendable{"something so deeply nested"})
 	}
 	n := len(p.Items)
@@ -202,19 +205,26 @@ func (p *packer) uses(c *value.Cid) {
 	}
 }
 
+// literalBase returns the type that a cvalue has on the other side. That goes by its size, since the names differ between machines.
+func (p *packer) literalBase(s *value.Shape) ctype.Base {
+	bases, rep := &p.Lit.Model().Bases, s.Rep
+	if s.Bare == bases[s.Bare.Base] {
+		return s.Bare.Base
+	} else if rep.IsInt() {
+		rep = ctype.IntRep(rep.Size(), rep.Signed(), false)
+	}
+	b := ctype.Char
+	for bases[b].Rep != rep {
+		b++
+	}
+	return b
+}
+
 func (p *packer) describeValue(v Value) item {
 	it := item{Is: aValue, Kind: int(v.Kind())}
 	switch v.Kind() {
 	case value.KCvalue:
-		bare := v.Shape().Bare
-		if it.N, it.Ints = v.N, []int{int(bare.Base)}; v.Shape().Dom != p.Lit || bare.Base == ctype.NoBase { // by its size, since the names differ between machines
-			bases := map[ctype.Rep]ctype.Base{ctype.S8LE: ctype.Char, ctype.U8LE: ctype.UChar, ctype.S16LE: ctype.Short, ctype.U16LE: ctype.UShort, ctype.S32LE: ctype.Int,
-				ctype.U32LE: ctype.UInt, ctype.S64LE: ctype.Long, ctype.U64LE: ctype.ULong}
-			rep := v.Shape().Rep
-			if !rep.IsFloat() {
-				it.Ints[0] = int(bases[ctype.IntRep(rep.Size(), rep.Signed(), false)])
-			}
-		}
+		it.N, it.Ints = v.N, []int{int(p.literalBase(v.Shape()))}
 	case value.KString:
 		it.Text = v.Str().String()
 	case value.KCid:

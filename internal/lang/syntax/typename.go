@@ -41,6 +41,11 @@ func BaseOf(n *Node) ctype.Base {
 	return b
 }
 
+// IsSignedChar reports whether the words of a Base node are those two.
+func IsSignedChar(n *Node) bool {
+	return n.Kid[0].Is(Elist) && n.Kid[0].Kid[1].Is(Elist) && BaseOf(n) == ctype.Char
+}
+
 // TypeKind returns the kind of type that a Struct, Union, Enum or Typedef node names.
 func (k Kind) TypeKind() ctype.Kind {
 	if k == Typedef {

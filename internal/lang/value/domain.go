@@ -106,9 +106,10 @@ type Shape struct {
 	// Held is where an aggregate or an lvalue is, if not in Dom's address space.
 	Held target.Memory
 
-	// Array is set on the pointer that & makes of an array. That points at the
-	// first element, but where a whole object is wanted it means them all, as in C.
+	// Array is set on the pointer that an array of known length decays to, or that & makes
+	// of it, which is Taken. Both point at the first element, but show and diff want them all.
 	Array *ctype.Type
+	Taken bool
 
 	// What has been worked out so far, as the Shapes of lvalues, their values and their addresses.
 	pointee, value, address *Shape

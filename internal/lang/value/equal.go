@@ -84,7 +84,7 @@ func (c *comparison) same(r Rule, a, b Value, depth int) (bool, error) {
 		return a.bits() == b.bits() && (r == Equal || ctype.Equal(a.Shape().Type, b.Shape().Type)), nil
 	case KAggregate:
 		if a.IsWide() && b.IsWide() {
-			return ctype.Equal(a.Shape().Bare, b.Shape().Bare) && a.Number().String() == b.Number().String(), nil
+			return ctype.Equal(a.Shape().Bare, b.Shape().Bare) && a.Number().Same(b.Number()), nil
 		}
 		x, y := a.Shape(), b.Shape()
 		return a.N == b.N && x.Dom == y.Dom && x.Held == y.Held && ctype.Equal(x.Bare, y.Bare), nil
@@ -203,7 +203,7 @@ func (r Rule) hash(v Value, depth int) uint32 {
 	case kind == KCvalue:
 		return mix(v.bits())
 	case v.IsWide():
-		return uint32(maphash.String(seed, v.Number().String()))
+		return mix(v.Number().Hash())
 	case kind == KAggregate:
 		return mix(v.N)
 	case kind == KCtype:

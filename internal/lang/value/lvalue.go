@@ -149,7 +149,7 @@ func (s *Shape) Value() (*Shape, error) {
 	case t.IsAggregate(), t.Wide != ctype.Narrow, t.Kind == ctype.Array && s.Held != nil:
 		s.value = d.shape(KAggregate, s.Type, s.Held)
 	case t.Kind == ctype.Array:
-		s.value = d.Shape(d.Model().PointerTo(t.Sub))
+		s.value = s.arrayPointer(false)
 	case t.Kind == ctype.Func:
 		s.value = d.Shape(d.Model().PointerTo(s.Type))
 	case t.Kind == ctype.Void:
@@ -243,19 +243,31 @@ func Address(v Value, typeOnly bool) (_ Value, err error) {
 	case s.Held != nil && !typeOnly:
 		return Nil, errors.New("the value has no address: the compiler keeps it in registers or computes it")
 	case s.Bare.Kind == ctype.Array:
-		return s.arrayPointer().Of(s.wrap(v.N)), nil
+		if s.address == nil {
+			s.address = s.arrayPointer(true)
+		}
+		return s.address.Of(s.wrap(v.N)), nil
 	default:
 		return s.Dom.Pointer(s.Type, v.N), nil
 	}
 }
 
-// arrayPointer returns the shape of &a, for arrays of shape s.
-func (s *Shape) arrayPointer() *Shape {
-	if s.address == nil {
-		s.address = new(*s.Dom.Shape(s.Dom.Model().PointerTo(s.Bare.Sub)))
-		s.address.Array = s.Type
+// arrayPointer returns a shape for the pointers to the first element of arrays of shape s.
+func (s *Shape) arrayPointer(taken bool) *Shape {
+	p := s.Dom.Shape(s.Dom.Model().PointerTo(s.Bare.Sub))
+	if s.Bare.Len > 0 {
+		p = new(*p)
+		p.Array, p.Taken = s.Type, taken
 	}
-	return s.address
+	return p
+}
+
+// WholeArray returns a pointer to the array that pointer v is made from, or else v.
+func (v Value) WholeArray() Value {
+	if v.IsPointer() && v.Shape().Array != nil {
+		return v.Shape().Dom.Pointer(v.Shape().Array, v.N)
+	}
+	return v
 }
 
 // Store assigns x to an lvalue, and returns the value that it then has.

@@ -66,13 +66,21 @@ func (w *World) oneDomain(op ctype.Op, a, b *Shape) (dom *Domain, x, y *ctype.Ty
 		x, err = w.typeIn(b.Dom, a.Type)
 		return b.Dom, x, b.Type, err
 	case !left && !right:
-		bases := &w.Lit.Model().Bases
-		return w.Lit, bases[min(a.Bare.Base, ctype.Double)], bases[min(b.Bare.Base, ctype.Double)], nil
+		return w.Lit, w.literalType(a), w.literalType(b), nil
 	case op.Compares():
 		addr := w.Lit.Model().Bases[ctype.ULongLong]
 		return w.Lit, addr, addr, nil
 	}
 	return nil, nil, nil, errors.New("attempt to combine cvalues of incompatible domains")
+}
+
+// literalType returns the type in which a number meets one of another domain.
+func (w *World) literalType(s *Shape) *ctype.Type {
+	b := min(s.Bare.Base, ctype.Double)
+	if !s.Rep.Signed() { // a plain char may have no sign
+		b = b.Unsigned()
+	}
+	return w.Lit.Model().Bases[b]
 }
 
 // typeIn looks a scalar type up by name in d.
@@ -106,7 +114,7 @@ func (w *World) Binary(op ctype.Op, a, b Value) (Value, error) {
 	if (a.Kind() == KString || b.Kind() == KString) && actsAsString(a) && actsAsString(b) {
 		return w.onStrings(op, a, b)
 	}
-	if a.isNumber() && b.isNumber() {
+	if a.IsNumber() && b.IsNumber() {
 		return w.onWide(op, a, b)
 	}
 	if op == ctype.Eq || op == ctype.Ne {

@@ -10,8 +10,8 @@ import (
 // IsWide reports whether v is such a number.
 func (v Value) IsWide() bool { return v.Kind() == KAggregate && v.Shape().Bare.Wide != ctype.Narrow }
 
-// isNumber reports whether v is a cvalue or a wide number.
-func (v Value) isNumber() bool { return v.Kind() == KCvalue || v.IsWide() }
+// IsNumber reports whether v is a cvalue or a wide number.
+func (v Value) IsNumber() bool { return v.Kind() == KCvalue || v.IsWide() }
 
 // Number returns the bytes of a cvalue or a wide number.
 func (v Value) Number() ctype.Number {
@@ -32,7 +32,7 @@ func (d *Domain) number(t *ctype.Type, p []byte) Value {
 
 // convertWide is a cast from or to a wide type.
 func convertWide(d *Domain, t *ctype.Type, v Value) (Value, error) {
-	if !v.isNumber() {
+	if !v.IsNumber() {
 		return Nil, errIllegalConversion
 	}
 	n, err := v.Number().Convert(t.Strip())
