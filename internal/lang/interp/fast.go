@@ -383,12 +383,17 @@ func (m *Interp) fast() {
 			}
 			t := x.Table()
 			found, absent := t.Probe(*y)
-			if found == nil {
-				if !absent || i.op == opTableSet || y.P != i.tb || t.Default.P != nil || t.Private != nil {
-					goto out
-				}
+			switch {
+			case found != nil:
+			case !absent || y.P != i.tb || t.Private != nil:
+				goto out
+			case i.op == opTableSet && !t.Full():
+				found = t.Claim(*y)
+			case i.op == opTableGet && t.Default.P == nil:
 				set(reg(base, i.a), nil, 0)
 				goto next
+			default:
+				goto out
 			}
 			if x, y = reg(base, i.a), found; i.op == opTableSet {
 				x, y = y, x

@@ -106,16 +106,15 @@ const vacated = math.MaxUint32
 // home takes a hash's top bits, by which mix spreads consecutive keys with hardly a collision.
 func (t *Table) home(hash uint32) uint32 { return uint32(uint64(hash) * uint64(len(t.index)) >> 32) }
 
-// find returns the place in the index of a key, or nil, and its hash.
-func (t *Table) find(key Value) (*uint32, uint32) {
-	var hash uint32
+// find returns the place in the index of a key, or -1, and its hash.
+func (t *Table) find(key Value) (at int, hash uint32) {
 	if key.Kind() == KCvalue && key.Shape().Rep != f32 {
 		hash = mix(key.N)
 	} else {
 		hash = t.Rule.Hash(key)
 	}
 	if len(t.index) == 0 {
-		return nil, hash
+		return -1, hash
 	}
 	mask := uint32(len(t.index) - 1)
 	for i := t.home(hash); t.index[i] != 0; i = (i + 1) & mask {
@@ -123,14 +122,14 @@ func (t *Table) find(key Value) (*uint32, uint32) {
 			continue
 		}
 		if e := &t.entries[t.index[i]-1]; e.key == key {
-			return &t.index[i], hash
+			return int(i), hash
 		} else if t.hashes[t.index[i]-1] == hash && e.live() {
 			if same, _ := t.Rule.Same(e.key, key); same { // keys too deep to compare count as different
-				return &t.index[i], hash
+				return int(i), hash
 			}
 		}
 	}
-	return nil, hash
+	return -1, hash
 }
 
 // Probe looks in the first place for an integer key. It returns where the value is if the key is
@@ -145,13 +144,26 @@ func (t *Table) Probe(key Value) (_ *Value, absent bool) {
 	return nil, true
 }
 
+// Full reports whether the table must be rebuilt to take another key.
+func (t *Table) Full() bool { return len(t.entries) == cap(t.entries) }
+
+// Claim adds an integer key that Probe found absent from a table that is not Full, and returns where its value goes. It must be inlined too.
+func (t *Table) Claim(key Value) *Value {
+	n, hash := len(t.entries), mix(key.N)
+	t.entries = t.entries[:n+1]
+	e := &t.entries[n]
+	e.key, t.hashes[n], t.index[uint64(hash)*uint64(len(t.index))>>32] = key, hash, uint32(n+1)
+	t.count++
+	return &e.val
+}
+
 // Get returns the value under key, and whether there is one.
 func (t *Table) Get(key Value) (Value, bool) {
 	if t.View != nil {
 		t.View.Refresh(t, key, false)
 	}
-	if at, _ := t.find(key); at != nil {
-		return t.entries[*at-1].val, true
+	if at, _ := t.find(key); at >= 0 {
+		return t.entries[t.index[at]-1].val, true
 	}
 	return Nil, false
 }
@@ -176,7 +188,7 @@ func (w *World) Look(t *Table, key Value) (_ Value, err error) {
 
 // Room says if another key would take the table past MaxElements, or past what the system will give.
 func (t *Table) Room() error {
-	if len(t.entries) < cap(t.entries) {
+	if !t.Full() {
 		return nil
 	}
 	if err := CheckElements(uint64(t.count) + 1); err != nil {
@@ -191,11 +203,11 @@ func (t *Table) Set(key, v Value) {
 		t.View.Stored(key, v)
 	}
 	at, hash := t.find(key)
-	if at != nil {
-		t.entries[*at-1].val = v
+	if at >= 0 {
+		t.entries[t.index[at]-1].val = v
 		return
 	}
-	if len(t.entries) == cap(t.entries) {
+	if t.Full() {
 		t.rebuild()
 	}
 	t.add(entry{key, v}, hash)
@@ -203,7 +215,8 @@ func (t *Table) Set(key, v Value) {
 }
 
 func (t *Table) add(e entry, hash uint32) {
-	t.entries, t.hashes = append(t.entries, e), append(t.hashes, hash)
+	t.hashes[len(t.entries)] = hash
+	t.entries = append(t.entries, e)
 	mask := uint32(len(t.index) - 1)
 	i := t.home(hash)
 	for t.index[i] != 0 && t.index[i] != vacated {
@@ -212,19 +225,25 @@ func (t *Table) add(e entry, hash uint32) {
 	t.index[i] = uint32(len(t.entries))
 }
 
-// nextSize is a power of two, with room for at least half as many entries again.
-func (t *Table) nextSize() int { return max(4, 1<<bits.Len(uint(t.count+t.count/2))) }
+// nextSize is a power of two, with room for at least a third as many entries again.
+// A table whose count hovers keeps its size, and so allocates nothing.
+func (t *Table) nextSize() int {
+	if size := cap(t.entries); t.count > size/4 && t.count < size/4*3 {
+		return size
+	}
+	return max(4, 1<<bits.Len(uint(t.count+t.count/2)))
+}
 
 // rebuild drops the deleted entries and makes room for more.
 func (t *Table) rebuild() {
 	size := t.nextSize()
 	old, hashes := t.entries, t.hashes
 	if size == cap(old) {
-		t.entries, t.hashes = old[:0], hashes[:0]
+		t.entries = old[:0]
 		clear(t.index)
 	} else {
 		words := make([]uint32, 3*size)
-		t.entries, t.hashes, t.index = bulk.Make[entry](size)[:0], words[:0:size], words[size:]
+		t.entries, t.hashes, t.index = bulk.Make[entry](size)[:0], words[:size], words[size:]
 	}
 	t.first = 0
 	for i, e := range old {
@@ -239,9 +258,15 @@ func (t *Table) rebuild() {
 
 // Delete removes key, if the table has it.
 func (t *Table) Delete(key Value) {
-	if at, _ := t.find(key); at != nil {
-		t.entries[*at-1], *at = deleted, vacated
-		t.count--
+	at, _ := t.find(key)
+	if at < 0 {
+		return
+	}
+	t.entries[t.index[at]-1], t.index[at] = deleted, vacated
+	t.count--
+	// A mark that no search has to pass can go, and then Probe can answer for the key.
+	for mask := len(t.index) - 1; t.index[at] == vacated && t.index[(at+1)&mask] == 0; at = (at - 1) & mask {
+		t.index[at] = 0
 	}
 }
 
