@@ -21,3 +21,14 @@ func TestSignedChar(t *testing.T) {
 		}
 	}
 }
+
+// Two comparisons are not the arguments of a template.
+func TestComparisons(t *testing.T) {
+	e, err := cexpr.Compile("false<true && true>.5", value.NewFixedNames(ctype.NewModel(ctype.ABI{Long: 8, Ptr: 8})))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := e.Value(nil); got != 1 || err != nil {
+		t.Errorf("got %d, %v", got, err)
+	}
+}

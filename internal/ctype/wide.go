@@ -107,8 +107,11 @@ func (n Number) Same(other Number) bool {
 	return x == y || x != nil && y != nil && x.Cmp(y) == 0
 }
 
-// Hash returns a number that those which are the Same share.
+// Hash returns the low 64 bits of a wide integer. Other numbers of one type share theirs if they are the Same.
 func (n Number) Hash() uint64 {
+	if n.Type.IsWideInt() {
+		return new(big.Int).Mod(n.Int(), power(64)).Uint64()
+	}
 	if f := n.Float(); f != nil && f.Sign() != 0 {
 		near, _ := f.Float64()
 		return math.Float64bits(near)

@@ -2,6 +2,8 @@ package types
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -16,6 +18,20 @@ func represented(c *interp.Call, t *ctype.Type, i int) (value.Value, error) {
 		return value.Nil, errors.New("invalid representation identifier")
 	}
 	t.Rep = ctype.Rep(c.Arg(i).N)
+	return built(t)
+}
+
+// built returns a new type, unless it nests too deeply for the functions that recurse on types.
+func built(t *ctype.Type) (value.Value, error) {
+	if t.Sub != nil {
+		t.Depth = t.Sub.Depth
+	}
+	for _, f := range slices.Concat(t.Params, t.Fields()) {
+		t.Depth = max(t.Depth, f.Type.Depth)
+	}
+	if t.Depth++; t.Depth > value.MaxNesting {
+		return value.Nil, fmt.Errorf("the type nests deeper than %d levels", value.MaxNesting)
+	}
 	return value.Ctype(t), nil
 }
 
@@ -45,9 +61,11 @@ func aggregate(kind ctype.Kind) func(*interp.Call) (value.Value, error) {
 		if err != nil {
 			return value.Nil, err
 		}
-		err = declare.DefineAggregate(t, members, c.Arg(2))
+		if err := declare.DefineAggregate(t, members, c.Arg(2)); err != nil {
+			return value.Nil, err
+		}
 		value.AttrOf(&t.Attr).View = c.Args[1]
-		return value.Ctype(t), err
+		return built(t)
 	}
 }
 
@@ -69,12 +87,12 @@ func enum(c *interp.Call) (value.Value, error) {
 	if t.Define(nil); c.Has(2) {
 		t.Sub = c.Args[2].Type()
 	}
-	return value.Ctype(t), nil
+	return built(t)
 }
 
 func wrapping(kind ctype.Kind) func(*interp.Call) (value.Value, error) {
 	return func(c *interp.Call) (value.Value, error) {
-		return value.Ctype(&ctype.Type{Kind: kind, Sub: c.Args[0].Type()}), nil
+		return built(&ctype.Type{Kind: kind, Sub: c.Args[0].Type()})
 	}
 }
 
@@ -94,14 +112,19 @@ func constructors() []*interp.Builtin {
 			}),
 		interp.Def("mkctype_array(t: ctype, n?: count) -> ctype", "Returns an array type.", "mkctype_array(mkctype_int(), 2) => int [2]", func(c *interp.Call) (value.Value, error) {
 			t := ctype.ArrayOf(c.Args[0].Type(), ctype.Unknown)
-			if c.Has(1) {
+			if int64(c.Arg(1).N) < 0 {
+				return value.Nil, c.Wrong(1, "count below 2^63")
+			} else if c.Has(1) {
 				t.Len, t.Attr = int64(c.Args[1].N), &value.Attr{Given: c.Args[1]}
 			}
-			return value.Ctype(t), nil
+			return built(t)
 		}),
 		interp.Def("mkctype_fn(result: ctype, params: vector) -> ctype", "Returns a function type.", "mkctype_fn(mkctype_int(), vector()) => int ()", func(c *interp.Call) (value.Value, error) {
 			params, err := Fields(c.Args[1])
-			return value.Ctype(&ctype.Type{Kind: ctype.Func, Sub: c.Args[0].Type(), Params: params, Attr: &value.Attr{View: c.Args[1]}}), err
+			if err != nil {
+				return value.Nil, err
+			}
+			return built(&ctype.Type{Kind: ctype.Func, Sub: c.Args[0].Type(), Params: params, Attr: &value.Attr{View: c.Args[1]}})
 		}),
 		interp.Def("mkctype_struct(tag: cid, fields?, size?) -> ctype", "Returns a struct type. The size is a cvalue or an attribute table.",
 			"sizeof(mkctype_struct('s, vector(), 8)) => 8", aggregate(ctype.Struct)),
@@ -113,10 +136,10 @@ func constructors() []*interp.Builtin {
 			if c.Has(1) {
 				t.Sub = c.Args[1].Type()
 			}
-			return value.Ctype(t), nil
+			return built(t)
 		}),
 		interp.Def("mkctype_bitfield(t: ctype, width: count, pos: count) -> ctype", "Returns a bit-field type.", "mkctype_bitfield(mkctype_int(), 3, 0) => int", func(c *interp.Call) (value.Value, error) {
-			return value.Ctype(&ctype.Type{Kind: ctype.Bitfield, Sub: c.Args[0].Type(), Width: int(int32(c.Args[1].N)), Pos: int(int32(c.Args[2].N))}), nil
+			return built(&ctype.Type{Kind: ctype.Bitfield, Sub: c.Args[0].Type(), Width: int(int32(c.Args[1].N)), Pos: int(int32(c.Args[2].N))})
 		}),
 		interp.Def("mkctype_const(e: ctype) -> ctype", "Returns the type of an enum's constants.", "mkctype_const(mkctype_enum('e)) => enum e", wrapping(ctype.Const)),
 		interp.Def("mkctype_undef(name: ctype) -> ctype", "Returns the undefined type of a name.", "mkctype_undef(@typename(t)) => t", wrapping(ctype.Undef)),

@@ -55,7 +55,7 @@ func (r *reader) operand(n *syntax.Node) value.Value {
 
 func (r *reader) count(n *syntax.Node, what string) value.Value {
 	v := r.operand(n)
-	if !v.IsInt() || v.IsNegative() {
+	if !v.IsInt() || int64(v.N) < 0 {
 		r.fail(errors.New(what + " must be a non-negative integer"))
 		return r.w.Int(0)
 	}

@@ -138,16 +138,22 @@ func (l *lexer) skip() {
 				l.unfinished("unterminated comment", "")
 			}
 		case a == '#' && b == '!' && (l.at == 0 || l.text[l.at-1] == '\n'):
-			if !l.skipPast("!#") {
-				if l.start > 0 {
-					l.unfinished("unterminated comment", "")
-				}
+			if l.at == 0 && isInterpreterLine(l.text) {
 				l.skipLine()
+			} else if !l.skipPast("!#") {
+				l.unfinished("unterminated comment", "")
 			}
 		default:
 			return
 		}
 	}
+}
+
+// isInterpreterLine reports whether the #! that starts text is just a line: no !# follows, or the first is in a string.
+func isInterpreterLine(text []byte) bool {
+	before, _, closed := bytes.Cut(text[2:], []byte("!#"))
+	last := bytes.LastIndexByte(before, '\n')
+	return !closed || last >= 0 && bytes.Count(before[last:], []byte(`"`))%2 == 1
 }
 
 func (l *lexer) skipLine() {

@@ -8,7 +8,7 @@ import (
 
 // afterTemplate is what may follow the arguments of a C++ template, and cannot follow a comparison.
 var afterTemplate = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(::|\s*(\*+\s*\)|[);,.\]]|->|==|!=|$))`)
+	return regexp.MustCompile(`^(::|\s*(\*+\s*\)|[);,\]]|\.\D|\.$|->|==|!=|$))`)
 })
 
 // templateArguments returns the length of the "<...>" at hand if it belongs to the C++ name before it, and otherwise 0.

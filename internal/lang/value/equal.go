@@ -74,6 +74,8 @@ func (c *comparison) same(r Rule, a, b Value, depth int) (bool, error) {
 	switch {
 	case a == b:
 		return true, nil
+	case a.IsWide() || b.IsWide():
+		return r.sameWide(a, b), nil
 	case a.Kind() != b.Kind():
 		return false, nil
 	case depth > MaxNesting:
@@ -83,9 +85,6 @@ func (c *comparison) same(r Rule, a, b Value, depth int) (bool, error) {
 	case KCvalue:
 		return a.bits() == b.bits() && (r == Equal || ctype.Equal(a.Shape().Type, b.Shape().Type)), nil
 	case KAggregate:
-		if a.IsWide() && b.IsWide() {
-			return ctype.Equal(a.Shape().Bare, b.Shape().Bare) && a.Number().Same(b.Number()), nil
-		}
 		x, y := a.Shape(), b.Shape()
 		return a.N == b.N && x.Dom == y.Dom && x.Held == y.Held && ctype.Equal(x.Bare, y.Bare), nil
 	case KCtype:
@@ -106,6 +105,16 @@ func (c *comparison) same(r Rule, a, b Value, depth int) (bool, error) {
 		return c.contents(a, b, depth+1)
 	}
 	return false, nil
+}
+
+// sameWide compares a wide number by its value. Under Equal, integers may be of two types.
+func (r Rule) sameWide(a, b Value) bool {
+	if !a.IsNumber() || !b.IsNumber() {
+		return false
+	}
+	x, y := a.Shape().Bare, b.Shape().Bare
+	integers := (x.IsWideInt() || a.IsInt()) && (y.IsWideInt() || b.IsInt())
+	return (r == Equal && integers || ctype.Equal(x, y)) && a.Number().Same(b.Number())
 }
 
 func (c *comparison) sameItems(a, b []Value, depth int) (bool, error) {
