@@ -3,7 +3,6 @@ package value
 import (
 	"errors"
 	"iter"
-	"math"
 	"math/bits"
 	"unsafe"
 
@@ -26,7 +25,7 @@ type Table struct {
 
 	entries []entry
 	hashes  []uint32 // of the entries
-	index   []uint32 // by open addressing: 0 for free, vacated, or 1 + a position in entries
+	index   []uint32 // by open addressing: 0 for free, or 1 + a position in entries
 	count   int
 	first   int // the entries before it are all deleted
 }
@@ -100,9 +99,6 @@ func (t *Table) Len() int {
 	return t.count
 }
 
-// vacated marks the place in the index of a key that was deleted.
-const vacated = math.MaxUint32
-
 // home takes a hash's top bits, by which mix spreads consecutive keys with hardly a collision.
 func (t *Table) home(hash uint32) uint32 { return uint32(uint64(hash) * uint64(len(t.index)) >> 32) }
 
@@ -118,9 +114,6 @@ func (t *Table) find(key Value) (at int, hash uint32) {
 	}
 	mask := uint32(len(t.index) - 1)
 	for i := t.home(hash); t.index[i] != 0; i = (i + 1) & mask {
-		if t.index[i] == vacated {
-			continue
-		}
 		if e := &t.entries[t.index[i]-1]; e.key == key {
 			return int(i), hash
 		} else if t.hashes[t.index[i]-1] == hash && e.live() {
@@ -219,7 +212,7 @@ func (t *Table) add(e entry, hash uint32) {
 	t.entries = append(t.entries, e)
 	mask := uint32(len(t.index) - 1)
 	i := t.home(hash)
-	for t.index[i] != 0 && t.index[i] != vacated {
+	for t.index[i] != 0 {
 		i = (i + 1) & mask
 	}
 	t.index[i] = uint32(len(t.entries))
@@ -262,12 +255,16 @@ func (t *Table) Delete(key Value) {
 	if at < 0 {
 		return
 	}
-	t.entries[t.index[at]-1], t.index[at] = deleted, vacated
+	t.entries[t.index[at]-1] = deleted
 	t.count--
-	// A mark that no search has to pass can go, and then Probe can answer for the key.
-	for mask := len(t.index) - 1; t.index[at] == vacated && t.index[(at+1)&mask] == 0; at = (at - 1) & mask {
-		t.index[at] = 0
+	// The keys that had to pass this place move up (Knuth's algorithm 6.4R). A mark here would keep Probe from answering.
+	mask := len(t.index) - 1
+	for next := (at + 1) & mask; t.index[next] != 0; next = (next + 1) & mask {
+		if home := int(t.home(t.hashes[t.index[next]-1])); (next-home)&mask >= (next-at)&mask {
+			t.index[at], at = t.index[next], next
+		}
 	}
+	t.index[at] = 0
 }
 
 // Pop removes and returns the oldest entry.
