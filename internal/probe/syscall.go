@@ -52,9 +52,6 @@ func (tr *Tracer) hookSyscalls(hooks map[control.EventKind]func(control.Event) e
 		return enter(e)
 	}
 	hooks[control.SyscallReturned] = func(e control.Event) error {
-		if call, ok := inCall[e.Thread.ID()]; ok && e.Syscall < 0 { // rt_sigreturn has replaced its number
-			e.Syscall = call.Syscall
-		}
 		delete(inCall, e.Thread.ID())
 		return leave(e)
 	}

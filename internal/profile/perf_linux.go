@@ -150,18 +150,29 @@ func attach(pid int, o Options) (*sampler, error) {
 	if err != nil || !usage.Alive(pid) {
 		return nil, fmt.Errorf("there is no process %d", pid)
 	}
-	s, err := newSampler(strings.TrimSpace(string(name)), o, false)
-	if err != nil {
-		return nil, err
-	}
-	for _, tid := range usage.Tasks(pid) { // those that start later inherit the events
-		if err := s.open(tid); err != nil {
-			s.close()
+	// A thread inherits the events that its parent has. Of one born while they are being opened, that cannot be told.
+	for tries := 8; ; tries-- {
+		s, err := newSampler(strings.TrimSpace(string(name)), o, false)
+		if err != nil {
 			return nil, err
 		}
+		threads := usage.Tasks(pid)
+		for _, tid := range threads {
+			if err := s.open(tid); err != nil {
+				s.close()
+				return nil, err
+			}
+		}
+		born := slices.DeleteFunc(usage.Tasks(pid), func(tid int) bool { return slices.Contains(threads, tid) })
+		if len(born) > 0 && tries > 1 {
+			s.close()
+			continue
+		} else if len(born) > 0 {
+			s.note("threads %v started just as sampling did, and may be left out", born)
+		}
+		s.process(pid)
+		return s, nil
 	}
-	s.process(pid)
-	return s, nil
 }
 
 // Process samples a running process, with the threads and children that it goes on to start, without ever stopping it.

@@ -166,6 +166,10 @@ func (t *thread) inSyscall(previous position) error {
 		t.noteSleep()
 		stop.Kind, restarting = target.SyscallExit, t.sleeping
 	}
+	if stop.ID < 0 && previous == atEntry { // sigreturn has replaced its own number
+		stop.ID = t.call
+	}
+	t.call = stop.ID
 	if t.guardSyscall(); !restarting && (!t.guest || t.process.follow) && (t.redo == nil || t.where == atEntry) {
 		if p.offer(stop); p.recorded && t.stepping && t.where == atExit {
 			t.stepped(false)

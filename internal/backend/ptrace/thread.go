@@ -33,6 +33,7 @@ type thread struct {
 	passed   uint64 // a breakpoint whose hit has been reported
 	sleeping bool   // it was waiting in a system call, and will go back to that
 
+	call   int  // the last system call that it has stopped in
 	spoils bool // it is taking a signal among displaced instructions
 
 	stepping      bool // it is to report after one instruction
