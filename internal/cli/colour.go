@@ -5,10 +5,9 @@ import (
 	"os"
 	"regexp"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cqct/cqct/internal/check"
 	"github.com/cqct/cqct/internal/doctor"
+	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/stacks"
 	"github.com/cqct/cqct/internal/triage"
 )
@@ -57,12 +56,8 @@ func (s style) on(f *os.File, text string) string {
 
 // terminalWidth returns 0 unless f is a terminal that takes escape sequences.
 func terminalWidth(f *os.File) int {
-	size, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
-	switch {
-	case err != nil || os.Getenv("TERM") == "dumb":
+	if os.Getenv("TERM") == "dumb" {
 		return 0
-	case size.Col == 0:
-		return 80
 	}
-	return int(size.Col)
+	return show.Columns(f)
 }

@@ -259,7 +259,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		return err
 	}
 	config := probe.Config{Target: t, Fresh: a.target.argv != nil, Finder: a.target.options.Finder, Out: r.out.file,
-		Terminal: probe.IsTerminal(r.out.file), Warn: func(text string) { fmt.Fprintln(os.Stderr, "cqct: "+show.Safe(text)) }}
+		Terminal: show.IsTerminal(r.out.file), Warn: func(text string) { fmt.Fprintln(os.Stderr, "cqct: "+show.Safe(text)) }}
 	var printed strings.Builder
 	if r.out.json {
 		config.Out, config.Terminal = &printed, false

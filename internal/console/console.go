@@ -15,6 +15,7 @@ import (
 	"github.com/peterh/liner"
 
 	"github.com/cqct/cqct/internal/automata/debugger"
+	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -40,9 +41,7 @@ func Run(s *debugger.Session) error {
 		}
 		return "", io.EOF
 	}
-	_, err := liner.TerminalMode()
-	out, _ := os.Stdout.Stat()
-	typed := err == nil && out != nil && out.Mode()&os.ModeCharDevice != 0
+	typed := show.IsTerminal(os.Stdin) && show.IsTerminal(os.Stdout)
 	if typed {
 		editor := liner.NewLiner()
 		defer func() { _ = editor.Close() }()

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -372,14 +371,4 @@ func (tr *Tracer) Aggregations(visit func(*report.Table)) {
 			visit(tr.report.Table(a))
 		}
 	}
-}
-
-// IsTerminal reports whether w may be a terminal.
-func IsTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
 }

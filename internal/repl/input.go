@@ -10,21 +10,16 @@ import (
 	"strings"
 
 	"github.com/peterh/liner"
-	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/lang/interp"
+	"github.com/cqct/cqct/internal/show"
 )
 
 // errCancelled is Ctrl-C at the prompt.
 var errCancelled = liner.ErrPromptAborted
 
 // OnTerminal reports whether standard input is a terminal.
-func OnTerminal() bool { return isTerminal(unix.Stdin) }
-
-func isTerminal(fd int) bool {
-	_, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
-	return err == nil
-}
+func OnTerminal() bool { return show.IsTerminal(os.Stdin) }
 
 // An input is standard input, line by line.
 type input struct {
@@ -69,7 +64,7 @@ func openInput(m *interp.Interp, ending func() bool, report func(error)) *input 
 		m.Out.Reset(in.out)
 	}
 	shell, err := liner.TerminalMode()
-	if err != nil || !isTerminal(unix.Stdout) {
+	if err != nil || !show.IsTerminal(os.Stdout) {
 		in.plain = bufio.NewReaderSize(os.Stdin, 1<<20)
 		return in
 	}

@@ -39,7 +39,7 @@ func (s *Session) trace(t *control.Target, text string, options []string) (traci
 		return tracing{}, err
 	}
 	warn := func(text string) { _, _ = fmt.Fprintln(s.m.Config.Stderr, "cqct: "+show.Safe(text)) } // there is nowhere else to say so
-	tr, err := probe.New(script, probe.Config{Target: t, Embedded: true, Finder: s.Options.Finder, Out: s.m.Config.Stdout, Terminal: probe.IsTerminal(s.m.Config.Stdout), Warn: warn})
+	tr, err := probe.New(script, probe.Config{Target: t, Embedded: true, Finder: s.Options.Finder, Out: s.m.Config.Stdout, Terminal: show.IsTerminal(s.m.Config.Stdout), Warn: warn})
 	if err != nil {
 		return tracing{}, err
 	}
