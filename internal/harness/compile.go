@@ -173,6 +173,9 @@ func (p *program) signature(name string, values []value) (addr uint64, types []*
 			v.float, _ = v.integer.Float64()
 			fallthrough
 		case t.Strip().Rep.IsFloat():
+			if v.single { // 0.1f is not 0.1, even as a double
+				v.float = float64(float32(v.float))
+			}
 			v.integer, v.single = nil, false
 		}
 	}

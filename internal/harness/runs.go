@@ -53,8 +53,12 @@ func findRuns(text string) (cases []Case, lines []int, err error) {
 // literal turns one of C's into a value.
 func literal(text string) any {
 	text = strings.TrimSpace(text)
-	if c, err := strconv.Unquote(text); err == nil && text[0] == '\'' {
-		return int([]rune(c)[0])
+	if text == `'\0'` { // Go wants three digits
+		return 0
+	} else if rest, ok := strings.CutPrefix(text, "'"); ok {
+		if c, _, tail, err := strconv.UnquoteChar(rest, '\''); err == nil && tail == "'" {
+			return int(c)
+		}
 	}
 	if n, ok := new(big.Int).SetString(strings.TrimRight(text, "uUlL"), 0); ok {
 		return n

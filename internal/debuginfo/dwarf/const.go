@@ -36,9 +36,7 @@ const (
 	TagRvalueReference Tag = 0x42
 	TagAtomic          Tag = 0x47
 	TagCallSite        Tag = 0x48
-	TagCallParameter   Tag = 0x49
 	TagGNUCallSite     Tag = 0x4109
-	TagGNUCallParam    Tag = 0x410a
 )
 
 // An Attr names an attribute of an Entry.
@@ -59,7 +57,6 @@ const (
 	AttrImport         Attr = 0x18
 	AttrCompDir        Attr = 0x1b
 	AttrConstValue     Attr = 0x1c
-	AttrInline         Attr = 0x20
 	AttrProducer       Attr = 0x25
 	AttrPrototyped     Attr = 0x27
 	AttrUpperBound     Attr = 0x2f
