@@ -124,7 +124,7 @@ func (c checker) object(n *syntax.Node) *Expr {
 		}
 		return &Expr{Op: Address, Type: c.model.PointerTo(e.Type), A: e}
 	case syntax.Aref:
-		base, index := c.expr(a), c.scalar(b)
+		base, index := c.elements(c.expr(a)), c.scalar(b)
 		if t := base.Type.Strip(); t.Kind == ctype.Array && base.Op != String && index.Type.Strip().Rep.IsInt() {
 			return &Expr{Op: Element, Type: t.Sub, A: base, B: index, Bits: uint64(must(t.Sub.Sizeof()))}
 		}
