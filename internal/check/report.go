@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/show"
@@ -167,7 +168,7 @@ func (r *Report) ended(e *control.Event) {
 	case control.Exited:
 		r.Status = new(e.Status)
 	case control.Killed:
-		r.Signal = control.SignalName(e.Signal)
+		r.Signal = arch.SignalName(e.Signal)
 	}
 }
 

@@ -1,14 +1,11 @@
 package control
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -53,20 +50,15 @@ const (
 	Loaded
 )
 
-// SignalName returns a name such as SIGSEGV.
-func SignalName(signal int) string {
-	return cmp.Or(unix.SignalName(syscall.Signal(signal)), fmt.Sprint("signal ", signal))
-}
-
 // String completes the sentence "The program ...".
 func (e Event) String() string {
 	switch e.Kind {
 	case Signalled:
-		return "received " + SignalName(e.Signal)
+		return "received " + arch.SignalName(e.Signal)
 	case Exited:
 		return fmt.Sprint("exited with status ", e.Status)
 	case Killed:
-		return "was killed by " + SignalName(e.Signal)
+		return "was killed by " + arch.SignalName(e.Signal)
 	case Detached:
 		return "was detached"
 	}

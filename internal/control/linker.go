@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/backend/core"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
@@ -24,9 +25,6 @@ type linker struct {
 	busy       bool // it has mapped libraries, and not yet relocated them
 }
 
-// Entries of the auxiliary vector.
-const atBase, atEntry, atVDSO = 7, 9, 33
-
 // loadProgram finds the modules of a program that is new to us.
 func (t *Target) loadProgram() error {
 	auxv, err := t.Process.Auxv()
@@ -41,13 +39,13 @@ func (t *Target) loadProgram() error {
 	if err != nil {
 		return err
 	}
-	entry := auxv[atEntry]
+	entry := auxv[arch.AtEntry]
 	if len(auxv) == 0 { // a program on a bare machine is where it was linked to be
 		entry = exe.Entry
 	}
 	l := linker{entry: t.Program.Arch.CodeAddress(entry), fixed: []*debuginfo.Module{t.Program.NewModule(exe, entry-exe.Entry)}}
-	if interp := exe.Segment(elf.PT_INTERP); interp != nil && auxv[atBase] != 0 {
-		l.fixed = append(l.fixed, t.openModule(objfile.CString(exe.Data, interp.Off), auxv[atBase], auxv[atBase]))
+	if interp := exe.Segment(elf.PT_INTERP); interp != nil && auxv[arch.AtBase] != 0 {
+		l.fixed = append(l.fixed, t.openModule(objfile.CString(exe.Data, interp.Off), auxv[arch.AtBase], auxv[arch.AtBase]))
 	}
 	for _, m := range l.fixed {
 		if m.File == nil {
@@ -59,7 +57,7 @@ func (t *Target) loadProgram() error {
 			}
 		}
 	}
-	if vdso := t.openVDSO(auxv[atVDSO]); vdso != nil {
+	if vdso := t.openVDSO(auxv[arch.AtVDSO]); vdso != nil {
 		l.fixed = append(l.fixed, vdso)
 	}
 	t.linker = l

@@ -158,7 +158,7 @@ func (r *Recording) replay(stop target.Stop) (taken bool, err error) {
 		if e := r.next(); e != nil && e.kind == signalAtFault && e.pc == regs.Values[rip] {
 			return true, r.apply(e)
 		}
-		return true, r.diverged(fmt.Sprintf("received %s at %#x", control.SignalName(stop.Signal), regs.Values[rip]))
+		return true, r.diverged(fmt.Sprintf("received %s at %#x", arch.SignalName(stop.Signal), regs.Values[rip]))
 	case target.Exited, target.Killed:
 		return true, errors.New("the process that replays the past has been killed")
 	}

@@ -29,7 +29,7 @@ func (r *Recording) signal(stop target.Stop) (taken bool, err error) {
 	case r.held && facts.Fault && stop.Signal != int(syscall.SIGTRAP):
 		return true, r.release(fault)
 	case r.held:
-		return false, r.cutOn(fmt.Errorf("it received %s while another signal waited", control.SignalName(stop.Signal)))
+		return false, r.cutOn(fmt.Errorf("it received %s while another signal waited", arch.SignalName(stop.Signal)))
 	case facts.Fault:
 		r.point = fault
 	case r.call != nil:

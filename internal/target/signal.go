@@ -31,6 +31,14 @@ func SignalOf(t Thread) *Siginfo {
 	return nil
 }
 
+// codeAt returns where si_code is. MIPS has it before si_errno.
+func codeAt(a *arch.Arch) int {
+	if a == arch.MIPS64 {
+		return 4
+	}
+	return 8
+}
+
 // ParseSiginfo decodes a siginfo_t, or returns nil if data is too short for one.
 func ParseSiginfo(data []byte, a *arch.Arch) *Siginfo {
 	word := a.ABI.Ptr
@@ -38,7 +46,7 @@ func ParseSiginfo(data []byte, a *arch.Arch) *Siginfo {
 		return nil
 	}
 	field := func(at int) int { return int(int32(ctype.Uint(data[at:at+4], a.ABI.Big))) }
-	s := &Siginfo{Number: field(0), Detailed: true, Code: field(8)}
+	s := &Siginfo{Number: a.UsualSignal(field(0)), Detailed: true, Code: field(codeAt(a))}
 	if s.Code > 0 {
 		s.Addr = ctype.Uint(data[8+word:8+2*word], a.ABI.Big)
 	} else {
@@ -59,8 +67,8 @@ func (s *Siginfo) Encode(a *arch.Arch) []byte {
 		return nil
 	}
 	data, word := make([]byte, 128), a.ABI.Ptr
-	ctype.PutUint(data[:4], uint64(s.Number), a.ABI.Big)
-	ctype.PutUint(data[8:12], uint64(s.Code), a.ABI.Big)
+	ctype.PutUint(data[:4], uint64(a.OwnSignal(s.Number)), a.ABI.Big)
+	ctype.PutUint(data[codeAt(a):][:4], uint64(s.Code), a.ABI.Big)
 	if s.Code > 0 {
 		ctype.PutUint(data[8+word:][:word], s.Addr, a.ABI.Big)
 	} else {
