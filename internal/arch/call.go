@@ -2,6 +2,7 @@ package arch
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cqct/cqct/internal/ctype"
 )
@@ -119,9 +120,10 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 	all := append([]*ctype.Type{result}, args...)
 	for i, t := range all {
 		if t.Strip().Kind == ctype.Array { // nothing else passes one by value
-			if all[i] = a.vectorAs(t); all[i] == nil {
-				return nil, fmt.Errorf("on %s the place of a vector of type %s is unknown", a.Name, t)
-			}
+			all[i] = a.vectorAs(t)
+		}
+		if hasVector(all[i]) {
+			return nil, fmt.Errorf("on %s the place of a value of type %s is unknown, since it is or holds a vector", a.Name, t)
 		}
 	}
 	result, args = all[0], all[1:]
@@ -168,7 +170,13 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 	return l, nil
 }
 
-// vectorAs returns a float that travels as a vector type does, or nil if that depends on the compiler's flags.
+func hasVector(t *ctype.Type) bool {
+	t = t.Strip()
+	return t.Vector || t.Kind == ctype.Array && hasVector(t.Sub) ||
+		slices.ContainsFunc(t.Fields(), func(f ctype.Field) bool { return !f.NoOff && hasVector(f.Type) })
+}
+
+// vectorAs returns a float that travels as a vector type does, or t itself if that depends on the compiler's flags.
 func (a *Arch) vectorAs(t *ctype.Type) *ctype.Type {
 	switch size, _ := t.Sizeof(); {
 	case a == AMD64 && size == 8:
@@ -176,7 +184,7 @@ func (a *Arch) vectorAs(t *ctype.Type) *ctype.Type {
 	case a == AMD64 && size == 16:
 		return &ctype.Type{Kind: ctype.Basic, Wide: ctype.WideQuad, Size: size}
 	}
-	return nil
+	return t
 }
 
 // alignment is that of t on x86-64, packing aside.

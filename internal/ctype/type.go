@@ -18,6 +18,9 @@ type Type struct {
 	Wide Wide // of a Basic type that 64 bits cannot hold
 	Big  bool // a floating or wide type stored big-endian; an integer's Rep says so itself
 
+	// Vector marks an array that is a SIMD type, which has a calling convention of its own.
+	Vector bool
+
 	// Depth belongs to the interpreter: how many constructors a script has nested to make this.
 	Depth uint16
 

@@ -180,6 +180,8 @@ func (s *Types) integer(t *btf.Int) *ctype.Type {
 		return &ctype.Type{Kind: ctype.Basic, Name: t.Name, Wide: ctype.WideUint, Size: 16, Big: s.model.Big()}
 	case t.Name == "char": // which the kernel makes unsigned since 6.2
 		return &ctype.Type{Kind: ctype.Basic, Base: ctype.Char, Rep: ctype.IntRep(1, signed, s.model.Big())}
+	case t.Size == 1 && signed:
+		return s.model.SignedChar()
 	case strings.Count(t.Name, "long") == 1:
 		base = ctype.Long
 	}

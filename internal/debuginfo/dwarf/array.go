@@ -11,6 +11,7 @@ const (
 	attrLowerBound   Attr = 0x22
 	attrDataLocation Attr = 0x50
 	attrByteStride   Attr = 0x51
+	attrVector       Attr = 0x2107
 )
 
 func (u *Unit) inFortran() bool {
@@ -66,6 +67,7 @@ func (e Entry) arrayType(depth int, f Frame) *ctype.Type {
 	t := e.subtype(depth)
 	for _, d := range dimensions {
 		t = ctype.ArrayOf(t, d.length(f))
+		t.Vector = e.Has(attrVector)
 	}
 	return t
 }

@@ -185,6 +185,8 @@ func integerType(model *ctype.Model, name string, size int, signed, big bool) *c
 		return &ctype.Type{Kind: ctype.Basic, Name: "unsigned __int128", Wide: ctype.WideUint, Size: 16, Big: big}
 	case t.Rep == ctype.NoRep:
 		return undefined(name)
+	case size == 1 && signed && name != "char":
+		return model.SignedChar()
 	case strings.Count(name, "long") < 2 && size == model.Bases[ctype.Long].Rep.Size() && (size == 8 || strings.Contains(name, "long")):
 		t.Base = ctype.Long
 	default:

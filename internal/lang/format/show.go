@@ -3,6 +3,7 @@ package format
 import (
 	"fmt"
 
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/show"
@@ -89,13 +90,23 @@ func (s *shower) object(v value.Value) (text string) {
 	if v.Kind() == value.KAggregate {
 		text = p.Object(v.Object())
 	} else {
-		if v.IsPointer() && !show.IsText(v.Shape().Bare.Sub) {
+		if v.IsPointer() && (!show.IsText(v.Shape().Bare.Sub) || fillsArray(v)) {
 			v = v.WholeArray()
 		}
 		text = p.Scalar(v.Shape().Type, v.N)
 	}
 	s.fail(p.Err)
 	return text
+}
+
+// fillsArray reports whether a char pointer is made from an array that has no NUL.
+func fillsArray(v value.Value) bool {
+	array := v.WholeArray().Shape().Bare.Sub.Strip()
+	if array.Kind != ctype.Array || array.Len <= 0 || array.Len > show.MaxElements {
+		return false
+	}
+	text, _ := target.CString(v.Shape().Memory(), v.N, int(array.Len)) // what cannot be read is shown as such
+	return int64(len(text)) == array.Len
 }
 
 func (s *shower) container(v value.Value) string {
