@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"bytes"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -44,6 +45,9 @@ func (e *Engine) address(p *provider.Point, shared bool) uint64 {
 
 const shapesAtOnce = 16
 
+// The kernel refuses an instruction with this prefix, which libc's pthread_spin_lock starts with. To learn that by halving takes a second.
+const lockPrefix = 0xf0
+
 func (e *Engine) tryCompile(stations []station, spec ebpf.ProgramSpec) (_ *ebpf.Program, err error) {
 	defer catch(&err)
 	return e.compile(stations, spec, true)
@@ -75,7 +79,12 @@ func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
 		}
 		e.must(err)
 		var sites link.UprobeMultiOptions
+		var locked []uint64
 		for i, at := range alike {
+			if bytes.HasPrefix(m.File.At(addresses[at[0]]-m.Bias), []byte{lockPrefix}) {
+				locked = append(locked, uint64(i))
+				continue
+			}
 			var semaphore uint64
 			for _, point := range at {
 				if point.Semaphore != 0 {
@@ -85,7 +94,7 @@ func (e *Engine) prepareCode(s *Set, points []*provider.Point) {
 			sites.Addresses, sites.RefCtrOffsets, sites.Cookies = append(sites.Addresses, fileOffset(m, addresses[at[0]])), append(sites.RefCtrOffsets, semaphore), append(sites.Cookies, uint64(i))
 		}
 		s.attachers = append(s.attachers, func(pid int) ([]io.Closer, error) {
-			u := uprobes{module: m, pid: pid, program: p, returns: returns, multi: multi}
+			u := uprobes{module: m, pid: pid, program: p, returns: returns, multi: multi, refused: slices.Clone(locked)}
 			links, err := u.attach(sites)
 			for _, cookie := range u.refused {
 				e.Report.Warn(fmt.Sprintf("%s is not traced: the kernel cannot probe its instruction", alike[cookie][0].Probe))
@@ -125,7 +134,9 @@ const notSupported = syscall.Errno(524)
 // attach halves a set that the kernel refuses, until it has found the sites to blame.
 func (u *uprobes) attach(sites link.UprobeMultiOptions) (links []io.Closer, err error) {
 	n := len(sites.Addresses)
-	if n == 1 || u.multi {
+	if n == 0 {
+		return nil, nil
+	} else if n == 1 || u.multi {
 		if links, err = u.link(sites); !errors.Is(err, notSupported) && !errors.Is(err, syscall.EOPNOTSUPP) && !errors.Is(err, syscall.ENOEXEC) {
 			return links, err
 		} else if n == 1 {
