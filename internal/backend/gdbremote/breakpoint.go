@@ -55,7 +55,7 @@ func (p *Process) insert(how int, addr uint64) error {
 // Unbreak takes a breakpoint away.
 func (p *Process) Unbreak(addr uint64) error {
 	removal := p.breaks[addr]
-	if delete(p.breaks, addr); removal != "" && p.gone == nil {
+	if delete(p.breaks, addr); removal != "" && !p.isGone() {
 		_ = p.Do("%s", removal) // its library may have been unloaded
 	}
 	p.stops = slices.DeleteFunc(p.stops, func(s target.Stop) bool { return s.Kind == target.Trap && s.Addr == addr })
@@ -83,7 +83,7 @@ func (p *Process) Watch(addr, size uint64, reads bool) (int, error) {
 // Unwatch takes one away.
 func (p *Process) Unwatch(id int) error {
 	w := p.watches[id]
-	if delete(p.watches, id); w == nil || p.gone != nil {
+	if delete(p.watches, id); w == nil || p.isGone() {
 		return nil
 	}
 	return p.Do("%s", w.removal)

@@ -29,7 +29,7 @@ func (p *Process) Call(caller target.Thread, back uint64, prepare, collect func(
 	packet, passed, signal, stops, ours := t.packet, t.passed, t.signal, p.stops, p.breaks[back] == ""
 	t.passed, t.signal, p.stops = 0, 0, nil
 	defer func() {
-		if p.gone != nil {
+		if p.isGone() {
 			return
 		}
 		if ours {

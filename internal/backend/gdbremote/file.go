@@ -23,7 +23,7 @@ const maxFetch = 4 << 30
 
 // fetch copies up to limit bytes of a file from the stub's machine.
 func (p *Process) fetch(path string, to io.Writer, limit int64) error {
-	if p.isUserMode() || p.isMachine() || p.gone != nil {
+	if p.isUserMode() || p.isMachine() || p.isGone() {
 		return errors.New("the stub gives no files")
 	}
 	reply, err := p.Ask("vFile:open:%x,0,0", path)
@@ -119,7 +119,7 @@ func (p *Process) executable() string {
 
 // Mappings implements target.Mapper.
 func (p *Process) Mappings() ([]target.Mapping, error) {
-	if p.mappings != nil || p.gone != nil {
+	if p.mappings != nil || p.isGone() {
 		return p.mappings, p.gone
 	}
 	text, err := p.readFile(fmt.Sprintf("/proc/%d/maps", p.pid))

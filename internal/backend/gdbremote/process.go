@@ -212,7 +212,7 @@ func (p *Process) Read(addr uint64, data []byte) error { return p.read(addr, dat
 func (p *Process) ReadPhysical(addr uint64, data []byte) error { return p.read(addr, data, true) }
 
 func (p *Process) usePhysical(on bool) error {
-	if p.gone != nil || on == p.physical {
+	if p.isGone() || on == p.physical {
 		return p.gone
 	}
 	mode := 0
@@ -302,9 +302,11 @@ func (p *Process) Monitor(command string) (string, error) {
 	return string(text), err
 }
 
+func (p *Process) isGone() bool { return p.gone != nil }
+
 // end records that the target can no longer be used, and lets the stub go.
 func (p *Process) end(why string) error {
-	if p.gone != nil {
+	if p.isGone() {
 		return nil
 	}
 	p.gone, p.threads, p.listed, p.running = fmt.Errorf("the target %s", why), nil, true, false
@@ -318,11 +320,11 @@ const detached = "has been detached"
 
 // Detach implements target.Runner, as does Kill.
 func (p *Process) Detach() error {
-	if p.gone != nil {
+	if p.isGone() {
 		return nil
 	}
 	err := cmp.Or(p.Halt(), p.usePhysical(false))
-	if p.gone != nil {
+	if p.isGone() {
 		return err
 	}
 	err = cmp.Or(err, p.settleInterrupts(), p.lift(), p.Do("D%s", p.suffix(";")))
@@ -332,11 +334,11 @@ func (p *Process) Detach() error {
 // Kill ends the process, or the machine.
 func (p *Process) Kill() error {
 	switch {
-	case p.gone != nil:
+	case p.isGone():
 		return nil
 	case p.qemu != 0 && p.Process != nil:
 		_ = p.Process.Kill() // it may have ended
-	case p.Halt() != nil || p.gone != nil:
+	case p.Halt() != nil || p.isGone():
 	case p.has("multiprocess") && p.NoAck:
 		_ = p.Do("vKill;%x", p.pid) // a stub may leave without a word
 	default:
@@ -350,7 +352,7 @@ func (p *Process) Close() error {
 	if !p.launched && p.Broken() == nil {
 		return p.Detach()
 	}
-	if p.gone != nil && p.qemu != 0 && p.Process != nil {
+	if p.isGone() && p.qemu != 0 && p.Process != nil {
 		_ = p.Process.Kill() // one that was detached; it may have ended
 	}
 	return p.Kill()

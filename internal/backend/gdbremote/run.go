@@ -262,7 +262,7 @@ func (p *Process) Resume() error {
 	if len(p.stops) > 0 || p.running {
 		return nil
 	}
-	if p.gone != nil {
+	if p.isGone() {
 		return p.gone
 	}
 	return p.launch(nil)
@@ -295,7 +295,7 @@ func (p *Process) Halt() error {
 
 // settleInterrupts takes those of ours that are still on their way, which would kill a process that we had left.
 func (p *Process) settleInterrupts() error {
-	for tries := 0; p.owed > 0 && p.gone == nil && tries < 3; tries++ {
+	for tries := 0; p.owed > 0 && !p.isGone() && tries < 3; tries++ {
 		if err := cmp.Or(p.lift(), p.launch(p.threads[0])); err != nil {
 			return err
 		}

@@ -71,7 +71,7 @@ func (p *Process) Threads() []target.Thread {
 
 // choose makes t the thread whose registers the stub gives.
 func (p *Process) choose(t *thread) error {
-	if p.gone != nil || p.selected == t || t.name == "" {
+	if p.isGone() || p.selected == t || t.name == "" {
 		return p.gone
 	}
 	if err := p.Do("Hg%s", t.name); err != nil {

@@ -177,11 +177,12 @@ func (k *checker) expand(n, f *syntax.Node, builtIn bool) val {
 	for i, p := range f.Kids[1:] {
 		x := k.rvalue(n.Kids[i])
 		t := x.t
-		if p.Type != nil && p.Type.Name == "string" {
+		switch {
+		case p.Type != nil && p.Type.Name == "string":
 			t = k.str
-		} else if isScalar(t) {
+		case isScalar(t):
 			t, x.t = k.long(), k.long()
-		} else if p.Type != nil {
+		case p.Type != nil:
 			t = k.long()
 		}
 		v := k.temporary(n.Pos, t)
