@@ -31,7 +31,7 @@ func unpack(name, to string, times int) bool {
 	data, err := io.ReadAll(in)
 	out, unmade := os.Create(to)
 	check(cmp.Or(err, unmade, in.Close()))
-	for range times { // not all at once, since a child inherits our peak of memory
+	for range times {
 		_, err := out.Write(data)
 		check(err)
 	}

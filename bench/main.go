@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -69,6 +70,9 @@ type cost struct {
 
 // once runs a shell command, whose output must contain want.
 func once(command, want string) cost {
+	// A child inherits our peak of memory, so that is forgotten first.
+	debug.FreeOSMemory()
+	check(os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 	cmd := exec.Command("sh", "-c", "exec env "+command)
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), want) {
