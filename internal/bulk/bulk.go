@@ -2,7 +2,9 @@
 package bulk
 
 import (
+	"cmp"
 	"fmt"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,21 +13,35 @@ import (
 // small is the size below which a block is not worth a system call to check.
 const small = 16 << 20
 
+// tiny is the size below which a block is left to the interpreter's own calls of CheckHeap.
+const tiny = 512
+
+// asked adds up the blocks between the two.
+var asked atomic.Uint64
+
 // Check says if the system would refuse a block of so many bytes. Asking Go for one would end the process.
 func Check(size uint64) error {
-	if size < small {
+	switch {
+	case size >= small:
+		return probe(size)
+	case size < tiny || asked.Add(size)%step >= size:
 		return nil
 	}
-	return probe(size)
+	return CheckHeap()
 }
 
 func probe(size uint64) error {
 	// The collector needs room of its own for the block, and the caller to go on.
-	block, err := unix.Mmap(-1, 0, int(size+size/16+small), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	need := int(size + size/16 + small)
+	const arena = 64 << 20 // Go reserves addresses by this much
+	block, err := unix.Mmap(-1, 0, need+arena, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err == nil {
+		err = cmp.Or(unix.Mprotect(block[:need], unix.PROT_READ|unix.PROT_WRITE), unix.Munmap(block))
+	}
 	if err != nil {
 		return fmt.Errorf("cannot allocate %d bytes: out of memory", size)
 	}
-	return unix.Munmap(block)
+	return nil
 }
 
 // hugePage is the size of one on x86-64.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cqct/cqct/internal/automata"
@@ -43,11 +44,14 @@ func seedRules(f *testing.F, pattern string) {
 	}
 }
 
-// FuzzCinquecento has no built-ins, so that what it runs can do no harm.
+// FuzzCinquecento has no built-ins, so that what it runs can do no harm. A program may ask for
+// any amount of memory, as by doubling a string, so it runs under a cap and must be refused.
 func FuzzCinquecento(f *testing.F) {
 	seedRules(f, "../builtin/testdata/rules/*.txt")
+	if testbed.Fuzzing() {
+		must(0, syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: 600 << 20, Max: 600 << 20}))
+	}
 	f.Fuzz(func(t *testing.T, text string) {
-		testbed.Frugal(t, 256)
 		m := interp.New(interp.Config{Stdout: io.Discard, Stderr: io.Discard, Warnings: true})
 		m.SetBudget(2000)
 		if _, err := m.Run(&syntax.Source{Name: "f", Text: []byte(text)}, true); err != nil && strings.Contains(err.Error(), "runtime error") {

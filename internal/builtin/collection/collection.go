@@ -106,12 +106,15 @@ var generic = []*interp.Builtin{
 	interp.Def("copy(c)", "Returns a shallow copy of a list, vector, string or table.", "l = [1]; append(copy(l), 2); l => [ 1 ]", func(c *interp.Call) (value.Value, error) {
 		switch v := c.Args[0]; v.Kind() {
 		case value.KList:
-			return value.ListOf(v.List().Items...), nil
+			return copied(value.NewList, v.List().Items)
 		case value.KVector:
-			return value.VectorOf(v.List().Items...), nil
+			return copied(value.NewVector, v.List().Items)
 		case value.KString:
-			return value.String(v.Str().Bytes), nil
+			return value.CopyBytes(v.Str().Bytes)
 		case value.KTable:
+			if err := v.Table().RoomForCopy(); err != nil {
+				return value.Nil, err
+			}
 			t := v.Table().Copy()
 			t.Private = v.Table().Private
 			return t.Value(), nil

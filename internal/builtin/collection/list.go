@@ -90,12 +90,14 @@ var lists = []*interp.Builtin{
 		if begin > end || end > uint64(len(items)) {
 			return outOfBounds(c)
 		}
-		return value.ListOf(items[begin:end]...), nil
+		return copied(value.NewList, items[begin:end])
 	}),
 	interp.Def("reverse(l: list) -> list", "Returns a new list in the opposite order.", "reverse([7, 8]) => [ 8, 7 ]", func(c *interp.Call) (value.Value, error) {
-		l := value.ListOf(c.Args[0].List().Items...)
-		slices.Reverse(l.List().Items)
-		return l, nil
+		l, err := copied(value.NewList, c.Args[0].List().Items)
+		if err == nil {
+			slices.Reverse(l.List().Items)
+		}
+		return l, err
 	}),
 	interp.Def("flatten(lists: list) -> list", "Joins a list of lists, one level deep.", "flatten([[1], [2, [3]]]) => [ 1, 2, [ 3 ] ]",
 		func(c *interp.Call) (value.Value, error) { return flatten(c.Args[0].List().Items) }).Counted(),
@@ -188,4 +190,11 @@ var pairs = []*interp.Builtin{
 			}
 			return value.Nil, err
 		}).Counted(),
+}
+
+func copied(kind func([]value.Value) *value.List, items []value.Value) (value.Value, error) {
+	if err := value.CheckElements(uint64(len(items))); err != nil {
+		return value.Nil, err
+	}
+	return kind(slices.Clone(items)).Value(), nil
 }

@@ -27,6 +27,8 @@ func hasKey(c *interp.Call) (value.Value, error) {
 func entries(t *value.Table) (keys, values []value.Value, err error) {
 	if t.Private != nil {
 		return nil, nil, errors.New("attempt to enumerate a private table")
+	} else if err := t.RoomForCopy(); err != nil {
+		return nil, nil, err
 	}
 	keys, values = make([]value.Value, 0, t.Len()), make([]value.Value, 0, t.Len())
 	for k, v := range t.All() {

@@ -37,7 +37,7 @@ var stringFunctions = []*interp.Builtin{
 		if begin > end || end > uint64(len(s)) {
 			return value.Nil, errors.New("substring out of bounds")
 		}
-		return value.String(s[begin:end]), nil
+		return value.CopyBytes(s[begin:end])
 	}),
 	interp.Def("strcmp(a: text, b: text) -> int", "Returns -1, 0 or 1, comparing unsigned bytes over the whole length.", `strcmp("ab", "abc") => -1`,
 		func(c *interp.Call) (value.Value, error) { return c.Int(bytes.Compare(c.Bytes(0), c.Bytes(1))), nil }),

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cqct/cqct/internal/bulk"
 	"github.com/cqct/cqct/internal/lang/compile"
 	"github.com/cqct/cqct/internal/lang/value"
 )
@@ -216,6 +217,9 @@ func (m *Interp) Poll() error {
 		}
 		if err := m.Out.Flush(); err != nil {
 			return m.fatal(err)
+		}
+		if err := bulk.CheckHeap(); err != nil {
+			return err
 		}
 	}
 	if !m.interrupted.Swap(false) {

@@ -66,6 +66,14 @@ func String[T string | []byte](s T) Value {
 	return str.Value()
 }
 
+// CopyBytes is String for what may be large.
+func CopyBytes(b []byte) (Value, error) {
+	if err := CheckBytes(uint64(len(b))); err != nil {
+		return Nil, err
+	}
+	return String(b), nil
+}
+
 // StringOrNil is String, except that "" gives nil.
 func StringOrNil(s string) Value {
 	if s == "" {

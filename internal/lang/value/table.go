@@ -187,8 +187,14 @@ func (t *Table) Room() error {
 	if err := CheckElements(uint64(t.count) + 1); err != nil {
 		return err
 	}
-	return bulk.Check(uint64(t.nextSize()) * uint64(unsafe.Sizeof(entry{})+12))
+	return bulk.Check(uint64(t.nextSize()) * entryCost)
 }
+
+// entryCost is the bytes of an entry, its hash and its two places in the index.
+const entryCost = uint64(unsafe.Sizeof(entry{}) + 12)
+
+// RoomForCopy says if the system would refuse a copy of the entries.
+func (t *Table) RoomForCopy() error { return bulk.Check(uint64(t.count) * 2 * entryCost) }
 
 // Set stores v under key. An existing entry keeps its key and its place.
 func (t *Table) Set(key, v Value) {
