@@ -29,7 +29,7 @@ type checkReport struct {
 // TestFindsPlantedBugs plants each kind of bug at a random operation of a program whose run cannot be repeated.
 func TestFindsPlantedBugs(t *testing.T) {
 	testbed.Need(t, "ptrace", "gcc")
-	const operations = 400
+	const operations, slots = 400, 300
 	source, _ := filepath.Abs("testdata/search/planted.c")
 	text, err := os.ReadFile(source)
 	if err != nil {
@@ -41,11 +41,16 @@ func TestFindsPlantedBugs(t *testing.T) {
 		dir := t.TempDir()
 		testbed.Run(t, dir, "gcc", "-g", level, source, "-o", "planted")
 		for _, bug := range []string{"overflow", "freed", "missed", "memcpy", "read", "none"} {
+			// The damaged slot is not used again: that would heal it, perhaps between two checks.
+			when, damaged := random.IntN(operations-1), random.IntN(slots)
 			var input strings.Builder
-			for range operations {
-				fmt.Fprintln(&input, random.IntN(1000))
+			for i := range operations {
+				slot := damaged
+				if i != when {
+					slot += 1 + random.IntN(slots-1)
+				}
+				fmt.Fprintln(&input, slot)
 			}
-			when := random.IntN(operations - 1)
 			t.Run(bug+level, func(t *testing.T) {
 				r := checkPlanted(t, dir, input.String(), strings.TrimSuffix(source, "c")+"cqct", bug, when)
 				if bug == "none" {

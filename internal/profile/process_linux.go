@@ -47,6 +47,17 @@ type fileKey struct {
 	changed       int64
 }
 
+// A source is the file of a module. Once no process runs it, it can be written over, and our mapping changes with it.
+type source struct {
+	file    *os.File
+	changed time.Time
+}
+
+func (s source) overwritten() bool {
+	info, err := s.file.Stat()
+	return err == nil && !info.ModTime().Equal(s.changed)
+}
+
 func newProcess(pid int, name string) *process {
 	return &process{pid: pid, name: name, threads: map[int]bool{pid: true}}
 }
@@ -175,6 +186,8 @@ func (r *recorder) file(p *process, g *region) *debuginfo.Module {
 			if r.files[key] = nil; info.Size() > 0 {
 				if f, err := objfile.Map(opened, g.Path); err == nil { // a JIT's memory can be a file too
 					r.files[key] = r.program(f.Arch).NewModule(f, 0)
+					held, _ := os.Open(path) // without it, the file is taken to stay as it is
+					r.sources[r.files[key]] = source{held, info.ModTime()}
 				}
 			}
 			return r.files[key]

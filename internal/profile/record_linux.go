@@ -22,6 +22,7 @@ type recorder struct {
 
 	processes map[int]*process
 	files     map[fileKey]*debuginfo.Module
+	sources   map[*debuginfo.Module]source
 	programs  map[*arch.Arch]*debuginfo.Program
 
 	locations []*location
@@ -49,12 +50,15 @@ type location struct {
 
 func newRecorder(p *Profile, o Options, machine bool) *recorder {
 	return &recorder{Profile: p, Options: o, machine: machine, processes: map[int]*process{}, files: map[fileKey]*debuginfo.Module{},
-		programs: map[*arch.Arch]*debuginfo.Program{}, located: map[locationKey]*location{}, countedAt: map[string]int{}}
+		sources: map[*debuginfo.Module]source{}, programs: map[*arch.Arch]*debuginfo.Program{}, located: map[locationKey]*location{}, countedAt: map[string]int{}}
 }
 
 func (r *recorder) close() {
 	for _, p := range r.processes {
 		p.close()
+	}
+	for _, s := range r.sources {
+		_ = s.file.Close() // it was not written
 	}
 }
 
@@ -198,7 +202,10 @@ func (r *recorder) finish() *Profile {
 
 func (r *recorder) name(l *location, kernel *objfile.File) (frames []int) {
 	place := l.place
-	if l.module != nil {
+	if s, ok := r.sources[l.module]; ok && s.overwritten() {
+		r.note("%s was written over after it ran, so its code has no names", l.module.File.Path)
+		return []int{r.frame(Frame{Function: "[" + l.module.Name() + "]", Module: l.module.Name()})}
+	} else if l.module != nil {
 		place = l.module.PlaceAt(l.addr)
 	} else if l.process != nil && place == nil {
 		place = l.process.code.PlaceAt(l.addr)
