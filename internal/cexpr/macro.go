@@ -97,7 +97,7 @@ func (x *expander) expand(in []token) (out []token, err error) {
 		}
 		made, err := x.substitute(tokenize(body), args)
 		if x.made += len(made) + 1; err == nil && x.made > maxExpansion {
-			err = fmt.Errorf("macro %s expands to more than %d tokens", t.text, maxExpansion)
+			err = fmt.Errorf("the expression's macros expand to more than %d tokens", maxExpansion)
 		}
 		if err != nil {
 			return nil, err

@@ -60,6 +60,8 @@ type ruleCompiler struct {
 	prog   *syntax.Prog
 	states map[position]int32
 	queue  []position
+	walk   int   // counts the closures taken
+	seen   []int // by instruction: the last of them that reached it
 }
 
 // A position is an instruction that reads, and the class of the byte that it read. Assertions look at the bytes on both sides.
@@ -139,7 +141,9 @@ func parseRule(rule string) (_ *syntax.Prog, err error) {
 		return nil, err
 	}
 	re, err := syntax.Parse(rule, syntax.Perl&^syntax.UnicodeGroups)
-	if err != nil {
+	if bad := (*syntax.Error)(nil); errors.As(err, &bad) && bad.Code == syntax.ErrInvalidRepeatSize {
+		return nil, fmt.Errorf("%w; counts go upwards, to at most 1000, and nested ones multiply", err)
+	} else if err != nil {
 		return nil, err
 	}
 	return syntax.Compile(re.Simplify())
@@ -158,21 +162,21 @@ func instructionSet(in *syntax.Inst) (set automata.Set) {
 }
 
 // closure calls visit for each instruction that reads or matches and that pc leads to, where these assertions hold.
-func (r *ruleCompiler) closure(pc uint32, holds syntax.EmptyOp, seen map[uint32]bool, visit func(uint32)) {
-	if seen[pc] {
+func (r *ruleCompiler) closure(pc uint32, holds syntax.EmptyOp, visit func(uint32)) {
+	if r.seen[pc] == r.walk {
 		return
 	}
-	seen[pc] = true
+	r.seen[pc] = r.walk
 	switch in := &r.prog.Inst[pc]; in.Op {
 	case syntax.InstAlt, syntax.InstAltMatch:
-		r.closure(in.Out, holds, seen, visit)
-		r.closure(in.Arg, holds, seen, visit)
+		r.closure(in.Out, holds, visit)
+		r.closure(in.Arg, holds, visit)
 	case syntax.InstEmptyWidth:
 		if syntax.EmptyOp(in.Arg)&^holds == 0 {
-			r.closure(in.Out, holds, seen, visit)
+			r.closure(in.Out, holds, visit)
 		}
 	case syntax.InstCapture, syntax.InstNop:
-		r.closure(in.Out, holds, seen, visit)
+		r.closure(in.Out, holds, visit)
 	case syntax.InstFail:
 	default:
 		visit(pc)
@@ -187,20 +191,23 @@ func (r *ruleCompiler) add(set automata.Set) int32 {
 
 // follow returns the states that may read the next byte after pc, and whether the rule has matched, given the classes on both sides.
 func (r *ruleCompiler) follow(pc uint32, before, after rune) (next []int32, matched bool) {
-	r.closure(pc, syntax.EmptyOpContext(before, after), map[uint32]bool{}, func(pc uint32) {
+	r.walk++
+	r.closure(pc, syntax.EmptyOpContext(before, after), func(pc uint32) {
 		in := &r.prog.Inst[pc]
 		if matched = matched || in.Op == syntax.InstMatch; in.Op == syntax.InstMatch || after < 0 {
 			return
 		}
 		at := position{pc, after}
-		if _, ok := r.states[at]; !ok {
+		state, ok := r.states[at]
+		if !ok {
 			set := instructionSet(in).And(classSet(after))
 			if set.Len() == 0 {
 				return
 			}
-			r.states[at], r.queue = r.add(set), append(r.queue, at)
+			state = r.add(set)
+			r.states[at], r.queue = state, append(r.queue, at)
 		}
-		next = append(next, r.states[at])
+		next = append(next, state)
 	})
 	return next, matched
 }
@@ -209,7 +216,7 @@ func (r *ruleCompiler) compile(rule string) (err error) {
 	if r.prog, err = parseRule(rule); err != nil {
 		return err
 	}
-	r.states = map[position]int32{}
+	r.states, r.seen = map[position]int32{}, make([]int, len(r.prog.Inst))
 	classes := []rune{0}
 	if slices.ContainsFunc(r.prog.Inst, func(in syntax.Inst) bool {
 		return in.Op == syntax.InstEmptyWidth && syntax.EmptyOp(in.Arg)&^(syntax.EmptyBeginText|syntax.EmptyEndText) != 0
