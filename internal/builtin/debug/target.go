@@ -3,6 +3,7 @@ package debug
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
@@ -108,9 +109,18 @@ var targetMethods = []*interp.Builtin{
 	interp.Def("target.unwind(limit?: count) -> list", "Returns the frames of the thread that last stopped, innermost first and as far as main or the limit, inlined calls included.",
 		queue+`t.at("enqueue"); t.cont(); map(@lambda(f) { f.name(); }, t.unwind()) => [ "enqueue", "main" ]`,
 		onTarget(func(c *interp.Call, _ *Session, t *control.Target) (value.Value, error) { return unwind(c, t, nil) })),
-	interp.Def("target.registers() -> list", "Returns the names that a frame's reg and setreg take, besides pc and sp.", queue+`ismember(t.registers(), "r11") => 1`,
+	interp.Def("target.registers() -> list", "Returns the names that a frame's reg and setreg take, besides pc and sp: those of the ISA that the stopped thread's processor, stub or core has.",
+		queue+`ismember(t.registers(), "r11") => 1`,
 		onTarget(func(_ *interp.Call, _ *Session, t *control.Target) (value.Value, error) {
-			return value.Map(t.Program.Arch.Registers, func(r arch.Register) value.Value { return value.String(r.Name) }), nil
+			top, err := t.Top(nil)
+			if err != nil {
+				return value.Nil, err
+			}
+			present := slices.DeleteFunc(slices.Clone(t.Program.Arch.Registers), func(r arch.Register) bool {
+				_, err := top.Register(r.Number)
+				return err != nil
+			})
+			return value.Map(present, func(r arch.Register) value.Value { return value.String(r.Name) }), nil
 		})),
 	interp.Def("target.module(name: text) -> domain", "Returns the same memory, with names taken from a library first.",
 		queue+"t.module(\"libc\")`puts == t`puts => 1", viewMethod((*debuginfo.Program).ModuleView)),
