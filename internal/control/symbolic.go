@@ -16,7 +16,9 @@ import (
 func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*term.Term, error) {
 	return e.Lower(func(name string) (l term.Location, err error) {
 		v, err := place.Variable(name)
-		switch {
+		switch r, named := place.NamedRegister(name); {
+		case v == nil && named != nil && r.Number != place.Program.Arch.ThreadPointer: // a patch has only the word that the thread pointer points at
+			return term.Location{Value: term.Reg(r.Number)}, err
 		case err != nil || v == nil || v.InBlock || v.Member != nil:
 			return l, errors.Join(err, fmt.Errorf("%s is not a plain variable", name))
 		case v.Missing != nil:

@@ -16,6 +16,9 @@ func (f *Frame) LookSym(name string) (*target.Symbol, error) {
 		return nil, err
 	}
 	v, err := f.Variable(name)
+	if r, t := f.NamedRegister(name); t != nil && v == nil {
+		return &target.Symbol{Name: name, Object: target.Object{Type: t, Held: register{f, r}}}, err
+	}
 	if v == nil || err != nil {
 		return nil, err
 	}

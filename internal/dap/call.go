@@ -80,11 +80,11 @@ func (c call) locals() (all []variable) {
 
 // convert evaluates an expression as a value of a scalar type.
 func (c call) convert(text string, to *ctype.Type) (uint64, error) {
-	e, err := cexpr.Compile(text, withRegisters{c.Frame})
+	e, err := cexpr.Compile(text, c.Frame)
 	if err != nil {
 		return 0, err
 	}
-	o, scalar, err := e.Eval(withRegisters{c.Frame})
+	o, scalar, err := e.Eval(c.Frame)
 	from, bits := e.Type.Strip(), o.Addr
 	switch {
 	case err != nil:
@@ -100,7 +100,7 @@ func (c call) convert(text string, to *ctype.Type) (uint64, error) {
 }
 
 func (c call) evaluate(text string, pure bool) (variable, error) {
-	e, err := cexpr.Compile(text, withRegisters{c.Frame})
+	e, err := cexpr.Compile(text, c.Frame)
 	if err != nil {
 		return variable{}, err
 	}
@@ -110,7 +110,7 @@ func (c call) evaluate(text string, pure bool) (variable, error) {
 	if e.Op == cexpr.Load { // the object can be set and watched, and its value cannot
 		e = e.A
 	}
-	o, scalar, err := e.Eval(withRegisters{c.Frame})
+	o, scalar, err := e.Eval(c.Frame)
 	if err != nil {
 		return variable{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
@@ -203,7 +204,27 @@ func (p *Place) LookSym(name string) (*target.Symbol, error) {
 		}
 		return s, err
 	}
+	if _, t := p.NamedRegister(name); t != nil && v == nil {
+		return &target.Symbol{Name: name, Object: target.Object{Type: t}, Missing: errors.New(name + " needs a frame")}, err
+	}
 	return v.Symbol(), err
+}
+
+// NamedRegister returns the general register that a name such as $rax or $pc stands for, as in gdb, and its type. For any other name the type is nil.
+func (p *Place) NamedRegister(name string) (r arch.Register, t *ctype.Type) {
+	bare, marked := strings.CutPrefix(name, "$")
+	if !marked {
+		return r, nil
+	}
+	a, model := p.Program.Arch, p.Model()
+	r, known := a.Register(bare)
+	switch {
+	case !known || !r.General():
+		return r, nil
+	case r.Number == a.PC || r.Number == a.SP:
+		return r, model.PointerTo(model.Void)
+	}
+	return r, model.Bases[ctype.Long]
 }
 
 // LookType finds a type as seen from here.
