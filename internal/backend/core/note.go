@@ -16,6 +16,7 @@ import (
 const (
 	noteStatus, noteFloat, noteProcess, noteAuxv = 1, 2, 3, 6
 	note386TLS, noteXsave, noteXsaveLayout       = 0x200, 0x202, 0x205
+	noteARMFloat, noteARMTLS                     = 0x400, 0x401
 	noteSiginfo, noteFiles, noteFxsave           = 0x53494749, 0x46494c45, 0x46e62b7f
 )
 
@@ -31,6 +32,7 @@ type Thread struct {
 	arch   *arch.Arch
 	regs   arch.Regs
 	xsave  x86.Xsave
+	floats []byte // of another ISA: the registers that are not general, in the order of its description
 	signal *target.Siginfo
 }
 
@@ -72,6 +74,21 @@ func (t *Thread) Xsave() (x86.Xsave, error) {
 
 // WideReg implements target.WideRegs.
 func (t *Thread) WideReg(r arch.Register) ([]byte, error) {
+	rest := t.floats
+	for _, saved := range t.arch.Registers {
+		switch {
+		case saved.General():
+		case len(rest) < saved.Size:
+			rest = nil
+		case saved == r:
+			return slices.Clone(rest[:r.Size]), nil
+		default:
+			rest = rest[saved.Size:]
+		}
+	}
+	if t.floats != nil {
+		return nil, fmt.Errorf("the core lacks %s of thread %d", r.Name, t.id)
+	}
 	x, err := t.Xsave()
 	if err != nil {
 		return nil, err
@@ -112,7 +129,7 @@ func (c *Core) readNotes() {
 		case noteXsaveLayout:
 			layout = n.Desc
 		default:
-			t.readX86Note(n, e)
+			t.readRegisterNote(n, e)
 		}
 	}
 	for i, thread := range c.threads {
@@ -126,8 +143,13 @@ func (c *Core) readNotes() {
 	slices.SortStableFunc(c.threads, func(a, b target.Thread) int { return cmp.Compare(age(a), age(b)) })
 }
 
-func (t *Thread) readX86Note(n objfile.Note, e *ELF) {
+// readRegisterNote takes the registers that NT_PRSTATUS lacks from a note, if it has any.
+func (t *Thread) readRegisterNote(n objfile.Note, e *ELF) {
 	switch {
+	case n.Type == noteFloat && (e.Arch == arch.ARM64 || e.Arch == arch.RISCV64), n.Type == noteARMFloat && e.Arch == arch.ARM:
+		t.floats = n.Desc
+	case n.Type == noteARMTLS && e.Arch == arch.ARM64 && len(n.Desc) >= 8:
+		t.regs.Set(e.Arch.ThreadPointer, e.number(n.Desc, 0, 8))
 	case e.Arch != arch.AMD64 && e.Arch != arch.I386:
 	case n.Type == noteXsave || n.Type == noteFxsave || n.Type == noteFloat:
 		if len(n.Desc) >= x86.FxsaveSize && len(n.Desc) > len(t.xsave.Data) {
