@@ -18,6 +18,9 @@ func (t *thread) spawned(event int) error {
 	if err = cmp.Or(err, t.fetch()); err != nil {
 		return err
 	}
+	if t.signalCode()>>8 != int32(event) { // it has been killed since, and the message is its exit status
+		return unix.ESRCH
+	}
 	tid := int(id)
 	t.leavePad()
 	status, born := p.tracer.early[tid]

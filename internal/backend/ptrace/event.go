@@ -66,7 +66,7 @@ func (t *thread) ended(status unix.WaitStatus) {
 	t.forget()
 	delete(p.tracer.threads, t.tid)
 	// If the leader was gone before we attached, the last thread stands for it.
-	last := !t.guest && p.gone == nil && len(p.threads) == 0 && p.tracer.threads[p.pid] == nil
+	last := !t.guest && p.gone == nil && len(p.threads) == 0 && !p.unreaped()
 	if t.tid != p.pid && !last {
 		return
 	}
@@ -77,6 +77,16 @@ func (t *thread) ended(status unix.WaitStatus) {
 		p.end("has been killed")
 		p.queue(target.Stop{Kind: target.Killed, Signal: int(status.Signal())})
 	}
+}
+
+// unreaped reports whether any of the process's own threads has yet to report its end.
+func (p *process) unreaped() bool {
+	for _, t := range p.tracer.threads {
+		if t.process == p && !t.guest {
+			return true
+		}
+	}
+	return false
 }
 
 // The results with which the kernel marks a system call that it will restart.

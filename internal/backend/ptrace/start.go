@@ -121,7 +121,7 @@ func (tr *Tracer) Attach(pid int) (target.Runner, error) {
 	p := tr.newProcess(pid)
 	err := p.seizeAll()
 	if err == nil {
-		err = errors.Join(p.Halt(), p.load())
+		err = p.load()
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot attach to process %d: %w", pid, err), p.Detach())
@@ -129,28 +129,34 @@ func (tr *Tracer) Attach(pid int) (target.Runner, error) {
 	return p, nil
 }
 
-// seizeAll scans the threads until it finds no new one. Those that a seized
-// thread starts are traced from birth, and refuse to be seized again.
+// seizeAll seizes and stops threads until it finds no new one. Those that a seized thread starts are traced
+// from birth, unless it was inside clone already: such a child is sure to be listed only once its parent has stopped.
+// A listing can skip a thread while another ends, so two in a row must bring nothing.
 func (p *process) seizeAll() error {
 	refusal := error(unix.ESRCH)
-	for tried, more := map[int]bool{}, true; more; {
+	for tried, quiet := map[int]bool{}, 0; quiet < 2; {
 		entries, _ := os.ReadDir(procPath(p.pid, "task"))
 		// By name, 100 comes before 99; and after ids have wrapped, the main thread's is not the lowest.
 		slices.SortFunc(entries, func(a, b os.DirEntry) int { return cmp.Compare(p.seniority(a.Name()), p.seniority(b.Name())) })
-		more = false
+		quiet++
 		for _, e := range entries {
 			tid, _ := strconv.Atoi(e.Name())
-			if tried[tid] {
-				continue
-			}
-			if tried[tid], more = true, true; p.tracer.threads[tid] != nil {
+			known := p.tracer.threads[tid]
+			if known != nil && known.process != p {
 				return errors.New("this script is attached to it already")
 			}
+			if tried[tid] || known != nil {
+				continue
+			}
+			tried[tid], quiet = true, 0
 			if err := ptrace(unix.PTRACE_SEIZE, tid, 0, options); err == nil {
 				p.addThread(tid).state = running
 			} else if tid == p.pid {
 				refusal = err
 			}
+		}
+		if err := p.Halt(); err != nil {
+			return err
 		}
 	}
 	if len(p.threads) == 0 {

@@ -127,8 +127,11 @@ func (tr *Tracer) next() error {
 		return nil
 	case err != nil:
 		return fmt.Errorf("cannot wait for the target: %w", err)
+	case t == nil && status>>16 == unix.PTRACE_EVENT_EXIT: // killed with its parent, who will never tell us of it
+		delete(tr.early, tid)
+		return ignoreGone(ptrace(unix.PTRACE_CONT, tid, 0, 0))
 	case t == nil:
-		if status.Stopped() {
+		if delete(tr.early, tid); status.Stopped() {
 			tr.early[tid] = status
 		}
 		tr.snapshotReported(tid, status)
