@@ -17,6 +17,9 @@ const (
 	idleAfter = time.Second
 )
 
+// widestGap is by what factor the count of hits may grow between two checks of a program that is not being recorded.
+const widestGap = 4
+
 // A budget weighs the cost of checking against the time that the program has had.
 type budget struct {
 	spent  time.Duration // of our CPU time, so that a busy machine does not thin the checks out
@@ -56,6 +59,9 @@ func (s *search) schedule(n int) error {
 		return s.clock.StopAt(n + 1)
 	}
 	s.timer = s.t.After(max(wait, 20*time.Millisecond), s.askForNext)
+	if s.tape == nil && !s.always { // the last hit cannot be replayed, and the program may end before the timer does
+		return s.clock.StopAt(n * widestGap)
+	}
 	return s.clock.StopAt(control.Never)
 }
 
