@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -86,6 +87,7 @@ func TestExactAgainstGprof(t *testing.T) {
 					got[c.Caller+">"+c.Callee] = c.Calls
 				}
 			}
+			p.Notes = slices.DeleteFunc(p.Notes, func(note string) bool { return strings.Contains(note, "perf_event_paranoid") }) // without root
 			if len(want) < 10 || !maps.Equal(got, want) || len(p.Notes) > 0 {
 				t.Errorf("%s %s: %v %q\ngprof: %v", level, args[0], got, p.Notes, want)
 			}

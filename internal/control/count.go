@@ -74,7 +74,12 @@ func (b *Breakpoint) writeCell(offset uint64, n int) error {
 	if b.counter.addr == 0 || b.target.ended != nil {
 		return nil
 	}
-	return target.Write(b.target.Process, b.counter.addr+offset, binary.LittleEndian.AppendUint64(nil, uint64(n)))
+	p := b.target.Process
+	err := target.Write(p, b.counter.addr+offset, binary.LittleEndian.AppendUint64(nil, uint64(n)))
+	if err != nil && (b.target.state != halted || p.Read(0, nil) != nil) {
+		return nil // the cell has gone with an exit or an exec, of which Run has yet to hear
+	}
+	return err
 }
 
 // SetHits changes the count of a stopped target's counting breakpoint.

@@ -8,6 +8,11 @@ import gdb
 SCALARS = (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_ENUM, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_CHAR)
 
 
+def say(*words):
+    """Write a line in one piece, since the program shares the pipe."""
+    os.write(1, " ".join(map(str, ("\n@", *words, "\n"))).encode())
+
+
 def put(path, value, depth):
     try:
         t = value.type.strip_typedefs()
@@ -18,19 +23,19 @@ def put(path, value, depth):
         elif t.sizeof > 8 or value.is_optimized_out or "synthetic" in value.format_string(max_elements=1, max_depth=0):
             pass
         elif t.code == gdb.TYPE_CODE_FLT and float(value) == float(value):
-            print("@", path, struct.unpack("Q", struct.pack("d", float(value)))[0])
+            say(path, struct.unpack("Q", struct.pack("d", float(value)))[0])
         elif t.code in SCALARS:
-            print("@", path, int(value) % 2**64)
+            say(path, int(value) % 2**64)
     except gdb.error:
         pass
 
 
 def dump():
     f, n = gdb.newest_frame(), 0
-    print("@ #stop", f.pc())
+    say("#stop", f.pc())
     while f and n < 12:
         if f.type() != gdb.TAILCALL_FRAME:
-            print("@ #frame", f.pc(), f.find_sal().line, f.name())
+            say("#frame", f.pc(), f.find_sal().line, f.name())
             n += 1
             seen, block = set(), f.block() if f.function() else None
             while block:
