@@ -77,7 +77,7 @@ func (b *Breakpoint) writeCell(offset uint64, n int) error {
 	p := b.target.Process
 	err := target.Write(p, b.counter.addr+offset, binary.LittleEndian.AppendUint64(nil, uint64(n)))
 	if err != nil && (b.target.state != halted || p.Read(0, nil) != nil) {
-		return nil // the cell has gone with an exit or an exec, of which Run has yet to hear
+		return nil //nolint:nilerr // the cell has gone with an exit or an exec, of which Run has yet to hear
 	}
 	return err
 }
