@@ -16,13 +16,16 @@ func (f *Frame) LookSym(name string) (*target.Symbol, error) {
 		return nil, err
 	}
 	v, err := f.Variable(name)
-	if r, t := f.NamedRegister(name); t != nil && v == nil {
-		return &target.Symbol{Name: name, Object: target.Object{Type: t, Held: register{f, r}}}, err
-	}
-	if v == nil || err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return f.Symbol(v), nil
+	if v != nil {
+		return f.Symbol(v), nil
+	}
+	if r, t := f.NamedRegister(name); t != nil {
+		return &target.Symbol{Name: name, Object: target.Object{Type: t, Held: register{f, r}}}, nil
+	}
+	return nil, nil
 }
 
 // Symbol returns where a variable is in this frame.

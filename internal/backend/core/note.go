@@ -74,20 +74,8 @@ func (t *Thread) Xsave() (x86.Xsave, error) {
 
 // WideReg implements target.WideRegs.
 func (t *Thread) WideReg(r arch.Register) ([]byte, error) {
-	rest := t.floats
-	for _, saved := range t.arch.Registers {
-		switch {
-		case saved.General():
-		case len(rest) < saved.Size:
-			rest = nil
-		case saved == r:
-			return slices.Clone(rest[:r.Size]), nil
-		default:
-			rest = rest[saved.Size:]
-		}
-	}
 	if t.floats != nil {
-		return nil, fmt.Errorf("the core lacks %s of thread %d", r.Name, t.id)
+		return t.floatReg(r)
 	}
 	x, err := t.Xsave()
 	if err != nil {
@@ -95,6 +83,19 @@ func (t *Thread) WideReg(r arch.Register) ([]byte, error) {
 	}
 	parts, _, err := x.Parts(r.Name, r.Size)
 	return slices.Concat(parts...), err
+}
+
+func (t *Thread) floatReg(r arch.Register) ([]byte, error) {
+	end := 0
+	for _, saved := range t.arch.Registers {
+		if saved.General() {
+			continue
+		}
+		if end += saved.Size; saved == r && end <= len(t.floats) {
+			return slices.Clone(t.floats[end-r.Size : end]), nil
+		}
+	}
+	return nil, fmt.Errorf("the core lacks %s of thread %d", r.Name, t.id)
 }
 
 // Siginfo implements target.Signaller.
