@@ -50,7 +50,7 @@ lint:
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/cqct
 	go run $(LINT) run ./...
 	@command -v npm >/dev/null || .ci/packages npm
-	cd internal/web/page && npm ci --silent && npm run --silent lint
+	cd internal/automata/web/page && npm ci --silent && npm run --silent lint
 	cd editors && npm ci --silent && npm run --silent lint
 
 bench: build

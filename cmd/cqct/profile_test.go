@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cqct/cqct/internal/accounting"
 	"github.com/cqct/cqct/internal/profile"
 	"github.com/cqct/cqct/internal/testbed"
-	"github.com/cqct/cqct/internal/usage"
 )
 
 func buildStacks(t *testing.T) (dir string) {
@@ -107,7 +107,7 @@ func TestStatAgainstTime(t *testing.T) {
 		}
 	}
 	for _, mb := range []string{"1", "80"} { // less than cqct itself, and more
-		var r usage.Report
+		var r accounting.Report
 		decodeInto(t, testbed.Run(t, dir, "cqct", "stat", "--json", "--", "./use", mb), &r)
 		testbed.Run(t, dir, "/usr/bin/time", "-o", "time", "-f", "%U %S %M %R %w", "./use", mb)
 		text, _ := os.ReadFile(filepath.Join(dir, "time"))
@@ -123,7 +123,7 @@ func TestStatAgainstTime(t *testing.T) {
 		if napper := r.Threads[1]; napper.Name != "napper" || *napper.Sleeping < 0.09 || napper.Running > 0.05 || r.Threads[0].Running < 0.29 {
 			t.Errorf("the threads: %s", &r)
 		}
-		near("the sum's faults", float64(usage.Sum(&r, &r).MinorFaults), 2*float64(r.MinorFaults), 0)
+		near("the sum's faults", float64(accounting.Sum(&r, &r).MinorFaults), 2*float64(r.MinorFaults), 0)
 	}
 }
 

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cqct/cqct/internal/automata"
+	"github.com/cqct/cqct/internal/automata/console"
 	"github.com/cqct/cqct/internal/automata/debugger"
 	"github.com/cqct/cqct/internal/automata/format"
-	"github.com/cqct/cqct/internal/console"
-	"github.com/cqct/cqct/internal/web"
+	"github.com/cqct/cqct/internal/automata/web"
 	"github.com/cqct/cqct/internal/whole"
 )
 

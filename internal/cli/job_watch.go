@@ -9,11 +9,11 @@ import (
 	"math"
 	"time"
 
+	"github.com/cqct/cqct/internal/accounting"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/cluster"
 	"github.com/cqct/cqct/internal/profile"
 	"github.com/cqct/cqct/internal/show"
-	"github.com/cqct/cqct/internal/usage"
 )
 
 // watcher makes a handler that measures each rank while it runs. Ranks with the same key are one group, and their figures are joined.
@@ -104,11 +104,11 @@ func (a *app) profileOfJob(f *profileFlags) (err error) {
 }
 
 // statOfRank groups ranks by their use of the CPU, to the nearest quarter, and by their resident memory, to a power of four.
-var statOfRank = watcher(func(ctx context.Context, v *cluster.Visit, length time.Duration) (r *usage.Report, key string, err error) {
+var statOfRank = watcher(func(ctx context.Context, v *cluster.Visit, length time.Duration) (r *accounting.Report, key string, err error) {
 	if length == 0 {
-		r, err = usage.Of(v.Pid)
+		r, err = accounting.Of(v.Pid)
 	} else {
-		r, err = usage.Watch(ctx, v.Pid, length, usage.Interval{})
+		r, err = accounting.Watch(ctx, v.Pid, length, accounting.Interval{})
 	}
 	if err != nil {
 		return nil, "", err
@@ -116,17 +116,17 @@ var statOfRank = watcher(func(ctx context.Context, v *cluster.Visit, length time
 	if key = fmt.Sprintf("about %.0f%% of a CPU", 25*math.Round(4*r.Utilisation)); r.Resident != nil {
 		key += fmt.Sprintf(" and up to %.0f MiB", math.Pow(4, max(0, math.Ceil(math.Log2(float64(*r.Resident)/(1<<20))/2))))
 	}
-	if !usage.Alive(v.Pid) {
+	if !accounting.Alive(v.Pid) {
 		key = "ended meanwhile; until then " + key
 	}
-	return usage.Sum(r), key, nil
-}, func(a, b *usage.Report) *usage.Report { return usage.Sum(a, b) })
+	return accounting.Sum(r), key, nil
+}, func(a, b *accounting.Report) *accounting.Report { return accounting.Sum(a, b) })
 
 // A usageGroup is the ranks that use about as much.
 type usageGroup struct {
-	Members []int         `json:"members"`
-	Each    string        `json:"each"`
-	Total   *usage.Report `json:"total"`
+	Members []int              `json:"members"`
+	Each    string             `json:"each"`
+	Total   *accounting.Report `json:"total"`
 }
 
 func statQuestion(length time.Duration) cluster.Question {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cqct/cqct/internal/usage"
+	"github.com/cqct/cqct/internal/accounting"
 )
 
 // seconds is a duration that may be a bare number, as for vmstat.
@@ -70,9 +70,9 @@ func (a *app) statCommand() *cobra.Command {
 		} else if a.target.job.given() {
 			return a.statOfJob(&out, duration)
 		}
-		var report *usage.Report
+		var report *accounting.Report
 		a.untilInterrupted(func(ctx context.Context) {
-			report, err = a.stat(ctx, duration, usage.Interval{Length: interval, Report: intervalPrinter(&out)})
+			report, err = a.stat(ctx, duration, accounting.Interval{Length: interval, Report: intervalPrinter(&out)})
 		})
 		if err != nil {
 			return err
@@ -82,7 +82,7 @@ func (a *app) statCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) stat(ctx context.Context, limit time.Duration, every usage.Interval) (*usage.Report, error) {
+func (a *app) stat(ctx context.Context, limit time.Duration, every accounting.Interval) (*accounting.Report, error) {
 	if limit > 0 {
 		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, limit)
@@ -90,19 +90,19 @@ func (a *app) stat(ctx context.Context, limit time.Duration, every usage.Interva
 	}
 	switch {
 	case a.target.argv != nil:
-		return usage.Run(ctx, a.target.argv, every)
+		return accounting.Run(ctx, a.target.argv, every)
 	case limit == 0 && every.Length == 0:
-		return usage.Of(a.target.pid)
+		return accounting.Of(a.target.pid)
 	case every.Length == 0:
 		defer busy("measuring (Ctrl-C ends it)")()
 	}
-	return usage.Watch(ctx, a.target.pid, 0, every)
+	return accounting.Watch(ctx, a.target.pid, 0, every)
 }
 
 // intervalPrinter leaves any error in writing to be met again by the last report.
-func intervalPrinter(out *outputFlags) func(*usage.Report) {
-	heading := usage.Heading()
-	return func(r *usage.Report) {
+func intervalPrinter(out *outputFlags) func(*accounting.Report) {
+	heading := accounting.Heading()
+	return func(r *accounting.Report) {
 		if out.json {
 			_ = json.NewEncoder(out.file).Encode(r)
 		} else {

@@ -14,12 +14,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cqct/cqct/internal/harness"
+	"github.com/cqct/cqct/internal/qemutest"
 )
 
 // An xtestRun is one call of xtest. Cases go to the workers, and are reported in their order.
 type xtestRun struct {
-	harness.Options
+	qemutest.Options
 	compiler, junit string
 	workers         int
 	out             outputFlags
@@ -33,8 +33,8 @@ type xtestRun struct {
 
 type xtestJob struct {
 	where  string // file:line
-	c      harness.Case
-	result chan harness.Result
+	c      qemutest.Case
+	result chan qemutest.Result
 }
 
 func xtestCommand() *cobra.Command {
@@ -128,7 +128,7 @@ func (x *xtestRun) all(files []string) (err error) {
 }
 
 func (x *xtestRun) serve() {
-	worker := harness.Worker{Options: x.Options}
+	worker := qemutest.Worker{Options: x.Options}
 	for job := range x.work {
 		x.busy.RLock()
 		job.result <- worker.Run(job.c)
@@ -137,12 +137,12 @@ func (x *xtestRun) serve() {
 	_ = worker.Close() // its QEMUs are dead, whatever their sockets say
 }
 
-func (x *xtestRun) submit(path string, line int, c harness.Case, err error) {
-	job := &xtestJob{fmt.Sprintf("%s:%d", path, line), c, make(chan harness.Result, 1)}
+func (x *xtestRun) submit(path string, line int, c qemutest.Case, err error) {
+	job := &xtestJob{fmt.Sprintf("%s:%d", path, line), c, make(chan qemutest.Result, 1)}
 	job.c.Name = cmp.Or(c.Name, job.where)
 	x.taken++
 	if x.order <- job; err != nil {
-		job.result <- harness.Unrun(job.c.Name, err)
+		job.result <- qemutest.Unrun(job.c.Name, err)
 	} else {
 		x.work <- job
 	}
@@ -157,7 +157,7 @@ func (x *xtestRun) read(path string) (err error) {
 		defer func() { _ = f.Close() }()
 	}
 	lines := bufio.NewScanner(f)
-	lines.Buffer(nil, 8*harness.MaxSize)
+	lines.Buffer(nil, 8*qemutest.MaxSize)
 	for n, first := 1, true; lines.Scan(); n++ {
 		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
 		switch {
@@ -168,12 +168,12 @@ func (x *xtestRun) read(path string) (err error) {
 		case first && path != "-" && (strings.HasSuffix(strings.ToLower(path), ".c") || line[0] != '{' && !strings.Contains(path, ".json")):
 			return x.readC(path)
 		}
-		c, err := harness.Parse(line)
+		c, err := qemutest.Parse(line)
 		x.submit(path, n, c, err)
 		first = false
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("a line is over the limit of %d MiB", 8*harness.MaxSize>>20)
+		return fmt.Errorf("a line is over the limit of %d MiB", 8*qemutest.MaxSize>>20)
 	}
 	return lines.Err()
 }
@@ -184,7 +184,7 @@ func (x *xtestRun) readC(path string) error {
 		compiler = strings.Fields(x.compiler)
 	}
 	x.busy.RLock()
-	cases, lines, err := harness.ReadC(path, compiler, x.Options)
+	cases, lines, err := qemutest.ReadC(path, compiler, x.Options)
 	if x.busy.RUnlock(); err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/cqct/cqct/internal/harness"
+	"github.com/cqct/cqct/internal/qemutest"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/whole"
 )
@@ -43,7 +43,7 @@ type junitProblem struct {
 	Text    string `xml:",chardata"`
 }
 
-func (x *xtestReport) add(where string, r harness.Result) {
+func (x *xtestReport) add(where string, r qemutest.Result) {
 	if r.Unrun {
 		r.Error = where + ": " + r.Error
 	}
@@ -60,7 +60,7 @@ func (x *xtestReport) add(where string, r harness.Result) {
 	switch {
 	case x.json:
 		line := struct {
-			harness.Result
+			qemutest.Result
 			Error *string `json:"error"`
 		}{Result: r}
 		if !r.OK {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cqct/cqct/internal/usage"
+	"github.com/cqct/cqct/internal/accounting"
 )
 
 func procFile(pid int, name string) string {
@@ -33,7 +33,7 @@ type wait struct {
 }
 
 func waitsOf(pid int) (all []wait) {
-	for _, tid := range usage.Tasks(pid) {
+	for _, tid := range accounting.Tasks(pid) {
 		if status := procFile(tid, "status"); strings.Contains(status, "\nState:\tD") {
 			_, switches, _ := strings.Cut(status, "\nvoluntary_ctxt_switches:")
 			w := wait{thread: tid, switches: switches}
@@ -58,7 +58,7 @@ func readFamily() family {
 	entries, _ := os.ReadDir("/proc") // without it there are none
 	for _, e := range entries {
 		if pid, err := strconv.Atoi(e.Name()); err == nil {
-			if parent, alive := usage.Parent(pid); alive {
+			if parent, alive := accounting.Parent(pid); alive {
 				f[parent] = append(f[parent], pid)
 			}
 		}

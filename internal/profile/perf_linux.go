@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/usage"
+	"github.com/cqct/cqct/internal/accounting"
 )
 
 // A sampler reads the kernel's samples as they come, and keeps only a count for each distinct stack.
@@ -125,7 +125,7 @@ func (s *sampler) collect(ctx context.Context, pid int) *Profile {
 		s.fds, fds = append(s.fds, fd), append(fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	const patience = 50 * time.Millisecond
-	for left := cmp.Or(s.Options.Duration, patience); ctx.Err() == nil && left > 0 && (pid == 0 || usage.Alive(pid)); {
+	for left := cmp.Or(s.Options.Duration, patience); ctx.Err() == nil && left > 0 && (pid == 0 || accounting.Alive(pid)); {
 		_, _ = unix.Poll(fds, int(min(left, patience)/time.Millisecond)+1) // a signal only makes it early
 		fds = slices.DeleteFunc(fds, func(fd unix.PollFd) bool { return fd.Revents&^unix.POLLIN != 0 })
 		if drain(s.rings, s.take); s.Options.Duration > 0 {
@@ -147,7 +147,7 @@ func (s *sampler) collect(ctx context.Context, pid int) *Profile {
 
 func attach(pid int, o Options) (*sampler, error) {
 	name, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	if err != nil || !usage.Alive(pid) {
+	if err != nil || !accounting.Alive(pid) {
 		return nil, fmt.Errorf("there is no process %d", pid)
 	}
 	// A thread inherits the events that its parent has. Of one born while they are being opened, that cannot be told.
@@ -156,14 +156,14 @@ func attach(pid int, o Options) (*sampler, error) {
 		if err != nil {
 			return nil, err
 		}
-		threads := usage.Tasks(pid)
+		threads := accounting.Tasks(pid)
 		for _, tid := range threads {
 			if err := s.open(tid); err != nil {
 				s.close()
 				return nil, err
 			}
 		}
-		born := slices.DeleteFunc(usage.Tasks(pid), func(tid int) bool { return slices.Contains(threads, tid) })
+		born := slices.DeleteFunc(accounting.Tasks(pid), func(tid int) bool { return slices.Contains(threads, tid) })
 		if len(born) > 0 && tries > 1 {
 			s.close()
 			continue
@@ -216,12 +216,12 @@ func Launch(ctx context.Context, argv []string, o Options) (*Profile, error) {
 }
 
 func (s *sampler) launch(ctx context.Context, argv []string) (*Profile, error) {
-	cmd, err := usage.Start(argv, false)
+	cmd, err := accounting.Start(argv, false)
 	if err != nil {
 		return nil, err
 	}
 	p := s.collect(ctx, cmd.Process.Pid)
-	if usage.Alive(cmd.Process.Pid) {
+	if accounting.Alive(cmd.Process.Pid) {
 		_, _ = cmd.Process.Kill(), cmd.Wait() // it may have just gone
 	} else if err := cmd.Wait(); err != nil {
 		p.note("%s ended with %v", filepath.Base(argv[0]), err)

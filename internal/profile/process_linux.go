@@ -12,13 +12,13 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cqct/cqct/internal/accounting"
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/generated"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/probe/kernel"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/usage"
 )
 
 // A process is the code that one program has mapped.
@@ -77,7 +77,7 @@ func (r *recorder) process(pid int) *process {
 	if r.processes[pid] == nil {
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
 		p := newProcess(pid, strings.TrimSpace(string(name)))
-		for _, tid := range usage.Tasks(pid) {
+		for _, tid := range accounting.Tasks(pid) {
 			p.threads[tid] = true
 		}
 		text, _ := os.ReadFile(p.dir() + "/maps")

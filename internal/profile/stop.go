@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cqct/cqct/internal/accounting"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/usage"
 )
 
 // A stopper samples by halting its targets.
@@ -39,8 +39,8 @@ func ByStopping(t *control.Target, wall bool, o Options) (*Profile, error) {
 	if err := t.Follow(true); err != nil {
 		return nil, err
 	}
-	for _, tid := range usage.Tasks(t.Process.Pid()) {
-		_, s.ran[tid] = usage.Running(tid)
+	for _, tid := range accounting.Tasks(t.Process.Pid()) {
+		_, s.ran[tid] = accounting.Running(tid)
 	}
 	period := time.Second / time.Duration(cmp.Or(o.Hz, 99))
 	var timer *control.Timer
@@ -81,8 +81,8 @@ func (s *stopper) sample() {
 	for _, t := range s.targets {
 		weights := map[int]time.Duration{}
 		if !s.wall { // what a thread was doing can be asked only before it is halted
-			for _, tid := range usage.Tasks(t.Process.Pid()) {
-				if runnable, ran := usage.Running(tid); runnable && ran > s.ran[tid] {
+			for _, tid := range accounting.Tasks(t.Process.Pid()) {
+				if runnable, ran := accounting.Running(tid); runnable && ran > s.ran[tid] {
 					weights[tid], s.ran[tid] = ran-s.ran[tid], ran
 				}
 			}

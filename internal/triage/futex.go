@@ -21,12 +21,12 @@ type futexCall struct {
 
 // inSystemCall reports whether a frame's last instruction entered the kernel.
 func inSystemCall(f *control.Frame) bool {
-	gate := f.Program.Arch.Gate()
+	abi := f.Program.Arch.SyscallABI()
 	if f.IsThumb() {
-		gate.Code = gate.ThumbCode
+		abi.Code = abi.ThumbCode
 	}
-	code := make([]byte, len(gate.Code))
-	return f.Read(f.PC()-uint64(len(code)), code) == nil && gate.Code != "" && string(code) == gate.Code
+	code := make([]byte, len(abi.Code))
+	return f.Read(f.PC()-uint64(len(code)), code) == nil && abi.Code != "" && string(code) == abi.Code
 }
 
 func isFutex(a *arch.Arch, syscall int) bool {
@@ -37,11 +37,11 @@ func isFutex(a *arch.Arch, syscall int) bool {
 func (c *Case) futexOf(thread target.Thread, byID map[int]target.Thread) *futexCall {
 	a, frames := c.Target.Program.Arch, c.Atlas.Stack(thread)
 	regs, err := thread.Regs()
-	gate := a.Gate()
-	if err != nil || len(frames) == 0 || gate.Code == "" {
+	abi := a.SyscallABI()
+	if err != nil || len(frames) == 0 || abi.Code == "" {
 		return nil
 	}
-	arg := func(n int) uint64 { return regs.Values[gate.Args[n]] }
+	arg := func(n int) uint64 { return regs.Values[abi.Args[n]] }
 	call := &futexCall{arg(0), arg(1) & futexOperation, int(int32(arg(2))), arg(3) != 0, arg(1)&futexPrivate != 0}
 	if number, known := regs.Get(arch.OrigAX); known && a.Link == 0 {
 		if !isFutex(a, int(number)) {
@@ -51,12 +51,12 @@ func (c *Case) futexOf(thread target.Thread, byID map[int]target.Thread) *futexC
 	}
 	// Only x86 keeps what the result replaces, and that is EINTR in the thread by which QEMU was interrupted.
 	const interrupted, highestID = 4, 1 << 22
-	switch result := regs.Values[gate.Result]; {
+	switch result := regs.Values[abi.Result]; {
 	case !inSystemCall(frames[0]) && !inside(frames, "lll_lock_wait", "futex_"):
 		return nil
 	case a == arch.MIPS64 && result == interrupted && arg(3) == 1: // the number and the time limit are lost
 		call.timed = call.operation != futexWait && byID[call.expected] == nil
-	case a.Link != 0 && regs.Values[gate.Number] != gate.Futex:
+	case a.Link != 0 && regs.Values[abi.Number] != abi.Futex:
 		return nil
 	case a.Link != 0 && int32(result) == -interrupted: // the caller has kept the address, to try again
 		call.addr = 0

@@ -3,11 +3,11 @@ package debug
 import (
 	"fmt"
 
+	"github.com/cqct/cqct/internal/accounting"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/usage"
 )
 
 var statMethods = []*interp.Builtin{
@@ -17,7 +17,7 @@ var statMethods = []*interp.Builtin{
 			if _, local := t.Process.(target.Reporter); !local || t.Ended() != nil {
 				return value.Nil, fmt.Errorf("%s is not a live process of this machine, so it has no accounts", t.Name())
 			}
-			r, err := usage.Of(t.Process.Pid())
+			r, err := accounting.Of(t.Process.Pid())
 			if err != nil {
 				return value.Nil, err
 			}
@@ -32,13 +32,13 @@ func orNil[T any](v *T, convert func(T) value.Value) value.Value {
 	return convert(*v)
 }
 
-func statValue(c *interp.Call, r *usage.Report) value.Value {
-	io := orNil(r.IO, func(io usage.IO) value.Value {
+func statValue(c *interp.Call, r *accounting.Report) value.Value {
+	io := orNil(r.IO, func(io accounting.IO) value.Value {
 		return value.NewRecord(c.NewRecordType("io", "read", "written", "storage_read", "storage_written"),
 			c.Long(io.Read), c.Long(io.Written), c.Long(io.StorageRead), c.Long(io.StorageWritten)).Value()
 	})
 	thread := c.NewRecordType("threadstat", "id", "name", "elapsed", "running", "waiting", "sleeping", "voluntary_switches", "involuntary_switches")
-	threads := value.Map(r.Threads, func(t usage.Thread) value.Value {
+	threads := value.Map(r.Threads, func(t accounting.Thread) value.Value {
 		return value.NewRecord(thread, c.Int(t.ID), value.String(t.Name), c.Double(t.Elapsed), c.Double(t.Running),
 			orNil(t.Waiting, c.Double), orNil(t.Sleeping, c.Double), c.Long(t.Voluntary), c.Long(t.Involuntary)).Value()
 	})

@@ -1,5 +1,5 @@
-// Package usage accounts for what a process has used: time, memory, faults, switches and I/O.
-package usage
+// Package accounting accounts for what a process has used: time, memory, faults, switches and I/O.
+package accounting
 
 import (
 	"fmt"

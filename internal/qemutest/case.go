@@ -1,5 +1,5 @@
-// Package harness runs buffers of machine code on a QEMU that stays up, and checks what they leave in registers and memory.
-package harness
+// Package qemutest runs buffers of machine code on a QEMU that stays up, and checks what they leave in registers and memory.
+package qemutest
 
 import (
 	"bytes"

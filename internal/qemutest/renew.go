@@ -1,4 +1,4 @@
-package harness
+package qemutest
 
 import (
 	"cmp"
@@ -22,10 +22,10 @@ const renewAt, enterAt = 0x70000000 + 512, 0x70000000 + 1024
 // renewer returns that code, from renewAt on.
 func (i *isa) renewer() []byte {
 	code := make([]byte, enterAt-renewAt)
-	copy(code, slices.Concat([]byte(i.Gate().Code), i.reset, i.Trap))
+	copy(code, slices.Concat([]byte(i.SyscallABI().Code), i.reset, i.Trap))
 	jump := map[*arch.Arch][]byte{arch.AMD64: {0xff, 0xe4}, arch.I386: {0xff, 0xe4}, // to where the carrier points
 		arch.ARM: words(0xe12fff1e), arch.ARM64: words(0xd65f03c0), arch.RISCV64: words(0x00008067), arch.MIPS64: {0x03, 0xe0, 0, 0x08, 0, 0, 0, 0}}
-	return slices.Concat(code, []byte(i.Gate().Code), jump[i.Arch])
+	return slices.Concat(code, []byte(i.SyscallABI().Code), jump[i.Arch])
 }
 
 // carrier returns a register that a system call leaves alone: the link register, or on x86 the stack pointer.
@@ -79,10 +79,10 @@ func (m *machine) next(prologue bool) (slot uint64, err error) {
 // mapping returns the registers with which a system call at pc maps the slot afresh.
 func (m *machine) mapping(pc uint64) map[int]uint64 {
 	const everything, privateFixed = 7, 0x12
-	gate := m.Gate()
-	regs := map[int]uint64{gate.Number: gate.Mmap, m.PC: pc}
+	abi := m.SyscallABI()
+	regs := map[int]uint64{abi.Number: abi.Mmap, m.PC: pc}
 	for i, v := range []uint64{userSlot, m.stack() + m.room, everything, privateFixed, slotFD, 0} {
-		regs[gate.Args[i]] = v
+		regs[abi.Args[i]] = v
 	}
 	return regs
 }
