@@ -8,6 +8,7 @@ import (
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -25,7 +26,7 @@ func (in *Interp) Attach(pid int) (Value, error) {
 
 // OpenCore returns a core or a kernel dump as a target. If exe is empty, the executable is looked for.
 func (in *Interp) OpenCore(path, exe string) (Value, error) {
-	return in.open(exe, func(s *debug.Session) (*control.Target, error) { return control.OpenCore(path, s.Options) })
+	return in.open(exe, func(s *debug.Session) (*control.Target, error) { return open.Core(path, s.Options) })
 }
 
 // Remote returns the target of the GDB stub at "host:port", at a socket's path, or behind "| command". The exe may be empty.

@@ -41,6 +41,9 @@ func TestLayers(t *testing.T) {
 			if strings.HasPrefix(imported, module) && rowOf(imported) < rowOf(paths[0]) {
 				t.Errorf("%s imports %s, which is above it", paths[0], imported)
 			}
+			if paths[0] == module+"internal/control" && strings.HasPrefix(imported, module+"internal/backend/") {
+				t.Errorf("control imports %s; a back end is chosen in open", imported)
+			}
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo/generated"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/open"
 )
 
 // targetFlags is the TARGET of a command, and where its files are.
@@ -103,7 +104,7 @@ func (a *app) openTarget() (t *control.Target, err error) {
 		t, err = s.Attach(f.pid)
 	case f.core != "":
 		done := busy("opening " + f.core)
-		t, err = control.OpenCore(f.core, s.Options)
+		t, err = open.Core(f.core, s.Options)
 		done()
 	case f.argv != nil:
 		t, err = s.Launch(ptrace.Command{Argv: f.argv})

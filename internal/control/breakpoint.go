@@ -7,13 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/term"
 )
 
 // A Breakpoint is a place that a user named, in every copy of its code.
@@ -41,21 +38,32 @@ type Breakpoint struct {
 // A Handler runs at a hit, with every thread stopped. An error ends the run.
 type Handler func(*Frame) error
 
-// A site is one address of a breakpoint.
-type site struct {
-	debuginfo.Site
-	breakpoint *Breakpoint
-	condition  *cexpr.Expr
-	holds      *cexpr.Expr // of a counter
-	test       *term.Term  // of When
-	tally      *Tally
+// breakpoints is all that a target has of them.
+type breakpoints struct {
+	all   []*Breakpoint // but for traps at a bare address
+	sites siteTable
 
-	// A function that starts with a loop comes back to its start without being
-	// called again. Each jump that does so has a site of its own, which tells
-	// the real one, loop, to let that thread pass once.
-	loop    *site
-	jump    x86.Inst
-	looping map[int]bool
+	counters  []*Breakpoint // those that count
+	execWatch *Breakpoint   // has their counts read before an exec
+
+	skipHit bool // a handler has ended this arrival
+}
+
+// forgetProgram drops every site, after an exec, and returns the breakpoints that the new program may have too.
+// They are left out of all until it is loaded.
+func (bs *breakpoints) forgetProgram() (named []*Breakpoint) {
+	clear(bs.sites)
+	for _, b := range bs.counters {
+		b.counter.addr = 0
+	}
+	for _, b := range bs.all {
+		b.sites, b.helpers = nil, nil
+		if b.spec.byName() {
+			named = append(named, b)
+		}
+	}
+	bs.all, bs.execWatch = nil, nil
+	return named
 }
 
 // At sets a breakpoint at a function, a "file.c:42" or an address, with an
@@ -94,14 +102,14 @@ func (t *Target) set(b *Breakpoint) (*Breakpoint, error) {
 	if err := b.resolve(t.Program.Modules()); err != nil {
 		return nil, errors.Join(err, b.Remove())
 	}
-	if b.sites == nil && b.helpers == nil && !b.internal && t.parent == nil {
+	if b.sites == nil && b.helpers == nil && !b.internal && t.family.parent == nil {
 		if t.linker.rendezvous == 0 {
 			return nil, b.Unresolved()
 		}
 		why := b.Unresolved()
 		t.warn("%v yet; waiting for a library that has it%s", why, parenthesised(suggest.Hint(why)))
 	}
-	t.breakpoints = append(t.breakpoints, b)
+	t.breaks.all = append(t.breaks.all, b)
 	return b, nil
 }
 
@@ -234,40 +242,6 @@ func (b *Breakpoint) addIndirect(resolver uint64) error {
 	return cmp.Or(err, chosen(addr))
 }
 
-// loopsTo returns the jumps by which a function comes back to the site at its start. Tail calls are among them only with all set.
-func (t *Target) loopsTo(s debuginfo.Site, all bool) map[uint64]x86.Inst {
-	a := t.Program.Arch
-	if s.Entry == 0 || s.Outer != nil || a != arch.AMD64 && a != arch.I386 || !all && s.Function().Valid() && s.Function().TailCallsItself() {
-		return nil
-	}
-	pc := s.PC - s.Module.Bias
-	ranges := s.Function().Ranges()
-	if all && ranges == nil {
-		r, _ := s.Module.Frames().Function(pc)
-		ranges = append(ranges, r)
-	}
-	for _, r := range ranges {
-		if code := s.Module.File.At(pc); r.Contains(pc) && r.High-pc <= uint64(len(code)) {
-			return x86.JumpsTo(code[:r.High-pc], s.PC, s.PC, 8*a.ABI.Ptr)
-		}
-	}
-	return nil
-}
-
-// counts reports whether a thread's arrival at the site is a hit of its breakpoint.
-func (s *site) counts(thread target.Thread, a *arch.Arch) (bool, error) {
-	if s.loop == nil {
-		looping := s.looping[thread.ID()]
-		delete(s.looping, thread.ID())
-		return !looping, nil
-	}
-	regs, err := thread.Regs()
-	if flags, _ := a.Register("eflags"); err == nil {
-		s.loop.looping[thread.ID()] = s.jump.Flow == x86.Jump || s.jump.Taken(regs.Values[flags.Number])
-	}
-	return false, err
-}
-
 // plant has the back end break at an address.
 func (b *Breakpoint) plant(addr uint64) error {
 	t := b.target
@@ -280,7 +254,7 @@ func (b *Breakpoint) plant(addr uint64) error {
 	if t.Probed[addr] && !b.spec.hardware {
 		return errProbed(addr)
 	}
-	t.touch(addr)
+	t.gates.touch(addr)
 	return set(addr)
 }
 
@@ -292,7 +266,9 @@ func (b *Breakpoint) insert(s *site) error {
 		}
 	}
 	b.everSet = true
-	s.breakpoint, b.sites, t.sites[s.PC] = b, append(b.sites, s), append(t.sites[s.PC], s)
+	s.breakpoint = b
+	b.sites = append(b.sites, s)
+	t.breaks.sites.add(s)
 	return nil
 }
 
@@ -303,12 +279,10 @@ func (b *Breakpoint) drop(unwanted func(*site) bool) (err error) {
 		if !unwanted(s) {
 			return false
 		}
-		t.touch(s.PC)
-		// A hit in progress may be going through the old list.
-		if t.sites[s.PC] = slices.DeleteFunc(slices.Clone(t.sites[s.PC]), func(o *site) bool { return o == s }); len(t.sites[s.PC]) == 0 {
-			if delete(t.sites, s.PC); t.ended == nil {
-				err = errors.Join(err, t.Process.(target.Runner).Unbreak(s.PC))
-			}
+		t.gates.touch(s.PC)
+		last := t.breaks.sites.remove(s)
+		if last && t.ended == nil {
+			err = errors.Join(err, t.Process.(target.Runner).Unbreak(s.PC))
 		}
 		return true
 	})
@@ -321,7 +295,8 @@ func (b *Breakpoint) Remove() error {
 	if err := t.still(); err != nil {
 		return err
 	}
-	b.removed, t.breakpoints = true, slices.DeleteFunc(slices.Clone(t.breakpoints), func(o *Breakpoint) bool { return o == b })
+	b.removed = true
+	t.breaks.all = without(t.breaks.all, b)
 	defer b.removeCounter()
 	return errors.Join(b.drop(func(*site) bool { return true }), removeAll(b.helpers))
 }
@@ -338,7 +313,7 @@ func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 	now := t.Program.Modules()
 	clear(t.gates.functions)
 	added := slices.DeleteFunc(slices.Clone(now), func(m *debuginfo.Module) bool { return slices.Contains(old, m) })
-	for _, b := range t.breakpoints {
+	for _, b := range t.breaks.all {
 		err := b.drop(func(s *site) bool { return s.Module != nil && !slices.Contains(now, s.Module) })
 		if err == nil && b.spec.byName() {
 			err = b.resolve(added)

@@ -52,7 +52,7 @@ func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *
 		}
 		return err
 	})
-	return value, cmp.Or(err, t.refreshModules())
+	return value, cmp.Or(err, t.linker.refresh())
 }
 
 // An injection builds a call below a frame. It keeps the first error.

@@ -39,10 +39,10 @@ func (t *Target) Count(where, holds string, handler Handler) (*Breakpoint, error
 	if err != nil {
 		return nil, err
 	}
-	t.counters = append(t.counters, b)
+	t.breaks.counters = append(t.breaks.counters, b)
 	for _, m := range t.Program.Modules() { // a stop there has the counts read before the memory goes
-		if t.execWatch == nil && m.File != nil && m.File.Named("execve") != nil {
-			t.execWatch, err = t.When(m.File.Named("execve")[0].Addr+m.Bias, nil, func(*Frame) error { return nil })
+		if t.breaks.execWatch == nil && m.File != nil && m.File.Named("execve") != nil {
+			t.breaks.execWatch, err = t.When(m.File.Named("execve")[0].Addr+m.Bias, nil, func(*Frame) error { return nil })
 		}
 	}
 	if _, ok := t.Process.(target.Reporter); ok && err == nil {
@@ -103,7 +103,7 @@ func (b *Breakpoint) Alarm(hit int, ring func() error) error {
 // ReadCounts brings the Hits of counting breakpoints up to date. That happens by itself when the target stops.
 func (t *Target) ReadCounts() {
 	var word [8]byte
-	for _, b := range t.counters {
+	for _, b := range t.breaks.counters {
 		if b.counter.addr != 0 && t.Process.Read(b.counter.addr, word[:]) == nil {
 			b.Hits = int(binary.LittleEndian.Uint64(word[:]))
 		}
@@ -127,13 +127,13 @@ func (s *site) count(f *Frame) (bool, error) {
 func (b *Breakpoint) removeCounter() {
 	if t := b.target; b.counter != nil {
 		b.forgetCell()
-		t.counters = slices.DeleteFunc(t.counters, func(o *Breakpoint) bool { return o == b })
+		t.breaks.counters = slices.DeleteFunc(t.breaks.counters, func(o *Breakpoint) bool { return o == b })
 	}
 }
 
 // restoreCounts undoes what has been counted since the counts were read.
 func (t *Target) restoreCounts() {
-	for _, b := range t.counters {
+	for _, b := range t.breaks.counters {
 		_ = b.SetHits(b.Hits) // the target may have died
 	}
 }

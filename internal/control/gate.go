@@ -19,6 +19,8 @@ import (
 // at a breakpoint is worth a trap. It is only a filter: whenever one traps,
 // hit works everything out again, so a plain trap can always stand in for it.
 type gates struct {
+	target *Target
+
 	at      map[uint64]*gate
 	stale   map[uint64]bool // addresses whose sites have changed
 	made    int             // how many of them have a detour
@@ -39,39 +41,45 @@ type gate struct {
 
 var errAlways = errors.New("every hit has to stop")
 
-// touch notes that the sites at an address have changed.
-func (t *Target) touch(addr uint64) {
-	if t.gates.stale == nil {
-		t.gates.stale, t.gates.at = map[uint64]bool{}, map[uint64]*gate{}
-	}
-	t.gates.stale[addr] = true
+// reset forgets the gates, which have gone with the program's memory.
+func (gs *gates) reset() {
+	*gs = gates{target: gs.target, private: gs.private}
 }
 
-// tendGates brings the gates up to date, before the target runs.
-func (t *Target) tendGates() error {
+// touch notes that the sites at an address have changed.
+func (gs *gates) touch(addr uint64) {
+	if gs.stale == nil {
+		gs.stale, gs.at = map[uint64]bool{}, map[uint64]*gate{}
+	}
+	gs.stale[addr] = true
+}
+
+// tend brings the gates up to date, before the target runs.
+func (gs *gates) tend() error {
+	t := gs.target
 	d, ok := t.Process.(target.Detourer)
 	if !ok {
 		return nil
 	}
-	if len(t.gates.stale) > 0 {
-		for _, addr := range slices.Sorted(maps.Keys(t.gates.stale)) {
-			if err := t.dropGate(d, addr); err != nil {
+	if len(gs.stale) > 0 {
+		for _, addr := range slices.Sorted(maps.Keys(gs.stale)) {
+			if err := gs.drop(d, addr); err != nil {
 				return err
 			}
-			if g := t.newGate(d, addr); g != nil {
-				if t.gates.at[addr] = g; g.detour != nil {
-					t.gates.made++
+			if g := gs.build(d, addr); g != nil {
+				if gs.at[addr] = g; g.detour != nil {
+					gs.made++
 				}
 			}
 		}
-		clear(t.gates.stale)
+		clear(gs.stale)
 	}
-	if d.Detours() == t.gates.made {
+	if d.Detours() == gs.made {
 		return nil
 	}
 	var pcs []uint64
-	for addr, g := range t.gates.at {
-		if g.detour == nil || t.stepping || d.Diverted(addr) {
+	for addr, g := range gs.at {
+		if g.detour == nil || t.steps.single || d.Diverted(addr) {
 			continue
 		}
 		if g.wait--; g.wait >= 0 {
@@ -104,12 +112,12 @@ func (t *Target) interruptedAt() []uint64 {
 	return pcs
 }
 
-func (t *Target) dropGate(d target.Detourer, addr uint64) error {
-	g := t.gates.at[addr]
-	if delete(t.gates.at, addr); g == nil || g.detour == nil {
+func (gs *gates) drop(d target.Detourer, addr uint64) error {
+	g := gs.at[addr]
+	if delete(gs.at, addr); g == nil || g.detour == nil {
 		return nil
 	}
-	t.gates.made--
+	gs.made--
 	d.Release(g.detour.At, len(g.detour.Code), true)
 	if g.detour.Frame != 0 {
 		d.Release(g.detour.Frame, patch.FrameSize, false)
@@ -117,22 +125,24 @@ func (t *Target) dropGate(d target.Detourer, addr uint64) error {
 	return d.Undivert(addr)
 }
 
-// newGate returns nil if every arrival at addr must trap anyway.
-func (t *Target) newGate(d target.Detourer, addr uint64) *gate {
-	sites := slices.DeleteFunc(slices.Clone(t.sites[addr]), func(s *site) bool { return !t.plants(s.breakpoint) })
+// build returns nil if every arrival at addr must trap anyway.
+func (gs *gates) build(d target.Detourer, addr uint64) *gate {
+	t := gs.target
+	sites := slices.DeleteFunc(slices.Clone(t.breaks.sites[addr]), func(s *site) bool { return !t.plants(s.breakpoint) })
 	if len(sites) == 0 || slices.ContainsFunc(sites, func(s *site) bool {
 		return s.condition == nil && s.test == nil && s.tally == nil && s.breakpoint.counter == nil
 	}) {
 		return nil
 	}
 	g := &gate{}
-	if g.site, g.why = t.patchSite(addr, sites[0].tally != nil); g.why == nil {
-		g.detour, g.why = t.assemble(d, g.site, sites)
+	if g.site, g.why = gs.patchSite(addr, sites[0].tally != nil); g.why == nil {
+		g.detour, g.why = gs.assemble(d, g.site, sites)
 	}
 	return g
 }
 
-func (t *Target) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *target.Detour, err error) {
+func (gs *gates) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *target.Detour, err error) {
+	t := gs.target
 	var g patch.Gate
 	for _, s := range sites {
 		test, b := s.test, s.breakpoint
@@ -169,7 +179,7 @@ func (t *Target) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 			return nil, err
 		}
 	}
-	if t.gates.private {
+	if gs.private {
 		if g.Frame, err = d.Reserve(at.Addr, patch.FrameSize, false); err != nil {
 			return nil, err
 		}
@@ -190,7 +200,8 @@ func (t *Target) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 }
 
 // patchSite returns the instructions that a jump at addr would displace. With calls set, only calls are to reach that jump.
-func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
+func (gs *gates) patchSite(addr uint64, calls bool) (*patch.Site, error) {
+	t := gs.target
 	if t.Program.Arch != arch.AMD64 {
 		return nil, errors.New("only x86-64 code is patched")
 	}
@@ -208,7 +219,7 @@ func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 		ranges = []dwarf.Range{r}
 	}
 	key := ranges[0].Low + m.Bias
-	if t.gates.functions[key] == nil {
+	if gs.functions[key] == nil {
 		var parts []patch.Code
 		var others []uint64
 		for _, r := range ranges {
@@ -216,12 +227,12 @@ func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 			parts = append(parts, patch.Code{Addr: r.Low + m.Bias, Bytes: code[:min(uint64(len(code)), r.High-r.Low)]})
 		}
 		if !described { // it may have parts elsewhere, or share a tail with another
-			others = t.jumpsIn(m)
+			others = gs.jumpsIn(m)
 		}
-		if t.gates.functions == nil {
-			t.gates.functions = map[uint64]*patch.Function{}
+		if gs.functions == nil {
+			gs.functions = map[uint64]*patch.Function{}
 		}
-		t.gates.functions[key] = patch.NewFunction(parts, t, others)
+		gs.functions[key] = patch.NewFunction(parts, t, others)
 	}
 	var after []byte
 	if i := slices.IndexFunc(ranges, func(r dwarf.Range) bool { return r.Contains(addr - m.Bias) }); i >= 0 {
@@ -229,9 +240,9 @@ func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 			after = m.File.At(ranges[i].High)
 		}
 	}
-	find := t.gates.functions[key].Site
+	find := gs.functions[key].Site
 	if calls {
-		find = t.gates.functions[key].Entry
+		find = gs.functions[key].Entry
 	}
 	site, err := find(addr, after)
 	if err == nil && !site.IsIn(t.Process) {
@@ -240,29 +251,29 @@ func (t *Target) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 	return site, err
 }
 
-func (t *Target) jumpsIn(m *debuginfo.Module) []uint64 {
-	if t.gates.jumps == nil {
-		t.gates.jumps = map[*debuginfo.Module][]uint64{}
+func (gs *gates) jumpsIn(m *debuginfo.Module) []uint64 {
+	if gs.jumps == nil {
+		gs.jumps = map[*debuginfo.Module][]uint64{}
 	}
-	if t.gates.jumps[m] == nil {
+	if gs.jumps[m] == nil {
 		var all []uint64
 		for _, p := range m.File.Progs {
 			if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
 				all = append(all, patch.Jumps(patch.Code{Addr: p.Vaddr + m.Bias, Bytes: m.File.At(p.Vaddr)})...)
 			}
 		}
-		t.gates.jumps[m] = all
+		gs.jumps[m] = all
 	}
-	return t.gates.jumps[m]
+	return gs.jumps[m]
 }
 
 // CanFilter reports whether When could decide inside the target at an address that has no breakpoint yet.
 func (t *Target) CanFilter(addr uint64) bool {
-	at, err := t.patchSite(addr, false)
+	at, err := t.gates.patchSite(addr, false)
 	if err != nil || at.Repeats() {
 		return false
 	}
-	for other, sites := range t.sites {
+	for other, sites := range t.breaks.sites {
 		if !slices.ContainsFunc(sites, func(s *site) bool { return t.plants(s.breakpoint) }) {
 			continue
 		}
@@ -274,26 +285,27 @@ func (t *Target) CanFilter(addr uint64) bool {
 }
 
 // Breaks reports whether there is a breakpoint at an address.
-func (t *Target) Breaks(addr uint64) bool { return len(t.sites[addr]) > 0 }
+func (t *Target) Breaks(addr uint64) bool { return len(t.breaks.sites[addr]) > 0 }
 
 // When sets a breakpoint of the caller's own, which comes before any others at
 // the address. Its handler runs when test holds, and perhaps when it does not.
 // It gets a frame that has no names or lines.
 func (t *Target) When(addr uint64, test *term.Term, handler Handler) (*Breakpoint, error) {
 	b := &Breakpoint{target: t, internal: true, bare: true, handler: handler}
-	err := b.insert(&site{Site: debuginfo.Site{Place: t.barePlace(addr)}, test: test})
-	if all := t.sites[addr]; err == nil {
-		t.breakpoints = append(t.breakpoints, b)
-		t.sites[addr] = append([]*site{all[len(all)-1]}, all[:len(all)-1]...)
+	s := &site{Site: debuginfo.Site{Place: t.barePlace(addr)}, test: test}
+	if err := b.insert(s); err != nil {
+		return b, err
 	}
-	return b, err
+	t.breaks.all = append(t.breaks.all, b)
+	t.breaks.sites.promote(s)
+	return b, nil
 }
 
 // Trapping returns nil if the breakpoint is decided inside the target at all of its addresses, and otherwise why not.
 func (b *Breakpoint) Trapping() error {
 	t := b.target
 	if t.state == halted && t.ended == nil {
-		if err := t.tendGates(); err != nil {
+		if err := t.gates.tend(); err != nil {
 			return err
 		}
 	}

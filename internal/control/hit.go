@@ -8,13 +8,13 @@ import (
 
 // hit runs the handlers of the sites at which a thread has stopped.
 func (t *Target) hit(trap target.Stop) error {
-	t.skipHit = false
-	for _, s := range t.sites[trap.Addr] {
+	t.breaks.skipHit = false
+	for _, s := range t.breaks.sites[trap.Addr] {
 		b := s.breakpoint
-		if b.removed || t.ended != nil || t.skipHit || trap.Repeat && !b.goal || !t.plants(b) {
+		if b.removed || t.ended != nil || t.breaks.skipHit || trap.Repeat && !b.goal || !t.plants(b) {
 			continue
 		}
-		counts, err := s.counts(trap.Thread, t.Program.Arch)
+		counts, err := s.counts(trap.Thread)
 		if err == nil && counts {
 			err = s.arrive(trap.Thread)
 		}

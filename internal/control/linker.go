@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/backend/core"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -16,7 +15,8 @@ import (
 
 // A linker is what we know of the target's dynamic linker.
 type linker struct {
-	exe        string
+	target *Target
+
 	entry      uint64
 	fixed      []*debuginfo.Module // those that the kernel loaded
 	debug      uint64              // the address of struct r_debug
@@ -25,16 +25,17 @@ type linker struct {
 	busy       bool // it has mapped libraries, and not yet relocated them
 }
 
-// loadProgram finds the modules of a program that is new to us.
-func (t *Target) loadProgram() error {
+// load finds the modules of a program that is new to us. If path is empty, the back end finds the executable.
+func (l *linker) load(path string) error {
+	t := l.target
 	auxv, err := t.Process.Auxv()
 	if err != nil {
 		return err
 	}
 	t.Program.SetArch(t.Process.Arch())
-	exe, err := t.openFile("", 0, 0)
-	if t.linker.exe != "" {
-		exe, err = objfile.Open(t.linker.exe)
+	exe, err := l.openFile("", 0, 0)
+	if path != "" {
+		exe, err = objfile.Open(path)
 	}
 	if err != nil {
 		return err
@@ -43,9 +44,9 @@ func (t *Target) loadProgram() error {
 	if len(auxv) == 0 { // a program on a bare machine is where it was linked to be
 		entry = exe.Entry
 	}
-	l := linker{entry: t.Program.Arch.CodeAddress(entry), fixed: []*debuginfo.Module{t.Program.NewModule(exe, entry-exe.Entry)}}
+	*l = linker{target: t, entry: t.Program.Arch.CodeAddress(entry), fixed: []*debuginfo.Module{t.Program.NewModule(exe, entry-exe.Entry)}}
 	if interp := exe.Segment(elf.PT_INTERP); interp != nil && auxv[arch.AtBase] != 0 {
-		l.fixed = append(l.fixed, t.openModule(objfile.CString(exe.Data, interp.Off), auxv[arch.AtBase], auxv[arch.AtBase]))
+		l.fixed = append(l.fixed, l.openModule(objfile.CString(exe.Data, interp.Off), auxv[arch.AtBase], auxv[arch.AtBase]))
 	}
 	for _, m := range l.fixed {
 		if m.File == nil {
@@ -57,16 +58,21 @@ func (t *Target) loadProgram() error {
 			}
 		}
 	}
-	if vdso := t.openVDSO(auxv[arch.AtVDSO]); vdso != nil {
+	if vdso := l.openVDSO(auxv[arch.AtVDSO]); vdso != nil {
 		l.fixed = append(l.fixed, vdso)
 	}
-	t.linker = l
 	t.Program.SetModules(l.fixed)
-	return t.refreshModules()
+	return l.refresh()
 }
 
-func (t *Target) openFile(path string, addr, bias uint64) (*objfile.File, error) {
-	if dump, ok := t.Process.(*core.Core); ok {
+// An imager is a back end that finds a module's file itself, or pieces it together from memory.
+type imager interface {
+	Image(path string, addr, bias uint64) (*objfile.File, error)
+}
+
+func (l *linker) openFile(path string, addr, bias uint64) (*objfile.File, error) {
+	t := l.target
+	if dump, ok := t.Process.(imager); ok {
 		return dump.Image(path, addr, bias)
 	}
 	f, name, err := t.Process.Open(path, addr)
@@ -77,8 +83,9 @@ func (t *Target) openFile(path string, addr, bias uint64) (*objfile.File, error)
 }
 
 // openModule opens the library that is mapped at addr.
-func (t *Target) openModule(path string, addr, bias uint64) *debuginfo.Module {
-	f, err := t.openFile(path, addr, bias)
+func (l *linker) openModule(path string, addr, bias uint64) *debuginfo.Module {
+	t := l.target
+	f, err := l.openFile(path, addr, bias)
 	if err != nil {
 		t.warn("cannot read %s: %v", path, err)
 		return &debuginfo.Module{Path: path, Bias: bias, Err: err}
@@ -89,7 +96,8 @@ func (t *Target) openModule(path string, addr, bias uint64) *debuginfo.Module {
 }
 
 // openVDSO reads the library that exists only in memory.
-func (t *Target) openVDSO(addr uint64) *debuginfo.Module {
+func (l *linker) openVDSO(addr uint64) *debuginfo.Module {
+	t := l.target
 	for size := 4 * target.PageSize; addr != 0 && size > 0; size -= target.PageSize {
 		image := make([]byte, size)
 		if t.Process.Read(addr, image) != nil {
@@ -104,8 +112,9 @@ func (t *Target) openVDSO(addr uint64) *debuginfo.Module {
 }
 
 // findDebug returns the address of struct r_debug, which the linker also leaves in the executable's dynamic section.
-func (t *Target) findDebug() uint64 {
-	exe, size := t.linker.fixed[0], uint64(t.Program.Arch.ABI.Ptr)
+func (l *linker) findDebug() uint64 {
+	t := l.target
+	exe, size := l.fixed[0], uint64(t.Program.Arch.ABI.Ptr)
 	if dynamic := exe.File.Segment(elf.PT_DYNAMIC); dynamic != nil {
 		for at := uint64(0); at < dynamic.Memsz; at += 2 * size {
 			tag, err := t.word(exe.Bias + dynamic.Vaddr + at)
@@ -114,37 +123,38 @@ func (t *Target) findDebug() uint64 {
 			}
 			if tag == uint64(elf.DT_DEBUG) {
 				addr, _ := t.word(exe.Bias + dynamic.Vaddr + at + size)
-				return cmp.Or(addr, t.linker.debug)
+				return cmp.Or(addr, l.debug)
 			}
 		}
 	}
-	return t.linker.debug
+	return l.debug
 }
 
 // maxModules bounds the linker's list, which a wild store can make circular.
 const maxModules = 1 << 14
 
-// refreshModules reads the linker's list, and moves breakpoints into the libraries that are new.
-func (t *Target) refreshModules() error {
-	size, debug := uint64(t.Program.Arch.ABI.Ptr), t.findDebug()
+// refresh reads the linker's list, and moves breakpoints into the libraries that are new.
+func (l *linker) refresh() error {
+	t := l.target
+	size, debug := uint64(t.Program.Arch.ABI.Ptr), l.findDebug()
 	field := func(base, i uint64) uint64 {
 		v, _ := t.word(base + i*size) // a damaged list just ends
 		return v
 	}
-	old, modules := t.Program.Modules(), []*debuginfo.Module{t.linker.fixed[0]}
+	old, modules := t.Program.Modules(), []*debuginfo.Module{l.fixed[0]}
 	seen := map[uint64]bool{}
 	for link := field(debug, 1); debug != 0 && link != 0 && !seen[link] && len(seen) < maxModules; link = field(link, 3) {
 		bias, dynamic := field(link, 0), field(link, 2)
 		name, _ := target.CString(t, field(link, 1), 4096)
 		i := slices.IndexFunc(old, func(m *debuginfo.Module) bool {
-			return m.Bias == bias && (m.LoadedAs == string(name) || slices.Contains(t.linker.fixed, m))
+			return m.Bias == bias && (m.LoadedAs == string(name) || slices.Contains(l.fixed, m))
 		})
 		var m *debuginfo.Module
 		switch seen[link] = true; {
 		case i >= 0:
 			m = old[i]
 		case len(name) > 0 && !bytes.HasPrefix(name, []byte("linux-")):
-			m = t.openModule(string(name), dynamic, bias)
+			m = l.openModule(string(name), dynamic, bias)
 		default:
 			continue
 		}
@@ -152,7 +162,7 @@ func (t *Target) refreshModules() error {
 			modules = append(modules, m)
 		}
 	}
-	for _, m := range t.linker.fixed {
+	for _, m := range l.fixed {
 		if !slices.Contains(modules, m) {
 			modules = append(modules, m)
 		}
@@ -164,22 +174,22 @@ func (t *Target) refreshModules() error {
 	return t.modulesChanged(old)
 }
 
-// watchLinker makes sure that we hear of libraries before their constructors run.
-func (t *Target) watchLinker() error {
-	l := &t.linker
+// listen makes sure that we hear of libraries before their constructors run.
+func (l *linker) listen() error {
+	t := l.target
 	if l.watch != nil || l.rendezvous == 0 {
 		return nil
 	}
 	var err error
 	l.watch, err = t.trap(l.rendezvous, func(*Frame) error {
 		const consistent = 0
-		state, err := target.Load(t, t.Program.Model().Bases[ctype.Int], t.findDebug()+3*uint64(t.Program.Arch.ABI.Ptr))
+		state, err := target.Load(t, t.Program.Model().Bases[ctype.Int], l.findDebug()+3*uint64(t.Program.Arch.ABI.Ptr))
 		if err != nil || state != consistent {
 			return nil //nolint:nilerr // the list is not ready; the linker will call again
 		}
-		t.linker.busy = true
-		defer func() { t.linker.busy = false }()
-		return t.refreshModules()
+		l.busy = true
+		defer func() { l.busy = false }()
+		return l.refresh()
 	})
 	l.watch.bare = true
 	return err
@@ -187,22 +197,15 @@ func (t *Target) watchLinker() error {
 
 // execed starts afresh with a new program, and looks for the breakpoints' places in it.
 func (t *Target) execed() error {
-	clear(t.sites)
-	t.gates, t.execWatch = gates{}, nil
-	for _, b := range t.counters {
-		b.counter.addr = 0
-	}
-	kept := t.breakpoints[:0]
-	for _, b := range t.breakpoints {
-		if b.sites, b.helpers = nil, nil; b.spec.byName() {
-			kept = append(kept, b)
-		}
-	}
-	t.breakpoints, t.watches, t.linker = nil, nil, linker{}
-	if err := t.loadProgram(); err != nil {
+	named := t.breaks.forgetProgram()
+	t.gates.reset()
+	t.watches = nil
+	t.linker = linker{target: t}
+	if err := t.linker.load(""); err != nil {
 		return err
 	}
-	t.breakpoints, t.linker.busy = kept, true
+	t.breaks.all = named
+	t.linker.busy = true
 	defer func() { t.linker.busy = false }()
 	return t.modulesChanged(nil)
 }

@@ -8,7 +8,7 @@ func (t *Target) MarkProbed(addrs []uint64) error {
 		t.Probed = map[uint64]bool{}
 	}
 	for _, addr := range addrs {
-		if t.Probed[addr] = true; t.sites[addr] != nil {
+		if t.Probed[addr] = true; t.breaks.sites[addr] != nil {
 			return errProbed(addr)
 		}
 	}

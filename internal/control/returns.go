@@ -30,13 +30,13 @@ type call struct {
 }
 
 func (t *Target) newReturns(handler func(caller *Frame, callee *debuginfo.Place) error) *returns {
-	return &returns{t, handler, map[uint64]*Breakpoint{}, map[int][]call{}, t.switches}
+	return &returns{t, handler, map[uint64]*Breakpoint{}, map[int][]call{}, t.playback.switches}
 }
 
 // renew forgets the calls that were made in another process.
 func (r *returns) renew() {
-	if r.era != r.target.switches {
-		r.era = r.target.switches
+	if r.era != r.target.playback.switches {
+		r.era = r.target.playback.switches
 		clear(r.calls)
 	}
 }
@@ -49,7 +49,7 @@ func (r *returns) enter(f *Frame) error {
 		return err
 	}
 	back, id := caller.PC(), f.Thread.ID()
-	if b := r.traps[back]; b == nil || !slices.ContainsFunc(r.target.sites[back], func(s *site) bool { return s.breakpoint == b }) {
+	if b := r.traps[back]; b == nil || !slices.ContainsFunc(r.target.breaks.sites[back], func(s *site) bool { return s.breakpoint == b }) {
 		if r.traps[back], err = r.target.trap(back, r.leave); err != nil {
 			return err
 		}

@@ -23,9 +23,9 @@ func (t *Target) backwards(do func() (Event, error)) (Event, error) {
 	if err := r.Reverse(true); err != nil {
 		return Event{}, err
 	}
-	t.began = false
+	t.steps.began = false
 	event, err := do()
-	if t.began {
+	if t.steps.began {
 		event.Kind = Began
 	}
 	return event, cmp.Or(err, r.Reverse(false))
@@ -33,18 +33,18 @@ func (t *Target) backwards(do func() (Event, error)) (Event, error) {
 
 // Back has the back end run backwards to the previous hit of a breakpoint or a watch, and runs its handler.
 func (t *Target) Back() (Event, error) {
-	t.audience = Audience{Away: true, Tell: func(_ *Frame, handle func() error) error {
+	t.playback.audience = Audience{Away: true, Tell: func(_ *Frame, handle func() error) error {
 		t.Stop()
 		return handle()
 	}}
-	defer func() { t.audience = Audience{} }()
+	defer func() { t.playback.audience = Audience{} }()
 	return t.backwards(func() (Event, error) { return Run(t) })
 }
 
 // StepBack has it step backwards to the start of the last line that ran, going over calls.
 func (t *Target) StepBack() (Event, error) {
-	t.audience = Audience{Away: true}
-	defer func() { t.audience = Audience{} }()
+	t.playback.audience = Audience{Away: true}
+	defer func() { t.playback.audience = Audience{} }()
 	overshot := false
 	event, err := t.backwards(func() (Event, error) {
 		s, f := t.newStepper()

@@ -12,7 +12,7 @@ import (
 // findRow returns the rule by which the frame's caller is found.
 func (f *Frame) findRow() (row *unwind.Row, err error) {
 	a, err := f.Program.Arch, unwind.ErrNoInfo
-	if f.Target.tape != nil && f.Target.tape.Bare(f.Place.PC) {
+	if f.Target.playback.tape != nil && f.Target.playback.tape.Bare(f.Place.PC) {
 		return unwind.AtCall(a), nil
 	}
 	if f.interrupted && a.Link != 0 {

@@ -6,7 +6,30 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
+)
+
+// An execution is whether a target runs, and where it last stopped.
+type execution struct {
+	state state
+	epoch int // counts the times that the target has run
+	ended *Event
+
+	current target.Thread    // the thread of the last stop
+	place   *debuginfo.Place // how that thread's breakpoint sees its pc
+
+	handling int  // handlers now running
+	stopping bool // one of them has asked for the run to end
+	paused   bool // by Interrupt, which Wait has yet to report
+}
+
+type state uint8
+
+const (
+	halted state = iota
+	driven       // running under Run, which halts it if someone looks
+	free         // running on the user's own request
 )
 
 // Ended returns how the target ended, or nil if it has not.
@@ -27,12 +50,15 @@ func (t *Target) resume() error {
 		t.state = driven
 		return nil
 	}
-	if t.tape != nil {
-		if err := t.tape.Resuming(); err != nil {
+	if t.playback.tape != nil {
+		if err := t.playback.tape.Resuming(); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(t.watchLinker(), t.tendGates()); err != nil {
+	if err := t.linker.listen(); err != nil {
+		return err
+	}
+	if err := t.gates.tend(); err != nil {
 		return err
 	}
 	t.invalidate()
@@ -74,7 +100,7 @@ func (t *Target) cannotRun() error {
 }
 
 // Stepping reports whether a thread is being run by the instruction.
-func (t *Target) Stepping() bool { return t.stepping }
+func (t *Target) Stepping() bool { return t.steps.single }
 
 // Run runs the targets, their followed children and their handlers until
 // something stops one of them, or one of the targets ends. It returns with all
@@ -85,7 +111,7 @@ func Run(targets ...*Target) (event Event, err error) {
 	gather := func() {
 		live, runners = live[:0], runners[:0]
 		for _, t := range targets {
-			live = t.family(live)
+			live = t.appendLive(live)
 		}
 	}
 	for _, t := range targets {
@@ -95,7 +121,7 @@ func Run(targets ...*Target) (event Event, err error) {
 	}
 	gather()
 	for _, t := range live {
-		t.stopping, t.arrived, t.paused = false, false, false
+		t.stopping, t.steps.arrived, t.paused = false, false, false
 	}
 	defer func() {
 		for _, t := range live {
@@ -119,7 +145,7 @@ func Run(targets ...*Target) (event Event, err error) {
 			return event, err
 		}
 		for _, o := range live {
-			if !o.stopping && !o.arrived {
+			if !o.stopping && !o.steps.arrived {
 				if err := o.ring(); err != nil {
 					return event, err
 				}
@@ -130,7 +156,7 @@ func Run(targets ...*Target) (event Event, err error) {
 			if o.stopping && o == t && stop.Kind == target.Signalled {
 				return event, nil
 			}
-			if (o.stopping || o.arrived) && o.ended == nil {
+			if (o.stopping || o.steps.arrived) && o.ended == nil {
 				return Event{Kind: Stopped, Target: o, Thread: o.current}, nil
 			}
 		}
@@ -147,8 +173,9 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 	t.handling++
 	defer func() { t.handling-- }()
 	event = Event{Target: t, Thread: stop.Thread, Status: stop.Status, Signal: stop.Signal}
-	if t.ReadCounts(); t.tape != nil {
-		if taken, err := t.tape.Intercept(stop); taken || err != nil {
+	t.ReadCounts()
+	if t.playback.tape != nil {
+		if taken, err := t.playback.tape.Intercept(stop); taken || err != nil {
 			return event, err
 		}
 	}
@@ -156,9 +183,9 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 	case target.Trap:
 		err = t.hit(stop)
 	case target.Stepped:
-		t.step, t.arrived = &stop, true
+		t.steps.made, t.steps.arrived = &stop, true
 	case target.Began:
-		t.began, t.stopping = true, true
+		t.steps.began, t.stopping = true, true
 	case target.Watched:
 		err = t.watched(stop)
 	case target.Execed:
@@ -173,9 +200,9 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 			event.Kind = Killed
 		}
 		t.ended = new(event)
-		err = t.notify(event, !t.toldOfEnd)
+		err = t.notify(event, !t.hooks.toldOfEnd)
 	default:
-		t.toldOfEnd = t.toldOfEnd || stop.Kind == target.Exiting
+		t.hooks.toldOfEnd = t.hooks.toldOfEnd || stop.Kind == target.Exiting
 		if event, err = t.hookEvent(stop, event); err == nil {
 			err = t.notify(event, true)
 		}
@@ -186,13 +213,13 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 // runTo runs until a thread reaches pc with its stack pointer at sp or above, and reports whether it did.
 func (t *Target) runTo(thread target.Thread, pc, sp uint64) (event Event, reached bool, err error) {
 	b, err := t.trap(pc, func(f *Frame) error {
-		t.arrived = f.Thread.ID() == thread.ID() && f.regs.Values[t.Program.Arch.SP] >= sp
+		t.steps.arrived = f.Thread.ID() == thread.ID() && f.regs.Values[t.Program.Arch.SP] >= sp
 		return nil
 	})
 	if b.goal = true; err == nil {
 		event, err = Run(t)
 	}
-	return event, t.arrived && !t.stopping, cmp.Or(err, b.Remove())
+	return event, t.steps.arrived && !t.stopping, cmp.Or(err, b.Remove())
 }
 
 // CanRun fails inside one of the target's handlers.

@@ -14,6 +14,14 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
+// steps is how far the step in progress has come.
+type steps struct {
+	single  bool         // a thread is being run by the instruction
+	made    *target.Stop // the single step that has just been made
+	arrived bool         // the step has got where it was going
+	began   bool         // running backwards has reached the start
+}
+
 // A stepper moves one thread through the program. The other threads run meanwhile.
 type stepper struct {
 	*Target
@@ -44,7 +52,7 @@ func (s *stepper) fail(err error) {
 
 // follow keeps to the thread when another process has taken the place of its own.
 func (s *stepper) follow() {
-	if s.tape != nil && s.current != nil {
+	if s.playback.tape != nil && s.current != nil {
 		s.thread = s.current
 	}
 }
@@ -68,13 +76,13 @@ func (s *stepper) result() (Event, error) {
 
 // instruction runs one instruction. A signal handler that comes first is run to its end.
 func (s *stepper) instruction() *Frame {
-	s.step, s.stepping = nil, true
-	defer func() { s.stepping = false }()
+	s.steps.made, s.steps.single = nil, true
+	defer func() { s.steps.single = false }()
 	s.Process.(target.Stepper).StepNext(s.thread)
 	s.event, s.err = Run(s.Target)
 	s.Process.(target.Stepper).StepNext(nil)
 	s.follow()
-	if s.over = s.err != nil || s.step == nil; s.over || !s.step.Handler {
+	if s.over = s.err != nil || s.steps.made == nil; s.over || !s.steps.made.Handler {
 		return s.top()
 	}
 	if trampoline := s.caller(s.top()); trampoline != nil {
@@ -141,7 +149,7 @@ func (s *stepper) ownInstruction(f *Frame) *Frame {
 	for again := f != nil; again; {
 		pc := f.PC()
 		f = s.instruction()
-		again = f != nil && s.step.Handler && f.PC() == pc
+		again = f != nil && s.steps.made.Handler && f.PC() == pc
 	}
 	return f
 }

@@ -35,8 +35,8 @@ func (t *Target) Tally(entry uint64) (*Tally, error) {
 	y := &Tally{Entry: entry, counts: map[uint64]*tallied{}}
 	y.Breakpoint = &Breakpoint{target: t, internal: true, bare: true, handler: y.trapped}
 	s := &site{Site: debuginfo.Site{Place: t.barePlace(entry), Entry: entry}, tally: y}
-	t.breakpoints = append(t.breakpoints, y.Breakpoint)
-	if _, err := t.patchSite(entry, true); err != nil { // a gate would have taken any loop to the entry with it
+	t.breaks.all = append(t.breaks.all, y.Breakpoint)
+	if _, err := t.gates.patchSite(entry, true); err != nil { // a gate would have taken any loop to the entry with it
 		for pc, jump := range t.loopsTo(debuginfo.Site{Place: t.Program.PlaceAt(entry).Outermost(), Entry: entry}, true) {
 			s.looping = map[int]bool{}
 			if err := y.insert(&site{Site: debuginfo.Site{Place: t.barePlace(pc)}, loop: s, jump: jump}); err != nil {

@@ -22,27 +22,34 @@ type Tape interface {
 	Close() error
 }
 
+// A playback is what a tape has made of a target.
+type playback struct {
+	tape     Tape
+	audience Audience
+	switches int // counts the processes that have stood in
+}
+
 // Tape returns what SetTape set.
-func (t *Target) Tape() Tape { return t.tape }
+func (t *Target) Tape() Tape { return t.playback.tape }
 
 // SetTape starts or, with nil, ends the use of a tape on a stopped target.
 func (t *Target) SetTape(tape Tape) error {
-	t.tape, t.gates.private = tape, tape != nil
+	t.playback.tape, t.gates.private = tape, tape != nil
 	for addr := range t.gates.at {
-		t.touch(addr)
+		t.gates.touch(addr)
 	}
 	if t.ended != nil {
 		return nil
 	}
-	return t.tendGates()
+	return t.gates.tend()
 }
 
 // change asks leave to change the target.
 func (t *Target) change() error {
-	if t.tape == nil {
+	if t.playback.tape == nil {
 		return nil
 	}
-	return t.tape.Change()
+	return t.playback.tape.Change()
 }
 
 // An Audience says what becomes of the user's breakpoints and watches. Those that are Own are not affected.
@@ -58,23 +65,23 @@ type Teller func(f *Frame, handle func() error) error
 
 // plants reports whether a breakpoint should be in the process now.
 func (t *Target) plants(b *Breakpoint) bool {
-	return !t.audience.Away || b.internal || b.Own || t.audience.Tell != nil && b.counter == nil && !b.spec.calls
+	return !t.playback.audience.Away || b.internal || b.Own || t.playback.audience.Tell != nil && b.counter == nil && !b.spec.calls
 }
 
 func (t *Target) plantsWatch(w *Watch) bool {
-	return !t.audience.Away || w.Own || t.audience.Tell != nil
+	return !t.playback.audience.Away || w.Own || t.playback.audience.Tell != nil
 }
 
 // tell runs a handler, or leaves it to the audience.
 func (t *Target) tell(own bool, f *Frame, handle func() error) error {
-	if own || !t.audience.Away {
+	if own || !t.playback.audience.Away {
 		return handle()
 	}
-	return t.audience.Tell(f, handle)
+	return t.playback.audience.Tell(f, handle)
 }
 
 // SkipHit, in a handler, keeps the other breakpoints at the address from seeing this arrival.
-func (t *Target) SkipHit() { t.skipHit = true }
+func (t *Target) SkipHit() { t.breaks.skipHit = true }
 
 // Switch puts a stopped process with the same program in the place of the
 // present one, which may be the same, and moves the breakpoints and watches there.
@@ -87,18 +94,18 @@ func (t *Target) Switch(p target.Runner, audience Audience) error {
 		return err
 	}
 	t.invalidate()
-	if t.Process, t.ended, t.audience = p, nil, (Audience{Away: true}); same {
+	if t.Process, t.ended, t.playback.audience = p, nil, (Audience{Away: true}); same {
 		t.place = place
 	} else {
-		t.switches++
+		t.playback.switches++
 	}
 	if len(p.Threads()) == 0 {
-		t.audience = audience
+		t.playback.audience = audience
 		return nil
 	}
 	t.current, t.linker.busy = p.Threads()[0], true
-	err := t.refreshModules()
-	t.audience, t.linker.busy = audience, false
+	err := t.linker.refresh()
+	t.playback.audience, t.linker.busy = audience, false
 	return errors.Join(err, t.plant(), t.subscribe())
 }
 
@@ -106,14 +113,14 @@ func (t *Target) Switch(p target.Runner, audience Audience) error {
 func (t *Target) unplant() (err error) {
 	r, w := t.Process.(target.Runner), t.Process.(target.Watcher)
 	alive := len(r.Threads()) > 0
-	for addr := range t.sites {
-		if t.touch(addr); alive {
-			err = errors.Join(err, t.dropGate(r.(target.Detourer), addr), r.Unbreak(addr))
+	for addr := range t.breaks.sites {
+		if t.gates.touch(addr); alive {
+			err = errors.Join(err, t.gates.drop(r.(target.Detourer), addr), r.Unbreak(addr))
 		}
 	}
 	clear(t.gates.at)
 	t.gates.made = 0
-	for _, b := range t.counters {
+	for _, b := range t.breaks.counters {
 		b.forgetCell()
 	}
 	for _, watch := range t.watches {
@@ -126,8 +133,8 @@ func (t *Target) unplant() (err error) {
 }
 
 func (t *Target) plant() (err error) {
-	for _, addr := range slices.Sorted(maps.Keys(t.sites)) {
-		for _, s := range t.sites[addr] {
+	for _, addr := range slices.Sorted(maps.Keys(t.breaks.sites)) {
+		for _, s := range t.breaks.sites[addr] {
 			if clear(s.looping); t.plants(s.breakpoint) {
 				// One of our own may be at a bare address, in a library that is not there now.
 				if failed := s.breakpoint.plant(addr); !s.breakpoint.internal {
@@ -148,7 +155,7 @@ func (t *Target) plant() (err error) {
 func (t *Target) Touched(addr, size uint64) error {
 	t.Cache.Drop()
 	for _, w := range slices.Clone(t.watches) {
-		if w.id != 0 && (addr-w.object.Addr < w.size || w.object.Addr-addr < size) {
+		if w.id != 0 && w.overlaps(addr, size) {
 			if err := t.watched(target.Stop{Thread: t.current, ID: w.id, Unsure: true}); err != nil {
 				return err
 			}
@@ -159,7 +166,7 @@ func (t *Target) Touched(addr, size uint64) error {
 
 // Remapping calls change, which changes the map of memory, with the watches out of the way.
 func (t *Target) Remapping(change func() error) (err error) {
-	planted := slices.DeleteFunc(slices.Clone(t.watches), func(w *Watch) bool { return w.id == 0 })
+	planted := t.watches.planted()
 	for _, w := range planted {
 		err = errors.Join(err, t.Process.(target.Watcher).Unwatch(w.id))
 	}

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/cqct/cqct/internal/backend/kernel"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/generated"
@@ -34,55 +33,19 @@ type Target struct {
 	// Binding belongs to the interpreter: the values by which scripts know the target.
 	Binding any
 
-	epoch   int // counts the times that the target has run
-	state   state
-	ended   *Event
-	current target.Thread    // the thread of the last stop
-	place   *debuginfo.Place // how that thread's breakpoint sees its pc
-
-	linker      linker
-	generated   generated.Code
-	breakpoints []*Breakpoint
-	sites       map[uint64][]*site
-	stopping    bool // a handler has asked for the run to end
-	handling    int  // handlers now running
-	arrived     bool // a step has got where it was going
-	toldOfEnd   bool // the hooks have heard that it is exiting
-	began       bool // running backwards has reached the start
-	paused      bool // by Interrupt, which Wait has yet to report
-
-	skipHit  bool // a handler has ended this arrival at a breakpoint
-	stepping bool
-
+	execution
+	breaks    breakpoints
 	gates     gates
-	counters  []*Breakpoint
-	execWatch *Breakpoint
-	timers    []*Timer
-
-	tape     Tape
-	audience Audience
-	switches int // counts the processes that have stood in
-
-	watches []*Watch
-	hooks   []*Hook
-	step    *target.Stop // the single step that has just been made
-
-	guest      *kernel.Kernel // that the machine runs
-	guestEpoch int
-
-	options   Options
-	following bool
-	parent    *Target
-	children  []*Target // those that are followed
+	watches   watches
+	steps     steps
+	hooks     hooks
+	timers    timers
+	linker    linker
+	generated generated.Code
+	family    family
+	playback  playback
+	guest     guest
 }
-
-type state uint8
-
-const (
-	halted state = iota
-	driven       // running under Run, which halts it if someone looks
-	free         // running on the user's own request
-)
 
 // Options say where a target's files are, and where its warnings go.
 type Options struct {
@@ -94,14 +57,24 @@ type Options struct {
 	Shelf     *debuginfo.Shelf // may be nil
 }
 
+// newTarget introduces a target to its parts.
+func newTarget(p target.Process, program *debuginfo.Program, warn func(string)) *Target {
+	t := &Target{Process: p, Program: program, Warn: warn}
+	t.Cache = target.NewCache(stillMemory{t})
+	t.breaks.sites = siteTable{}
+	t.gates.target = t
+	t.linker.target = t
+	program.Locate = t.locateGlobal
+	return t
+}
+
 // New takes charge of a stopped process. If it fails, it closes the process.
 func New(p target.Process, opts Options) (*Target, error) {
-	t := &Target{Process: p, Program: debuginfo.NewProgram(p.Arch(), &opts.Finder), Warn: opts.Warn, sites: map[uint64][]*site{}}
-	t.options = opts
+	t := newTarget(p, debuginfo.NewProgram(p.Arch(), &opts.Finder), opts.Warn)
+	t.family.options = opts
 	t.nameGenerated(opts.Generated)
 	t.Program.Share(opts.Shelf)
-	t.Cache, t.Program.Locate, t.linker.exe = target.NewCache(stillMemory{t}), t.locateGlobal, opts.Exe
-	if err := t.loadProgram(); err != nil {
+	if err := t.linker.load(opts.Exe); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return t, nil
@@ -134,6 +107,23 @@ func (t *Target) RunToEntry() error {
 		err = fmt.Errorf("%s did not reach its entry point: it %s", t.Name(), event)
 	}
 	return err
+}
+
+// Unlinked reports whether the target is at the first instruction of its dynamic linker.
+func (t *Target) Unlinked() (bool, error) {
+	f, err := t.Top(nil)
+	if err != nil || len(t.linker.fixed) < 2 {
+		return false, err
+	}
+	m := t.linker.fixed[1]
+	return m.File != nil && f.PC() == t.Program.Arch.CodeAddress(m.File.Entry+m.Bias), nil
+}
+
+// Unstarted reports whether the target is a live program at its entry point.
+func (t *Target) Unstarted() bool {
+	_, live := t.Process.(target.Runner)
+	f, err := t.Top(nil)
+	return live && err == nil && f.PC() == t.linker.entry
 }
 
 // Name returns the name of the executable.
@@ -261,8 +251,8 @@ func (t *Target) invalidate() {
 
 // release ends our control of a live process, by one of its methods.
 func (t *Target) release(how func(target.Runner) error, outcome *Event) error {
-	if t.tape != nil {
-		if err := t.tape.Close(); err != nil {
+	if t.playback.tape != nil {
+		if err := t.playback.tape.Close(); err != nil {
 			return err
 		}
 	}
@@ -273,10 +263,10 @@ func (t *Target) release(how func(target.Runner) error, outcome *Event) error {
 	t.ReadCounts()
 	t.invalidate()
 	t.state, t.ended = halted, outcome
-	clear(t.sites)
+	clear(t.breaks.sites)
 	t.watches = nil
 	err = how(r)
-	for _, child := range t.children {
+	for _, child := range t.family.children {
 		err = errors.Join(err, child.release(how, &Event{Kind: outcome.Kind, Target: child, Signal: outcome.Signal}))
 	}
 	return err
@@ -306,8 +296,9 @@ func (t *Target) Snapshot() (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Target{Process: p, Program: t.Program.Clone(), Warn: t.Warn, place: t.place, linker: linker{fixed: t.linker.fixed}}
-	c.Cache, c.Program.Locate = target.NewCache(stillMemory{c}), c.locateGlobal
+	c := newTarget(p, t.Program.Clone(), t.Warn)
+	c.place = t.place
+	c.linker.fixed = t.linker.fixed
 	c.nameGenerated(t.generated.Files)
 	for _, thread := range p.Threads() {
 		if thread.ID() == current.ID() {

@@ -15,6 +15,19 @@ type Timer struct {
 	do     func() error
 }
 
+// timers is those of a target that have yet to go off.
+type timers []*Timer
+
+// due returns the first that was set of those whose time has come, or nil.
+func (ts timers) due(now time.Time) *Timer {
+	for _, m := range ts {
+		if !m.due.After(now) {
+			return m
+		}
+	}
+	return nil
+}
+
 // After calls do once some time has passed, from inside Run. The target goes on
 // running unless do looks at it. With a back end that cannot be nudged, it waits for the next stop.
 func (t *Target) After(d time.Duration, do func() error) *Timer {
@@ -46,11 +59,10 @@ func (t *Target) ring() error {
 	t.handling++
 	defer func() { t.handling-- }()
 	for t.ended == nil {
-		i := slices.IndexFunc(t.timers, func(m *Timer) bool { return !m.due.After(now) })
-		if i < 0 {
+		m := t.timers.due(now)
+		if m == nil {
 			break
 		}
-		m := t.timers[i]
 		m.Cancel()
 		if err := m.do(); err != nil {
 			return err

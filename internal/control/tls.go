@@ -122,8 +122,8 @@ func (t *Target) slotGeneration(id uint64) uint64 {
 	return 0
 }
 
-// findThreadPointers makes up for gcore, which leaves those of i386 out. There, each is the address of the thread's entry in one of glibc's two lists.
-func (t *Target) findThreadPointers() {
+// FindThreadPointers makes up for gcore, which leaves those of i386 out. There, each is the address of the thread's entry in one of glibc's two lists.
+func (t *Target) FindThreadPointers() {
 	a, lacking := t.Program.Arch, map[uint64]*arch.Regs{}
 	for _, thread := range t.Process.Threads() {
 		if regs, err := thread.Regs(); err == nil && a == arch.I386 && regs.Known>>a.ThreadPointer&1 == 0 {

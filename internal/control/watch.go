@@ -25,6 +25,29 @@ type Watch struct {
 	last    []byte
 }
 
+// watches is all that a target has of them.
+type watches []*Watch
+
+// find returns the watch that the back end knows by an id, or nil.
+func (ws watches) find(id int) *Watch {
+	for _, w := range ws {
+		if w.id == id {
+			return w
+		}
+	}
+	return nil
+}
+
+// planted returns a copy of the list that has only those now in the process.
+func (ws watches) planted() watches {
+	return slices.DeleteFunc(slices.Clone(ws), func(w *Watch) bool { return w.id == 0 })
+}
+
+// overlaps reports whether the watched object has a byte in a range.
+func (w *Watch) overlaps(addr, size uint64) bool {
+	return addr-w.object.Addr < w.size || w.object.Addr-addr < size
+}
+
 // MaxWatch bounds the size of a watched object, of which we keep a copy.
 const MaxWatch = 1 << 30
 
@@ -92,11 +115,10 @@ func (t *Target) RefreshWatches() {
 }
 
 func (t *Target) watched(stop target.Stop) error {
-	i := slices.IndexFunc(t.watches, func(w *Watch) bool { return w.id == stop.ID })
-	if i < 0 {
+	w := t.watches.find(stop.ID)
+	if w == nil {
 		return nil
 	}
-	w := t.watches[i]
 	if w.raw != nil {
 		f, err := t.Top(stop.Thread)
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/cqct/cqct/internal/automata/debugger"
 	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/builtin/debug"
-	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -114,7 +114,7 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 	case err != nil || pid != int64(int32(pid)) || pid < 0:
 		err = errors.New(`"pid" is not a process id`)
 	case c.Core != "":
-		p.Target, err = control.OpenCore(c.Core, targets.Options)
+		p.Target, err = open.Core(c.Core, targets.Options)
 	case c.Remote != "":
 		p.Target, err = targets.Remote(c.Remote, gdbremote.Options{Pid: int(pid)})
 	case pid != 0:

@@ -29,7 +29,7 @@ func build(f *testing.F, language, compiler string, flags ...string) []byte {
 	return must(os.ReadFile(out))
 }
 
-func open(data []byte) (*objfile.File, error) { return objfile.New(data, "sample") }
+func openELF(data []byte) (*objfile.File, error) { return objfile.New(data, "sample") }
 
 func programOf(f *objfile.File) *debuginfo.Program {
 	p := debuginfo.NewProgram(f.Arch, &objfile.Finder{})
@@ -46,7 +46,7 @@ func fuzzSections(f *testing.F, files [][]byte, sections []string, use func(p *d
 	f.Fuzz(func(t *testing.T, which uint8, edits []byte) {
 		testbed.Frugal(t, 256)
 		data := slices.Clone(files[int(which)%len(files)])
-		good := must(open(data))
+		good := must(openELF(data))
 		var parts [][]byte
 		for _, s := range good.Sections {
 			if slices.ContainsFunc(sections, func(name string) bool { return strings.HasPrefix(s.Name, name) }) {
@@ -57,7 +57,7 @@ func fuzzSections(f *testing.F, files [][]byte, sections []string, use func(p *d
 			}
 		}
 		testbed.Damage(edits, parts...)
-		if file, err := open(data); err == nil {
+		if file, err := openELF(data); err == nil {
 			use(programOf(file), good.Section(".text"))
 		}
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/generated"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/testbed"
@@ -101,7 +102,7 @@ func FuzzRemote(f *testing.F) {
 		if err != nil {
 			return
 		}
-		remote, err := control.Remote(p, control.Options{Warn: ignore})
+		remote, err := open.Remote(p, control.Options{Warn: ignore})
 		for i := 0; err == nil && i < 4; i++ {
 			_, _ = triage.Examine(remote)
 			_, err = control.Run(remote)

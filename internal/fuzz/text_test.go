@@ -61,7 +61,7 @@ func FuzzCinquecento(f *testing.F) {
 }
 
 func FuzzPlainC(f *testing.F) {
-	program := programOf(must(open(build(f, "c", "gcc"))))
+	program := programOf(must(openELF(build(f, "c", "gcc"))))
 	for _, seed := range []string{"root->kid[1]->flag != RED && table[2][1] > 0.5", "*(struct node *)((char *)root + 8)", "sizeof(number) ? -'a' : LIMIT(3)", "(int (*)[3])&any.u"} {
 		f.Add(seed)
 	}

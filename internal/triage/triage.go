@@ -10,6 +10,7 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whatis"
 )
@@ -33,7 +34,7 @@ type Case struct {
 // Examine diagnoses a stopped target.
 func Examine(t *control.Target) (*Case, error) {
 	c := &Case{Report: Report{Cause: None, Findings: []Finding{}}, Target: t, Atlas: whatis.New(t)}
-	if k := t.Kernel(); k != nil {
+	if k := open.KernelOf(t); k != nil {
 		return c.examineKernel(k)
 	}
 	threads, err := t.Threads()

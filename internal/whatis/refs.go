@@ -6,6 +6,7 @@ import (
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -41,7 +42,7 @@ func Refs(t *control.Target, addr, size uint64, poll func() error) (refs []uint6
 		// A core lacks the end of a mapping or all of it, which may be terabytes. A kernel's dump lacks pages here and there.
 		const patience = 256 << 20
 		whole, lastRead := true, m.Start
-		for at, singly := m.Start, uint64(0); at < m.End && (at-lastRead < patience || t.Kernel() != nil); {
+		for at, singly := m.Start, uint64(0); at < m.End && (at-lastRead < patience || open.KernelOf(t) != nil); {
 			part := block[:min(uint64(len(block)), m.End-at)]
 			if at < singly {
 				part = part[:min(len(part), target.PageSize)]

@@ -7,6 +7,7 @@ import (
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -20,7 +21,7 @@ var dumping = []*interp.Builtin{
 			s := SessionOf(c.Interp)
 			opts := s.Options
 			opts.Exe = c.String(1)
-			t, err := control.OpenCore(c.String(0), opts)
+			t, err := open.Core(c.String(0), opts)
 			if err != nil {
 				return value.Nil, err
 			}
@@ -28,7 +29,7 @@ var dumping = []*interp.Builtin{
 		}).Effects(),
 	interp.Def("kernellog(t) -> list", "Returns the log in a kernel's dump, as records of time (in nanoseconds), level and text. linux.cqct has more for kernels.",
 		queue+`applyk(kernellog, list, list, [t]) => [ "operand 1 to kernellog must be a kernel's dump" ]`, func(c *interp.Call) (value.Value, error) {
-			k := cmp.Or(TargetOf(c.Args[0]), &control.Target{}).Kernel()
+			k := open.KernelOf(cmp.Or(TargetOf(c.Args[0]), &control.Target{}))
 			if k == nil {
 				return value.Nil, c.Wrong(0, "kernel's dump")
 			}
@@ -44,7 +45,7 @@ var dumpMethods = []*interp.Builtin{
 	interp.Def("target.savecore(path: text)", "Writes a core that gdb and opencore read. As the kernel does, it leaves out code that is as in its file, and memory marked MADV_DONTDUMP.",
 		saved+`opencore("queue.core").pid() == t.pid() => 1`,
 		onTarget(func(c *interp.Call, _ *Session, t *control.Target) (value.Value, error) {
-			return value.Nil, t.SaveCore(c.String(0))
+			return value.Nil, open.SaveCore(t, c.String(0))
 		})).Effects(),
 	interp.Def("target.signal() -> int", "Returns the number of the signal that the current thread died of or is about to take, or nil.",
 		queue+"t.signal() => <nil>", onTarget(func(c *interp.Call, _ *Session, t *control.Target) (value.Value, error) {

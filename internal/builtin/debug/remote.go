@@ -10,6 +10,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/rsp"
 )
 
@@ -23,7 +24,7 @@ func (s *Session) adopt(p *gdbremote.Process, err error) (*control.Target, error
 		return nil, err
 	}
 	s.stubs = append(s.stubs, p)
-	return control.Remote(p, s.Options)
+	return open.Remote(p, s.Options)
 }
 
 // Remote connects to a stub, and has it launch or attach if opts say so.
