@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/probe/syscalls"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 )
 
 // A CallLog prints the system calls of a target and its children, as strace -f does. It stops the target at each, so it loses none.

@@ -5,8 +5,8 @@ import (
 	"syscall"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/provider"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
 // syscallNumber returns the place of an event's call in syscalls.ByNumber, or -1.

@@ -3,9 +3,9 @@ package bpf
 import (
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
 // saved has the place in pt_regs of each register, by its DWARF number.

@@ -14,9 +14,9 @@ import (
 	"github.com/cilium/ebpf/link"
 
 	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
 // A Set is programs that have been loaded, and wait to be attached: those of one module's code, or the kernel's.

@@ -9,9 +9,9 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
 // Two registers are the same throughout. R8 and R9 last for one operation, and R0 has each result.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 	"github.com/cqct/cqct/internal/suggest"
 )
 

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
 // maxObject bounds a variable.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/probe/syscalls"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/suggest"
 )
 

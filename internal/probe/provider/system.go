@@ -7,9 +7,9 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/kernel"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 )
 
 // minPeriod is how close two firings of a timer may be.

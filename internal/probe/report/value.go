@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe/ir"
-	"github.com/cqct/cqct/internal/probe/syscalls"
 	"github.com/cqct/cqct/internal/target"
 )
 
