@@ -61,6 +61,10 @@ func EffectsOf(number int, args [6]uint64, mem target.Memory) Effects {
 }
 
 // Written returns the ranges that may differ once the call has given its result.
+//
+// Two kinds of read leave more in a Unit buffer than they count, and neither shows in the arguments: one
+// with O_DIRECT fills out the file's last block, and one from a pipe or socket that a fault cuts short keeps the part
+// that it had copied of the piece that faulted.
 func (e *Effects) Written(result int64) []Range {
 	var all []Range
 	items := uint64(max(result, 0))
