@@ -76,6 +76,7 @@ func Main(args []string) (status int) {
 	defer runtime.KeepAlive(ballast)
 	root := a.command()
 	root.SetArgs(args)
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return refuseRepeats(cmd, args) }
 	return a.report(mistypedValue(root.ExecuteC()))
 }
 

@@ -10,9 +10,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
+
 	"github.com/cqct/cqct/internal/cluster"
 	"github.com/cqct/cqct/internal/whole"
-	"github.com/spf13/cobra"
 )
 
 // outputFlags is where a report goes, and in what form.
@@ -20,6 +21,9 @@ type outputFlags struct {
 	json bool
 	path string
 	file *os.File
+
+	// anyEnding is set where the command sees to the file's ending itself, or a script decides what the file holds.
+	anyEnding bool
 }
 
 func (o *outputFlags) add(cmd *cobra.Command) {
@@ -37,6 +41,9 @@ func withRank(path string) string {
 
 // open creates the file now, so that a bad path fails before a long run and not after it.
 func (o *outputFlags) open() (err error) {
+	if err := o.heedEnding(); err != nil {
+		return err
+	}
 	if o.file = os.Stdout; o.path != "" {
 		o.file, err = os.OpenFile(o.name(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666) // ranks may share it
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +15,7 @@ import (
 	"github.com/cqct/cqct/internal/cluster"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/profile"
+	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/whole"
 )
 
@@ -33,7 +34,7 @@ func (a *app) profileCommand() *cobra.Command {
 		Use:   "profile [-F HZ] [--exact | --wall] [-o FILE] (-p PID | -a | -- PROGRAM ARG...)",
 		Short: "Show where the time goes, without rebuilding",
 		Long: "profile samples the stacks of a program, its threads and its children, until it exits, -d has passed, or Ctrl-C.\n" +
-			"The ending of -o picks the format: .pb.gz for pprof, .folded for collapsed stacks, .html for a flame graph.\n" +
+			"The ending of -o picks the format: .pb.gz for pprof, .folded for collapsed stacks, .html or .svg for a flame graph.\n" +
 			"Otherwise it is a table of the hottest functions.",
 		Example: "  cqct profile -- ./queue 1000000\n  cqct profile -d 10s -o flame.html -p 4242\n  cqct profile --exact -- ./queue 1000\n" +
 			"  cqct profile --gmon gmon.out --exe ./queue",
@@ -65,6 +66,7 @@ func (a *app) profileCommand() *cobra.Command {
 		if err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
 		}
+		f.out.anyEnding = f.form() != ""
 		if err := f.out.open(); err != nil {
 			return err
 		}
@@ -105,7 +107,11 @@ func (f *profileFlags) check(cmd *cobra.Command, args []string, t *targetFlags) 
 		return errors.New("--wall and --ptrace sample time, and go with no other event")
 	case t.job.given() && (f.exact || f.wall || f.ptrace || f.all || t.job.hold):
 		return errors.New("a job is sampled as it runs: --exact, --wall, --ptrace, -a and --hold do not go with it")
-	case ranks > 1 && (f.form() == "pprof" || f.form() == "flame") && !strings.Contains(f.out.path, "%r"):
+	case f.form() == "" && slices.Contains(formatEndings, f.out.ending()):
+		return suggest.Text(f.out.noSuchFormat(), "end the name in .html or .svg for a flame graph, .pb.gz for pprof, .folded, .json, or .txt for a table")
+	case f.out.json && f.form() != "":
+		return fmt.Errorf("--json asks for JSON, and the name %s for another format", f.out.path)
+	case ranks > 1 && slices.Contains([]string{"pprof", "flame", "svg"}, f.form()) && !strings.Contains(f.out.path, "%r"):
 		return errors.New("ranks cannot share a file of this format; put %r in its name")
 	case f.libraries != nil && !f.exact:
 		return errors.New("--library goes with --exact")
@@ -188,23 +194,19 @@ type profileReport struct {
 
 func (r profileReport) String() string { return r.text }
 
-// form returns the format that the flags ask for, or "" for a table.
+// form returns the format that the file's ending asks for, or "" for a table or JSON.
 func (f *profileFlags) form() string {
-	path := strings.ToLower(f.out.path)
-	switch {
-	case f.out.json:
-		return "json"
-	case strings.HasSuffix(path, ".pb.gz"):
+	if strings.HasSuffix(strings.ToLower(f.out.path), ".pb.gz") {
 		return "pprof"
 	}
-	return map[string]string{".json": "json", ".pprof": "pprof", ".html": "flame", ".htm": "flame", ".folded": "folded"}[filepath.Ext(path)]
+	return map[string]string{".pprof": "pprof", ".html": "flame", ".htm": "flame", ".svg": "svg", ".folded": "folded", ".collapsed": "folded"}[f.out.ending()]
 }
 
 // write takes the table and the JSON of a job from its report.
 func (f *profileFlags) write(p *profile.Profile, job *jobReport) error {
 	switch form := f.form(); {
-	case form == "json":
-		if f.out.json = true; job != nil {
+	case f.out.json:
+		if job != nil {
 			return f.out.write(job)
 		}
 		return f.out.write(profileReport{Profile: p, Functions: p.Rows(f.lines), Calls: p.Calls(f.lines)})
@@ -212,6 +214,8 @@ func (f *profileFlags) write(p *profile.Profile, job *jobReport) error {
 		return f.out.render(p.WritePprof)
 	case form == "flame":
 		return f.out.render(p.WriteFlame)
+	case form == "svg":
+		return f.out.render(p.WriteSVG)
 	case form == "folded": // with no rank in front, which would be taken for part of a name
 		return f.out.put([]byte(p.Folded()))
 	case job != nil:

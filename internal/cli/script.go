@@ -20,7 +20,7 @@ import (
 )
 
 func (a *app) scriptCommand() *cobra.Command {
-	var code string
+	var code []string
 	cmd := &cobra.Command{
 		Use:   "cqct [FILE [ARG...] | -e CODE] [-p PID | --core FILE | -- PROGRAM ARG...]",
 		Short: "Look inside running systems, with C expressions in a small scripting language",
@@ -33,7 +33,7 @@ func (a *app) scriptCommand() *cobra.Command {
 		// Flags that we do not know belong to the script.
 		DisableFlagParsing: true, DisableFlagsInUseLine: true,
 	}
-	cmd.Flags().StringVarP(&code, "eval", "e", "", "run `CODE`, and show its value")
+	cmd.Flags().StringArrayVarP(&code, "eval", "e", nil, "run `CODE`, and show its value; several run in turn")
 	cmd.Flags().Bool("version", false, "print the version")
 	a.languageFlags(cmd)
 	a.target.add(cmd)
@@ -60,7 +60,7 @@ func (a *app) scriptCommand() *cobra.Command {
 		}
 		if cmd.Flags().Changed("eval") {
 			a.start(append([]string{"-e"}, theirs...))
-			return a.runScript(&syntax.Source{Name: "-e", Dir: ".", Text: []byte(code)}, true)
+			return a.runInline(code)
 		}
 		if theirs == nil {
 			a.start([]string{"-"})
@@ -71,7 +71,7 @@ func (a *app) scriptCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.runScript(source, false)
+		return a.runScript(source)
 	}
 	return cmd
 }
@@ -119,19 +119,36 @@ func (a *app) readScript(cmd *cobra.Command, path string) (*syntax.Source, error
 	return source, nil
 }
 
-// runScript opens the target and runs a script. Code from the command line has its value shown.
-func (a *app) runScript(source *syntax.Source, inline bool) error {
+// runScript opens the target and runs a script.
+func (a *app) runScript(source *syntax.Source) error {
 	if a.target.job.given() {
-		return a.runOnRanks(source, inline)
+		return a.runOnRanks(source, false)
 	}
 	if _, err := a.openTarget(); err != nil {
 		return err
 	}
-	if inline {
-		return scriptStatus(repl.Eval(a.m, source), statusFailed)
-	}
 	_, err := a.m.Run(source, false)
 	return scriptStatus(err, statusFailed)
+}
+
+// runInline opens the target, runs each piece of code from the command line, and shows its value.
+func (a *app) runInline(code []string) error {
+	source := func(text string) *syntax.Source { return &syntax.Source{Name: "-e", Dir: ".", Text: []byte(text)} }
+	if a.target.job.given() {
+		if len(code) > 1 {
+			return suggest.Text(errors.New("a job takes only one -e"), "join the pieces with semicolons")
+		}
+		return a.runOnRanks(source(code[0]), true)
+	}
+	if _, err := a.openTarget(); err != nil {
+		return err
+	}
+	for _, text := range code {
+		if err := repl.Eval(a.m, source(text)); err != nil {
+			return scriptStatus(err, statusFailed)
+		}
+	}
+	return nil
 }
 
 // interact opens the target and runs the REPL.

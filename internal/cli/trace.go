@@ -31,7 +31,8 @@ import (
 type traceRequest struct {
 	sources                []*syntax.Source // those of -s have only a Name yet
 	options, cpp, includes []string
-	command, engine, calls string
+	calls                  []string
+	command, engine        string
 	list, check, summary   bool
 	preprocess             bool
 	switches               map[string]*bool
@@ -77,7 +78,7 @@ func (a *app) traceCommand() *cobra.Command {
 	flags.StringVarP(&r.command, "command", "c", "", "launch `COMMAND`, which is split at spaces outside quotes")
 	flags.StringArrayVarP(&r.options, "option", "x", nil, "set the option `NAME[=VALUE]`")
 	flags.StringVar(&r.engine, "engine", "", "use `ENGINE`: bpf, ptrace, or by default auto")
-	flags.StringVar(&r.calls, "calls", "", "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`")
+	flags.StringArrayVar(&r.calls, "calls", nil, "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`")
 	flags.BoolVar(&r.summary, "summary", false, "print only counts and times")
 	flags.BoolVarP(&r.list, "list", "l", false, "list the probes, and enable none")
 	flags.BoolVarP(&r.check, "check", "e", false, "only compile the script")
@@ -151,7 +152,7 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 		return nil, errors.New("give one target: -c COMMAND, -p PID or -- PROGRAM")
 	case t.remote != "" || t.core != "":
 		return nil, errors.New("trace needs a live process of this machine, and takes no --remote or --core")
-	case r.sources != nil && (r.summary || r.calls != ""):
+	case r.sources != nil && (r.summary || r.calls != nil):
 		return nil, errors.New("--summary and --calls go without a script")
 	case r.sources == nil && !r.list && !t.given() && r.command == "":
 		return nil, errors.New("trace needs a script, or a target whose calls to print")
@@ -232,7 +233,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 			r.sources[0].Text += ", pid$target:a.out::, *$target:::"
 		}
 	case own:
-		r.sources, r.options = []*syntax.Source{probe.BuiltIn(r.calls, r.summary)}, append(r.options, "quiet")
+		r.sources, r.options = []*syntax.Source{probe.BuiltIn(r.calls, r.summary)}, append(r.options, "quiet", "maxaction=1000000")
 		if !r.summary && (r.engine == "" || r.engine == "auto") && !slices.Contains(r.options, "engine=bpf") { // a list must be complete
 			r.options = append(r.options, "engine=ptrace")
 		}
@@ -244,6 +245,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	if pid := script.NamedProcess(); pid != 0 && !a.target.given() {
 		a.target.pid = pid
 	}
+	r.out.anyEnding = !own && !r.list
 	if err := r.out.open(); err != nil {
 		return err
 	}
@@ -251,7 +253,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if own && !r.list && !r.check && !r.summary && r.calls == "" && script.Options["engine"] != "bpf" {
+	if own && !r.list && !r.check && !r.summary && r.calls == nil && script.Options["engine"] != "bpf" {
 		log := &probe.CallLog{Out: r.out.file, JSON: r.out.json}
 		if a.m.Blocking(t.Wake, func() { err = log.Run(t, slices.Clone(a.target.argv)) }); errors.Is(err, target.ErrWoken) {
 			return nil

@@ -79,13 +79,14 @@ func (x *xtestRun) run(files []string) error {
 }
 
 func (x *xtestRun) all(files []string) (err error) {
-	report := &xtestReport{json: x.out.json}
+	report := &xtestReport{}
 	if x.junit != "" {
 		report.junit, err = os.Create(x.junit)
 	}
 	if err = cmp.Or(err, x.out.open()); err != nil {
 		return err
 	}
+	report.json = x.out.json
 	x.work, x.order, report.out = make(chan *xtestJob), make(chan *xtestJob, 1024), bufio.NewWriter(x.out.file)
 	var workers sync.WaitGroup
 	for range min(max(x.workers, 1), 256) {

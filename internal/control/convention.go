@@ -1,11 +1,13 @@
 package control
 
 import (
-	"strings"
+	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // pieces returns where slots are, given the address of the first stack argument.
@@ -20,32 +22,26 @@ func pieces(slots []arch.Slot, stack uint64) (all []dwarf.Piece) {
 	return all
 }
 
-// byConvention finds a parameter at its function's first instruction, where
-// gcc does not describe a struct that came in registers. It returns nil unless
-// the function is sure to follow the calling convention and to be given the argument.
+// byConvention finds a parameter at its function's first instruction, where its location may be missing or not yet good.
+// It returns nil unless the function is sure to follow the calling convention and to be given the argument.
 func (c *context) byConvention(parameter dwarf.Entry) []dwarf.Piece {
-	function := c.Function()
-	if _, atEntry := c.position(); !atEntry || !parameter.Attr(dwarf.AttrLocation).IsList() || c.Arch() != arch.AMD64 {
+	if _, atEntry := c.position(); !atEntry || !parameter.Has(dwarf.AttrLocation) || c.Arch() != arch.AMD64 && c.Arch() != arch.I386 {
 		return nil
 	}
-	producer := function.Unit.Root().Attr(dwarf.AttrProducer).String()
-	if s := c.home.SymbolAt(c.PC()); s == nil || s.Name != function.Name() || !s.Global && !strings.HasPrefix(producer, "GNU C") {
-		return nil // a clone, C++, or a static whose convention clang may have changed
-	}
-	var types []*ctype.Type
-	index := -1
-	for n := range function.Declared() {
-		if n.Tag() == dwarf.TagParameter {
-			if n.Entry == parameter {
-				index = len(types)
-			}
-			types = append(types, n.Type())
-		}
-	}
-	layout, err := c.Arch().Layout(function.Type(), types)
-	stack, cfaErr := c.CFA()
-	if index < 0 || err != nil || cfaErr != nil {
+	args, _ := c.Passed()
+	i := slices.IndexFunc(args, func(a debuginfo.Argument) bool { return a.Parameter == parameter })
+	stack, err := c.CFA()
+	if i < 0 || err != nil {
 		return nil
 	}
-	return pieces(layout.Args[index], stack)
+	found := pieces(args[i].Slots, stack)
+	if !args[i].Indirect {
+		return found
+	}
+	pointer := dwarf.Assemble(c, found, c.Model().Bases[ctype.PtrInt], nil)
+	addr, err := target.Load(pointer.In(c), pointer.Type, pointer.Addr)
+	if err != nil {
+		return nil
+	}
+	return []dwarf.Piece{{Kind: dwarf.InMemory, Addr: addr}}
 }

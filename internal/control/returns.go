@@ -2,10 +2,8 @@ package control
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -122,20 +120,25 @@ func (r *returns) Remove() error { return removeAll(slices.Collect(maps.Values(r
 // AtReturn calls handler each time a function returns, with its caller's
 // frame and its value, which is nil if it has none.
 func (t *Target) AtReturn(function string, handler func(caller *Frame, value *target.Object) error) (*Breakpoint, error) {
-	s, err := parseSpec(function)
-	if err != nil {
-		return nil, err
-	}
-	r := t.newReturns(func(caller *Frame, callee *debuginfo.Place) error {
+	return t.OnReturn(function, func(caller *Frame, callee *debuginfo.Place) error {
 		value, err := caller.Returned(callee)
 		if err != nil {
 			return err
 		}
 		return handler(caller, value)
 	})
+}
+
+// OnReturn is AtReturn for a handler that does without the value, which may be unknown.
+func (t *Target) OnReturn(function string, handler func(caller *Frame, callee *debuginfo.Place) error) (*Breakpoint, error) {
+	s, err := parseSpec(function)
+	if err != nil {
+		return nil, err
+	}
+	r := t.newReturns(handler)
 	s.calls = true
 	b, err := t.set(&Breakpoint{target: t, spec: s, handler: r.enter,
-		inherit: func(c *Target) (*Breakpoint, error) { return c.AtReturn(function, handler) }})
+		inherit: func(c *Target) (*Breakpoint, error) { return c.OnReturn(function, handler) }})
 	if err != nil {
 		return nil, err
 	}
@@ -166,9 +169,9 @@ func (f *Frame) Returned(callee *debuginfo.Place) (*target.Object, error) {
 	result := f.Model().Bases[ctype.PtrInt]
 	if function := callee.Function(); function.Valid() {
 		result = function.Type()
-		if s := callee.Module.SymbolAt(callee.PC); s != nil && strings.Contains(s.Name, ".isra.") && result.Strip().Kind != ctype.Void {
-			return nil, fmt.Errorf("the value of %s is %w: %s is a clone that may not compute it", callee.Name(), dwarf.ErrOptimisedOut, s.Name)
-		}
+	}
+	if err := callee.ResultUnknown(); err != nil {
+		return nil, err
 	}
 	return f.result(result)
 }

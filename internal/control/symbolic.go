@@ -25,6 +25,8 @@ func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*term.Term, error
 			return l, v.Missing
 		case v.Fixed:
 			return term.Location{Address: term.Of(v.Addr)}, nil
+		case place.Doubt(v.Entry) != nil:
+			return l, fmt.Errorf("%s: %w", name, place.Doubt(v.Entry))
 		case variablyModified(v.Type):
 			return l, fmt.Errorf("%s has a variable length", name)
 		}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
@@ -110,7 +111,10 @@ func (c *context) position() (pc uint64, atEntry bool) {
 func (c *context) object(variable dwarf.Entry, t *ctype.Type) (target.Object, error) {
 	c.untouched = !c.interrupted && variable.OutlastsCall(c.PC()-c.Bias())
 	pieces, err := c.Locate(variable)
-	if err != nil || slices.ContainsFunc(pieces, func(p dwarf.Piece) bool { return p.Kind == dwarf.Missing }) {
+	if doubt := c.Doubt(variable); doubt != nil {
+		pieces, err = nil, doubt
+	}
+	if errors.Is(err, debuginfo.ErrUnstored) || errors.Is(err, dwarf.ErrOptimisedOut) || slices.ContainsFunc(pieces, func(p dwarf.Piece) bool { return p.Kind == dwarf.Missing }) {
 		if passed := c.byConvention(variable); passed != nil {
 			pieces, err = passed, nil
 		}

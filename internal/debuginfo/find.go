@@ -138,7 +138,7 @@ func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
 			continue
 		}
 		found = cmp.Or(found, -1)
-		for _, row := range lines.Rows() {
+		for _, row := range u.StatementRows() {
 			if n := int(row.Line); row.Stmt && !row.End && n >= line && uint(row.File) < uint(len(wanted)) && wanted[row.File] {
 				if found < 0 || n < found {
 					found, best = n, best[:0]

@@ -35,6 +35,7 @@ type Place struct {
 	line      int
 	lined     bool
 	atEntry   bool
+	prologue  dwarf.Range // of Function, once Doubt has asked
 	variables map[string]*Variable
 }
 

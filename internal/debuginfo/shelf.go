@@ -18,6 +18,9 @@ type contents struct {
 	debugErr error
 	data     *dwarf.Data
 	frames   *unwind.Table
+
+	referrers map[uint64][]uint64   // by local function
+	stackUses map[uint64][]stackUse // by function
 }
 
 // A Shelf lets programs that are looked at one after another share what has been read of their files. The zero Shelf is empty.

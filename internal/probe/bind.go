@@ -42,6 +42,11 @@ type batch struct {
 	*Tracer
 	sites map[siteKey]*provider.Site
 	found []*compile.Binding
+	bound map[compile.Binding]bool // of the clauses that run once at a site
+}
+
+func (tr *Tracer) newBatch() *batch {
+	return &batch{Tracer: tr, sites: map[siteKey]*provider.Site{}, bound: map[compile.Binding]bool{}}
 }
 
 func (b *batch) site(s *provider.Site) *provider.Site {
@@ -55,7 +60,14 @@ func (b *batch) site(s *provider.Site) *provider.Site {
 func (b *batch) add(clause *compile.Clause, sites []*provider.Site) {
 	caught := map[*provider.Site]bool{}
 	for _, s := range sites {
-		b.found = append(b.found, &compile.Binding{Clause: clause, Site: b.site(s)})
+		binding := compile.Binding{Clause: clause, Site: b.site(s)}
+		if clause.Once() {
+			if b.bound[binding] {
+				continue
+			}
+			b.bound[binding] = true
+		}
+		b.found = append(b.found, &binding)
 		// Returns that could be missed are caught only where the kernel's types let that be counted.
 		if !s.Catch || s.Open && b.options["engine"] != "ptrace" && b.catalog.Kernel.LookType(ctype.Struct, "uprobe_task") == nil {
 			continue
@@ -124,7 +136,7 @@ func (tr *Tracer) discover() error {
 			return err
 		}
 	}
-	b, files := &batch{Tracer: tr, sites: map[siteKey]*provider.Site{}}, map[string]*debuginfo.Program{}
+	b, files := tr.newBatch(), map[string]*debuginfo.Program{}
 	for _, clause := range tr.compiler.Clauses {
 		before := len(b.found)
 		for i := range clause.Patterns {
@@ -205,7 +217,7 @@ func (tr *Tracer) neverBound() error {
 
 // late binds and compiles the clauses for modules that a process has just loaded.
 func (tr *Tracer) late(t *control.Target, modules []*debuginfo.Module) ([]*provider.Point, error) {
-	b := &batch{Tracer: tr, sites: map[siteKey]*provider.Site{}}
+	b := tr.newBatch()
 	for _, clause := range tr.compiler.Clauses {
 		for i := range clause.Patterns {
 			n, err := b.code(clause, &clause.Patterns[i], provider.Process{Pid: tr.compiler.Target, Program: t.Program}, modules)
@@ -229,7 +241,7 @@ func (tr *Tracer) late(t *control.Target, modules []*debuginfo.Module) ([]*provi
 func (tr *Tracer) compile() error {
 	err := tr.compiler.Compile(tr.bindings, tr.inside)
 	if err == nil && tr.met < len(tr.compiler.Needs) {
-		b := &batch{Tracer: tr, sites: map[siteKey]*provider.Site{}}
+		b := tr.newBatch()
 		for _, text := range tr.compiler.Needs[tr.met:] {
 			clause := tr.compiler.Own(text)
 			sites, _ := tr.catalog.System(clause.Patterns[0].Pattern) // it names one
@@ -266,7 +278,7 @@ func (tr *Tracer) group(bindings []*compile.Binding) (points []*provider.Point) 
 	for _, p := range points {
 		if f := (function{p.Probe, p.Entry}); p.Kind == provider.Return {
 			whole[f] = (tr.inside || tails[f]) && !tr.compiler.Stacks && tr.Target != nil && !p.Asks(func(q ir.Question, e *ir.Expr) bool {
-				return q == ir.Aux || q == ir.UserRegister || q == ir.Stop || q == ir.Register && e.Args[0].N != 0
+				return q == ir.Aux || q == ir.UserRegister || q == ir.Stop || q == ir.Register && e.Args[0].N != 0 && e.Text != ir.AfterReturn
 			})
 		}
 	}

@@ -17,57 +17,116 @@ probe syscall.exit, syscall.exit_group, syscall.execve { printf("%s%s(%s) = ?\n"
 probe syscall.*.return { if (name != "execve") printf("%s%s(%s) = %s\n", who(), name, argstr, retstr) }
 function who() { return tid() == target() ? "" : sprintf("[pid %5d] ", tid()) }`
 
-const callsScript = `
-global depth[100000]
+// stackScript keeps each thread's open calls, by where their return addresses are. An exception or a longjmp leaves calls with no return.
+// Such a call is over once the stack has shrunk past it, or its return address has been overwritten.
+// Only the latest call is looked at, except when a call site is first seen below it.
+// A call that is far away is on another stack, as that of a signal's handler may be.
+const stackScript = `
+global depth[100000], slots[1000000], backs[1000000], chains[1000000], seen%[100000]
+function back(slot) { try { return user_uint32(slot) } catch { return -1 } }
+function pop(n) { delete slots[tid(), n]; delete backs[tid(), n]; delete chains[tid(), n]; if (n) depth[tid()] = n else delete depth[tid()] }
+function settle(slot, entered) {
+	for (n = depth[tid()]; n > 0 && slot; n--) {
+		open = slots[tid(), n - 1]
+		passed = open < slot && slot - open < 1 << 23
+		reused = open == slot && entered != "" && (chains[tid(), n - 1] == "" || chains[tid(), n - 1] == entered)
+		overwritten = open > slot && backs[tid(), n - 1] && backs[tid(), n - 1] != back(open)
+		if (!open || !passed && !reused && !overwritten) break
+		pop(n - 1)
+	}
+	return n
+}
+function sweep(n) {
+	for (i = 0; i < n; i++)
+		if (backs[tid(), i] && backs[tid(), i] != back(slots[tid(), i])) break
+	while (n > i) pop(--n)
+	return n
+}
+function push(slot, replaced, chain) {
+	n = settle(slot, ppfunc())
+	if (slot && n > 1 && !([backs[tid(), n - 1], back(slot)] in seen)) {
+		before = n
+		n = sweep(n)
+		if (n == before && n) seen[backs[tid(), n - 1], back(slot)] = 1
+	}
+	slots[tid(), n] = slot
+	if (slot && !replaced) backs[tid(), n] = back(slot)
+	if (chain) chains[tid(), n] = ppfunc()
+	depth[tid()] = n + 1
+	return n
+}
+function leave(slot) {
+	n = settle(slot, "") - 1
+	if (n >= 0 && slot && slots[tid(), n] > slot) return -1
+	if (n >= 0) pop(n)
+	return n
+}`
+
+const callsScript = stackScript + `
 function indent(n) {
 	if (tid() != target()) printf("[pid %5d] ", tid())
 	printf("%*s", n > 0 ? 2 * n : 0, "")
 }
-probe POINT {}
-probe POINT.call? { indent(depth[tid()]++); printf("-> %s(%s)\n", ppfunc(), $$args) }
-probe POINT.inline? { indent(depth[tid()]); printf("-- %s(%s), inlined\n", ppfunc(), $$args) }
-probe POINT.return? {
-	n = depth[tid()] - 1
-	if (n > 0) depth[tid()] = n else delete depth[tid()]
-	indent(n); printf("<- %s%s\n", ppfunc(), $$result)
-}`
+ANY
+probe POINT.call? { indent(push($$slot, $$replaced, $$chains)); printf("-> %s(%s)\n", ppfunc(), $$args) }
+probe POINT.inline? { indent(settle($$slot, "")); printf("-- %s(%s), inlined\n", ppfunc(), $$args) }
+probe POINT.return? { n = leave($$slot); indent(n < 0 ? depth[tid()] : n); printf("<- %s%s\n", ppfunc(), $$result) }`
 
 const syscallSummaryScript = `
 syscall:::entry { self->start = timestamp; }
 syscall:::return /self->start/ { @calls[probefunc] = count(); @time[probefunc] = sum(timestamp - self->start); self->start = 0; }
 syscall:::return /errno/ { @errors[probefunc] = count(); }`
 
-const callSummaryScript = `
-global calls, time, depth[100000], start[1000000]
+const callSummaryScript = stackScript + `
+global calls, time, start[1000000]
 probe never { print(@sum(calls[""]), @sum(time[""])) }
-probe POINT { calls[ppfunc()] <<< 1 }
-probe POINT.call? { start[tid(), depth[tid()]++] = local_clock_ns() }
+ANY
+probe POINT? { calls[ppfunc()] <<< 1 }
+probe POINT.call? { start[tid(), push($$slot, $$replaced, $$chains)] = local_clock_ns() }
 probe POINT.return? {
-	if (!depth[tid()]) next
-	n = --depth[tid()]
-	time[ppfunc()] <<< local_clock_ns() - start[tid(), n]
+	n = leave($$slot)
+	if (n >= 0) time[ppfunc()] <<< local_clock_ns() - start[tid(), n]
 }`
 
-// BuiltIn returns the script that lists or sums up system calls or, given a pattern, the calls of the functions that match it.
+// BuiltIn returns the script that lists or sums up system calls or, given patterns, the calls of the functions that match them.
 // A pattern may start with a library's name and a colon.
-func BuiltIn(pattern string, summary bool) *syntax.Source {
-	s := &syntax.Source{Name: "<built in>", Stap: !summary || pattern != ""}
-	library, function, inLibrary := strings.Cut(pattern, ":")
-	point := fmt.Sprintf("process.library(%q).function(%q)", library, function)
-	if !inLibrary || strings.HasPrefix(function, ":") {
-		point = fmt.Sprintf("process.function(%q)", pattern)
-	}
+func BuiltIn(patterns []string, summary bool) *syntax.Source {
+	s := &syntax.Source{Name: "<built in>", Stap: !summary || patterns != nil, Once: true}
 	switch {
-	case pattern == "" && summary:
+	case patterns == nil && summary:
 		s.Text = syscallSummaryScript
-	case pattern == "":
+	case patterns == nil:
 		s.Text = syscallsScript
 	case summary:
-		s.Text = strings.ReplaceAll(callSummaryScript, "POINT", point)
+		s.Text = atFunctions(callSummaryScript, patterns)
 	default:
-		s.Text = strings.ReplaceAll(callsScript, "POINT", point)
+		s.Text = atFunctions(callsScript, patterns)
 	}
 	return s
+}
+
+// atFunctions fills in a script's probe points. ANY becomes an empty probe for each pattern, so that one that matches nothing is an error.
+func atFunctions(script string, patterns []string) string {
+	points := func(suffix, between string) string {
+		var all []string
+		for _, pattern := range patterns {
+			all = append(all, functionPoint(pattern)+suffix)
+		}
+		return strings.Join(all, between)
+	}
+	replacements := []string{"ANY", "probe " + points(" {}", " probe ")}
+	for _, suffix := range []string{"?", ".call?", ".inline?", ".return?"} {
+		replacements = append(replacements, "POINT"+suffix, points(suffix, ", "))
+	}
+	return strings.NewReplacer(replacements...).Replace(script)
+}
+
+func functionPoint(pattern string) string {
+	library, function, inLibrary := strings.Cut(pattern, ":")
+	if !inLibrary || strings.HasPrefix(function, ":") {
+		return fmt.Sprintf("process.function(%q)", pattern)
+	}
+	return fmt.Sprintf("process.library(%q).function(%q)", library, function)
 }
 
 // A Summary is how often each call was made, and how long that took.

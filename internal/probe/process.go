@@ -285,7 +285,7 @@ func (tr *Tracer) breakAt(p *process, points []*provider.Point) error {
 		var b *control.Breakpoint
 		var err error
 		if where := fmt.Sprintf("%#x", point.Addr); point.Kind == provider.Return {
-			b, err = p.AtReturn(where, func(f *control.Frame, _ *target.Object) error { return hit(f) })
+			b, err = p.OnReturn(where, func(f *control.Frame, _ *debuginfo.Place) error { return hit(f) })
 		} else {
 			b, err = p.At(where, hit)
 		}

@@ -231,3 +231,23 @@ func (t *LineTable) At(pc uint64) (Row, bool) {
 	}
 	return rows[i], true
 }
+
+// StatementRows returns the rows of the unit's line table, and one for the start of each inlined call.
+// LLVM gives a line no row of its own before such a call, and none at all if the call is all that it holds.
+func (u *Unit) StatementRows() []Row {
+	rows := u.Lines().Rows()
+	if !u.byLLVM() {
+		return rows
+	}
+	rows = slices.Clone(rows)
+	for c := range u.Root().descendants {
+		if c.Tag() != TagInlined {
+			continue
+		}
+		if pc, ok := c.EntryPC(); ok {
+			rows = append(rows, Row{Addr: pc, File: int32(c.Attr(AttrCallFile).N), Line: int32(c.Attr(AttrCallLine).N), Stmt: true})
+		}
+	}
+	slices.SortStableFunc(rows, func(a, b Row) int { return cmp.Compare(a.Addr, b.Addr) })
+	return rows
+}

@@ -34,8 +34,10 @@ func (e Entry) Ranges() (ranges []Range) {
 }
 
 // Contains reports whether pc is in e's code.
-func (e Entry) Contains(pc uint64) bool {
-	return slices.ContainsFunc(e.Ranges(), func(r Range) bool { return r.Contains(pc) })
+func (e Entry) Contains(pc uint64) bool { return within(e.Ranges(), pc) }
+
+func within(ranges []Range, pc uint64) bool {
+	return slices.ContainsFunc(ranges, func(r Range) bool { return r.Contains(pc) })
 }
 
 // EntryPC returns where the code of a function or an inlined call is entered, if it has any.

@@ -3,6 +3,8 @@ package dwarf
 import (
 	"bytes"
 	"errors"
+	"strconv"
+	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -182,4 +184,31 @@ func (x Expr) StaticAddress() (addr uint64, ok bool) {
 // IsThreadLocal reports whether v is the location of a variable of which each thread has its own.
 func (v Value) IsThreadLocal() bool {
 	return len(v.Block) > 1 && v.Block[0] >= opConst1u && v.Block[0] <= opConst8s && (v.Block[len(v.Block)-1] == opTLSAddress || v.Block[len(v.Block)-1] == opGNUTLSAddress)
+}
+
+// IndexedAddress returns the address that an operand of DW_OP_addrx in x stands for, before relocation.
+func (x Expr) IndexedAddress(index uint64) uint64 { return x.unit.address(index) }
+
+// BaseType returns the type that an operand of a typed operation in x names, or nil for the generic type.
+func (x Expr) BaseType(offset uint64) *ctype.Type {
+	if offset == 0 {
+		return nil
+	}
+	return x.unit.entry(x.unit.start + int(offset)).AsType()
+}
+
+// OddInteger reports whether such an operand names one of LLVM's integers of a width that C lacks, such as 1 or 48 bits.
+func (x Expr) OddInteger(offset uint64) (bits int, signed, ok bool) {
+	if offset == 0 {
+		return 0, false, false
+	}
+	kind, width, _ := strings.Cut(strings.TrimPrefix(x.unit.entry(x.unit.start+int(offset)).Name(), "DW_ATE_"), "_")
+	bits, err := strconv.Atoi(width)
+	return bits, kind == "signed", err == nil && bits > 0 && bits < 64 && bits != 8 && bits != 16 && bits != 32
+}
+
+// Referent reads the operands of DW_OP_implicit_pointer in x: what it points into, and how far.
+func (x Expr) Referent(r *Reader) (Entry, int64) {
+	target := x.unit.source.at(r.Uint(x.unit.size(formRefAddr)))
+	return target, r.SLEB()
 }

@@ -351,7 +351,18 @@ func (m *machine) unitOp(op byte) bool {
 		raw := m.load(int(r.Byte()))
 		m.pushRaw(m.baseType(), raw)
 	case opConvert, opGNUConvert:
-		v, t := m.pop(), m.baseType()
+		v, after := m.pop(), *r
+		if bits, signed, odd := (Expr{unit: m.unit}).OddInteger(after.ULEB()); odd {
+			*r = after
+			top := v.bits << (64 - bits)
+			if signed {
+				m.push(uint64(int64(top) >> (64 - bits)))
+			} else {
+				m.push(top >> (64 - bits))
+			}
+			break
+		}
+		t := m.baseType()
 		m.pushAs(t, ctype.Convert(v.bits, m.rep(v, false), &ctype.Type{Rep: m.rep(operand{t: t}, false)}))
 	case opReinterpret, opGNUReinterpret:
 		m.pushRaw(m.baseType(), ctype.Uint(m.bytes(m.pop()), r.Big))

@@ -42,14 +42,7 @@ type nest struct {
 
 // IsCXX reports whether e was written in C++.
 func (e Entry) IsCXX() bool {
-	if !e.Valid() {
-		return false
-	}
-	u := e.Unit
-	if u.language == 0 {
-		u.language = 1 + u.Root().Attr(AttrLanguage).N
-	}
-	switch u.language - 1 {
+	switch e.language() {
 	case 0x04, 0x19, 0x1a, 0x21, 0x2a, 0x2b:
 		return true
 	}

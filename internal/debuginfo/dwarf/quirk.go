@@ -12,6 +12,9 @@ import (
 // byGCC reports whether gcc wrote the unit.
 func (u *Unit) byGCC() bool { return strings.HasPrefix(u.Root().Attr(AttrProducer).String(), "GNU ") }
 
+// byLLVM reports whether clang or rustc wrote the unit.
+func (u *Unit) byLLVM() bool { return strings.Contains(u.Root().Attr(AttrProducer).String(), "clang") }
+
 // threadOffset corrects the operand of a thread-local's location. In a split
 // unit gcc 12 gives the variable's address in the file, not its offset in the block.
 func (u *Unit) threadOffset(v uint64) (uint64, error) {

@@ -210,39 +210,6 @@ func (e Entry) contents(yield func(Entry) bool) {
 	}
 }
 
-// AfterPrologue returns the first address in a function at which its
-// parameters can be read. In optimised code that is its entry.
-func (e Entry) AfterPrologue() uint64 {
-	entry, _ := e.EntryPC()
-	if e.Tag() != TagSubprogram {
-		return entry
-	}
-	spilled := !e.Unit.abbrevs.lists
-	for c := range e.Children() {
-		if v := c.Attr(AttrLocation); c.Tag() == TagParameter && v.Present() {
-			if spilled = len(v.Block) > 0 && (v.Block[0] == opFbreg || v.Block[0]-opBreg0 < 32 && v.Block[len(v.Block)-1] != opStackValue); !spilled {
-				break
-			}
-		}
-	}
-	if !spilled {
-		return entry
-	}
-	rows := e.Unit.Lines().From(entry)
-	second := uint64(0)
-	for i, row := range rows {
-		switch {
-		case row.End || !e.Contains(row.Addr):
-			return cmp.Or(second, entry)
-		case row.PrologueEnd:
-			return row.Addr
-		case i > 0 && second == 0 && row.Stmt && row.Line != 0:
-			second = row.Addr
-		}
-	}
-	return cmp.Or(second, entry)
-}
-
 // CallSite returns the entry in function e that describes the call returning to pc, if any.
 func (e Entry) CallSite(pc uint64) Entry {
 	for c := range e.descendants {

@@ -28,11 +28,11 @@ func init() {
 
 // clashes says, for a kind of action, which kinds must not come before it in its clause.
 var clashes = map[string]string{
-	"speculate":   "speculate recording aggregating exit commit destructive",
+	"speculate":   "speculate recording aggregating exit commit discard destructive",
 	"aggregating": "speculate commit",
 	"exit":        "speculate commit",
 	"destructive": "speculate commit",
-	"commit":      "speculate recording aggregating exit commit destructive",
+	"commit":      "speculate recording aggregating exit destructive",
 	"recording":   "commit",
 }
 
@@ -49,7 +49,7 @@ func (k *checker) doing(n *syntax.Node, kind string) {
 }
 
 func describeKind(kind string) string {
-	return map[string]string{"speculate": "speculate", "exit": "exit", "commit": "commit", "recording": "an action that records",
+	return map[string]string{"speculate": "speculate", "exit": "exit", "commit": "commit", "discard": "discard", "recording": "an action that records",
 		"aggregating": "an aggregation", "destructive": "a destructive action"}[kind]
 }
 
@@ -57,7 +57,7 @@ func describeKind(kind string) string {
 func (k *checker) emit(a *ir.Action, args ...val) *ir.Expr {
 	e := &ir.Expr{Op: ir.Emit, Action: a}
 	for _, v := range args {
-		e.Args, a.Slots = append(e.Args, v.e), append(a.Slots, k.slot(a.Pos, v.t))
+		e.Args, a.Slots = append(e.Args, recorded(v).e), append(a.Slots, k.slot(a.Pos, v.t))
 	}
 	a.ID, k.Program.Actions = len(k.Program.Actions), append(k.Program.Actions, a)
 	e.Note = k.note(a.Pos, "")
@@ -220,10 +220,14 @@ func (k *checker) active(n *syntax.Node) val {
 	return k.number(ir.Sequence(append(first, k.rvalue(syntax.Expression("__active(a)")).e)...))
 }
 
+// speculate abandons the clause if its speculation is not in use.
 func (k *checker) speculate(n *syntax.Node) *ir.Expr {
 	k.arity(n, 1, 1)
 	k.doing(n, "speculate")
-	return k.emit(&ir.Action{Name: "speculate", Pos: n.Pos}, k.active(n))
+	var first []*ir.Expr
+	id := k.stable(k.active(n).e, &first)
+	abandon := ir.When(compare(ctype.Eq, id, 0), leave(k.next))
+	return ir.Sequence(append(first, abandon, k.emit(&ir.Action{Name: "speculate", Pos: n.Pos}, k.number(id)))...)
 }
 
 // release is commit or discard. The buffer is free only once the record is out, so that its next user's records come after.

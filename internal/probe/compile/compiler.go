@@ -64,6 +64,9 @@ type Clause struct {
 	sequence int64 // the N of SystemTap's begin(N) or end(N), by which they are ordered
 }
 
+// Once reports whether the clause runs just once at a site that several of its patterns name.
+func (c *Clause) Once() bool { return c.source.Once }
+
 // A Pattern is a description as a script has it.
 type Pattern struct {
 	provider.Pattern
@@ -113,6 +116,7 @@ func New(files []*syntax.File, env Env) (c *Compiler, err error) {
 	if c.Clauses == nil {
 		syntax.Fail(syntax.Pos{Source: files[0].Source}, "the script has no probes")
 	}
+	c.noteArguments()
 	return c, nil
 }
 
@@ -312,6 +316,9 @@ func (k *checker) clauseBody() *ir.Expr {
 	}
 	if !k.did["statement"] {
 		code = ir.Sequence(code, k.emit(&ir.Action{Name: "default"}))
+	}
+	if k.did["speculate"] {
+		code = block(k.next, code)
 	}
 	return ir.When(guard, code)
 }

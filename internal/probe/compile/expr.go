@@ -178,7 +178,7 @@ func (k *checker) cast(at syntax.Pos, v val, t *ctype.Type) val {
 	case isScalar(t) && k.isString(v.t):
 		return val{t: t, e: wrap(k.address(at, v), t)}
 	case isScalar(t) && !bare.IsAggregate() && !isVoid(v.t):
-		return val{t: t, e: k.narrow(k.load(at, v), t)}
+		return val{t: t, e: wrap(k.load(at, v).e, t)}
 	case !k.assignable(t, v):
 		k.fail(at, "cannot cast %s to %s", v.t, t)
 	}
@@ -207,17 +207,19 @@ func (k *checker) unary(n *syntax.Node) val {
 	t := k.model.Promote(v.t)
 	switch n.Text {
 	case "-":
-		v.e = wrap(ir.Calc(ctype.Sub, false, ir.Int(0), v.e), t)
+		v.e = ir.Calc(ctype.Sub, false, ir.Int(0), v.e)
 	case "~":
-		v.e = wrap(ir.Calc(ctype.Xor, false, v.e, ir.Int(-1)), t)
+		v.e = ir.Calc(ctype.Xor, false, v.e, ir.Int(-1))
 	}
-	return val{t: t, e: v.e}
+	return k.computed(t, v.e)
 }
 
 func (k *checker) deref(at syntax.Pos, v val) val {
 	switch {
 	case v.translated != nil && isPointer(v.t):
 		return val{t: v.t.Strip().Sub, translated: v.translated}
+	case v.pointee != nil:
+		return val{t: v.t.Strip().Sub, e: v.pointee, mem: true}
 	case k.isString(v.t):
 		return val{t: k.model.Bases[ctype.Char], e: k.address(at, v), mem: true}
 	}
@@ -337,19 +339,18 @@ func (k *checker) binary(at syntax.Pos, name string, a, b val) val {
 	t := k.model.Promote(a.t)
 	if !op.Shifts() {
 		t = k.model.Usual(t, k.model.Promote(b.t))
-		b.e = k.narrow(b, t)
 	}
 	if (op == ctype.Div || op == ctype.Mod) && b.e.IsInt() && b.e.N == 0 && !k.stap {
 		k.fail(at, "the expression divides by zero")
 	}
-	e := ir.Calc(op, t.Strip().Rep.Signed(), k.narrow(a, t), b.e)
+	e := ir.Calc(op, t.Strip().Rep.Signed(), a.e, b.e)
 	if op == ctype.Div || op == ctype.Mod {
 		e.Note = k.note(at, "")
 	}
 	if op.Compares() {
 		return k.boolean(e)
 	}
-	return val{t: t, e: wrap(e, t)}
+	return k.computed(t, e)
 }
 
 func (k *checker) pointers(at syntax.Pos, op ctype.Op, a, b val) val {
@@ -387,6 +388,7 @@ func (k *checker) conditional(n *syntax.Node) val {
 		k.fail(n.Pos, "an action cannot be an operand of ?:")
 	case isInteger(a.t) && isInteger(b.t):
 		t = k.model.Usual(k.model.Promote(a.t), k.model.Promote(b.t))
+		return val{t: t, e: ir.If(test, a.e, b.e), nullable: true, guess: cmp.Or(a.guess, b.guess)}
 	case k.isString(b.t), isNull(a):
 		t = b.t
 	}

@@ -231,7 +231,7 @@ func (k *checker) datum(n *syntax.Node) val {
 // keyed checks the keys of a table or an aggregation.
 func (k *checker) keyed(nodes []*syntax.Node) (values []val, slots []ir.Slot) {
 	for _, n := range nodes {
-		v := k.value(n.Pos, k.datum(n))
+		v := recorded(k.value(n.Pos, k.datum(n)))
 		values, slots = append(values, v), append(slots, k.slot(n.Pos, v.t))
 	}
 	return values, slots
@@ -324,6 +324,9 @@ func (k *checker) arg(at syntax.Pos, i int) val {
 		return k.cast(at, k.builtIn(at, s.Args[i]), k.long())
 	case s.Described():
 		if params := k.parameters(); i < len(params) {
+			if !isScalar(params[i].Type) {
+				return k.number(k.fault(at, ir.Unknown, ir.Int(0), fmt.Sprintf("arg%d is %s, which is no integer or pointer", i, params[i].Name)))
+			}
 			return k.cast(at, k.located(at, params[i]), k.long())
 		}
 	}

@@ -15,6 +15,9 @@ import (
 func (k *checker) targetVariable(n *syntax.Node) val {
 	name := strings.TrimRight(n.Text, "$")
 	depth := len(n.Text) - len(name)
+	if v, ok := k.callFact(n.Pos, name); ok {
+		return v
+	}
 	if strings.HasPrefix(name, "$") {
 		return k.listed(n.Pos, name[1:], depth)
 	}
@@ -26,6 +29,21 @@ func (k *checker) targetVariable(n *syntax.Node) val {
 		return k.pretty(n, func(p *prettier) { p.value(v, depth, true) })
 	}
 	return v
+}
+
+// callFact returns what the list of calls needs in order to follow the stack.
+func (k *checker) callFact(at syntax.Pos, name string) (val, bool) {
+	switch name {
+	case "$slot":
+		return k.number(k.returnSlot(at)), true
+	case "$replaced":
+		k.specific = true
+		return k.number(ir.Truth(k.site.Replaced)), true
+	case "$chains":
+		k.specific = true
+		return k.number(ir.Truth(k.site.Chains)), true
+	}
+	return val{}, false
 }
 
 func (k *checker) namedVariable(at syntax.Pos, name string) (val, bool) {
@@ -68,6 +86,7 @@ func (k *checker) listed(at syntax.Pos, kind string, depth int) val {
 		k.fail(at, "there is no $$%s", kind)
 	}
 	return k.pretty(&syntax.Node{Pos: at}, func(p *prettier) {
+		p.plain = plain
 		for i, name := range names {
 			if v, ok := k.namedVariable(at, name); ok {
 				switch {
@@ -90,6 +109,7 @@ type prettier struct {
 	at     syntax.Pos
 	format []ir.Conversion
 	args   []val
+	plain  bool // it is for the list of calls, and not in the style of SystemTap
 }
 
 func (k *checker) pretty(n *syntax.Node, write func(*prettier)) val {
@@ -109,7 +129,23 @@ func (p *prettier) conversion(verb byte, v val) {
 
 // value adds v: as a number at depth 0, with its members at depth 1, and with theirs at depth 2.
 func (p *prettier) value(v val, depth int, outermost bool) {
+	t := v.t.Strip()
+	followed := depth > 0 && t.Kind == ctype.Ptr && (isText(t) || outermost && t.Sub.Strip().IsAggregate())
+	if v.pointee != nil || !followed && (!p.plain || t.Kind != ctype.Ptr) {
+		p.nonNull(v, depth, outermost)
+		return
+	}
+	text := p.pretty(&syntax.Node{Pos: p.at}, func(inner *prettier) {
+		inner.plain = p.plain
+		inner.nonNull(v, depth, outermost)
+	})
+	p.conversion('s', p.string(ir.If(compare(ctype.Eq, p.load(p.at, v).e, 0), ir.Text("NULL"), text.e)))
+}
+
+func (p *prettier) nonNull(v val, depth int, outermost bool) {
 	switch t := v.t.Strip(); {
+	case t.IsAggregate() && slices.ContainsFunc(t.Fields(), func(f ctype.Field) bool { return f.NoOff && !f.Inherited }):
+		p.text("{...}")
 	case depth > 0 && isText(t):
 		quote := ir.Text(`"`)
 		p.conversion('s', p.string(p.op(p.at, ir.Join, 0, p.op(p.at, ir.Join, 0, quote, p.stringOf(p.at, v)), quote)))

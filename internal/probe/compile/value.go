@@ -23,6 +23,11 @@ type val struct {
 	guess    string // in SystemTap, the variable that is taken for a number only since nothing has said otherwise
 
 	translated func(at syntax.Pos, member string) (val, bool)
+
+	// members is set for an aggregate that cannot be read whole, though some of its members can.
+	members func(f ctype.Field) val
+	// pointee is set for a pointer that was optimised out. It is the address of a copy of what that pointed at.
+	pointee *ir.Expr
 }
 
 func (k *checker) number(e *ir.Expr) val { return val{t: k.long(), e: e} }
@@ -183,6 +188,9 @@ func isNull(v val) bool { return v.v == nil && !v.mem && isInteger(v.t) && v.e.I
 // stringOf reads the string that a pointer or an array has.
 func (k *checker) stringOf(at syntax.Pos, v val) *ir.Expr {
 	most := k.Options.Number("strsize")
+	if v.pointee != nil {
+		return k.op(at, ir.StringAt, 0, v.pointee, ir.Int(most))
+	}
 	if t := v.t.Strip(); !k.isString(v.t) && t.Kind == ctype.Array && t.Len > 0 {
 		most = min(most, k.sizeof(at, t))
 	}
@@ -234,20 +242,33 @@ func (k *checker) convert(at syntax.Pos, v val, t *ctype.Type) val {
 	case isScalar(t) && k.isString(v.t):
 		return val{t: t, e: k.address(at, v)}
 	case isScalar(t):
-		return val{t: t, e: k.narrow(k.load(at, v), t)}
+		return val{t: t, e: wrap(k.load(at, v).e, t)}
 	case v.translated != nil:
 		return k.whole(at, v)
 	}
 	return val{t: t, e: k.address(at, v), mem: true}
 }
 
-// narrow converts a scalar, which needs no work if t can hold all that its type can.
-func (k *checker) narrow(v val, t *ctype.Type) *ir.Expr {
-	from, to := v.t.Strip().Rep, t.Strip().Rep
-	if from == to || from.Size() < to.Size() && (to.Signed() || !from.Signed()) {
-		return v.e
+// recorded returns a value as a record or a key stores it: an integer is cut to its type.
+func recorded(v val) val {
+	if isInteger(v.t) {
+		v.e = wrap(v.e, v.t)
 	}
-	return wrap(v.e, t)
+	return v
+}
+
+// computed returns the result of an operator. As in DTrace it has 64 bits, whatever its type, until it is stored or cast.
+// A constant that has outgrown its type takes the long one.
+func (k *checker) computed(t *ctype.Type, e *ir.Expr) val {
+	rep := t.Strip().Rep
+	switch {
+	case !e.IsInt() || int64(rep.Wrap(uint64(e.N))) == e.N:
+	case rep.Signed():
+		t = k.long()
+	case e.N > 0:
+		t = k.ulong()
+	}
+	return val{t: t, e: e}
 }
 
 func (k *checker) describe(t *ctype.Type) string {
@@ -305,7 +326,10 @@ func (k *checker) store(at syntax.Pos, v, x val) val {
 // field returns a member of an object.
 func (k *checker) field(at syntax.Pos, v val, f ctype.Field) val {
 	if f.NoOff {
-		k.fail(at, "%s is static or lies in a virtual base, and so has no fixed place", f.Name)
+		k.fail(at, "%s is static, or lies in a virtual base or a variant, and so has no fixed place", f.Name)
+	}
+	if v.members != nil {
+		return k.referent(at, v.members(f))
 	}
 	return k.referent(at, val{t: f.Type, e: add(v.e, f.Off), mem: true, own: v.own, put: v.put})
 }

@@ -101,6 +101,9 @@ const (
 	Proc        // the fact Text about process or thread a, from /proc; b is a file descriptor
 )
 
+// AfterReturn is the Text of a question about a register that is meant for when a function has returned.
+const AfterReturn = "after the return"
+
 // A Fault is why a clause was abandoned. The numbers are DTrace's.
 type Fault int64
 

@@ -281,11 +281,14 @@ func (b body) harmless(in instruction, arguments bool) bool {
 
 // Reentries returns the jumps by which a function comes back to the site at its start without being called again.
 func (s *Site) Reentries() (sites []*Site) {
-	if !s.Movable {
+	if !s.Movable && !s.PastPrologue {
 		return nil
 	}
-	b := newBody(s.Module, s.Addr-s.Module.Bias, 0)
-	for _, in := range b.jumpsTo(b.low, b.low) {
+	b, start := newBody(s.Module, s.Entry-s.Module.Bias, 0), s.Addr-s.Module.Bias
+	for _, in := range b.jumpsTo(start, start) {
+		if in.addr < start {
+			continue
+		}
 		jump := &Site{Probe: s.Probe, Kind: Code, Module: s.Module, Addr: in.addr + s.Module.Bias, Args: []string{}}
 		if in.Flow == x86.Branch {
 			jump.Guard = taken(in)

@@ -196,15 +196,7 @@ func (s *search) functions() error {
 		seen[f.Addr] = true
 		b, entry := newBody(m, f.Addr, f.Size), f.Addr+m.Bias
 		if matches(s.Name, "entry") {
-			site := &Site{Kind: Code, Module: m, Addr: entry, PC: entry, Entry: entry, Args: callArgs(m), Movable: true}
-			if cloneSuffix().MatchString(f.Symbol.Name) && !strings.Contains(f.Symbol.Name, ".lto_priv") && s.isExecutable() && site.Place().Function().Valid() {
-				site.Args = nil
-			}
-			if isGo(m) {
-				site.Addr = b.pastStackCheck() + m.Bias
-				site.Movable = site.Addr == entry
-			}
-			s.add(f.name, "entry", site)
+			s.add(f.name, "entry", s.entry(f, b))
 		}
 		if matches(s.Name, "return") {
 			var catch, open bool

@@ -64,6 +64,11 @@ type Site struct {
 	Catch   bool // a Return site at Entry would do in place of the function's Code sites
 	Open    bool // but then it could nest, through callbacks, deeper than the kernel follows
 	Counts  bool // it is no probe of the script's, and only counts the returns that will be missed so
+
+	// These are said of an entry.
+	PastPrologue bool // it is probed where the prologue ends
+	Replaced     bool // the return address may be replaced, to probe the return
+	Chains       bool // and the function may leave by a jump, so that its return is seen only after its successor's
 }
 
 // A Param is a typed argument.
@@ -85,6 +90,9 @@ func (s *Site) Place() *debuginfo.Place {
 	}
 	return s.place
 }
+
+// InGo reports whether the site is in a program of Go, whose stacks move.
+func (s *Site) InGo() bool { return isGo(s.Module) }
 
 // Described reports whether the site was found through the debug info, so that only that knows where its arguments are.
 func (s *Site) Described() bool { return s.Module != nil && s.Args == nil }
@@ -171,6 +179,7 @@ func (p Pattern) Matches(probe ir.Probe) bool {
 type Catalog struct {
 	Kernel kernel.Kernel
 	Warn   func(text string)
+	Wants  Wants
 	Probes []*ir.Probe
 	ids    map[ir.Probe]*ir.Probe
 }

@@ -14,6 +14,7 @@ type Source struct {
 	Name string
 	Text string
 	Stap bool
+	Once bool // a clause runs once at a site that several of its descriptions name
 
 	// Implied is how many fields of a description a lone word skips: 0 makes it the name, and 3 the provider.
 	Implied int

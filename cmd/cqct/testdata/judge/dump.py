@@ -30,6 +30,13 @@ def put(path, value, depth):
         pass
 
 
+def unstored(f, s):
+    """gdb reads a parameter from the frame even before the prologue has put it there."""
+    if not s.is_argument or f.level() > 0 or f.find_sal().pc != f.function().value().address:
+        return False
+    return "multi-location" not in gdb.execute("info address " + s.name, to_string=True)
+
+
 def dump():
     f, n = gdb.newest_frame(), 0
     say("#stop", f.pc())
@@ -40,7 +47,7 @@ def dump():
             seen, block = set(), f.block() if f.function() else None
             while block:
                 for s in block:
-                    if (s.is_variable or s.is_argument) and s.name not in seen:
+                    if (s.is_variable or s.is_argument) and s.name not in seen and not unstored(f, s):
                         seen.add(s.name)
                         try:
                             put(s.name, s.value(f), 0)
