@@ -35,7 +35,9 @@ demo: build
 test:
 	@.ci/packages $(TEST_PACKAGES)
 	@command -v npm >/dev/null || .ci/packages npm
+	@command -v rustc >/dev/null || .ci/packages rustc
 	@.ci/kernels
+	@.ci/libcs
 	go test -timeout 20m ./...
 
 # The same under the race detector, which needs gcc and takes about twice as long.

@@ -106,7 +106,7 @@ func TestRules(t *testing.T) {
 	}
 }
 
-// TestConformance runs programs whose output is that of the original implementation.
+// TestConformance runs programs whose output is that of the original implementation, except where that differs from C or from other regular expressions.
 func TestConformance(t *testing.T) {
 	dir, _ := filepath.Abs("testdata/conformance")
 	files, _ := filepath.Glob(dir + "/*/*.cqct")

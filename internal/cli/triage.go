@@ -21,7 +21,7 @@ type postmortem struct {
 	prepare func() error
 	ofJob   func(*outputFlags) error
 	// report is given the event by which a launched program has gone, if it has.
-	report func(t *control.Target, gone *control.Event) (fmt.Stringer, error)
+	report func(t *control.Target, gone *triage.Ending) (fmt.Stringer, error)
 }
 
 func (a *app) postmortemCommand(p *postmortem, cmd *cobra.Command) *cobra.Command {
@@ -60,7 +60,7 @@ func (a *app) examine(p *postmortem) error {
 	if err != nil {
 		return err
 	}
-	var gone *control.Event
+	var gone *triage.Ending
 	if t.Unstarted() || a.target.remote != "" && p.timeout > 0 {
 		if a.m.Blocking(t.Wake, func() { gone, err = triage.Run(t, p.timeout) }); err != nil {
 			return err
@@ -101,9 +101,9 @@ func (a *app) triageCommand() *cobra.Command {
 			}
 			return err
 		},
-		report: func(t *control.Target, gone *control.Event) (fmt.Stringer, error) {
+		report: func(t *control.Target, gone *triage.Ending) (fmt.Stringer, error) {
 			if gone != nil {
-				return triage.Ended(t.Name(), *gone), nil
+				return triage.Ended(t.Name(), gone), nil
 			}
 			report, _, err := diagnose.Triage(a.m, t)
 			return report, err
@@ -113,7 +113,7 @@ func (a *app) triageCommand() *cobra.Command {
 
 func (a *app) stacksCommand() *cobra.Command {
 	var allThreads bool
-	cmd := a.postmortemCommand(&postmortem{ofJob: func(out *outputFlags) error { return a.stacksOfJob(out, allThreads) }, report: func(t *control.Target, gone *control.Event) (fmt.Stringer, error) {
+	cmd := a.postmortemCommand(&postmortem{ofJob: func(out *outputFlags) error { return a.stacksOfJob(out, allThreads) }, report: func(t *control.Target, gone *triage.Ending) (fmt.Stringer, error) {
 		if gone != nil {
 			return nil, fmt.Errorf("%s has no stacks: it %s", t.Name(), gone)
 		}

@@ -167,7 +167,9 @@ func (f *Frame) unwind() (*Frame, error) {
 		return nil, errors.New("the stack is damaged: a frame lies inside the one that it called")
 	}
 	pc := regs.Values[f.Program.Arch.PC]
-	if !f.row.Signal {
+	// Go turns a fault into a call of sigpanic, made as if by the instruction that faulted.
+	interrupted := f.row.Signal || f.module != nil && !f.bare && f.Name() == "runtime.sigpanic"
+	if !interrupted {
 		pc-- // the call may be the last instruction of its function or block
 	}
 	placeAt := f.Program.PlaceAt
@@ -176,7 +178,7 @@ func (f *Frame) unwind() (*Frame, error) {
 	}
 	place := placeAt(pc)
 	return &Frame{place, &activation{bare: f.bare, Target: f.Target, Thread: f.Thread, regs: regs, epoch: f.epoch, callee: f.activation,
-		depth: f.depth + 1, interrupted: f.row.Signal, module: place.Module}}, nil
+		depth: f.depth + 1, interrupted: interrupted, module: place.Module}}, nil
 }
 
 // Exact returns the frame with the line that its instruction came from, for laying blame.

@@ -63,6 +63,9 @@ func (t *Target) subscribe() error {
 	if len(t.breaks.counters) > 0 {
 		kinds = append(kinds, target.Exiting)
 	}
+	if t.watches.wantSyscalls() {
+		kinds = append(kinds, target.SyscallExit)
+	}
 	t.Process.(target.Reporter).Report(kinds, t.family.following)
 	return t.still()
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"slices"
+	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -79,7 +80,13 @@ func (l *linker) openFile(path string, addr, bias uint64) (*objfile.File, error)
 	if err != nil {
 		return nil, err
 	}
-	return t.Program.Map(f, name)
+	// The back end of a process of this machine opens its files by way of /proc.
+	local := strings.HasPrefix(f.Name(), "/proc/")
+	file, err := t.Program.Map(f, name)
+	if err == nil && local {
+		file.Root = objfile.RootOf(t.Process.Pid())
+	}
+	return file, err
 }
 
 // openModule opens the library that is mapped at addr.

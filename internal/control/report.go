@@ -57,7 +57,7 @@ func (f *Frame) Describe() Call {
 		case s.Missing != nil:
 			c.Args = append(c.Args, [2]string{s.Name, "<" + s.Missing.Error() + ">"})
 		case t.IsAggregate() || t.Reference && t.Sub.Strip().IsAggregate():
-			c.Args = append(c.Args, [2]string{s.Name, "{...}"})
+			c.Args = append(c.Args, [2]string{s.Name, show.Brief(f, s.Object)})
 		default:
 			c.Args = append(c.Args, [2]string{s.Name, printer.Object(s.Object)})
 		}

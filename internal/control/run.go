@@ -204,7 +204,7 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 	default:
 		t.hooks.toldOfEnd = t.hooks.toldOfEnd || stop.Kind == target.Exiting
 		if event, err = t.hookEvent(stop, event); err == nil {
-			err = t.notify(event, true)
+			err = cmp.Or(t.writtenByKernel(stop, event), t.notify(event, true))
 		}
 	}
 	return event, err

@@ -55,6 +55,54 @@ func (t *Target) glibcField(name string) (uint64, bool) {
 	return 0, false
 }
 
+// linkMapFields returns where glibc's record of a module has the offset and the number of its thread-local block.
+// Before 2.34 only libpthread says, and a program need not have that. The fields are then found by
+// the five before them, which repeat the module's own segment: its address, its two sizes, and two of alignment.
+func (t *Target) linkMapFields(m *debuginfo.Module) (offset, id uint64, ok bool) {
+	size := uint64(t.Program.Arch.ABI.Ptr)
+	if id, ok := t.glibcField("_thread_db_link_map_l_tls_modid"); ok {
+		return id - size, id, true
+	}
+	const longest = 256 // words
+	segment := m.File.Segment(elf.PT_TLS)
+	holds := func(at, want uint64) bool {
+		v, err := t.word(m.LinkMap + at)
+		return err == nil && v == want
+	}
+	for at := uint64(0); at < longest*size && m.LinkMap != 0; at += size {
+		if holds(at, segment.Vaddr+m.Bias) && holds(at+size, segment.Filesz) && holds(at+2*size, segment.Memsz) && holds(at+3*size, segment.Align) {
+			return at + 5*size, at + 6*size, true
+		}
+	}
+	return 0, 0, false
+}
+
+// slotList returns the start of glibc's list of the slots in a thread's vector, or 0.
+// Where no field is published, it is the word of the linker's data that leads to a length, and to a first slot that has a module.
+func (t *Target) slotList() uint64 {
+	size := uint64(t.Program.Arch.ABI.Ptr)
+	field, known := t.glibcField("_thread_db_rtld_global__dl_tls_dtv_slotinfo_list")
+	for _, m := range t.linker.fixed {
+		if m.File == nil || m.File.Named("_rtld_global") == nil {
+			continue
+		}
+		global := m.File.Named("_rtld_global")[0]
+		if known {
+			list, _ := t.word(global.Addr + m.Bias + field)
+			return list
+		}
+		for at := uint64(0); at < global.Size; at += size {
+			list, _ := t.word(global.Addr + m.Bias + at)
+			length, _ := t.word(list)
+			first, _ := t.word(list + 5*size) // the record of module 1
+			if length > 1 && length < maxModules && slices.ContainsFunc(t.Program.Modules(), func(o *debuginfo.Module) bool { return o.LinkMap == first && first != 0 }) {
+				return list
+			}
+		}
+	}
+	return 0
+}
+
 // libraryBlock finds a library's block: at a fixed distance from the thread
 // pointer if the linker gave it one, and otherwise through the thread's vector.
 func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, error) {
@@ -68,7 +116,7 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 	if upwards { // the header is at the pointer, or else just below
 		vector = read(pointer + uint64(t.Program.Arch.ThreadHeader) - 2*size)
 	}
-	idField, glibc := t.glibcField("_thread_db_link_map_l_tls_modid")
+	offsetField, idField, glibc := t.linkMapFields(m)
 	if !glibc {
 		if !slices.ContainsFunc(t.Program.Modules(), func(o *debuginfo.Module) bool { return strings.Contains(o.Path+o.LoadedAs, "musl") }) {
 			return 0, fmt.Errorf("it is a thread-local of %s, and this C library does not say where those are", m.Name())
@@ -84,13 +132,11 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 		}
 		return 0, unallocated
 	}
-	if field, ok := t.glibcField("_thread_db_link_map_l_tls_offset"); ok {
-		if offset := read(m.LinkMap + field); offset != 0 && offset < words.Wrap(math.MaxUint64-1) {
-			if upwards {
-				return pointer + offset, nil
-			}
-			return pointer - offset, nil
+	if offset := read(m.LinkMap + offsetField); offset != 0 && offset < words.Wrap(math.MaxUint64-1) {
+		if upwards {
+			return pointer + offset, nil
 		}
+		return pointer - offset, nil
 	}
 	id := read(m.LinkMap + idField)
 	block := read(vector + 2*id*size)
@@ -103,13 +149,7 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 // slotGeneration returns when a module's slot was last given out. A thread's
 // vector that is older than that still has the block of the slot's last owner.
 func (t *Target) slotGeneration(id uint64) uint64 {
-	size, list := uint64(t.Program.Arch.ABI.Ptr), uint64(0)
-	field, known := t.glibcField("_thread_db_rtld_global__dl_tls_dtv_slotinfo_list")
-	for _, m := range t.linker.fixed {
-		if known && m.File != nil && m.File.Named("_rtld_global") != nil {
-			list, _ = t.word(m.File.Named("_rtld_global")[0].Addr + m.Bias + field)
-		}
-	}
+	size, list := uint64(t.Program.Arch.ABI.Ptr), t.slotList()
 	for n := 0; list != 0 && n < maxModules; n++ {
 		length, _ := t.word(list)
 		if id < length || length == 0 {

@@ -23,6 +23,7 @@ type Watch struct {
 	object  target.Object
 	handler func(f *Frame, old, now target.Object) error
 	last    []byte
+	scope   *scope // nil unless the object is on a stack
 }
 
 // watches is all that a target has of them.
@@ -53,6 +54,7 @@ const MaxWatch = 1 << 30
 
 // Watch calls handler after each write to an object, or with reads set after
 // each access, with copies of its old and new values. With no handler, the run ends there.
+// A watch on an object in a frame ends with that frame.
 func (t *Target) Watch(o target.Object, reads bool, handler func(f *Frame, old, now target.Object) error) (*Watch, error) {
 	_, ok := t.Process.(target.Watcher)
 	size, err := o.Type.Sizeof()
@@ -74,7 +76,13 @@ func (t *Target) Watch(o target.Object, reads bool, handler func(f *Frame, old, 
 	if err := t.Read(o.Addr, w.last); err != nil {
 		return nil, err
 	}
-	return w, w.add()
+	if err := w.add(); err != nil {
+		return w, err
+	}
+	if err := w.bind(); err != nil {
+		return nil, errors.Join(err, w.Remove())
+	}
+	return w, t.hearSyscalls()
 }
 
 // WatchRange is an Own watch that keeps no copy. It calls handler after each write to a range,
@@ -104,7 +112,14 @@ func (w *Watch) Remove() error {
 		return err
 	}
 	t.watches = slices.DeleteFunc(t.watches, func(o *Watch) bool { return o == w })
-	return t.Process.(target.Watcher).Unwatch(w.id)
+	err := t.Process.(target.Watcher).Unwatch(w.id)
+	if w.scope != nil {
+		err = errors.Join(err, w.scope.trap.Remove())
+	}
+	if w.raw == nil {
+		err = errors.Join(err, t.hearSyscalls())
+	}
+	return err
 }
 
 // RefreshWatches takes note of changes that are not the program's doing.
@@ -130,6 +145,9 @@ func (t *Target) watched(stop target.Stop) error {
 	old, now := w.last, make([]byte, len(w.last))
 	if t.Read(w.object.Addr, now) != nil || stop.Unsure && bytes.Equal(old, now) {
 		return nil //nolint:nilerr // a system call has unmapped it, which is no access
+	}
+	if w.outlived(stop.Thread) {
+		return w.expire()
 	}
 	w.last = bytes.Clone(now)
 	f, err := t.Top(stop.Thread)

@@ -216,3 +216,20 @@ func (m *Model) Bitfield(declared *Type, width, pos int) *Type {
 	}
 	return &Type{Kind: Bitfield, Sub: promoted, Declared: declared, Width: width, Pos: pos}
 }
+
+// ConstantOf returns the type that the constants of an enum have. In C that is int, if all of them fit.
+// The result is then an int that keeps the enum's name and constants, so that a value can still be shown by name.
+func (m *Model) ConstantOf(t *Type) *Type {
+	enum, integer := t.Resolve(), m.Bases[Int]
+	if enum.Kind != Enum || enum.Strip().Rep == integer.Rep {
+		return t
+	}
+	for _, c := range enum.Consts {
+		if integer.Rep.Wrap(c.Bits) != c.Bits || int64(c.Bits) < 0 && !enum.Strip().Rep.Signed() {
+			return t
+		}
+	}
+	asInt := &Type{Kind: Enum, Name: enum.Name, Size: enum.Size, Consts: enum.Consts, Sub: integer}
+	asInt.Define(nil)
+	return asInt
+}

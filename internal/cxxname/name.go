@@ -31,7 +31,7 @@ type Part struct {
 
 // Demangle returns the name of a symbol as in the source, without parameters.
 func Demangle(symbol string) string {
-	if !strings.HasPrefix(symbol, "_Z") {
+	if !strings.HasPrefix(symbol, "_Z") && !strings.HasPrefix(symbol, "_R") { // the second is Rust's
 		return symbol
 	}
 	return demangle.Filter(symbol, demangle.NoParams, demangle.NoABITags)

@@ -58,29 +58,3 @@ func (r *reader) freeLists(arena uint64) {
 		}
 	}
 }
-
-// tcaches finds each thread's cache, which is itself a chunk: counts, and then lists of chunks that grow in size.
-func (r *reader) tcaches() {
-	w := r.word
-	for at, c := range r.Chunks {
-		for _, count := range []uint64{2, 1} { // a byte before 2.30
-			if c.State != Used || c.Size != (tcacheBins*(count+w)+w+r.align-1)&^(r.align-1)-w {
-				continue
-			}
-			heads, right, wrong := c.Addr+tcacheBins*count, 0, 0
-			for i := range uint64(tcacheBins) {
-				n, head := r.sized(c.Addr+i*count, count), r.at(heads+i*w)
-				if next := r.exactly(head); n > 0 && next != nil && next.Size == 4*w+i*r.align-w {
-					right++
-				} else if n > 0 || head != 0 {
-					wrong++
-				}
-			}
-			// The only list in use may be the damaged one. A cache is then known by its place: an arena's first chunk is one.
-			first := at == 0 || r.Chunks[at-1].Addr+r.Chunks[at-1].Size+w != c.Addr
-			for i := uint64(0); i < tcacheBins && (right > 0 || first) && wrong <= 1; i++ {
-				r.chain(heads+i*w, 0, r.sized(c.Addr+i*count, count), Tcache)
-			}
-		}
-	}
-}

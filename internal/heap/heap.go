@@ -1,4 +1,4 @@
-// Package heap reads the chunks of glibc's malloc (2.27 and later) from a target's memory. It needs no debug info.
+// Package heap reads the chunks of glibc's malloc (2.27 to 2.43) from a target's memory. It needs no debug info.
 package heap
 
 import (
@@ -66,12 +66,12 @@ type Target interface {
 }
 
 // ErrNoArena is the error for a program that has not used glibc's malloc.
-var ErrNoArena = errors.New("found no arena of glibc's malloc: the program has another allocator, or has allocated nothing yet")
+var ErrNoArena = errors.New("found no arena of glibc's malloc: the program has another allocator, or a glibc whose layout is not that of 2.27 to 2.43")
 
 // The flags in a chunk's size, and the numbers of bins.
 const (
 	prevInUse, isMapped, flagBits = 1, 2, 7
-	bins, tcacheBins              = 127, 64
+	bins                          = 127
 	page                          = 4096
 )
 
@@ -88,17 +88,18 @@ type reader struct {
 // Read walks the heap of a stopped target.
 func Read(t Target, a *arch.Arch) (_ *Heap, err error) {
 	w := uint64(a.ABI.Ptr)
-	r := &reader{mem: t, big: a.ABI.Big, word: w, align: 2 * w, fastbins: 8 + w}
-	if r.top = r.fastbins + 10*w; a == arch.I386 {
-		r.align, r.top = 16, r.top+w
+	r := &reader{mem: t, big: a.ABI.Big, word: w, align: 2 * w}
+	fastbins := uint64(10)
+	if a == arch.I386 {
+		r.align, fastbins = 16, 11
 	}
-	r.bins = r.top + 2*w
-	r.next = r.bins + 2*bins*w + 16
-	r.systemMem = r.next + 3*w
 	if r.maps, err = t.Mappings(); err != nil {
 		return nil, err
 	}
-	arenas := r.findArenas()
+	arenas := r.findArenas(8+w, fastbins)
+	if arenas == nil { // since 2.43 there are no fastbins
+		arenas = r.findArenas(8, 0)
+	}
 	if arenas == nil {
 		return nil, ErrNoArena
 	}
@@ -112,7 +113,11 @@ func Read(t Target, a *arch.Arch) (_ *Heap, err error) {
 	for _, arena := range arenas {
 		r.freeLists(arena)
 	}
-	r.tcaches()
+	if !r.tcaches() {
+		if minor := r.release(); minor > newestKnown {
+			return nil, fmt.Errorf("cannot tell the free chunks of glibc 2.%d: its caches are not laid out as those of 2.27 to 2.%d", minor, newestKnown)
+		}
+	}
 	return &r.Heap, nil
 }
 
@@ -142,7 +147,12 @@ func (r *reader) damaged(addr uint64, before *Chunk, format string, args ...any)
 
 // findArenas knows the main arena, in the data of libc or of a static program, by its
 // last bin, which is always empty, and by the ring of arenas that comes back to it.
-func (r *reader) findArenas() []uint64 {
+// It is given where the arena has its fastbins, and how many.
+func (r *reader) findArenas(fastbinsAt, fastbins uint64) []uint64 {
+	r.fastbins, r.top = fastbinsAt, fastbinsAt+fastbins*r.word
+	r.bins = r.top + 2*r.word
+	r.next = r.bins + 2*bins*r.word + 16
+	r.systemMem = r.next + 3*r.word
 	for _, libc := range []bool{true, false} {
 		for _, m := range r.maps {
 			if !m.Write || !strings.HasPrefix(m.Path, "/") || strings.HasPrefix(filepath.Base(m.Path), "libc") != libc || m.End-m.Start > 64<<20 {
@@ -238,24 +248,4 @@ func (r *reader) walk(at, end, top uint64) {
 		r.Chunks = append(r.Chunks, Chunk{at + 2*w, size - w, Used})
 		before, at = &r.Chunks[len(r.Chunks)-1], at+size
 	}
-}
-
-// mappedChunks finds the chunks that have mappings of their own, which the kernel may have joined to others.
-func (r *reader) mappedChunks() {
-	const patience = 4096 // pages without a chunk
-	var found []Chunk
-	for _, m := range r.maps {
-		if m.Path != "" || !m.Write || m.Shared {
-			continue
-		}
-		for at, left := m.Start, patience; at < m.End && left > 0; at, left = at+page, left-1 {
-			header := r.first(at)
-			head := r.at(header + r.word)
-			if whole := head&^flagBits + header - at; head&flagBits == isMapped && r.at(header) == header-at && whole%page == 0 && whole > 0 && whole <= m.End-at && r.Find(at) == nil {
-				found = append(found, Chunk{header + 2*r.word, head&^flagBits - 2*r.word, Mapped})
-				at, left = at+whole-page, patience
-			}
-		}
-	}
-	r.Chunks = append(r.Chunks, found...)
 }

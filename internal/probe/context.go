@@ -13,20 +13,13 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/linux/clock"
 	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/target"
 )
 
-func monotonic() int64 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every system has this clock
-	return now.Nano()
-}
-
-func wallOffset() int64 { return time.Now().UnixNano() - monotonic() }
+func wallOffset() int64 { return time.Now().UnixNano() - clock.Kernel() }
 
 // own is the context of BEGIN, END and tick: the tracer itself, as one thread.
 type own struct{ *Tracer }
@@ -63,7 +56,7 @@ func (c own) about(pid, tid int, q ir.Question, text string, a, b int64) (n int6
 	case ir.Proc:
 		return fact(text, a, b)
 	case ir.Timestamp:
-		n = monotonic()
+		n = clock.Kernel()
 	case ir.WallOffset:
 		n = wallOffset()
 	case ir.Random:

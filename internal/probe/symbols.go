@@ -62,7 +62,11 @@ func (s *symbols) look(pid int) {
 			if err != nil {
 				return nil, err
 			}
-			return objfile.Map(file, at.Path)
+			f, err := objfile.Map(file, at.Path)
+			if err == nil {
+				f.Root = objfile.RootOf(pid)
+			}
+			return f, err
 		})
 		if m == nil {
 			continue

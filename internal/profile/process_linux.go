@@ -186,6 +186,10 @@ func (r *recorder) file(p *process, g *region) *debuginfo.Module {
 			if r.files[key] = nil; info.Size() > 0 {
 				if f, err := objfile.Map(opened, g.Path); err == nil { // a JIT's memory can be a file too
 					r.files[key] = r.program(f.Arch).NewModule(f, 0)
+					f.Root = objfile.RootOf(p.pid)
+					if f.Root != "" {
+						r.files[key].DebugFile() // the root goes with the process
+					}
 					held, _ := os.Open(path) // without it, the file is taken to stay as it is
 					r.sources[r.files[key]] = source{held, info.ModTime()}
 				}
@@ -202,7 +206,7 @@ func (r *recorder) file(p *process, g *region) *debuginfo.Module {
 // generated returns the process's generated code, as it was a moment ago at most.
 func (r *recorder) generated(p *process, a *arch.Arch) *generated.Code {
 	if p.code == nil {
-		p.code = &generated.Code{Files: r.Generated, Program: r.program(a), Memory: p, Pid: p.pid, Descriptors: func() (addrs []uint64) {
+		p.code = &generated.Code{Files: r.Generated, Program: r.program(a), Memory: p, Pid: p.pid, Executable: func(addr uint64) bool { return p.regionAt(addr) != nil }, Descriptors: func() (addrs []uint64) {
 			for _, g := range p.regions {
 				if r.load(p, g); g.module != nil {
 					for _, s := range g.module.File.Named(generated.Descriptor) {

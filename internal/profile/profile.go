@@ -170,6 +170,9 @@ func (p *Profile) Warnings() []string {
 	if samples, _ := p.Total(); cut*100 > samples {
 		all = append(all, fmt.Sprintf("%d of %d stacks could not be followed to their end, and start with %s", cut, samples, truncated))
 	}
+	if advice := p.adviceOnNames(); advice != "" {
+		all = append(all, advice)
+	}
 	return all
 }
 

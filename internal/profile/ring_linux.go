@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/linux/clock"
 )
 
 // A ring is the buffer in which the kernel leaves one CPU's records.
@@ -66,8 +68,7 @@ func (r *record) id() int      { return int(int32(binary.NativeEndian.Uint32(r.t
 
 // drain takes the records made until now, in order of time: a sample on one CPU may be of code that was mapped on another.
 func drain(rings map[int]*ring, take func(*record)) {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // Linux has that clock
+	now := uint64(clock.Kernel())
 	var records []record
 	tails := map[*ring]uint64{}
 	for _, r := range rings {
@@ -85,7 +86,7 @@ func drain(rings map[int]*ring, take func(*record)) {
 			if rec.kind == unix.PERF_RECORD_SAMPLE {
 				rec.time = binary.NativeEndian.Uint64(p[16:])
 			}
-			if rec.time > uint64(now.Nano()) {
+			if rec.time > now {
 				break
 			}
 			records, tail = append(records, rec), tail+uint64(size)

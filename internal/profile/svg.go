@@ -1,7 +1,7 @@
 package profile
 
 import (
-	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/xml"
 	"fmt"
@@ -33,7 +33,7 @@ func (p *Profile) WriteSVG(w io.Writer) error {
 	headings := append([]string{p.Title()}, p.Warnings()...)
 	rows := len(headings) + boxes[len(boxes)-1].depth + 1
 
-	out := bufio.NewWriter(w)
+	out := new(bytes.Buffer)
 	fmt.Fprintf(out, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="monospace" font-size="12">`+"\n", svgWidth, rows*svgRow)
 	fmt.Fprintln(out, `<rect width="100%" height="100%" fill="white"/>`)
 	for i, text := range headings {
@@ -46,7 +46,8 @@ func (p *Profile) WriteSVG(w io.Writer) error {
 		fmt.Fprintf(out, `<text x="%.2f" y="%d">%s</text></g>`+"\n", b.left+svgPadding, top+svgRow-5, xmlText(b.label()))
 	}
 	fmt.Fprintln(out, "</svg>")
-	return out.Flush()
+	_, err := out.WriteTo(w)
+	return err
 }
 
 // layOut places the calls that are wide enough to see, row by row, with the heaviest callee first.

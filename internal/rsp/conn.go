@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -42,7 +43,15 @@ type Conn struct {
 	buffer []byte // received and not yet taken
 	space  [1 << 16]byte
 	broken error
+
+	sending sync.Mutex // guards last and resent
+	last    []byte     // the packet that has yet to be acknowledged
+	resent  int        // how often that has been sent again
+	garbled int        // how many packets in a row have come with a wrong checksum
 }
+
+// maxResends bounds how often one packet is sent again, or asked for again.
+const maxResends = 10
 
 // Send sends packets, in one write.
 func (c *Conn) Send(packets ...string) error {
@@ -53,8 +62,45 @@ func (c *Conn) Send(packets ...string) error {
 	for _, p := range packets {
 		out = fmt.Appendf(out, "$%s#%02x", p, checksum([]byte(p)))
 	}
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	c.last, c.resent = nil, 0
+	if len(packets) == 1 { // of several, the later ones would be carried out first
+		c.last = out[bytes.IndexByte(out, '$'):]
+	}
 	_, err := c.Write(out)
 	return err
+}
+
+// resend answers a request for the last packet.
+func (c *Conn) resend() error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	c.resent++
+	switch {
+	case c.last == nil:
+		return errors.New("it asked for a packet again, and which one cannot be told")
+	case c.resent > maxResends:
+		return fmt.Errorf("it refused a packet %d times, so the line is too noisy", maxResends)
+	}
+	_, err := c.Write(c.last)
+	return err
+}
+
+// intact checks the packet that ends at a '#'. It drops a garbled one, and asks for it again.
+func (c *Conn) intact(end int) (bool, error) {
+	sum, err := strconv.ParseUint(string(c.buffer[end+1:end+3]), 16, 8)
+	if err == nil && (c.NoAck || byte(sum) == checksum(c.buffer[1:end])) {
+		c.garbled = 0
+		return true, nil
+	}
+	c.buffer = c.buffer[end+3:]
+	c.garbled++
+	if c.NoAck || c.LateAck || c.garbled > maxResends {
+		return false, errors.New("it sent a packet with a wrong checksum")
+	}
+	_, err = c.Write([]byte{'-'})
+	return false, err
 }
 
 func checksum(p []byte) (sum byte) {
@@ -74,10 +120,22 @@ func (c *Conn) Receive() (string, error) {
 		case c.buffer[0] == Interrupt[0]:
 			c.buffer = c.buffer[1:]
 			return Interrupt, nil
+		case c.buffer[0] == '-':
+			c.buffer = c.buffer[1:]
+			if err := c.resend(); err != nil {
+				return "", err
+			}
+			continue
 		case c.buffer[0] != '$':
 			return "", fmt.Errorf("it sent %q, which is not GDB's remote protocol", c.buffer[:min(len(c.buffer), 40)])
 		case end >= 0 && end+3 <= len(c.buffer):
-			return c.take(end)
+			switch intact, err := c.intact(end); {
+			case err != nil:
+				return "", err
+			case intact:
+				return c.take(end)
+			}
+			continue
 		case len(c.buffer) > MaxPacket:
 			return "", fmt.Errorf("it sent a packet of more than %d bytes", MaxPacket)
 		}
@@ -91,10 +149,7 @@ func (c *Conn) Receive() (string, error) {
 // take removes the packet that ends at a '#', and expands its runs.
 func (c *Conn) take(end int) (string, error) {
 	body := c.buffer[1:end]
-	sum, err := strconv.ParseUint(string(c.buffer[end+1:end+3]), 16, 8)
-	if c.buffer = c.buffer[end+3:]; err != nil || !c.NoAck && byte(sum) != checksum(body) {
-		return "", errors.New("it sent a packet with a wrong checksum")
-	}
+	c.buffer = c.buffer[end+3:]
 	if c.LateAck {
 		c.owed = append(c.owed, '+')
 	} else if !c.NoAck {

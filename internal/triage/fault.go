@@ -28,7 +28,13 @@ func (c *Case) readable(addr uint64) bool {
 
 func (c *Case) writable(addr uint64) bool {
 	m := c.Atlas.Mapping(addr)
-	return m != nil && m.Write
+	return m != nil && m.Write && !c.inGuard(addr)
+}
+
+// inGuard reports whether the kernel called an address's page unmapped. Since glibc 2.42 a stack's guard is such a page inside its mapping.
+func (c *Case) inGuard(addr uint64) bool {
+	const notMapped = 1
+	return c.info != nil && c.info.Detailed && c.info.Number == arch.SIGSEGV && c.info.Code == notMapped && addr/target.PageSize == c.info.Addr/target.PageSize
 }
 
 func (c *Case) executable(addr uint64) bool {
@@ -48,7 +54,7 @@ func (c *Case) examineFault() {
 	switch {
 	case c.info.Number == arch.SIGFPE, e.traps && e.divisor != nil:
 		c.examineDivision(e)
-	case !c.executable(f.PC()):
+	case !c.executable(f.PC()) && !c.fetched(e):
 		c.examineJump(f.PC(), false)
 	case c.info.Number == arch.SIGTRAP && !e.traps:
 		c.conclude(IllegalInstruction, "a breakpoint instruction was reached with no debugger to take it")
@@ -64,6 +70,16 @@ func (c *Case) examineFault() {
 	default:
 		c.examineAccess(e)
 	}
+}
+
+// fetched reports whether the fault shows that the instruction at the pc was run. QEMU does not say which memory can be, nor which address faulted.
+func (c *Case) fetched(e effect) bool {
+	pc := c.Frames[0].PC()
+	m := c.Atlas.Mapping(pc)
+	if m != nil && m.Path != "" || !c.readable(pc) || c.info.Detailed {
+		return false
+	}
+	return c.info.Number != arch.SIGSEGV || slices.ContainsFunc(e.accesses, func(a access) bool { return !c.readable(a.addr) })
 }
 
 func hex(v uint64) *string { return new(fmt.Sprintf("%#x", v)) }
@@ -115,21 +131,38 @@ func (c *Case) overflows(addr uint64) bool {
 	// A function that was called with the stack pointer already outside has nothing that can be read.
 	mappings, _ := c.Target.Mappings()
 	return slices.ContainsFunc(mappings, func(m target.Mapping) bool {
-		return m.Write && m.Start > addr && (m.Start-addr < gap || m.Path == "[stack]" && m.Start-addr < 1<<30)
+		inGuard := m.Start <= addr && addr < min(m.End, m.Start+nullZone)
+		justBelow := m.Start > addr && (m.Start-addr < gap || m.Path == "[stack]" && m.Start-addr < 1<<30)
+		return m.Write && (inGuard || justBelow)
 	})
+}
+
+// functionName names a frame's function, if need be by where it starts in its file.
+func functionName(f *control.Frame) string {
+	switch {
+	case f.Name() != "":
+		return f.Name()
+	case f.Module == nil || f.Module.File == nil:
+		return fmt.Sprintf("the code at %#x", f.PC())
+	}
+	addr := f.Place.PC - f.Module.Bias
+	if r, ok := f.Module.Frames().Function(addr); ok {
+		addr = r.Low
+	}
+	return fmt.Sprintf("%s+%#x", f.Module.Name(), addr)
 }
 
 func (c *Case) examineOverflow(addr uint64) {
 	names := make([]string, len(c.Frames))
 	for i, f := range c.Frames {
-		names[i] = f.Name()
+		names[i] = functionName(f)
 	}
 	sp, _ := register(c.Frames[0], "sp")
 	evidence := fmt.Sprintf("the access at %#x is by the stack pointer, %#x, and outside the stack", addr, sp)
 	middle := names[len(names)/2:]
 	if period, times := stacks.Cycle(middle); times > 8 {
 		cycle := slices.Compact(slices.Sorted(slices.Values(middle[:period])))
-		c.conclude(StackOverflow, "the stack overflowed after %d calls, by the recursion of %s", len(names), cmp.Or(strings.Join(cycle, " and "), "a function with no name"))
+		c.conclude(StackOverflow, "the stack overflowed after %d calls, by the recursion of %s", len(names), strings.Join(cycle, " and "))
 		c.Note("stack", true, "the recursion does not end, or is too deep for the stack", evidence)
 		return
 	}
@@ -233,7 +266,7 @@ func isInside(frames []*control.Frame, f, outer *control.Frame) bool {
 }
 
 func (c *Case) disassemble(f *control.Frame) {
-	if code, err := c.Target.Disassemble(f.PC(), 1); err == nil && c.executable(f.PC()) {
+	if code, err := c.Target.Disassemble(f.PC(), 1); err == nil && (c.executable(f.PC()) || c.fetched(decode(f))) {
 		c.Instruction = strings.Replace(fmt.Sprintf("%#x <%s>:  %s", f.PC(), f.Program.Symbolize(f.PC()), code[0].Text), " <>", "", 1)
 	}
 }

@@ -44,7 +44,9 @@ func (c *Case) examineJump(to uint64, returning bool) {
 			c.Note("jump", false, "the jump may instead be a tail call, by a function that this line called", "such a call leaves no frame, and no pointer on the line is known to have that value")
 		}
 	}
-	c.Note("jump", true, "there is no code where the program jumped", fmt.Sprintf("%#x: %s", to, where))
+	m := c.Atlas.Mapping(to)
+	mayBeGenerated := !c.info.Detailed && c.readable(to) && (m == nil || m.Path == "")
+	c.Note("jump", !mayBeGenerated, "there is no code where the program jumped", fmt.Sprintf("%#x: %s", to, where))
 }
 
 // directCallee returns the start of the function that the innermost call on the stack names, or nil if that goes through a pointer or is not known.

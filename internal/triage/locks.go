@@ -55,7 +55,7 @@ func (c *Case) lockName(addr uint64, frames []*control.Frame) string {
 	}
 	direct := ""
 	for _, f := range frames[:min(len(frames), innerCalls)] {
-		if f.Module == nil || isSystem(f) || inHeader(f) {
+		if f.Module == nil || isSystem(f) || inHeader(f) || inRuntime(f) {
 			continue
 		}
 		for _, s := range append(whatis.Variables(f), pointees(f)...) {
@@ -99,6 +99,19 @@ func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
 		return nil // it is about to wake
 	case c.musl():
 		return c.muslWait(w, frames, byID)
+	case !call.private && !inherits && c.describedAt(addr, byID) != 0: // the kernel wakes it there when that thread ends
+		w.lock, w.ownerID = 0, c.describedAt(addr, byID)
+	case inRust(frames, "lock_contended"):
+		w.what, w.anonymous = "mutex "+c.lockName(addr, frames), true
+		w.evidence = fmt.Sprintf("it sleeps in futex on %#x, and Rust's locks record no owner", addr)
+		return w
+	case inRust(frames, "read_contended", "write_contended"):
+		if inRust(frames, "write_contended") { // writers sleep on its second word
+			w.lock -= 4
+		}
+		w.what, w.anonymous = "read-write lock "+c.lockName(w.lock, frames), true
+		w.evidence = fmt.Sprintf("it sleeps in futex on %#x, and Rust's locks record no owner", addr)
+		return w
 	case inside(frames, "pthread_rwlock_"):
 		const phase, writers = 8, 12 // the two futexes of a pthread_rwlock_t
 		const readerShift = 3        // of the count in its first word
@@ -114,7 +127,7 @@ func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
 		kind := c.integer(addr + 8 + uint64(a.ABI.Ptr))
 		w.what, w.ownerID = "mutex "+c.lockName(addr, frames), owner
 		w.mayWake = w.mayWake || kind&(shared|robust) != 0 && byID[owner] == nil
-	case byID[expected] != nil && operation == futexWaitBitset && (inside(frames, "pthread_join", "pthread_clockjoin") || expected > 16):
+	case byID[expected] != nil && !call.private && (inside(frames, "pthread_join", "pthread_clockjoin") || expected > 16):
 		w.lock, w.ownerID = 0, expected
 	default:
 		return nil
@@ -122,6 +135,29 @@ func (c *Case) waitOf(thread target.Thread, byID map[int]target.Thread) *wait {
 	w.owner = byID[w.ownerID]
 	w.evidence = fmt.Sprintf("it sleeps in futex on %#x, and the lock's owner field holds %d", addr, w.ownerID)
 	return w
+}
+
+// describedAt returns the id of the thread in whose struct pthread an address lies, or 0.
+// pthread_join sleeps there: on the thread's id, or since glibc 2.43 on a state.
+func (c *Case) describedAt(addr uint64, byID map[int]target.Thread) int {
+	const size = 1024 // for each four bytes of a word, the struct has at least this: above the thread pointer on x86 and below it elsewhere
+	a := c.Target.Program.Arch
+	for id, thread := range byID {
+		regs, err := thread.Regs()
+		if err != nil || a.ThreadPointer < 0 {
+			continue
+		}
+		pointer, known := regs.Get(a.ThreadPointer)
+		if known && (a.Link == 0 && addr-pointer < size*uint64(a.ABI.Ptr)/4 || a.Link != 0 && pointer-addr < size+size/2) {
+			return id
+		}
+	}
+	return 0
+}
+
+// inRust reports whether one of the innermost frames is a function of Rust's library that has one of the names.
+func inRust(frames []*control.Frame, names ...string) bool {
+	return slices.ContainsFunc(frames[:min(len(frames), 8)], func(f *control.Frame) bool { return slices.Contains(names, ownName(f)) && inRuntime(f) })
 }
 
 func (w *wait) String() string {
@@ -147,7 +183,7 @@ func (c *Case) examineLocks(threads []target.Thread) (stuck []target.Thread) {
 	for _, thread := range threads {
 		waits[thread] = c.waitOf(thread, byID)
 	}
-	c.foreignLocks(threads, byID)
+	c.foreignLocks(threads, byID, waits)
 	var story []string
 	for _, thread := range threads {
 		cycle := deadlock(waits, thread)
@@ -277,9 +313,20 @@ func (c *Case) defines(names ...string) bool {
 	})
 }
 
-// foreignLocks owns up to waits that cannot be explained, in a C library that is not known.
-func (c *Case) foreignLocks(threads []target.Thread, byID map[int]target.Thread) {
+// foreignLocks owns up to waits that cannot be explained, in locks or a C library that are not known.
+func (c *Case) foreignLocks(threads []target.Thread, byID map[int]target.Thread, waits map[target.Thread]*wait) {
 	if c.defines("gnu_get_libc_version", "__libc_setup_tls") || c.musl() {
+		// Any other lock or channel sleeps by the bare system call.
+		for _, thread := range threads {
+			if call := c.futexOf(thread, byID); call == nil || call.timed {
+				return
+			}
+		}
+		if slices.ContainsFunc(threads, func(t target.Thread) bool { return waits[t] == nil && inside(c.Atlas.Stack(t)[:1], "syscall") }) {
+			c.Note("wait", false, "there may be a deadlock that cannot be seen", "every thread is asleep in futex with no time limit, and not all in locks that are known")
+		}
+		return
+	} else if c.Cause != None {
 		return
 	}
 	waiting := slices.DeleteFunc(slices.Clone(threads), func(t target.Thread) bool { return c.futexOf(t, byID) == nil })

@@ -14,9 +14,27 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
+// An Ending is how a program went before it could be looked at.
+type Ending struct {
+	control.Event
+	panics panics
+}
+
 // Run runs a program until it is about to die, has deadlocked, is woken by someone
-// else, or has had its time, if that is not 0. It returns the event if the program is gone.
-func Run(t *control.Target, limit time.Duration) (*control.Event, error) {
+// else, or has had its time, if that is not 0. It returns the ending if the program is gone.
+func Run(t *control.Target, limit time.Duration) (_ *Ending, err error) {
+	var seen panics
+	traps, err := catchPanics(t, &seen)
+	defer func() {
+		for _, b := range traps {
+			if t.Ended() == nil {
+				err = errors.Join(err, b.Remove())
+			}
+		}
+	}()
+	if err != nil {
+		return nil, err
+	}
 	var suspicious atomic.Bool
 	done := make(chan struct{})
 	defer close(done)
@@ -30,8 +48,10 @@ func Run(t *control.Target, limit time.Duration) (*control.Event, error) {
 	}
 	for {
 		_, err := control.Run(t)
-		if !errors.Is(err, target.ErrWoken) {
-			return t.Ended(), err
+		if t.Ended() != nil {
+			return &Ending{*t.Ended(), seen}, err
+		} else if !errors.Is(err, target.ErrWoken) {
+			return nil, err
 		}
 		if !suspicious.Swap(false) || limit > 0 && time.Now().After(deadline) {
 			return nil, nil

@@ -47,6 +47,7 @@ func Examine(t *control.Target) (*Case, error) {
 		c.focus(c.Atlas.Stack(first))
 	}
 	switch {
+	case (c.info == nil || c.info.Number == arch.SIGABRT) && c.examinePanic(c.Atlas.Stack(first)):
 	case c.info == nil:
 		c.Summary = fmt.Sprintf("%s has not crashed, and no deadlock was found among its %s", t.Name(), count(len(threads), "thread"))
 	case c.Frames == nil:
@@ -78,12 +79,12 @@ func (c *Case) located() *Case {
 }
 
 // Ended returns the report on a program that has gone without a chance to look at it.
-func Ended(name string, e control.Event) *Report {
+func Ended(name string, e *Ending) *Report {
 	r := &Report{Cause: None, Summary: fmt.Sprintf("%s %s, and did not crash", name, e), Threads: []Thread{}, Findings: []Finding{}}
 	if e.Kind == control.Killed {
 		r.Signal, r.Summary = new(arch.SignalName(e.Signal)), fmt.Sprintf("%s %s, which leaves nothing to examine", name, e)
 	}
-	return r
+	return e.panics.explain(e.Event, r)
 }
 
 func (c *Case) focus(frames []*control.Frame) { c.Frames, c.Own = frames, own(frames) }
@@ -94,7 +95,7 @@ func own(frames []*control.Frame) *control.Frame {
 	for _, needLine := range []bool{true, false} {
 		for _, f := range frames {
 			_, line := f.Line()
-			if f.Generated() && f.Name() != "" || f.Module != nil && !isSystem(f) && (!needLine || line != 0 && !inHeader(f)) {
+			if f.Generated() && f.Name() != "" || f.Module != nil && !isSystem(f) && !inRuntime(f) && (!needLine || line != 0 && !inHeader(f)) {
 				return f
 			}
 		}

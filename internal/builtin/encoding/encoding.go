@@ -27,6 +27,8 @@ var Library = &interp.Library{Topic: "Encodings", Builtins: []*interp.Builtin{
 		`inflate("\x4b\x4c\x4a\x06\x00 more") => vector( "abc", 5 )`, inflater(func(r io.Reader) (io.ReadCloser, error) { return flate.NewReader(r), nil })),
 	interp.Def("inflatezlib(x, max?: count) -> vector", "Is inflate, for the zlib format.",
 		`inflatezlib("\x78\x9c\x4b\x4c\x4a\x06\x00\x02\x4d\x01\x27") => vector( "abc", 11 )`, inflater(zlib.NewReader)),
+	interp.Def("scalar2json(v) -> string", "Returns nil, a cvalue, a string or a cid as JSON, and for any other value nil. The module json is built on this.",
+		`scalar2json(1 << 10) => "1024"`, scalarJSON),
 	interp.Def("json2val(s: text)", "Returns the first JSON value in s. Objects become tables with string keys, arrays lists, true and false 1 and 0, and null nil.",
 		`json2val("{\"a\": [1, -2, 0.5, null]}") => table([ "a" : [ 1, -2, 0.500000, <nil> ] ])`, fromJSON),
 }}

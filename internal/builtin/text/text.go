@@ -15,7 +15,7 @@ import (
 )
 
 // Library is the built-ins of this package.
-var Library = &interp.Library{Topic: "Strings", Builtins: slices.Concat(stringFunctions, splitting, characters())}
+var Library = &interp.Library{Topic: "Strings", Builtins: slices.Concat(stringFunctions, splitting, matching, characters())}
 
 var stringFunctions = []*interp.Builtin{
 	interp.Def("mkstr(n: count) -> string", "Returns n zero bytes.", `mkstr(2) => "\000\000"`, func(c *interp.Call) (value.Value, error) {

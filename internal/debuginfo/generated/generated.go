@@ -27,6 +27,9 @@ type Code struct {
 	// Descriptors returns the addresses of __jit_debug_descriptor. If it is nil, the program's modules are searched.
 	Descriptors func() []uint64
 
+	// Executable reports whether an address is in memory that can be run. It may be nil.
+	Executable func(addr uint64) bool
+
 	objects []object
 	perf    perfMap
 	methods methods

@@ -13,7 +13,7 @@ import (
 )
 
 // Row returns the rule for the caller of a frame at pc, or nil. Without call-frame information
-// it goes by the instructions or the frame pointer, and on x86 only if that leads to just after a call.
+// it goes by the instructions or the frame pointer, and on x86 only if that leads to just after a call, or along a chain of frames.
 func (c *Code) Row(pc uint64, regs *arch.Regs, stack target.Memory, interrupted bool) *unwind.Row {
 	c.refresh()
 	if m := c.objectAt(pc); m != nil {
@@ -50,7 +50,24 @@ func (c *Code) Row(pc uint64, regs *arch.Regs, stack target.Memory, interrupted 
 			return row
 		}
 	}
+	if i := slices.IndexFunc(rows, func(row *unwind.Row) bool { return row.CFARule.Register != a.SP && c.chains(row, regs, stack) }); i >= 0 {
+		return rows[i]
+	}
 	return nil
+}
+
+// chains reports whether a frame pointer leads to another a little further up the stack, and to a return address in code.
+// Java's interpreter pushes the address at which it will go on, so that follows no call.
+func (c *Code) chains(row *unwind.Row, regs *arch.Regs, stack target.Memory) bool {
+	const largestFrame = 1 << 20
+	a := c.Program.Arch
+	pointer, known := regs.Get(row.CFARule.Register)
+	record := make([]byte, 2*a.ABI.Ptr)
+	if c.Executable == nil || !known || pointer-regs.Values[a.SP] > largestFrame || stack.Read(pointer, record) != nil {
+		return false
+	}
+	outer, back := ctype.Uint(record[:a.ABI.Ptr], false), ctype.Uint(record[a.ABI.Ptr:], false)
+	return outer > pointer && outer-pointer < largestFrame && c.Executable(back)
 }
 
 // A resumption is where a frame will go on.

@@ -28,6 +28,9 @@ type File struct {
 	Arch *arch.Arch
 	Data []byte
 
+	// Root is the root directory of the process that has the file, if that is in a container. Its debug files are sought there first.
+	Root string
+
 	// Absent is set if this is only an Outline, and says why.
 	Absent error
 
@@ -37,7 +40,7 @@ type File struct {
 
 // Open opens an ELF file.
 func Open(path string) (*File, error) {
-	f, err := os.Open(path)
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0) // a pipe in a debug file's place must not hold us up
 	if err != nil {
 		return nil, err
 	}

@@ -74,7 +74,8 @@ func openChecked(path string, check func(*File) string) (*File, error) {
 }
 
 // first opens the first of the paths that passes the check. Failing that, it asks debuginfod for a build ID, if there is one.
-func (s *Finder) first(what string, paths []string, id []byte, check func(*File) string) (*File, error) {
+func (s *Finder) first(owner *File, what string, paths []string, id []byte, check func(*File) string) (*File, error) {
+	paths = owner.rooted(paths...)
 	missing := &NotFound{What: what}
 	for i, path := range paths {
 		if slices.Contains(paths[:i], path) {
@@ -82,6 +83,7 @@ func (s *Finder) first(what string, paths []string, id []byte, check func(*File)
 		}
 		f, err := openChecked(path, check)
 		if err == nil {
+			f.Root = owner.Root
 			return f, nil
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			path, missing.Refused = path+" ("+err.Error()+")", true
@@ -106,7 +108,7 @@ func (s *Finder) DebugFile(f *File) (*File, error) {
 			paths = append(paths, filepath.Join(root, dir, name), filepath.Join(root, name))
 		}
 	}
-	return s.first("debug info for "+f.Path, paths, id, func(d *File) string {
+	return s.first(f, "debug info for "+f.Path, paths, id, func(d *File) string {
 		switch {
 		case id != nil && !bytes.Equal(d.BuildID(), id):
 			return "its build ID differs"
@@ -142,7 +144,7 @@ func (s *Finder) AltFile(f *File) (*File, error) {
 		resolved, _ := filepath.EvalSymlinks(f.Path)
 		paths[0] = filepath.Join(filepath.Dir(resolved), name)
 	}
-	return s.first("the shared debug info of "+f.Path, append(paths, s.byID(id)...), id, func(alt *File) string {
+	return s.first(f, "the shared debug info of "+f.Path, append(paths, s.byID(id)...), id, func(alt *File) string {
 		if _, own := alt.altLink(); !bytes.Equal(alt.BuildID(), id) && !bytes.Equal(own, id) {
 			return "its build ID differs"
 		}
@@ -162,7 +164,7 @@ func (s *Finder) PackFile(program, debug *File) (*File, error) {
 	for _, dir := range s.Dirs {
 		paths = append(paths, filepath.Join(dir, filepath.Base(paths[0])))
 	}
-	return s.first("the .dwp file of "+program.Path, paths, nil, func(f *File) string {
+	return s.first(program, "the .dwp file of "+program.Path, paths, nil, func(f *File) string {
 		if !f.Has(".debug_cu_index") {
 			return "it has no index"
 		}
@@ -181,7 +183,7 @@ func (s *Finder) SplitFile(program *File, dir, name string, tried []string, chec
 	for _, root := range append([]string{filepath.Dir(program.Path)}, s.Dirs...) {
 		paths = append(paths, filepath.Join(root, name), filepath.Join(root, filepath.Base(name)))
 	}
-	f, err := s.first(name+", the split debug info of "+program.Path, paths, nil, check)
+	f, err := s.first(program, name+", the split debug info of "+program.Path, paths, nil, check)
 	if missing, ok := errors.AsType[*NotFound](err); ok {
 		if missing.Tried = slices.Concat(tried, missing.Tried); !slices.Contains(s.incomplete, program) {
 			s.incomplete = append(s.incomplete, program)

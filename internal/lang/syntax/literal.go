@@ -110,7 +110,7 @@ func saturate(a, b, c uint64) uint64 {
 	return math.MaxUint64
 }
 
-// integerType picks a literal's type as though long had 32 bits.
+// integerType picks a literal's type, which must hold it in any domain, even one whose long has 32 bits.
 func (n Number) integerType() ctype.Base {
 	b := ctype.Int + ctype.Base(n.Longs)
 	switch {
@@ -118,8 +118,8 @@ func (n Number) integerType() ctype.Base {
 		return ctype.ULongLong
 	case n.Bits >= 1<<32 || n.Longs == 2:
 		b = ctype.LongLong
-	case n.Bits >= 1<<31 && n.Decimal && !n.Unsigned:
-		return ctype.ULong
+	case n.Bits >= 1<<31 && (n.Decimal || n.Longs == 1) && !n.Unsigned:
+		return ctype.LongLong
 	case n.Bits >= 1<<31:
 		return b.Unsigned()
 	}
@@ -134,7 +134,11 @@ func parseFloat(s string) (Number, bool) {
 	if last := s[len(s)-1] | 0x20; last == 'f' || last == 'l' {
 		s, n.Single = s[:len(s)-1], last == 'f'
 	}
-	f, err := strconv.ParseFloat(s, 64)
+	size := 64
+	if n.Single {
+		n.Base, size = ctype.Float, 32
+	}
+	f, err := strconv.ParseFloat(s, size)
 	n.Bits = math.Float64bits(f)
 	return n, (err == nil || errors.Is(err, strconv.ErrRange)) && (isDigit(s[0]) || s[0] == '.') && !strings.Contains(s, "_")
 }

@@ -144,7 +144,9 @@ func (s *Shape) Value() (*Shape, error) {
 	switch t, d := s.Bare, s.Dom; {
 	case t.IsScalar():
 		s.value = d.Shape(s.Type)
-	case (t.Kind == ctype.Bitfield || t.Kind == ctype.Const) && t.Sub.Strip().IsScalar():
+	case t.Kind == ctype.Const && t.Sub.Strip().IsScalar():
+		s.value = d.Shape(d.Model().ConstantOf(t.Sub))
+	case t.Kind == ctype.Bitfield && t.Sub.Strip().IsScalar():
 		s.value = d.Shape(t.Sub)
 	case t.IsAggregate(), t.Wide != ctype.Narrow, t.Kind == ctype.Array && s.Held != nil:
 		s.value = d.shape(KAggregate, s.Type, s.Held)

@@ -2,11 +2,13 @@ package value
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -118,12 +120,46 @@ func (w *World) Binary(op ctype.Op, a, b Value) (Value, error) {
 		return w.onWide(op, a, b)
 	}
 	if op == ctype.Eq || op == ctype.Ne {
-		same, err := Equal.Same(a, b)
+		same, err := equals(a, b)
 		return w.Bool(same == (op == ctype.Eq)), err
 	}
 	return Nil, suggest.With(fmt.Errorf("incompatible operands for binary %s", op), func() string {
 		return fmt.Sprintf("the left one is %s and the right one is %s", a.Describe(), b.Describe())
 	})
+}
+
+// equals is ==. A struct has no equality of its own, in C or here, so comparing one is an error unless the answer is beyond doubt.
+func equals(a, b Value) (bool, error) {
+	same, err := Equal.Same(a, b)
+	isStruct := func(v Value) bool { return v.Kind() == KAggregate && v.Shape().Bare.IsAggregate() }
+	if !isStruct(a) {
+		a, b = b, a
+	}
+	isData := isStruct(b) || b.IsNumber() || b.Kind() == KString || b.Kind() == KList
+	if same || !isStruct(a) || !isData {
+		return same, err
+	}
+	left, isText, err := textOf(a)
+	right, bothText, otherErr := textOf(b)
+	if isText && bothText {
+		return bytes.Equal(left, right), cmp.Or(err, otherErr)
+	}
+	return false, suggest.Text(fmt.Errorf("attempt to compare an aggregate, %s, by == or !=", a.Shape().Type),
+		"diff(a, b) compares members, contents(a) gives what a container holds, and equal(a, b) compares places")
+}
+
+// textOf returns the bytes of a string: ours, C's, or an object of C++ or Rust.
+func textOf(v Value) (text []byte, ok bool, err error) {
+	const longest = 1 << 28
+	switch {
+	case v.Kind() == KAggregate:
+		s := v.Shape()
+		return show.StringOf(s.Dom.Space.Mem, target.Object{Type: s.Type, Addr: v.N, Held: s.Held}, longest)
+	case v.IsText():
+		text, err = Text(v)
+		return text, true, err
+	}
+	return nil, false, nil
 }
 
 // Describe says what kind of thing v is, for a hint.

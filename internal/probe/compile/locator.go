@@ -111,8 +111,7 @@ func (l *locator) unreadable(t *ctype.Type, why error) val {
 func (l *locator) passed(v *debuginfo.Variable) (pieces []piece, err error) {
 	args, standard := l.site.Place().Passed()
 	i := slices.IndexFunc(args, func(a debuginfo.Argument) bool { return a.Parameter == v.Entry })
-	switch {
-	case !standard || i < 0 || l.site.PC != l.site.Entry:
+	if !standard || i < 0 || l.site.PC != l.site.Entry {
 		return nil, fmt.Errorf("unknown here: %w", cmp.Or(l.site.Place().Doubt(v.Entry), dwarf.ErrOptimisedOut))
 	}
 	a := l.module.File.Arch

@@ -168,7 +168,7 @@ func (s *search) symbols() []function {
 			continue
 		}
 		f := function{sym, sym.Name}
-		if strings.HasPrefix(sym.Name, "_Z") {
+		if strings.HasPrefix(sym.Name, "_Z") || strings.HasPrefix(sym.Name, "_R") {
 			f.name = cxxname.Demangle(sym.Name)
 		} else if strings.Contains(sym.Name, ".") {
 			f.name = cloneSuffix().ReplaceAllString(sym.Name, "")
