@@ -18,6 +18,7 @@ type operand struct {
 	typ, init string
 	leaves    []leaf
 	prints    []string // the same leaves in the program's own language
+	pinned    bool     // it has a destructor
 }
 
 // A signature is a function that is called once.
@@ -95,6 +96,7 @@ func (w *signatureWriter) structure(path string) operand {
 		o.init = "(" + o.typ + ")" + values
 	case "cc":
 		if w.IntN(3) == 0 { // so it is passed by address
+			o.pinned = true
 			body += " ~" + o.typ + "() { sink = 0; }"
 		}
 		fmt.Fprintf(&w.types, "struct %s { %s };\n", o.typ, body)
@@ -112,11 +114,11 @@ func (w *signatureWriter) text(path string) operand {
 	switch {
 	case w.language == "rs":
 		return operand{"&str", fmt.Sprintf("black_box(%q)", s), []leaf{{path: path + ".length", value: length}, {path: path + ".data_ptr[0]", value: first}},
-			[]string{path + ".len()", path + ".as_bytes()[0]"}}
+			[]string{path + ".len()", path + ".as_bytes()[0]"}, false}
 	case w.language == "cc" && w.IntN(2) == 0:
-		return operand{"std::string", fmt.Sprintf("%q", s), []leaf{{path: path + "._M_string_length", value: length}}, []string{path + ".size()"}}
+		return operand{"std::string", fmt.Sprintf("%q", s), []leaf{{path: path + "._M_string_length", value: length}}, []string{path + ".size()"}, false}
 	}
-	return operand{"const char *", fmt.Sprintf("%q", s), []leaf{{path: path + "[0]", value: first}}, []string{path + "[0]"}}
+	return operand{"const char *", fmt.Sprintf("%q", s), []leaf{{path: path + "[0]", value: first}}, []string{path + "[0]"}, false}
 }
 
 // print returns statements that print an operand's leaves.
@@ -139,7 +141,7 @@ func (w *signatureWriter) function() {
 		name := fmt.Sprint("p", i)
 		o := []func(string) operand{w.scalar, w.scalar, w.scalar, w.structure, w.structure, w.text}[w.IntN(6)](name)
 		params, args = append(params, w.either(o.typ+" "+name, name+": "+o.typ)), append(args, o.init)
-		used := w.IntN(5) > 0
+		used := w.IntN(5) > 0 || o.pinned // or g++ would leave the object unwritten, which nothing shows
 		if used {
 			body += w.print(f.name, o)
 		}

@@ -109,6 +109,9 @@ type Field struct {
 	NoOff     bool // listed, but with no place in the aggregate
 	Inherited bool // a C++ base class
 
+	// Variant marks a member that is there only while a discriminant has some value, as in Rust's enums. Locate fails with ErrOtherVariant otherwise.
+	Variant bool
+
 	// Static is the full name of a C++ static member.
 	Static string
 
@@ -119,6 +122,9 @@ type Field struct {
 	// Attr belongs to the interpreter: what a script wrote for the offset.
 	Attr any
 }
+
+// ErrOtherVariant is the error for a member of a variant that the object does not hold.
+var ErrOtherVariant = errors.New("the value holds another variant")
 
 // An Enumerator is a named constant. Bits is in the enum's integer type.
 type Enumerator struct {

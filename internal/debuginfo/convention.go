@@ -83,6 +83,9 @@ func (p *Place) locationsAgree(args []Argument) bool {
 		if inRegister && !slices.ContainsFunc(arg.Slots, holds) || !inRegister && strict {
 			return false
 		}
+		if location.BehindPointer() && !arg.Indirect {
+			return false
+		}
 	}
 	return true
 }

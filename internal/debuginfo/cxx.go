@@ -18,6 +18,16 @@ func (m *Module) demangled(name cxxname.Name, strict bool) (found []*objfile.Sym
 	if m.File == nil {
 		return nil
 	}
+	const scans = 32 // after which it pays to demangle them all
+	c := m.read()
+	c.scans++
+	if c.scans > scans {
+		fitting := cxxname.Best(m.mangledByKey()[name.Key()], strict, func(s mangled) cxxname.Fit { return name.Match(s.name) })
+		for _, s := range fitting {
+			found = append(found, s.Symbol)
+		}
+		return found
+	}
 	// Only an operator, or a class that the mangling abbreviates, is not spelt out in its symbol.
 	word := strings.TrimPrefix(name.Key(), "~")
 	if strings.HasPrefix(word, "operator") || strings.HasPrefix(word, "basic_") || word == "allocator" {
@@ -25,7 +35,7 @@ func (m *Module) demangled(name cxxname.Name, strict bool) (found []*objfile.Sym
 	}
 	all := m.symbolFile().Symbols()
 	for i := range all {
-		if s := &all[i]; strings.HasPrefix(s.Name, "_Z") && strings.Contains(s.Name, word) && !strings.Contains(s.Name, ".cold") && !strings.Contains(s.Name, ".part.") {
+		if s := &all[i]; isMangled(s) && strings.Contains(s.Name, word) {
 			found = append(found, s)
 		}
 	}
@@ -35,6 +45,31 @@ func (m *Module) demangled(name cxxname.Name, strict bool) (found []*objfile.Sym
 		}
 		return cxxname.None
 	})
+}
+
+// isMangled reports whether a symbol is that of a variable or a whole function of C++.
+func isMangled(s *objfile.Symbol) bool {
+	return strings.HasPrefix(s.Name, "_Z") && !strings.Contains(s.Name, ".cold") && !strings.Contains(s.Name, ".part.")
+}
+
+// A mangled is a symbol with its name taken apart.
+type mangled struct {
+	*objfile.Symbol
+	name cxxname.Name
+}
+
+func (m *Module) mangledByKey() map[string][]mangled {
+	c := m.read()
+	if c.mangled == nil {
+		c.mangled = map[string][]mangled{}
+		all := m.symbolFile().Symbols()
+		for i := range all {
+			if name, ok := cxxname.OfSymbol(all[i].Name); ok && isMangled(&all[i]) {
+				c.mangled[name.Key()] = append(c.mangled[name.Key()], mangled{&all[i], name})
+			}
+		}
+	}
+	return c.mangled
 }
 
 func ambiguous(name string, meanings []string) error {

@@ -180,6 +180,9 @@ func (p *Place) Variable(name string) (*Variable, error) {
 	}
 	v := p.local(name)
 	if v == nil {
+		v = p.rustStatic(name)
+	}
+	if v == nil {
 		var err error
 		if v, err = p.inScope(name); v == nil && err == nil {
 			v, err = p.View.Variable(name)
@@ -237,6 +240,9 @@ func (p *Place) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 	}
 	if t := p.typeInScope(kind, name); t != nil {
 		return t, nil
+	}
+	if n, ok := p.nearestInRust(name, func(n dwarf.Named) bool { return n.Declares(kind) }); ok {
+		return n.AsType(), nil
 	}
 	return p.View.LookType(kind, name)
 }

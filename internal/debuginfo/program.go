@@ -104,7 +104,10 @@ func (p *Program) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 	t, ok := p.types[key]
 	for i := 0; !ok && t == nil && i < len(p.modules); i++ {
 		if d := p.modules[i].DWARF(); d != nil {
-			t = d.LookType(kind, name)
+			var err error
+			if t, err = d.UniqueType(kind, name); err != nil {
+				return nil, err
+			}
 		} else if d := p.modules[i].Describer; d != nil {
 			t = d.LookType(kind, name)
 		}
@@ -118,7 +121,10 @@ func (p *Program) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
 			return nil, err
 		}
 		if p.types[key] = nil; full != "" {
-			t, _ = p.LookType(kind, full)
+			if t, err = p.LookType(kind, full); err != nil {
+				delete(p.types, key)
+				return nil, err
+			}
 		}
 	}
 	p.types[key] = t

@@ -35,16 +35,19 @@ func (p *Place) ResultUnknown() error {
 }
 
 func (p *Place) mayDropResult() bool {
-	return p.isClone() || p.mayBeRewritten() || p.Function().Convention() == nocall
+	f := p.Function()
+	return p.isClone() || f.Convention() == nocall || p.mayBeRewritten() && !f.MarksRewrites()
 }
+
+// deepest is how many calls are followed in search of what becomes of a register.
+const deepest = 3
 
 // resultUsed reports whether a register is seen to matter once the function has returned. Then every return must set it.
 func (p *Place) resultUsed(register, depth int) bool {
-	const deepest = 4
 	if p.Arch == arch.I386 && register == 2 {
 		register = 1 // edx, as x86-64 numbers it
 	}
-	if p.Arch != arch.AMD64 && p.Arch != arch.I386 || depth > deepest {
+	if p.Arch != arch.AMD64 && p.Arch != arch.I386 || depth > deepest || !p.changes(register, 0) {
 		return false
 	}
 	direct := false
@@ -60,6 +63,33 @@ func (p *Place) resultUsed(register, depth int) bool {
 		}
 	}
 	return !direct && !p.isClone() // one that is only called through pointers keeps its signature
+}
+
+// changes reports whether the function may write a register. gcc keeps a value of the caller's in one that it does not.
+func (p *Place) changes(register, depth int) bool {
+	if !p.Function().Valid() { // nothing is assumed of what lies outside
+		return true
+	}
+	mode := 8 * p.Arch.ABI.Ptr
+	for _, r := range p.Function().Ranges() {
+		for at := r.Low; at < r.High; {
+			code := p.Module.File.At(at)
+			in, err := x86.Decode(code, at, mode)
+			if err != nil {
+				break
+			}
+			_, writes, known := x86.Uses(code, mode)
+			leaves := in.Flow == x86.Call || in.Flow == x86.Jump && !p.Function().Contains(in.Target)
+			if writes.Has(register) || in.Indirect || !known && in.Flow != x86.Nop {
+				return true
+			}
+			if leaves && depth < deepest && p.Module.PlaceAt(in.Target+p.Module.Bias).changes(register, depth+1) {
+				return true
+			}
+			at += uint64(in.Len)
+		}
+	}
+	return false
 }
 
 // startsInstruction reports whether an instruction of a described function starts at the place.

@@ -19,6 +19,8 @@ type contents struct {
 	data     *dwarf.Data
 	frames   *unwind.Table
 
+	scans     int                   // how often the symbols have been searched for a name of C++
+	mangled   map[string][]mangled  // by their keys
 	referrers map[uint64][]uint64   // by local function
 	stackUses map[uint64][]stackUse // by function
 }

@@ -6,16 +6,13 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
-	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -144,26 +141,29 @@ func (m *Module) described(name string, unit *dwarf.Unit) (best *Variable, err e
 	if d == nil {
 		return nil, nil
 	}
-	var rivals []string
-	for n := range d.Lookup(name) {
+	var rivals []dwarf.Entry
+	for n := range d.Meanings(name) {
 		// After link-time optimisation a variable's place is in another unit than its source's.
 		if unit != nil && !unit.Imports(n.Unit) && !unit.Imports(cmp.Or(n.Origin().Unit, n.Unit)) {
 			continue
 		}
 		switch v := m.Variable(n); {
 		case v == nil:
+		case best != nil && v.Entry.IsRust() && v.Entry.Tag() == dwarf.TagVariable && v.Missing == nil && best.Missing == nil:
+			if v.Entry.RustPath() != best.Entry.RustPath() {
+				rivals = append(rivals, v.Entry)
+			}
 		case best == nil || v.rank() > best.rank():
 			best, rivals = v, nil
 		case v.rank() == 2 && best.rank() == 2 && v.Entry.Unit != best.Entry.Unit && !v.sameAs(best):
-			rivals = append(rivals, v.source())
+			rivals = append(rivals, v.Entry)
 		}
-		if best != nil && best.rank() == 3 {
+		if best != nil && best.rank() == 3 && !best.Entry.IsRust() {
 			break
 		}
 	}
 	if rivals != nil {
-		err = suggest.Text(fmt.Errorf("%s is ambiguous: it is defined in %s and %s", name, best.source(), strings.Join(rivals, " and ")),
-			fmt.Sprintf("name the file, as in target.unit(%q)`%s", best.source(), name))
+		err = dwarf.Ambiguity(name, append([]dwarf.Entry{best.Entry}, rivals...))
 	}
 	return best, err
 }
@@ -175,8 +175,6 @@ func (v *Variable) sameAs(o *Variable) bool {
 	a, b := v.Entry.Attr(dwarf.AttrConstValue), o.Entry.Attr(dwarf.AttrConstValue)
 	return a.Present() && b.Present() && a.N == b.N && bytes.Equal(a.Block, b.Block)
 }
-
-func (v *Variable) source() string { return filepath.Base(v.Entry.Unit.Name()) }
 
 // bare returns an ELF symbol that no debug info describes. Its address is all that is known.
 func (m *Module) bare(s *objfile.Symbol) *Variable {

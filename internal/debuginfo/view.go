@@ -43,11 +43,11 @@ func (p *Program) UnitView(name string) (*View, error) {
 		var view *View
 		for _, u := range m.DWARF().Units() {
 			switch names = append(names, filepath.Base(u.Name())); {
-			case !PathMatches(u.Name(), name):
+			case !PathMatches(u.Name(), name) && !PathMatches(u.Path(), name):
 			case view == nil:
 				view = &View{p, m, u}
-			case view.Unit.Name() != u.Name():
-				return nil, fmt.Errorf("%s is ambiguous: it could be %s or %s", name, view.Unit.Name(), u.Name())
+			case view.Unit.Path() != u.Path():
+				return nil, ambiguous(name, dwarf.ShortPaths([]string{view.Unit.Path(), u.Path()}))
 			}
 		}
 		if view != nil {
@@ -82,7 +82,7 @@ func (w *View) own(name string) (v *Variable, err error) {
 	}
 	if w.Unit != nil {
 		// A global is left to the program, since the executable may have a copy of it or its own.
-		if v, err = w.Module.described(name, w.Unit); v == nil || v.rank() == 0 || v.external() {
+		if v, err = w.Module.described(name, w.Unit); v == nil || v.rank() == 0 || v.external() || v.Entry.IsRust() && v.Entry.Tag() == dwarf.TagVariable {
 			return nil, nil
 		}
 	} else if v, err = w.search([]*Module{w.Module}, name); v == nil || v.Missing != nil || w.copied(v) {
@@ -112,7 +112,11 @@ func (w *View) LookSym(name string) (*target.Symbol, error) {
 
 // LookType finds a type from the view.
 func (w *View) LookType(kind ctype.Kind, name string) (*ctype.Type, error) {
-	if t := w.ownType(kind, name); t != nil {
+	if w.Unit == nil && w.Module != nil && w.Module.DWARF() != nil {
+		if t, err := w.Module.DWARF().UniqueType(kind, name); t != nil || err != nil {
+			return t, err
+		}
+	} else if t := w.ownType(kind, name); t != nil && !w.Unit.Root().IsRust() { // a unit of Rust is no scope
 		return t, nil
 	}
 	return w.Program.LookType(kind, name)

@@ -22,7 +22,7 @@ function who() { return tid() == target() ? "" : sprintf("[pid %5d] ", tid()) }`
 // Only the latest call is looked at, except when a call site is first seen below it.
 // A call that is far away is on another stack, as that of a signal's handler may be.
 const stackScript = `
-global depth[100000], slots[1000000], backs[1000000], chains[1000000], seen%[100000]
+global depth[100000], slots[1000000], backs[1000000], chains[1000000], seen[100000]
 function back(slot) { try { return user_uint32(slot) } catch { return -1 } }
 function pop(n) { delete slots[tid(), n]; delete backs[tid(), n]; delete chains[tid(), n]; if (n) depth[tid()] = n else delete depth[tid()] }
 function settle(slot, entered) {
@@ -47,7 +47,7 @@ function push(slot, replaced, chain) {
 	if (slot && n > 1 && !([backs[tid(), n - 1], back(slot)] in seen)) {
 		before = n
 		n = sweep(n)
-		if (n == before && n) seen[backs[tid(), n - 1], back(slot)] = 1
+		if (n == before && n) try { seen[backs[tid(), n - 1], back(slot)] = 1 } catch {}
 	}
 	slots[tid(), n] = slot
 	if (slot && !replaced) backs[tid(), n] = back(slot)

@@ -1,6 +1,7 @@
 package show
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,12 +36,21 @@ func Members(mem target.Memory, o target.Object, yield func(m Member, inUnion bo
 	members(mem, o, nil, yield)
 }
 
+// isPresent reports whether a field is part of the value of an object.
+func isPresent(f ctype.Field, o target.Object, mem target.Memory) bool {
+	if f.Variant {
+		_, err := f.Address(o.Addr, o.In(mem).Read)
+		return !errors.Is(err, ctype.ErrOtherVariant)
+	}
+	return (!f.NoOff || f.Inherited) && !f.IsVtablePointer()
+}
+
 // members is Members, inside the given anonymous aggregates. Damaged debug info can make those circular.
 func members(mem target.Memory, o target.Object, outer []*ctype.Type, yield func(m Member, inUnion bool)) {
 	t := o.Type.Strip()
 	outer = append(outer, t)
 	for _, f := range t.Fields() {
-		if f.NoOff && !f.Inherited || f.IsVtablePointer() {
+		if !isPresent(f, o, mem) {
 			continue
 		}
 		m := Member{Name: f.Name, Object: target.Object{Type: f.Type, Held: o.Held}}

@@ -4,8 +4,10 @@ package show
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -219,6 +221,13 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 		p.seen[here] = true
 		defer func() { p.seen[here] = false }()
 	}
+	if t.Name == "&str" && !p.inUnion { // its bytes have no terminator, so its pointer must not be shown as a string of C
+		text, _, err := StringOf(p.Mem, o, MaxElements+1)
+		if err != nil {
+			return p.failed(err)
+		}
+		return Text(text)
+	}
 	var remark string
 	if p.Custom != nil && !p.inUnion {
 		var ok bool
@@ -230,9 +239,15 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 		defer func(follow int, inUnion bool) { p.Follow, p.inUnion = follow, inUnion }(p.Follow, p.inUnion)
 		p.Follow, p.inUnion = 0, true
 	}
+	if len(t.Fields()) == 0 && t.Size > 1 && t.Class == nil {
+		return p.failed(fmt.Errorf("%s has %d bytes, and no members that are known", t, t.Size))
+	}
+	if text, ok := p.rustEnum(o, t); ok {
+		return remark + text
+	}
 	var items []string
 	for _, f := range t.Fields() {
-		if f.NoOff && !f.Inherited || f.IsVtablePointer() {
+		if !isPresent(f, o, p.Mem) {
 			continue
 		}
 		label := f.Name + " = "
@@ -251,6 +266,35 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 		}
 	}
 	return remark + p.Group(items)
+}
+
+// rustEnum prints a type that is nothing but variants as Rust would: None, Some(1) or Point {x = 1}.
+func (p *Printer) rustEnum(o target.Object, t *ctype.Type) (string, bool) {
+	fields := t.Fields()
+	if len(fields) == 0 || slices.ContainsFunc(fields, func(f ctype.Field) bool { return !f.Variant || !f.Type.IsAggregate() }) {
+		return "", false
+	}
+	for _, f := range fields {
+		addr, err := f.Address(o.Addr, o.In(p.Mem).Read)
+		if errors.Is(err, ctype.ErrOtherVariant) {
+			continue
+		} else if err != nil {
+			return p.failed(err), true
+		}
+		parts := f.Type.Fields()
+		switch {
+		case len(parts) == 0:
+			return Safe(f.Name), true
+		case parts[0].Name != "__0":
+			return Safe(f.Name) + " " + p.Object(target.Object{Type: f.Type, Addr: addr, Held: o.Held}), true
+		}
+		var items []string
+		for _, part := range parts {
+			items = append(items, p.Object(target.Object{Type: part.Type, Addr: addr + uint64(part.Off), Held: o.Held}))
+		}
+		return Safe(f.Name) + "(" + strings.Join(items, ", ") + ")", true
+	}
+	return "", false
 }
 
 func (p *Printer) array(o target.Object, t *ctype.Type) string {

@@ -59,6 +59,9 @@ func (src *source) abbrevTable(u *Unit) *abbrevTable {
 	r := src.reader(secAbbrev, u.abbrevOffset)
 	for code := r.ULEB(); code != 0; code = r.ULEB() {
 		a := abbrev{tag: Tag(r.ULEB()), children: r.Byte() != 0, sibling: -1}
+		if a.tag == tagTemplateAlias {
+			a.tag = TagTypedef
+		}
 		if specs = specs[len(specs):]; cap(specs) < 16 {
 			specs = make([]spec, 0, 128)
 		}
@@ -142,6 +145,9 @@ func (u *Unit) read(r *Reader, e encoding, f form, constant int64) Value {
 		v.N = uint64(r.SLEB())
 	case formUdata, formRefUdata, formStrx, formAddrx, formLoclistx, formRnglistx, formGNUAddrIndex, formGNUStrIndex:
 		v.N = r.ULEB()
+	case formLLVMAddrxOffset: // an index, kept above an offset
+		v.N = r.ULEB() << 32
+		v.N |= r.Uint(4)
 	case formString:
 		v.N = uint64(r.Pos)
 		s := r.String()

@@ -1,7 +1,9 @@
 package dwarf
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 )
 
 // Values of DW_AT_language.
@@ -69,9 +71,22 @@ func (e Entry) FilledByCaller() bool {
 	return r.SLEB() >= 0
 }
 
+// BehindPointer reports whether a location is just where some register points, as for a parameter that came by its address.
+func (v Value) BehindPointer() bool {
+	return len(v.Block) == 2 && v.Block[0]-opBreg0 < 32 && v.Block[1] == 0 && int(v.Block[0]-opBreg0) != v.unit.data.File.Arch.SP
+}
+
 // FrameOffset returns the operand of a location that is just an offset from the frame base.
 func (v Value) FrameOffset() (int64, bool) {
 	r := Reader{Data: v.Block}
 	op, offset := r.Byte(), r.SLEB()
 	return offset, op == opFbreg && !r.More() && !r.Bad
+}
+
+// MarksRewrites reports whether the compiler of function e gives one that it has rewritten a calling convention that says so, as rustc does since 1.65.
+func (e Entry) MarksRewrites() bool {
+	_, version, _ := strings.Cut(e.Unit.producer(), "rustc version ")
+	var major, minor int
+	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
+	return err == nil && (major > 1 || minor >= 65)
 }

@@ -3,6 +3,7 @@ package dwarf
 import (
 	"fmt"
 	"iter"
+	"strings"
 	"unsafe"
 
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -120,7 +121,13 @@ func (e Entry) Inherited(a Attr) Value {
 }
 
 // Name returns the name of e or of its origin, or "".
-func (e Entry) Name() string { return e.Inherited(AttrName).String() }
+func (e Entry) Name() string {
+	name := e.Inherited(AttrName).String()
+	if both, ok := strings.CutPrefix(name, "_STN|"); ok { // -gsimple-template-names=mangled
+		return strings.Replace(both, "|", "", 1)
+	}
+	return name
+}
 
 // end returns the offset past e's attributes.
 func (e Entry) end() int {
@@ -215,6 +222,19 @@ func (v Value) Address() (uint64, bool) {
 		return v.N, true
 	case formAddrx, formAddrx1, formAddrx2, formAddrx3, formAddrx4, formGNUAddrIndex:
 		return v.unit.address(v.N), true
+	case formLLVMAddrxOffset:
+		return v.unit.address(v.N>>32) + v.N&(1<<32-1), true
+	case formExprloc: // clang's other way to say that
+		r := Reader{Data: v.Block, Big: v.unit.data.File.Arch.ABI.Big}
+		if op := r.Byte(); op != opAddrx && op != opGNUAddrIndex {
+			break
+		}
+		addr := v.unit.address(r.ULEB())
+		if r.More() && r.Byte() == opConst1u+4 {
+			addr += r.Uint(4)
+			r.Byte()
+		}
+		return addr, !r.More() && !r.Bad
 	}
 	return 0, false
 }

@@ -120,7 +120,7 @@ func (d *Data) Lookup(name string) iter.Seq[Named] {
 	}
 	asked := cxxname.Parse(name)
 	return func(yield func(Named) bool) {
-		for n := range d.find(asked.Key()) {
+		for n := range d.candidates(asked) {
 			if n.Fit(asked) == cxxname.Exact && !yield(n) {
 				return
 			}

@@ -38,6 +38,8 @@ func (e Entry) aggregateType() *ctype.Type {
 		for c := range e.Children() {
 			if c.Tag() == TagMember && !c.Has(AttrDeclaration) || c.Tag() == TagInheritance {
 				fields = append(fields, c.member())
+			} else if c.Tag() == tagVariantPart {
+				fields = append(fields, c.variantFields()...)
 			}
 		}
 		if t.Define(fields); t.Class != nil {

@@ -55,7 +55,10 @@ func (e Entry) spills() (some, all bool) {
 			others = true
 		}
 	}
-	return some, !others && !e.describesCalls() && (some || !e.Unit.abbrevs.lists)
+	if some {
+		return true, !others && !e.describesCalls() && !e.Unit.optimisedByGCC()
+	}
+	return false, !others && !e.describesCalls() && !e.Unit.abbrevs.lists
 }
 
 // unoptimisedByClang reports whether clang has left function e as it was. In DWARF 5 it would otherwise describe the calls.

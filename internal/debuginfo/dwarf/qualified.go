@@ -15,6 +15,8 @@ const (
 	tagTemplateType          Tag = 0x2f
 	tagTemplateValue         Tag = 0x30
 	tagImportedModule        Tag = 0x3a
+	tagTemplateAlias         Tag = 0x43
+	tagTemplateTemplate      Tag = 0x4106
 	tagTemplatePack          Tag = 0x4107
 	tagParameterPack         Tag = 0x4108
 
@@ -103,9 +105,14 @@ func (e Entry) declaration() Entry {
 
 // nest returns what e was declared in, or nil.
 func (e Entry) nest() *nest {
-	if e = e.declaration(); !e.IsCXX() {
+	e = e.declaration()
+	if !e.IsCXX() {
 		return nil
 	}
+	return e.enclosingNest()
+}
+
+func (e Entry) enclosingNest() *nest {
 	all := e.Unit.nests()
 	i := sort.Search(len(all), func(i int) bool { return all[i].Offset >= e.Offset })
 	if i == 0 {
@@ -143,9 +150,9 @@ func (e Entry) LinkageName() string {
 func (e Entry) ownName() string {
 	switch name := e.declaration().Name(); {
 	case e.Name() != "":
-		return e.Name()
+		return e.withArguments(e.Name())
 	case name != "":
-		return name
+		return e.withArguments(name)
 	case e.Tag() == TagNamespace:
 		return cxxname.Anonymous
 	}
@@ -182,7 +189,7 @@ func (e Entry) qualify(name string) string {
 // Qualified returns the name of e with the namespaces and classes around it, or "".
 func (e Entry) Qualified() string {
 	if name := e.Name(); name != "" {
-		return e.qualify(name)
+		return e.qualify(e.withArguments(name))
 	}
 	return ""
 }
@@ -264,7 +271,10 @@ func (s *speller) spell(e Entry) string {
 		return s.spell(sub.Attr(AttrType).Entry()) + "(" + suffix + ")(" + strings.Join(params, ",") + ")"
 	case derived, e.Tag() == TagTypedef && s.resolve && (!sub.IsClass() || sub.declaration().Name() != ""):
 		return s.spell(sub) + suffix
-	case e.Tag() == TagArray:
+	case e.Tag() == TagSubroutine:
+		params, _ := s.parameters(e)
+		return s.spell(sub) + "(" + strings.Join(params, ",") + ")"
+	case e.Tag() == TagArray, e.Tag() == TagPtrToMember:
 		return e.AsType().String()
 	}
 	return e.qualify(e.ownName())

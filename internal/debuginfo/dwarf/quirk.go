@@ -9,11 +9,25 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 )
 
+// producer returns what the unit says of its compiler.
+func (u *Unit) producer() string {
+	if u.compiler == "" {
+		u.compiler = " " + u.Root().Attr(AttrProducer).String()
+	}
+	return u.compiler[1:]
+}
+
 // byGCC reports whether gcc wrote the unit.
-func (u *Unit) byGCC() bool { return strings.HasPrefix(u.Root().Attr(AttrProducer).String(), "GNU ") }
+func (u *Unit) byGCC() bool { return strings.HasPrefix(u.producer(), "GNU ") }
+
+// optimisedByGCC reports whether the last -O among the flags that gcc has recorded asks for optimisation.
+func (u *Unit) optimisedByGCC() bool {
+	at := strings.LastIndex(u.producer(), " -O")
+	return u.byGCC() && at >= 0 && !strings.HasPrefix(u.producer()[at:], " -O0")
+}
 
 // byLLVM reports whether clang or rustc wrote the unit.
-func (u *Unit) byLLVM() bool { return strings.Contains(u.Root().Attr(AttrProducer).String(), "clang") }
+func (u *Unit) byLLVM() bool { return strings.Contains(u.producer(), "clang") }
 
 // threadOffset corrects the operand of a thread-local's location. In a split
 // unit gcc 12 gives the variable's address in the file, not its offset in the block.

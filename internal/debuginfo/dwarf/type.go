@@ -39,10 +39,10 @@ func (d *Data) LookType(kind ctype.Kind, name string) *ctype.Type {
 	return nil
 }
 
-// definition finds what a declaration declares, here or in another file.
+// definition finds what a declaration declares, here or in another file. It gives nil if that could be one of several types.
 func (d *Data) definition(kind ctype.Kind, name string) *ctype.Type {
-	t := d.LookType(kind, name)
-	if t == nil && d.Complete != nil {
+	t, ambiguous := d.UniqueType(kind, name)
+	if t == nil && ambiguous == nil && d.Complete != nil {
 		t = d.Complete(kind, name)
 	}
 	return t
@@ -87,6 +87,11 @@ func (e Entry) decodeType(depth int) *ctype.Type {
 	}
 	switch e.Tag() {
 	case TagBase:
+		if e.IsRust() && e.Name() == "()" {
+			unit := &ctype.Type{Kind: ctype.Struct, Name: "()"}
+			unit.Define(nil)
+			return unit
+		}
 		t := e.baseType()
 		if t.Kind == ctype.Undef {
 			t.Size = int64(e.Attr(AttrByteSize).N) // it cannot be read, but it has its room

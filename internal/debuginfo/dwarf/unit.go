@@ -41,6 +41,10 @@ type Data struct {
 	spans      []unitSpan
 	lookups    int // of addresses
 	types      map[*byte]*ctype.Type
+
+	templateNames map[*byte]string              // of the entries that clang may have left without their arguments
+	buckets       map[string]map[string][]Named // for each key of C++ that many entries share
+	unique        map[typeName]uniqueType
 }
 
 // A Unit is a compilation unit, a partial unit or a type unit.
@@ -70,6 +74,8 @@ type Unit struct {
 	functions []functionSpan
 	nested    []*nest
 	language  uint64 // one more than DW_AT_language, once that is read
+
+	compiler string // a space and the producer, once that has been read
 }
 
 // An encoding is what the sizes of forms depend on.

@@ -25,6 +25,8 @@ type lister struct {
 	shapes  shapes
 	spelt   map[shape]*ctype.Type // the name under which each is defined
 	taken   map[identifier]bool
+	numbers map[identifier]int // the last that each name has been given
+	unclear map[string]bool    // the names of constants that are ambiguous
 	pending []func()
 }
 
@@ -37,6 +39,7 @@ func List(p *debuginfo.Program, names []string) (*Listing, error) {
 	}
 	l := &lister{Listing: Listing{Binary: m.Path, Root: rootOf(model), Types: []*Type{}, Symbols: []Symbol{}},
 		program: p, module: m, data: m.DWARF(), shapes: newShapes(), spelt: map[shape]*ctype.Type{}, taken: map[identifier]bool{},
+		numbers: map[identifier]int{}, unclear: map[string]bool{},
 		root: ctype.NewModel(ctype.ABI{Long: p.Arch.ABI.Long, Ptr: p.Arch.ABI.Ptr, Big: model.Big()})}
 	all := len(names) == 0
 	if all {
@@ -44,7 +47,7 @@ func List(p *debuginfo.Program, names []string) (*Listing, error) {
 	}
 	done := map[string]bool{}
 	for _, name := range names {
-		if !done[name] && !l.add(name) && !all {
+		if !done[name] && !l.add(name, all) && !all {
 			return nil, suggest.Name(fmt.Errorf("%s has no type or symbol named %s", m.Path, name), name, slices.Values(l.data.Names()))
 		}
 		for done[name] = true; len(l.pending) > 0; l.pending = l.pending[1:] {
@@ -66,12 +69,16 @@ func rootOf(m *ctype.Model) string {
 }
 
 // add lists all that a name means, and reports whether there is anything. A tag may follow its keyword.
-func (l *lister) add(name string) (found bool) {
+// If the name is known to be in the debug info in full, nothing is sought that it might be short for.
+func (l *lister) add(name string, full bool) (found bool) {
 	for _, kind := range []ctype.Kind{ctype.Struct, ctype.Union, ctype.Enum, ctype.Typedef} {
 		if t := l.data.LookType(kind, strings.TrimPrefix(name, kind.String()+" ")); t != nil {
 			l.spell(t)
 			found = true
 		}
+	}
+	if full && !slices.ContainsFunc(slices.Collect(l.data.Lookup(name)), isSymbol) {
+		return found
 	}
 	v, ambiguous := l.program.Variable(name)
 	if v != nil {
@@ -84,6 +91,11 @@ func (l *lister) add(name string) (found bool) {
 		}
 	}
 	return found || v != nil || ambiguous != nil
+}
+
+func isSymbol(n dwarf.Named) bool {
+	_, isType := n.TypeKind()
+	return !isType
 }
 
 // symbol lists v. A rival is one of several statics of its name, none of which gets it plain.

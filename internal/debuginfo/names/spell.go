@@ -35,9 +35,11 @@ func legal(name string) string {
 
 // claim returns an unused identifier. Only a name's owner, which is what a lookup in the binary finds, gets it unnumbered.
 func (l *lister) claim(kind ctype.Kind, name string, owner bool) string {
-	id := identifier{kind, legal(name)}
-	for n := 1; !owner || l.taken[id]; n++ {
-		id.name, owner = legal(name)+"$"+strconv.Itoa(n), true
+	plain := identifier{kind, legal(name)}
+	id := plain
+	for !owner || l.taken[id] {
+		l.numbers[plain]++
+		id.name, owner = plain.name+"$"+strconv.Itoa(l.numbers[plain]), true
 	}
 	l.taken[id] = true
 	return id.name
@@ -122,8 +124,7 @@ func (l *lister) opaque(t *ctype.Type) *ctype.Type {
 
 func (l *lister) constants(t *ctype.Type) (all []Constant) {
 	for _, c := range t.Consts {
-		v, ambiguous := l.program.Variable(c.Name)
-		owner := ambiguous == nil && (v == nil || v.Type.Kind == ctype.Const && l.shapes.of(v.Type.Sub) == l.shapes.of(t))
+		owner := l.owns(t, c.Name)
 		value := strconv.FormatUint(c.Bits, 10)
 		if t.Sub.Rep.Signed() {
 			value = fmt.Sprint(int64(c.Bits))
@@ -131,6 +132,16 @@ func (l *lister) constants(t *ctype.Type) (all []Constant) {
 		all = append(all, Constant{l.claim(ctype.Const, c.Name, owner), value})
 	}
 	return all
+}
+
+// owns reports whether the name of one of an enum's constants means nothing else.
+func (l *lister) owns(enum *ctype.Type, constant string) bool {
+	if l.unclear[constant] {
+		return false
+	}
+	v, err := l.program.Variable(constant)
+	l.unclear[constant] = err != nil
+	return err == nil && (v == nil || v.Type.Kind == ctype.Const && l.shapes.of(v.Type.Sub) == l.shapes.of(enum))
 }
 
 // members lists C++ base classes last, as anonymous members, so that a class's own hide theirs.
