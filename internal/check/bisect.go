@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -11,27 +10,61 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// runTo replays to a hit, unless a timer stops the run and sets expired first.
-func (s *search) runTo(n int, expired *bool) (*control.Frame, error) {
-	if expired == nil { // a program that waits for another to write to their shared memory would wait for ever
-		expired = new(false)
-		defer s.t.After(5*s.ran+3*time.Second, func() error {
-			*expired = true
-			s.t.Stop()
-			return nil
-		}).Cancel()
+// leave is called before the real process is left for a replay.
+func (s *search) leave() {
+	if !s.tape.InPast() {
+		s.left = time.Now()
+		s.timer.Cancel()
 	}
-	err := s.clock.StopAt(n)
-	for s.hit = nil; err == nil && (s.hit == nil || s.clock.Hits < n); {
-		if s.hit = nil; expired != nil && *expired {
-			return nil, errExpired
-		}
-		_, err = control.Run(s.t)
-	}
-	return s.hit, err
 }
 
+// goOn returns to the real process, whose next hit is then checked.
+func (s *search) goOn() error {
+	s.hit = nil
+	if err := s.tape.Present(); err != nil {
+		return err
+	}
+	return s.clock.StopAt(0)
+}
+
+// expireAfter stops the run and sets a flag, unless the timer is cancelled first.
+func (s *search) expireAfter(limit time.Duration, expired *bool) *control.Timer {
+	return s.t.After(limit, func() error {
+		*expired = true
+		s.t.Stop()
+		return nil
+	})
+}
+
+// patience is how long a replay may take. One that has diverged may wait for ever.
+func (s *search) patience() time.Duration { return 5*s.left.Sub(s.origin.made) + 5*time.Second }
+
 var errExpired = errors.New("the replay took far longer than the run, so it has diverged; the program may share memory with another")
+
+// runTo replays to a hit, unless a timer stops the run and sets expired first.
+func (s *search) runTo(n int, expired *bool) (*control.Frame, error) {
+	if expired == nil {
+		expired = new(false)
+		defer s.expireAfter(s.patience(), expired).Cancel()
+	}
+	if s.report.AtCrash && n == s.report.Hit {
+		return s.runToCrash(expired)
+	}
+	if err := s.clock.StopAt(n); err != nil {
+		return nil, err
+	}
+	defer func() { s.hit = nil }()
+	for s.hit = nil; s.hit == nil || s.clock.Hits < n; {
+		s.hit = nil
+		if *expired {
+			return nil, errExpired
+		}
+		if _, err := control.Run(s.t); err != nil {
+			return nil, err
+		}
+	}
+	return s.hit, nil
+}
 
 // revisit replays from a waypoint to a hit.
 func (s *search) revisit(from waypoint, n int) (*control.Frame, error) {
@@ -44,6 +77,25 @@ func (s *search) revisit(from waypoint, n int) (*control.Frame, error) {
 	return s.runTo(n, nil)
 }
 
+// confirm runs the replay on to where the real process is, and fails unless the two are the same. That is at its last hit if atHit is set.
+func (s *search) confirm(atHit bool) error {
+	if atHit {
+		if _, err := s.runTo(s.hits, nil); err != nil {
+			return err
+		}
+		return s.tape.Matches(nil)
+	}
+	expired := false
+	defer s.expireAfter(s.patience(), &expired).Cancel()
+	if err := s.clock.StopAt(control.Never); err != nil {
+		return err
+	}
+	if err := s.tape.Confirm(func() bool { return expired }); err != nil || !expired {
+		return err
+	}
+	return errExpired
+}
+
 // fatal reports whether an error ends the check, and not just the use of the recording.
 func fatal(err error) bool {
 	_, own := errors.AsType[invariantError](err)
@@ -52,117 +104,181 @@ func fatal(err error) bool {
 
 // checkLast goes back to check the latest hit, since no other may come.
 func (s *search) checkLast() error {
-	n := s.clock.Hits
-	if s.tape == nil || s.always || s.good == n {
+	n := s.hits
+	if s.tape == nil || s.always || s.good == n || n < s.since {
 		return nil
 	}
-	s.timer.Cancel()
-	s.ran = time.Since(s.marked)
+	s.leave()
 	s.progress("going back to the last hit, %d", n)
 	var broken Broken
 	f, err := s.revisit(s.mark, n)
 	if err == nil {
 		broken, err = s.try(f, false)
 	}
+	if err == nil && broken != "" {
+		return s.investigate(f, n, broken, false)
+	}
+	if err == nil {
+		err = s.confirm(false)
+	}
 	switch {
 	case fatal(err):
 		return err
 	case err != nil:
 		s.why = err
-	case broken != "":
-		return s.investigate(f, n, broken)
 	default:
-		s.good = n
+		s.note(n, true)
 	}
-	if err = s.tape.Present(); s.report.ending == "" {
-		err = cmp.Or(err, s.clock.StopAt(0))
-	}
-	return err
+	return s.goOn()
 }
 
-// investigate reports a bad hit, and then improves on that as far as it can.
-func (s *search) investigate(f *control.Frame, n int, broken Broken) error {
-	r := s.report
+// investigate reports a bad hit, and then improves on that as far as it can. With live set, the real process is at that hit.
+func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) error {
+	r, replayed := s.report, s.tape != nil && s.tape.InPast()
+	s.broken = s
+	if !r.AtCrash {
+		s.note(n, false)
+	}
 	r.fail(f, n, broken)
-	if r.LastGood = s.good; n == 1 {
+	r.LastGood = s.good
+	r.first = s.isFirst(n)
+	if r.first {
 		return s.drawUnchanged(f)
 	}
 	if s.tape == nil {
 		r.Window = s.why.Error()
 		return s.listChanges(f)
 	}
-	if !s.tape.InPast() {
-		s.ran = time.Since(s.marked)
+	s.leave()
+	seen := *r
+	trail, err := s.bisect(n, broken == Endless)
+	defer func() { trail.close() }()
+	if err == nil {
+		err = s.confirmFrom(trail.last(), live)
 	}
-	good, err := s.bisect(n, broken == Endless)
-	if err == nil && r.Hit > 1 {
-		err = s.findStores(good)
+	trusted := err == nil
+	r.first = s.isFirst(r.Hit)
+	if err == nil && !r.first {
+		err = s.findStores(trail)
 	}
-	if good.Checkpoint != s.mark.Checkpoint {
-		err = errors.Join(err, good.Close())
+	switch {
+	case fatal(err):
+		return err
+	case err == nil && s.Stay:
+		return s.tape.HandOver()
+	case err == nil:
+		return nil
+	case !trusted && replayed: // only a replay has seen it, and that is not the program
+		s.broken, s.why, s.good = nil, err, seen.LastGood
+		s.sampled = nil
+		return s.goOn()
+	case !trusted:
+		*r = seen
 	}
-	if err != nil && !fatal(err) {
-		r.Window, r.Stores = err.Error(), []Store{}
-		return s.tape.Present()
-	}
-	if err == nil && s.Stay {
-		err = s.tape.HandOver()
-	}
-	return err
+	r.Window, r.Stores, r.Sure, r.Missing = err.Error(), []Store{}, false, nil
+	return s.tape.Present()
 }
 
-// bisect finds the first bad hit, given a bad one, and returns a waypoint at the hit before.
-func (s *search) bisect(bad int, endless bool) (at waypoint, err error) {
-	r, at := s.report, s.mark
-	// moveTo makes the player, which is at a good hit, the waypoint.
-	moveTo := func(f *control.Frame) error {
-		c, err := s.tape.Fork()
-		if err != nil {
-			return err
-		}
-		if at.Checkpoint != s.mark.Checkpoint {
-			err = at.Close()
-		}
-		at = waypoint{c, f.Place}
+// isFirst reports whether a hit is one before which the invariant is not known to have held.
+func (s *search) isFirst(hit int) bool {
+	return hit == s.since && !(s.inherits && s.tape != nil && s.origin.Hits < hit)
+}
+
+// confirmFrom makes sure that the replays which have led to a waypoint were of the real run.
+func (s *search) confirmFrom(from waypoint, atHit bool) error {
+	s.progress("comparing the replay with the program")
+	if err := s.tape.Restore(from.Checkpoint); err != nil {
 		return err
 	}
+	return s.confirm(atHit)
+}
+
+// A trail is waypoints at good hits, oldest first. It owns those from the one numbered own on.
+type trail struct {
+	waypoints []waypoint
+	own       int
+}
+
+func (t *trail) last() waypoint { return t.waypoints[len(t.waypoints)-1] }
+
+// close releases the waypoints. One that cannot be has been killed already.
+func (t *trail) close() {
+	for _, w := range t.waypoints[t.own:] {
+		_ = w.Close()
+	}
+}
+
+// extend adds the replay, which is at a good hit, to a trail. Only a few are kept, since each takes memory.
+func (s *search) extend(t *trail, f *control.Frame) error {
+	c, err := s.tape.Fork()
+	if err != nil {
+		return err
+	}
+	t.waypoints = append(t.waypoints, waypoint{c, f.Place, s.mark.made})
+	for len(t.waypoints) > t.own+2 && t.waypoints[t.own+1].Hits <= c.Hits-habitWindow {
+		if err := t.waypoints[t.own].Close(); err != nil {
+			return err
+		}
+		t.waypoints = append(t.waypoints[:t.own], t.waypoints[t.own+1:]...)
+	}
+	return nil
+}
+
+// bisect finds the first bad hit, given a bad one, and returns a trail that ends at the hit before.
+func (s *search) bisect(bad int, endless bool) (*trail, error) {
+	r, t := s.report, &trail{waypoints: []waypoint{s.mark}, own: 1}
+	if s.earlier.Checkpoint != s.mark.Checkpoint && s.tape.Has(s.earlier.Checkpoint) {
+		t.waypoints, t.own = []waypoint{s.earlier, s.mark}, 2
+	}
+	s.good = max(s.good, s.since-1)
 	for high, sure, onward := bad, true, false; high-s.good > 1 || !sure; {
 		n := s.good + (high-s.good+1)/2
 		s.progress("it holds at hit %d and not at %d; %d checks to go", s.good, high, bits.Len(uint(high-s.good-1)))
-		var f *control.Frame
-		if onward {
-			f, err = s.runTo(n, nil)
-		} else {
-			f, err = s.revisit(at, n)
-		}
+		f, err := s.probe(t.last(), n, onward)
 		if err != nil {
-			return at, err
+			return t, err
 		}
 		hasty := endless && n < high
-		broken, err := s.try(f, hasty)
-		if onward = broken == ""; err == nil && onward {
-			if s.good, r.LastGood, err = n, n, moveTo(f); n == high { // haste had misjudged it
-				high, sure = r.Hit, true
-			}
-		} else if err == nil {
-			if high, sure = n, !hasty || broken != Endless; sure {
+		broken, err := s.tryHit(f, n, hasty)
+		if err != nil {
+			return t, err
+		}
+		onward = broken == ""
+		if !onward {
+			high, sure = n, !hasty || broken != Endless
+			if sure {
 				r.fail(f, n, broken)
 			}
+			continue
 		}
-		if err != nil {
-			return at, err
+		r.LastGood = n
+		if n == high { // haste had misjudged it
+			high, sure = r.Hit, true
+		}
+		if err := s.extend(t, f); err != nil {
+			return t, err
 		}
 	}
-	if at.Hits < s.good {
+	switch at := t.last(); {
+	case at.Hits < s.good:
 		f, err := s.revisit(at, s.good)
 		if err != nil {
-			return at, err
+			return t, err
 		}
-		err = moveTo(f)
-		return at, err
+		return t, s.extend(t, f)
+	case at.Hits > s.good && s.good >= s.since:
+		return t, fmt.Errorf("the recording starts after hit %d", s.good)
 	}
-	if at.Hits > s.good && s.good > 0 {
-		return at, fmt.Errorf("the recording starts after hit %d", s.good)
+	return t, nil
+}
+
+// probe replays to a hit: onward from where the replay is, or else from a waypoint.
+func (s *search) probe(from waypoint, n int, onward bool) (*control.Frame, error) {
+	switch {
+	case onward:
+		return s.runTo(n, nil)
+	case n < from.Hits:
+		return nil, fmt.Errorf("the recording starts after hit %d", n)
 	}
-	return at, nil
+	return s.revisit(from, n)
 }

@@ -2,14 +2,14 @@
 package check
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/replay"
+	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -24,6 +24,15 @@ type Options struct {
 	// Every checks at every Nth hit. With 0, an Expression is checked at all, and an Invariant now and then.
 	Every int
 
+	// Quick looks only for damage that lasts. Otherwise a run in which none is found is checked
+	// again at every hit, if that takes no more than Budget, or with 0 than a default.
+	Quick  bool
+	Budget time.Duration
+
+	Parallel bool // threads run side by side, and nothing is recorded
+	NoFollow bool // children are left alone
+	Attached bool // the process was running before, and will go on
+
 	// Stay leaves the target at the guilty store, or as near to that as can be had, and goes on recording.
 	Stay bool
 
@@ -34,227 +43,246 @@ type Options struct {
 	Progress func(string)
 }
 
-// A search is one run of a check.
-type search struct {
+// A checker is one run of a check, with a search for each process.
+type checker struct {
 	Options
-	t      *control.Target
-	clock  *control.Breakpoint
-	report *Report
-	always bool // the target itself checks every hit
+	root    *control.Target
+	started time.Time
 
-	hit   *control.Frame // at which the run has just stopped
-	good  int            // the last hit known to be good
-	timer *control.Timer
-	idle  bool
-	over  bool
+	searches []*search // of the processes that are alive, or whose past may still be needed
+	broken   *search
+	deadlock string
+	totals   totals
 
-	budget
-
-	tape   *replay.Recording
-	mark   waypoint // at or before the good hit
-	marked time.Time
-	ran    time.Duration // from then until the first replay
-	filled float64       // the part of the history's room that is taken
-	cut    error         // why the recording must end
-	cuts   int
-	why    error // there is none
-	giveUp bool  // and there will be none
-
-	// Without a recording: the memory that the check read at a good hit.
-	kept    target.Kept
-	keptHit int
+	ran      time.Duration // until the program's end
+	thorough stopwatch
 }
 
-// A waypoint is a checkpoint at a hit.
-type waypoint struct {
-	*replay.Checkpoint
-	place *debuginfo.Place
-}
+// maxPending is how many ended processes keep their recordings until the program's end.
+const maxPending = 32
 
-// Run runs the target until the invariant breaks or the program ends. After
+// Run runs the target and its descendants until the invariant breaks or they all end. After
 // an interrupt it returns what it has found so far, with target.ErrWoken.
 func Run(t *control.Target, opts Options) (_ *Report, err error) {
-	s := &search{Options: opts, t: t, report: &Report{Holds: true, Stack: []control.Call{}, Stores: []Store{}}, budget: budget{resumed: time.Now()}}
-	holds := ""
-	if _, quick := t.Process.(target.Detourer); !quick && s.Every == 0 { // it stops at every hit anyway
-		s.Every = 1
-	}
-	if s.Invariant == nil {
-		if s.Invariant, s.always = expression(s.Expression), s.Every <= 1; s.always {
-			holds = s.Expression
-		}
-	}
-	s.clock, err = t.Count(s.Where, holds, func(f *control.Frame) error {
-		if !s.over {
-			s.hit = f
-			t.Stop()
-		}
-		return nil
-	})
-	if err != nil {
+	c := &checker{Options: opts, root: t, started: time.Now()}
+	defer func() { err = errors.Join(err, c.finish()) }()
+	if err := c.begin(); err != nil {
 		return nil, err
 	}
-	s.clock.Own, s.report.where = true, s.clock.Where()
-	if _, quick := t.Process.(target.Detourer); quick && t.Warn != nil && (s.always || s.Every != 1) {
-		defer t.After(slowAfter, s.warnIfSlow).Cancel()
+	err = c.forwards()
+	c.ran = time.Since(c.started)
+	for len(c.searches) > 0 && err == nil && c.broken == nil {
+		err = c.retire(c.searches[0])
 	}
-	defer func() { err = cmp.Or(err, s.finish()) }()
-	forked := false
-	if hook, failed := t.On(control.Forked, func(control.Event) error {
-		forked = true
-		return nil
-	}); failed == nil { // not every kind of target tells
-		defer func() { err = cmp.Or(err, hook.Remove()) }()
+	if c.broken != nil {
+		return c.brokenReport(), err
 	}
-	if err := s.forwards(); err != nil || !s.report.Holds {
-		s.tally()
-		return s.report, err
+	if err != nil {
+		return c.conclude(), err
 	}
-	if forked {
-		s.report.note("the program started child processes, which were not checked")
+	if err := c.refuseEmpty(); err != nil {
+		return nil, err
 	}
-	switch s.tally(); {
-	case s.report.Hits == 0 && !s.clock.EverSet():
-		return nil, s.clock.Unresolved()
-	case s.report.Hits == 0 && forked:
-		return nil, fmt.Errorf("%s was never reached; the program %s, but its child processes were not checked", opts.Where, s.report.ending)
-	case s.report.Hits == 0:
-		return nil, fmt.Errorf("%s was never reached; the program %s", opts.Where, s.report.ending)
-	case s.report.Checked == 0:
-		return nil, fmt.Errorf("nothing was checked: %s was reached only %d times", s.report.where, s.report.Hits)
-	}
-	return s.report, nil
+	return c.conclude(), nil
 }
 
-const slowAfter = 3 * time.Second
+func (c *checker) begin() error {
+	t := c.root
+	if _, quick := t.Process.(target.Detourer); !quick && c.Every == 0 { // it stops at every hit anyway
+		c.Every = 1
+	}
+	if err := c.add(t); err != nil {
+		return err
+	}
+	c.totals.first = c.searches[0]
+	if _, tells := t.Process.(target.Reporter); tells {
+		if err := c.follow(); err != nil {
+			return err
+		}
+	}
+	if busy := replay.BusyThreads(t); c.Attached && !c.Parallel && busy > 1 {
+		c.warn("%d threads are busy, and will now run one at a time so that the run can be replayed; --parallel leaves them side by side", busy)
+	}
+	if c.Attached {
+		return c.warnIfNowhere()
+	}
+	t.After(slowAfter, c.warnIfNowhere)
+	return nil
+}
 
-// warnIfSlow says why the program is running far below its own speed, if it is.
-func (s *search) warnIfSlow() error {
-	const many = 5000
-	if why := s.clock.Trapping(); why != nil && s.clock.Hits > many && s.report.Holds {
-		s.t.Warn(fmt.Sprintf("this is slow, since every hit of %s stops the program: %v", s.report.where, why))
+func (c *checker) follow() error {
+	if !c.NoFollow {
+		c.root.OnChild(c.add)
+		return c.root.Follow(true)
+	}
+	_, err := c.root.On(control.Forked, func(control.Event) error {
+		c.totals.unfollowed = true
+		return nil
+	})
+	return err
+}
+
+func (c *checker) warn(format string, args ...any) {
+	if c.root.Warn != nil {
+		c.root.Warn(fmt.Sprintf(format, args...))
+	}
+}
+
+// warnIfNowhere says that WHERE may be misspelt, unless the program has shown that it runs others.
+func (c *checker) warnIfNowhere() error {
+	if s := c.totals.first; !s.clock.EverSet() && c.totals.programs == 1 {
+		why, hint := s.clock.Unresolved(), ""
+		if suggest.Hint(why) != "" {
+			hint = " (" + suggest.Hint(why) + ")"
+		}
+		c.warn("%v yet; waiting for a library or a child that has it%s", why, hint)
 	}
 	return nil
 }
 
-func (s *search) tally() {
-	r := s.report
-	if s.tape == nil || !s.tape.InPast() {
-		r.Hits = max(r.Hits, s.clock.Hits)
+// add starts a search in a process.
+func (c *checker) add(t *control.Target) error {
+	s, err := newSearch(c, t)
+	if err != nil {
+		return err
 	}
-	if s.always {
-		r.Checked, s.good = r.Hits, r.Hits
+	c.searches = append(c.searches, s)
+	c.totals.programs++
+	if parent := c.searchOf(t.ForkedFrom()); parent != nil && parent.tape != nil && parent.good > 0 {
+		s.inherits, s.due.birth = true, true
+		parent.t.Stop()
 	}
-	if r.Holds {
-		r.pass(s.good, s.why)
-	}
+	return nil
 }
 
-func (s *search) finish() error {
-	s.timer.Cancel()
-	s.over = true
-	if s.tape != nil && s.Stay {
-		s.tape.Cut, s.tape.Filled = nil, nil
-		return s.clock.StopAt(control.Never)
+func (c *checker) searchOf(t *control.Target) *search {
+	if i := slices.IndexFunc(c.searches, func(s *search) bool { return s.t == t }); i >= 0 {
+		return c.searches[i]
 	}
-	return errors.Join(s.stopRecording(), s.clock.Remove())
+	return nil
+}
+
+func (c *checker) live() (targets []*control.Target) {
+	for _, s := range c.searches {
+		if s.t.Ended() == nil {
+			targets = append(targets, s.t)
+		}
+	}
+	return targets
 }
 
 // forwards runs the program, checking as it goes.
-func (s *search) forwards() error {
-	err := s.clock.StopAt(1)
-	for err == nil && s.report.Holds && s.report.ending == "" {
-		s.hit, s.idle = nil, false
-		if _, err = control.Run(s.t); err != nil {
-			break
-		}
-		switch s.report.Hits = s.clock.Hits; {
-		case s.hit != nil:
-			err = s.visit(s.hit)
-		case s.t.Ended() != nil:
-			s.report.ended(s.t.Ended())
-			fallthrough
-		case s.idle || s.cut != nil:
-			err = s.checkLast()
-		}
-		if s.cut != nil && err == nil && s.report.Holds {
-			s.why, s.cut = s.cut, nil
-			if err = s.stopRecording(); err == nil && s.cuts < 3 { // it may be possible to record again at once
-				s.cuts++
-				err = s.clock.StopAt(0)
-			}
-		}
-	}
-	return err
-}
-
-// visit deals with a hit at which the real process has stopped.
-func (s *search) visit(f *control.Frame) error {
-	n, start := s.clock.Hits, cpuTime()
-	s.earn()
-	if s.timer.Cancel(); s.always {
-		s.good = n - 1
-	}
-	if s.Every <= 1 || n%s.Every == 0 {
-		broken, err := s.try(f, false)
+func (c *checker) forwards() error {
+	for c.broken == nil && c.deadlock == "" && len(c.live()) > 0 {
+		event, err := control.Run(c.live()...)
 		if err != nil {
 			return err
 		}
-		if broken != "" {
-			return s.investigate(f, n, broken)
+		if s := c.searchOf(event.Target); s != nil && event.Kind == control.Signalled {
+			s.due.signal = event.Signal
 		}
-		if s.good = n; s.tape == nil {
-			s.t.Cache.Keep(&s.kept)
-			s.keptHit = n
+		for _, s := range slices.Clone(c.searches) {
+			if err := s.attend(); err != nil || c.broken != nil {
+				return err
+			}
 		}
-	}
-	if s.good == n || n == 1 {
-		if err := s.checkpoint(f); err != nil {
+		if err := c.retireEnded(); err != nil {
 			return err
 		}
 	}
-	s.spend(cpuTime() - start + stopCost)
-	s.progress("hit %d: the invariant holds", n)
-	return s.schedule(n)
+	return nil
 }
 
-func (s *search) progress(format string, args ...any) {
-	if s.Progress != nil {
-		s.Progress(fmt.Sprintf(format, args...))
+// retireEnded lets go of the ended processes whose past is of no more use, and of the oldest if there are too many.
+func (c *checker) retireEnded() error {
+	ended := slices.DeleteFunc(slices.Clone(c.searches), func(s *search) bool { return s.ending == nil })
+	for i, s := range ended {
+		if c.broken != nil || s.needsPast() && len(ended)-i <= maxPending {
+			continue
+		}
+		if err := c.retire(s); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
-// checkpoint moves the start of the history up to this hit, if it is time to.
-func (s *search) checkpoint(f *control.Frame) (err error) {
-	switch {
-	case s.tape == nil && !s.giveUp:
-		if n := len(s.t.Process.Threads()); n > 1 {
-			s.why = fmt.Errorf("the program has %d threads", n)
-			return nil
-		}
-		s.tape, s.why = replay.Start(s.t, replay.Options{Clock: s.clock, Filled: s.hurry, Cut: func(why error) error {
-			s.cut = cmp.Or(s.cut, fmt.Errorf("the recording ended because %w", why))
-			s.t.Stop()
-			return nil
-		}})
-		if s.giveUp = s.why != nil; !s.giveUp {
-			s.mark, s.marked = waypoint{s.tape.First(), f.Place}, time.Now()
-		}
-	case s.tape != nil && (time.Since(s.marked) >= s.tape.Interval() || s.filled > crowded || !s.tape.Has(s.mark.Checkpoint)):
-		c, failed := s.tape.Mark()
-		if failed != nil {
-			s.cut = failed
-			break
-		}
-		s.mark, s.marked, err = waypoint{c, f.Place}, time.Now(), s.tape.Forget(c)
+// retire checks what is left to check of a process, and adds it to the totals.
+func (c *checker) retire(s *search) error {
+	if err := s.checkAll(); err != nil || c.broken != nil {
+		return err
+	}
+	c.searches = slices.DeleteFunc(c.searches, func(o *search) bool { return o == s })
+	c.totals.add(s)
+	err := s.finish()
+	if s.t != c.root && s.t.Ended() != nil {
+		err = errors.Join(err, s.t.Process.Close())
 	}
 	return err
 }
 
-func (s *search) stopRecording() error {
-	tape := s.tape
-	if s.tape = nil; tape == nil {
-		return nil
+// share has every process that shares writable memory with one that is recorded take turns with it.
+func (c *checker) share(first *search) error {
+	for work := []*search{first}; len(work) > 0; work = work[1:] {
+		s := work[0]
+		if s.tape == nil || s.t.Ended() != nil || !s.tape.HasShared() {
+			continue
+		}
+		for _, other := range c.searches {
+			if other.t.Ended() != nil || !s.tape.Shares(other.t) {
+				continue
+			}
+			if other.tape == nil {
+				other.startRecording(nil)
+			}
+			if other.tape == nil {
+				continue
+			}
+			if err := s.tape.Join(other.tape); err != nil {
+				s.cutBy(err)
+				other.cutBy(err)
+				continue
+			}
+			s.noteSharing()
+			other.noteSharing()
+			work = append(work, other)
+		}
 	}
-	return tape.Close()
+	return nil
+}
+
+func (c *checker) finish() (err error) {
+	c.root.OnChild(nil)
+	for _, s := range c.searches {
+		err = errors.Join(err, s.finish())
+	}
+	return err
+}
+
+// refuseEmpty fails if the invariant was never evaluated.
+func (c *checker) refuseEmpty() error {
+	t := &c.totals
+	ending := "is deadlocked: " + c.deadlock
+	if c.deadlock == "" {
+		ending = c.root.Ended().String()
+	}
+	switch {
+	case t.hits > 0 && t.checked == 0:
+		return fmt.Errorf("nothing was checked: %s was reached only %d times", t.first.clock.Where(), t.hits)
+	case t.hits > 0:
+		return nil
+	case t.unfollowed:
+		return fmt.Errorf("%s was never reached; the program %s, but its child processes were not checked", c.Where, ending)
+	case t.found || c.deadlock != "":
+		return fmt.Errorf("%s was never reached; the program %s", c.Where, ending)
+	case t.programs > 1:
+		return fmt.Errorf("%s in the program, or in any that it ran; it %s", t.first.clock.Unresolved().Error(), ending)
+	}
+	return t.first.clock.Unresolved()
+}
+
+func (c *checker) progress(format string, args ...any) {
+	if c.Progress != nil {
+		c.Progress(fmt.Sprintf(format, args...))
+	}
 }

@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"sort"
 	"strings"
 
 	"github.com/cqct/cqct/internal/control"
@@ -31,16 +32,14 @@ func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []tar
 			best, bestSize = o, size
 		}
 	}
-	for o := range r.objects {
+	for _, o := range r.objectsNear(addr) {
 		consider(o)
 	}
-	if best.Type != nil {
+	if best.Type != nil && !strings.Contains(typeName(best.Type), "$anon_") {
 		return descend(typeName(best.Type), best, addr, c)
 	}
-	if global := globalAt(t, addr); global != nil {
-		if consider(global.Object); best.Type != nil {
-			return descend(global.Name, best, addr, c)
-		}
+	if global := globalAt(t, addr); global != nil && addr-global.Addr < sizeOf(global.Type) {
+		return descend(global.Name, global.Object, addr, c)
 	}
 	for _, o := range pointees {
 		consider(o)
@@ -53,8 +52,9 @@ func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []tar
 	}
 	// The bytes as the check read them, if they make an integer.
 	f := field{t.Program.Symbolize(addr), target.Object{Type: t.Program.Model().Bases[ctype.UChar], Addr: addr}, 1}
-	for _, s := range r.spans {
-		if integer := t.Program.Model().FixedWidth(fmt.Sprint("uint", 8*(s.high-s.low))); addr >= s.low && addr < s.high && integer != nil {
+	if i := firstAbove(r.spans, addr); i < len(r.spans) {
+		s := r.spans[i]
+		if integer := t.Program.Model().FixedWidth(fmt.Sprint("uint", 8*(s.high-s.low))); addr >= s.low && integer != nil {
 			f.Object, f.size = target.Object{Type: integer, Addr: s.low}, s.high-s.low
 		}
 	}
@@ -117,10 +117,8 @@ func (r *reads) elementAt(addr uint64) (_ field, ok bool) {
 		}
 	}
 	start := nearest.first.Addr
-	for o := range r.objects {
-		if o.Addr > start && o.Addr <= addr {
-			return field{}, false
-		}
+	if i := sort.Search(len(r.sorted), func(i int) bool { return r.sorted[i].Addr > start }); i < len(r.sorted) && r.sorted[i].Addr <= addr {
+		return field{}, false
 	}
 	if start == 0 {
 		return field{}, false

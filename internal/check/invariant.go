@@ -53,8 +53,7 @@ func (e invariantError) Unwrap() error { return e.error }
 
 // try checks the invariant, and returns its message if it is broken.
 func (s *search) try(f *control.Frame, hasty bool) (Broken, error) {
-	s.report.Checked++
-	err := s.Invariant(f, hasty)
+	err := s.invariant(f, hasty)
 	if broken, ok := errors.AsType[Broken](err); ok {
 		if broken = Broken(strings.TrimSuffix(string(broken), "\n")); broken == "" {
 			broken = "the check failed"
@@ -65,4 +64,13 @@ func (s *search) try(f *control.Frame, hasty bool) (Broken, error) {
 		return "", invariantError{err}
 	}
 	return "", nil
+}
+
+// tryHit is try at a numbered hit, which then counts as checked.
+func (s *search) tryHit(f *control.Frame, n int, hasty bool) (Broken, error) {
+	broken, err := s.try(f, hasty)
+	if err == nil {
+		s.note(n, broken == "")
+	}
+	return broken, err
 }

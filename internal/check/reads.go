@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sort"
 
@@ -19,6 +20,38 @@ type reads struct {
 	last    span
 	objects map[target.Object]bool
 	arrays  []array
+
+	sorted  []target.Object // the objects by address, once one has been looked for
+	largest uint64
+}
+
+// with returns what two checks have looked at between them.
+func (r *reads) with(other *reads) *reads {
+	both := &reads{spans: merge(slices.Concat(r.spans, other.spans)), objects: maps.Clone(r.objects), arrays: slices.Concat(r.arrays, other.arrays)}
+	for o := range other.objects {
+		if !r.covers(o.Addr) { // its memory may have another use by now
+			both.objects[o] = true
+		}
+	}
+	return both
+}
+
+func (r *reads) covers(addr uint64) bool {
+	return slices.ContainsFunc(r.objectsNear(addr), func(o target.Object) bool { return addr-o.Addr < sizeOf(o.Type) })
+}
+
+// objectsNear returns the objects that start at or below an address, and near enough to hold it.
+func (r *reads) objectsNear(addr uint64) []target.Object {
+	const enough = 256
+	if r.sorted == nil {
+		r.sorted = slices.SortedFunc(maps.Keys(r.objects), func(a, b target.Object) int { return cmp.Compare(a.Addr, b.Addr) })
+		for _, o := range r.sorted {
+			r.largest = max(r.largest, sizeOf(o.Type))
+		}
+	}
+	end := sort.Search(len(r.sorted), func(i int) bool { return r.sorted[i].Addr > addr })
+	start := sort.Search(end, func(i int) bool { return addr-r.sorted[i].Addr < r.largest })
+	return r.sorted[max(start, end-enough):end]
 }
 
 func merge(spans []span) []span {
@@ -91,7 +124,6 @@ func (s *search) observe(f *control.Frame, hasty bool) (*reads, Broken, error) {
 		}
 	}
 	defer func() { cache.Observe, cache.ObserveObject = nil, nil }()
-	s.report.Checked--
 	broken, err := s.try(f, hasty)
 	r.spans = merge(r.spans)
 	return r, broken, err

@@ -1,35 +1,62 @@
 package check
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
-	"github.com/cqct/cqct/internal/show"
 )
+
+// A Verdict says whether an invariant holds.
+type Verdict uint8
+
+// The verdicts. It is Unknown if no break was found, but hits went unchecked or a process died of a fault.
+const (
+	Unknown Verdict = iota
+	Held
+	Broke
+)
+
+// MarshalJSON gives null, true or false.
+func (v Verdict) MarshalJSON() ([]byte, error) {
+	return []byte([]string{"null", "true", "false"}[v]), nil
+}
 
 // A Report is the outcome of a check.
 type Report struct {
-	Holds   bool   `json:"holds"`
-	Message string `json:"message"`
+	Holds   Verdict `json:"holds"`
+	Message string  `json:"message"`
+
+	// Remedy says, if the verdict is Unknown, what would settle it.
+	Remedy string `json:"remedy,omitempty"`
 
 	// Hit is the number, from 1, of the first hit at which the invariant is
-	// broken. Hits is how many were reached, and Checked at how many it was evaluated.
+	// broken, within its process. Hits is how many all processes reached, and Checked at how many it was evaluated.
 	Hit      int `json:"hit,omitempty"`
 	LastGood int `json:"last_good,omitempty"`
 	Hits     int `json:"hits"`
 	Checked  int `json:"checked"`
 
+	// EarlierChecked says whether every hit before a bad one was checked.
+	EarlierChecked *bool `json:"earlier_checked,omitempty"`
+
+	// AtCrash says that it is broken where the process died, and Hit is one more than it had.
+	AtCrash bool `json:"at_crash,omitempty"`
+
+	Pid    int            `json:"pid"`
 	Thread int            `json:"thread,omitempty"`
 	Stack  []control.Call `json:"stack"`
 	Before []control.Call `json:"last_good_stack,omitempty"`
 
-	// Stores are the writes since the last good hit to what the check read: the guilty ones and then the rest, each the latest first.
+	// Stores are the writes since the last good hit to what the check read: the likeliest to be to blame first.
 	Stores []Store `json:"stores"`
+
+	// Sure says that the first store is guilty, and that no other line could be.
+	Sure bool `json:"sure"`
+
+	Missing *Missing `json:"missing,omitempty"`
+	Busy    *Busy    `json:"mid_update,omitempty"`
 
 	// Window says why the stores are not known. Changes are then how what the check read differs from what it was at hit ChangedSince.
 	Window       string   `json:"window,omitempty"`
@@ -41,6 +68,9 @@ type Report struct {
 	// Picture is the neighbourhood of the damage, if it was asked for.
 	Picture *graph.Graph `json:"-"`
 
+	// Target is the process in which it is broken.
+	Target *control.Target `json:"-"`
+
 	// How the program ended, if it did.
 	Status *int   `json:"status,omitempty"`
 	Signal string `json:"signal,omitempty"`
@@ -49,6 +79,10 @@ type Report struct {
 	ending   string
 	cut      string // why Stack ends early
 	unlisted int    // stores or changes
+	untried  int    // candidates that there was no time to skip
+	earlier  int    // how many hits before the bad one were checked
+	first    bool   // that is the first of its program
+	inChild  bool
 }
 
 // A Change is a field's getting another value.
@@ -66,17 +100,24 @@ type Store struct {
 	Line     int    `json:"line"`
 	Change
 
-	// Guilty says that the check passes if it is skipped.
+	// Guilty says that the check passes if it is skipped, or changes its field by the amount that its line usually does.
 	Guilty bool           `json:"guilty"`
 	Stack  []control.Call `json:"stack"`
+	Thread int            `json:"thread"`
+	Pid    int            `json:"pid,omitempty"` // if it was made by another process
 
-	n     int // among the writes
-	depth int // of that line's frame
-	count int // of the instructions that were skipped together
+	novelty          novelty
+	carried, asUsual bool
+	n                int // among the writes
+	depth            int // of that line's frame
+	count            int // of the instructions that were skipped together
 }
 
 // unmapped is the new value of memory that a system call has taken away.
 const unmapped = "unmapped"
+
+// anotherProcess is the function of a store that is known only by its effect on shared memory.
+const anotherProcess = "another process"
 
 // How much of a stack, and how many stores or changes, a report has.
 const maxFrames, maxListed = 200, 100
@@ -98,7 +139,7 @@ func stackOf(f *control.Frame) (calls []control.Call, cut string) {
 }
 
 func (r *Report) fail(f *control.Frame, hit int, broken Broken) {
-	r.Holds, r.Message, r.Hit, r.Thread = false, string(broken), hit, f.Thread.ID()
+	r.Holds, r.Message, r.Hit, r.Thread = Broke, string(broken), hit, f.Thread.ID()
 	r.Stack, r.cut = stackOf(f)
 }
 
@@ -109,37 +150,22 @@ func (r *Report) note(text string) {
 	}
 }
 
-// accuse lists the stores. Describe gives the change to the first one's field, as the last leaves it.
-func (r *Report) accuse(found finding, describe func(first, last *suspect) Change) {
-	listed := map[*suspect]bool{}
-	add := func(c culprit, guilty bool) {
-		first := c.read()[0]
+// list puts the accusations in the report. Each has the change to its first store's field, as its last leaves that.
+func (r *Report) list(ranked []accusation) {
+	r.unlisted += max(len(ranked)-maxListed, 0)
+	for _, a := range ranked[:min(len(ranked), maxListed)] {
+		first := a.head()
 		last := first
-		for _, s := range c.read() {
-			if listed[s] = true; s.addr-first.addr+8 < 16 { // its view of memory has the field too
+		for _, s := range a.read() {
+			if s.n >= first.n && s.addr-first.addr+8 < 16 { // its view of memory has the field too
 				last = s
 			}
 		}
-		if len(r.Stores) == maxListed {
-			r.unlisted++
-			return
-		}
-		store := storeAt(first.stack, first.depth, describe(first, last), guilty)
-		store.n, store.count = first.n, len(c)
+		store := storeAt(first.stack, first.depth, first.field.describe(change{first.before, last.after}), a.guilty)
+		store.Thread, store.Pid, store.novelty, store.carried = first.thread, first.pid, a.novelty(), first.carried
+		store.n, store.count, store.asUsual = first.n, a.writes(), first.asUsual
 		r.Stores = append(r.Stores, store)
 	}
-	for _, c := range found.guilty {
-		add(c, true)
-	}
-	for _, s := range slices.Backward(found.suspects) {
-		if s.read && !listed[s] {
-			add(culprit{s}, false)
-		}
-	}
-	for _, note := range found.notes {
-		r.note(note)
-	}
-	r.unlisted += found.dropped
 }
 
 func storeAt(stack []control.Call, depth int, c Change, guilty bool) Store {
@@ -147,145 +173,15 @@ func storeAt(stack []control.Call, depth int, c Change, guilty bool) Store {
 	return Store{Function: at.Function, File: at.File, Line: at.Line, Change: c, Guilty: guilty, Stack: stack, depth: depth}
 }
 
-// pass words the verdict, given the last hit known to be good and why it may not be the last.
-func (r *Report) pass(good int, why error) {
-	if r.Message = fmt.Sprintf("the invariant holds at all %d hits of %s", r.Hits, r.where); r.Checked >= r.Hits {
-		r.Checked = r.Hits
-		return
-	}
-	r.Message = fmt.Sprintf("the invariant holds at the %d of %d hits of %s that were checked", r.Checked, r.Hits, r.where)
-	if good == r.Hits {
-		r.Message += ", the last among them; damage that healed between checks was not looked for"
-		return
-	}
-	if r.Message += fmt.Sprintf("; damage that healed between checks, or came after hit %d, was not looked for", good); why != nil {
-		r.note("the last hit could not be replayed: " + why.Error())
-	}
-}
-
 func (r *Report) ended(e *control.Event) {
-	switch r.ending = e.String(); e.Kind {
+	if e == nil {
+		return
+	}
+	r.ending = e.String()
+	switch e.Kind {
 	case control.Exited:
 		r.Status = new(e.Status)
 	case control.Killed:
 		r.Signal = arch.SignalName(e.Signal)
-	}
-}
-
-// A page is text for a person. What is put in it is made safe for a terminal.
-type page struct{ strings.Builder }
-
-func (p *page) line(format string, args ...any) {
-	p.WriteString(show.Safe(fmt.Sprintf(format, args...)) + "\n")
-}
-
-// stack prints up to limit frames, with the source of the one at depth.
-func (p *page) stack(calls []control.Call, depth, limit int) {
-	for i, call := range calls[:min(len(calls), depth+limit)] {
-		if p.line("  #%d %s", i, call); i == depth && call.Source() != "" {
-			p.line("       %s", call.Source())
-		}
-	}
-	if len(calls) > depth+limit {
-		p.line("  ... and %d more", len(calls)-depth-limit)
-	}
-}
-
-func (c Change) String() string {
-	return fmt.Sprintf("%s at %s from %s to %s", cmp.Or(c.Field, "the memory"), c.Address, c.Old, c.New)
-}
-
-// String returns the report for a person.
-func (r *Report) String() string {
-	const frames = 12
-	var p page
-	if r.Holds {
-		p.line("%s", r.Message)
-	} else {
-		p.line("the invariant is broken at hit %d of %s: %s", r.Hit, r.where, r.Message)
-		if p.stack(r.Stack, 0, frames); r.cut != "" {
-			p.line("  ... %s", r.cut)
-		}
-		r.explain(&p, frames)
-	}
-	for _, note := range r.Notes {
-		p.line("note: %s", note)
-	}
-	if r.ending != "" {
-		p.line("the program %s", r.ending)
-	}
-	return p.String()
-}
-
-func (r *Report) explain(p *page, frames int) {
-	const shown = 8
-	p.line("")
-	switch {
-	case r.Hit == 1:
-		p.line("that is the first hit, so it has never held: suspect the invariant itself, or the program's start-up")
-		return
-	case r.Window != "":
-		r.explainWindow(p, 2*shown)
-		return
-	case len(r.Stores) == 0:
-		p.line("it held at hit %d, and nothing that the check read has been written since: look at what led it there, such as the call's arguments", r.LastGood)
-		return
-	}
-	first, others := r.Stores[0], r.Stores[1:]
-	lines := map[string]bool{}
-	for _, s := range r.Stores {
-		if s.Guilty {
-			lines[fmt.Sprint(s.File, ":", s.Line)] = true
-		}
-	}
-	if first.Guilty {
-		p.line("%s:%d in %s broke it, changing %s", first.File, first.Line, first.Function, first.Change)
-	} else {
-		p.line("no store is guilty: the check still fails with any of them skipped. An update may be missing near the latest,")
-		p.line("%s:%d in %s, which changed %s", first.File, first.Line, first.Function, first.Change)
-	}
-	switch p.stack(first.Stack, first.depth, frames); {
-	case first.New == unmapped:
-	case len(lines) > 1:
-		p.line("skipping the stores of any of %d lines lets the check pass; that is the latest", len(lines))
-	case first.Guilty && first.count > 1:
-		p.line("the check passes with that line's %d stores skipped", first.count)
-	case first.Guilty:
-		p.line("the check passes with that store skipped")
-	}
-	if len(others) > 0 {
-		p.line("")
-		p.line("other stores since hit %d to what the check read:", r.LastGood)
-	}
-	for _, s := range others[:min(len(others), shown)] {
-		remark := ""
-		if s.Guilty {
-			remark = " (passes if skipped)"
-		}
-		p.line("  %s:%d in %s: %s%s", s.File, s.Line, s.Function, s.Change, remark)
-	}
-	if more := len(others) - shown + r.unlisted; len(others) >= shown && more > 0 {
-		p.line("  ... and %d more", more)
-	}
-}
-
-func (r *Report) explainWindow(p *page, shown int) {
-	p.line("this is a window, and not the guilty line: %s", r.Window)
-	switch {
-	case r.LastGood == 0:
-		p.line("no earlier hit was checked")
-	case r.LastGood < r.Hit-1:
-		p.line("it last held at hit %d, and the hits in between were not checked; --every 1 narrows that", r.LastGood)
-	default:
-		p.line("it held at the hit before")
-	}
-	if len(r.Changes) > 0 {
-		p.line("of what the check read, this has changed since hit %d:", r.ChangedSince)
-	}
-	for _, c := range r.Changes[:min(len(r.Changes), shown)] {
-		p.line("  %s", c)
-	}
-	if more := len(r.Changes) - shown + r.unlisted; more > 0 {
-		p.line("  ... and %d more", more)
 	}
 }

@@ -10,11 +10,12 @@ import (
 
 // Checking now and then takes one part in share of the time, after an allowance that lets a short run be checked in full if the check is cheap.
 const (
-	share     = 10
-	cheap     = 2 * time.Millisecond
-	allowance = 100 * time.Millisecond
-	stopCost  = 30 * time.Microsecond
-	idleAfter = time.Second
+	share               = 10
+	cheap               = 2 * time.Millisecond
+	allowance           = 100 * time.Millisecond
+	unrecordedAllowance = time.Second
+	stopCost            = 30 * time.Microsecond
+	idleAfter           = time.Second
 )
 
 // widestGap is by what factor the count of hits may grow between two checks of a program that is not being recorded.
@@ -25,6 +26,7 @@ type budget struct {
 	spent  time.Duration // of our CPU time, so that a busy machine does not thin the checks out
 	first  time.Duration // the part of that at the first hit, which reads the debug info
 	earned time.Duration
+	visits int
 
 	resumed time.Time
 	eager   bool // the program is to stop at the very next hit
@@ -40,13 +42,25 @@ func (b *budget) earn() {
 
 func (b *budget) spend(d time.Duration) {
 	b.spent += d
+	b.visits++
 	b.first, b.resumed, b.eager = cmp.Or(b.first, d), time.Now(), false
+}
+
+// typicalCost returns that of a check, as far as it is known.
+func (b *budget) typicalCost() time.Duration {
+	if b.visits < 2 {
+		return b.first
+	}
+	return (b.spent - b.first) / time.Duration(b.visits-1)
 }
 
 // schedule decides when to stop next.
 func (s *search) schedule(n int) error {
 	wait := (share-1)*s.spent - s.earned
-	if s.spent-s.first < cheap*time.Duration(s.report.Checked+2) {
+	switch {
+	case s.tape == nil && s.checksAll() && !s.Attached && s.verified == n: // there will be no second chance
+		wait -= (share - 1) * (unrecordedAllowance + s.first)
+	case s.spent-s.first < cheap*time.Duration(s.visits+2):
 		wait -= (share - 1) * (allowance + s.first)
 	}
 	switch {
@@ -72,10 +86,14 @@ func (s *search) askForNext() error {
 }
 
 func (s *search) askForLast() error {
-	if s.idle = s.tape != nil && !s.always; s.idle {
-		s.t.Stop()
+	if s.tape == nil || s.always || s.tape.InPast() {
+		return nil
 	}
-	return nil
+	return s.tape.WhenFindable(func() error {
+		s.due.idle = true
+		s.t.Stop()
+		return nil
+	})
 }
 
 // These parts of the history's room bring a check forward, so that a hit is checked while it can still be replayed.
@@ -83,7 +101,8 @@ const crowded, nearlyFull = 0.5, 0.9
 
 func (s *search) hurry(filled float64) {
 	ask, before := s.askForNext, s.filled
-	if s.filled = filled; filled > nearlyFull && before <= nearlyFull {
+	s.filled = filled
+	if filled > nearlyFull && before <= nearlyFull {
 		ask = s.askForLast
 	} else if filled <= crowded || before > crowded {
 		return

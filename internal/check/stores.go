@@ -12,44 +12,21 @@ import (
 // Limits on the search for the guilty store.
 const (
 	traceTime = 3 * time.Second // for watching all that the check read; after that, only what ends up changed is watched
-	maxStores = 4096            // the latest are kept
+	maxStores = 4096            // the latest are kept, and the first few of each line
 	maxRounds = 4               // of watching more
 	forever   = 1 << 62
 )
 
-// A suspect is a write that has been seen.
-type suspect struct {
-	n      int
-	source source
-	pieces []piece
-
-	// read says that it changed what the failing check read, first at addr. Only then is the rest set.
-	read bool
-	addr uint64
-	change
-	stack    []control.Call
-	depth    int // of the user's own frame
-	pointees []target.Object
-}
-
-// A finding is the outcome of watching an interval and skipping its writes.
-type finding struct {
-	suspects []*suspect
-	dropped  int // before those
-	guilty   []culprit
-	notes    []string
-}
-
 // findStores replays from the last good hit to the first bad one, to find the writes between them and the one to blame.
-func (s *search) findStores(good waypoint) error {
-	r, v := s.report, &interval{search: s, from: good}
+func (s *search) findStores(t *trail) error {
+	r, v := s.report, &interval{search: s, trail: t, from: t.last(), starts: map[uint64]uint64{}}
 	s.progress("hit %d is the first bad one; looking for the stores", r.Hit)
-	f, err := s.revisit(good, good.Hits)
+	before, err := v.observeGood()
 	if err != nil {
 		return err
 	}
-	r.Before, _ = stackOf(f)
-	if f, err = s.runTo(r.Hit, nil); err != nil {
+	f, err := s.runTo(r.Hit, nil)
+	if err != nil {
 		return err
 	}
 	read, broken, err := s.observe(f, r.Message == string(Endless))
@@ -63,61 +40,118 @@ func (s *search) findStores(good waypoint) error {
 		return err
 	}
 	read.noteArrays(f)
-	near, final := pointees([]*control.Frame{f}), contents(s.t, read.spans)
 	lost := s.t.Read(read.last.low, make([]byte, read.last.high-read.last.low)) != nil
-	v.read = read.spans
-	found, err := v.blameAll(final)
+	v.failing, v.read, v.goodRead = read.spans, read.spans, before.spans
+	v.near, v.names = pointees([]*control.Frame{f}), read.with(before)
+	found, err := v.blameAll(contents(s.t, read.spans))
 	if err != nil {
 		return err
 	}
-	r.accuse(found, func(first, last *suspect) Change {
-		return read.fieldAt(s.t, first.addr, first.change, append(first.pointees, near...)).describe(change{first.before, last.after})
-	})
-	if lost && found.guilty == nil {
-		if err := v.findUnmapping(read, near); err != nil {
+	if err := v.accuse(found); err != nil {
+		return err
+	}
+	if lost && !slices.ContainsFunc(found.guilty, func(c culprit) bool { return c.novelty() < rare }) {
+		if err := v.findUnmapping(read); err != nil {
 			return err
 		}
 	}
-	if s.Draw {
-		if f, err = s.revisit(good, r.Hit); err != nil {
-			return err
-		}
-		s.draw(f, read)
+	if err := v.lookAtBadHit(read, found); err != nil {
+		return err
 	}
 	return v.settle()
 }
 
+// observeGood goes to the last good hit, and returns what the check reads there. At the start of a process there is none.
+func (v *interval) observeGood() (*reads, error) {
+	f, err := v.revisit(v.from, v.from.Hits)
+	if err != nil || v.from.place == nil {
+		return &reads{}, err
+	}
+	v.report.Before, _ = stackOf(f)
+	read, _, err := v.observe(f, false)
+	read.noteArrays(f)
+	return read, err
+}
+
+// accuse puts the stores in the report, the likeliest first.
+func (v *interval) accuse(found finding) (err error) {
+	const foreignTraced = 2
+	r := v.report
+	ranked := found.rank(nil)
+	if len(ranked) > 0 && ranked[0].standing() > unproven && ranked[0].novelty() >= rare {
+		if r.Missing, err = v.findMissing(); err != nil {
+			return err
+		}
+		ranked = found.rank(r.Missing)
+	}
+	for _, a := range ranked[:min(len(ranked), foreignTraced)] {
+		if first := a.head(); first.foreign {
+			if err := v.traceForeign(first); err != nil {
+				return err
+			}
+		}
+	}
+	r.list(ranked)
+	r.Sure, r.untried = found.sure(ranked) && !v.narrowed, found.untried
+	r.unlisted += found.dropped
+	for _, note := range found.notes {
+		r.note(note)
+	}
+	return nil
+}
+
+// lookAtBadHit draws the damage, and looks for a thread that was in the middle of an update.
+func (v *interval) lookAtBadHit(read *reads, found finding) error {
+	r := v.report
+	byOthers := slices.ContainsFunc(found.suspects, func(s *suspect) bool { return s.read && !s.foreign && s.thread != r.Thread })
+	if !v.Draw && !byOthers {
+		return nil
+	}
+	f, err := v.revisit(v.from, r.Hit)
+	if err != nil {
+		return err
+	}
+	if v.Draw {
+		v.draw(f, read)
+	}
+	r.Busy = v.findBusy(f, found.suspects)
+	if r.Busy == nil || r.AtCrash {
+		return nil
+	}
+	r.Busy.Heals, err = v.heals()
+	r.Sure = r.Sure && !r.Busy.Heals
+	return err
+}
+
 // blameAll watches what the failing check read, which ends up as final, and skips the writes to it.
 //
-// A check stops at the first damage that it meets, and an overflow does more. So if
-// undoing a write only lets the check get further, what it reads there is watched too.
+// A check stops at the first damage that it meets, and an overflow does more. So if undoing a write only lets
+// the check get further, what it reads there is watched too. So is the memory from which damage may have been moved.
 func (v *interval) blameAll(final [][]byte) (found finding, err error) {
 	if err := v.watch(v.read); err != nil {
 		return found, err
 	}
 	found, err = v.blame(traceTime)
 	if errors.Is(err, errExpired) {
+		v.narrowed = true
 		v.report.note("too much was written to watch all that the check read, so only the bytes that ended up changed were watched")
 		if err = v.watch(changed(v.spans, v.start, final)); err == nil {
 			found, err = v.blame(forever)
 		}
 	}
 	watched := v.spans
-	for round := 1; err == nil && round < maxRounds; round++ {
-		var more []span
-		if more, err = v.overlooked(); err != nil || more == nil {
-			break
-		}
-		var wider finding
-		if err = v.watch(merge(append(more, v.spans...))); err == nil {
-			wider, err = v.blame(traceTime)
-		}
+	for round := 1; err == nil && round < maxRounds && !v.narrowed; round++ {
+		var wider *finding
+		wider, err = v.blameMore(found)
 		if errors.Is(err, errExpired) {
 			found.notes, err = append(found.notes, "the damage goes beyond what the check read, and there was no time to watch it all"), nil
+			found.untried++
+		}
+		if wider == nil {
 			break
 		}
 		if wider.guilty != nil {
-			found, watched = wider, v.spans
+			found, watched = *wider, v.spans
 		}
 	}
 	if err == nil && v.Stay { // the writes are numbered by what is watched
@@ -126,10 +160,40 @@ func (v *interval) blameAll(final [][]byte) (found finding, err error) {
 	return found, err
 }
 
+// blameMore is blame with more watched, or returns nil if there is no more to watch.
+func (v *interval) blameMore(found finding) (*finding, error) {
+	further, err := v.overlooked()
+	if err != nil {
+		return nil, err
+	}
+	moved, err := v.elsewhere(found)
+	if err != nil || further == nil && moved == nil {
+		return nil, err
+	}
+	v.read = merge(slices.Concat(v.read, moved))
+	if err := v.watch(merge(slices.Concat(v.spans, further, moved))); err != nil {
+		return nil, err
+	}
+	wider, err := v.blame(traceTime)
+	if err != nil {
+		return nil, err
+	}
+	return &wider, nil
+}
+
 // watch chooses the spans for the replays that follow.
 func (v *interval) watch(spans []span) error {
 	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
 		return err
+	}
+	atStart, err := v.t.Mappings()
+	if err != nil {
+		return err
+	}
+	for _, m := range atStart { // what has gone by the bad hit may have been moved
+		if !slices.Contains(v.maps, m) {
+			v.maps = append(v.maps, m)
+		}
 	}
 	v.spans, v.start = spans, contents(v.t, spans)
 	v.cover()
@@ -140,18 +204,14 @@ func (v *interval) watch(spans []span) error {
 // of those that the check has read in failed trials, or reads at the good hit.
 func (v *interval) overlooked() ([]span, error) {
 	further := without(merge(v.further), v.read)
-	if v.further = nil; further == nil {
+	v.further = nil
+	if further == nil {
 		return nil, nil
 	}
-	f, err := v.revisit(v.from, v.from.Hits)
-	if err != nil {
+	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
 		return nil, err
 	}
-	whole, _, err := v.observe(f, false)
-	if err != nil {
-		return nil, err
-	}
-	further = without(merge(append(further, whole.spans...)), v.spans)
+	further = without(merge(append(further, v.goodRead...)), v.spans)
 	start := contents(v.t, further)
 	if _, err := v.runTo(v.report.Hit, nil); err != nil {
 		return nil, err
@@ -159,61 +219,42 @@ func (v *interval) overlooked() ([]span, error) {
 	return changed(further, start, contents(v.t, further)), nil
 }
 
-// blame lists the writes to what is watched, and tries them.
+// blame lists the writes to what is watched, weighs them, and tries them.
 func (v *interval) blame(limit time.Duration) (found finding, err error) {
-	start, kept := time.Now(), 0
+	start, byLine := time.Now(), map[lineKey]int{}
+	var firsts, latest []*suspect
+	v.traced = 0
 	_, err = v.replay(limit, func(w *write) verdict {
-		s := v.suspect(w)
-		if found.suspects = append(found.suspects, s); s.read {
-			kept++
+		byLine[w.source.key()]++
+		if byLine[w.source.key()] <= runEnd && len(firsts) < maxStores {
+			firsts = append(firsts, v.suspect(w)...)
+		} else {
+			latest = append(latest, v.suspect(w)...)
 		}
-		for ; kept > maxStores; found.suspects = found.suspects[1:] {
-			if found.suspects[0].read {
-				kept, found.dropped = kept-1, found.dropped+1
+		for ; len(latest) > maxStores; latest = latest[1:] {
+			if latest[0].read {
+				found.dropped++
 			}
 		}
 		v.progress("hit %d is the first bad one; %d stores so far", v.report.Hit, w.n+1)
 		return 0
 	})
-	if err == nil {
-		err = (&trial{v, &found, 4*time.Since(start) + time.Second}).all()
+	if err != nil {
+		return found, err
 	}
+	took := time.Since(start)
+	found.suspects = slices.Concat(firsts, latest)
+	slices.SortStableFunc(found.suspects, func(a, b *suspect) int { return a.n - b.n })
+	if err := v.weigh(found.suspects, took); err != nil {
+		return found, err
+	}
+	err = (&trial{interval: v, finding: &found, limit: 4*took + time.Second, byLine: byLine}).all()
+	excuseCopies(found.guilty)
 	return found, err
 }
 
-func (v *interval) suspect(w *write) *suspect {
-	const margin = 32
-	s := &suspect{n: w.n, source: w.source, pieces: w.pieces}
-	for _, p := range w.pieces {
-		if i := firstAbove(v.read, p.addr); !s.read && i < len(v.read) && v.read[i].low < p.addr+uint64(len(p.old)) {
-			s.read, s.addr = true, max(p.addr, v.read[i].low)
-		}
-	}
-	if !s.read {
-		return s
-	}
-	after := &target.Bytes{Base: s.addr &^ (margin - 1), Data: make([]byte, margin)}
-	for _, wider := range []*target.Bytes{after, {Base: after.Base - margin, Data: make([]byte, 3*margin)}} {
-		if v.t.Read(wider.Base, wider.Data) == nil {
-			after = wider
-		}
-	}
-	before := &target.Bytes{Base: after.Base, Data: slices.Clone(after.Data)}
-	for _, p := range w.pieces {
-		if p.addr-before.Base < uint64(len(before.Data)) {
-			copy(before.Data[p.addr-before.Base:], p.old)
-		} else if before.Base-p.addr < uint64(len(p.old)) {
-			copy(before.Data, p.old[before.Base-p.addr:])
-		}
-	}
-	own, depth := ownFrame(w.frame)
-	s.change, s.depth, s.pointees = change{before, after}, depth, pointees([]*control.Frame{own})
-	s.stack, _ = stackOf(w.frame)
-	return s
-}
-
 // findUnmapping reports the system call, if there is one, that took away what the check could not read.
-func (v *interval) findUnmapping(read *reads, near []target.Object) error {
+func (v *interval) findUnmapping(read *reads) error {
 	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
 		return err
 	}
@@ -221,13 +262,14 @@ func (v *interval) findUnmapping(read *reads, near []target.Object) error {
 	addr, was := read.last.low, ""
 	look := func() (gone bool) {
 		page := &target.Bytes{Base: addr &^ (target.PageSize - 1), Data: make([]byte, target.PageSize)}
-		if gone = v.t.Read(page.Base, page.Data) != nil; !gone {
-			was, _ = read.fieldAt(v.t, addr, change{page, page}, near).values(change{page, page})
+		if v.t.Read(page.Base, page.Data) != nil {
+			return true
 		}
-		return gone
+		was, _ = read.fieldAt(v.t, addr, change{page, page}, v.near).values(change{page, page})
+		return false
 	}
 	look()
-	v.tape.AfterCall = func() error {
+	v.tape.Wrote = func() error {
 		if !look() || was == "" {
 			return nil
 		}
@@ -237,15 +279,17 @@ func (v *interval) findUnmapping(read *reads, near []target.Object) error {
 		}
 		_, depth := ownFrame(f)
 		stack, _ := stackOf(f)
-		c := read.fieldAt(v.t, addr, change{v.t, v.t}, near).describe(change{v.t, v.t})
+		c := read.fieldAt(v.t, addr, change{v.t, v.t}, v.near).describe(change{v.t, v.t})
 		c.Old, c.New, was = was, unmapped, ""
 		store = new(storeAt(stack, depth, c, true))
+		store.Thread = f.Thread.ID()
 		return nil
 	}
-	defer func() { v.tape.AfterCall = nil }()
+	defer func() { v.tape.Wrote = nil }()
 	_, err := v.runTo(v.report.Hit, nil)
-	if store != nil {
-		v.report.Stores = slices.Insert(v.report.Stores, 0, *store)
+	if r := v.report; store != nil {
+		r.Sure, r.Missing = len(r.Stores) == 0, nil
+		r.Stores = slices.Insert(r.Stores, 0, *store)
 	}
 	return err
 }

@@ -8,20 +8,33 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // An interval is the run from the last good hit to the first bad one, which is replayed with some memory watched.
 type interval struct {
 	*search
-	from    waypoint
-	maps    []target.Mapping // at the bad hit
-	read    []span           // by the failing check
-	further []span           // what it has read with some writes undone
+	trail    *trail
+	from     waypoint
+	maps     []target.Mapping // at the bad hit, and those that have gone by then
+	failing  []span           // what the failing check read
+	read     []span           // that, and from where it may have been copied
+	goodRead []span           // by the check at the good hit
+	further  []span           // what it has read with some writes undone
 
-	spans []span   // whose writes are wanted
-	start [][]byte // what they hold at the good hit
-	zones []span   // what is watched, to cover them
+	names *reads          // by which fields are named
+	near  []target.Object // what the variables at the bad hit point to
+
+	spans    []span   // whose writes are wanted
+	start    [][]byte // what they hold at the good hit
+	zones    []span   // what is watched, to cover them
+	narrowed bool     // they are only what ends up changed
+
+	habits habits
+	absent *example          // of the update that is missing
+	starts map[uint64]uint64 // of instructions, by their ends
+	traced int               // stores whose origins have been looked for
 }
 
 // A write is an instruction or a system call that has changed some of that memory.
@@ -30,6 +43,12 @@ type write struct {
 	pieces []piece
 	source source
 	frame  *control.Frame // good until the replay goes on
+
+	library bool // it was made there, for the user's line
+	foreign bool // another process has made it, in one of some turns
+	turns   []log.Turn
+
+	only []piece // if set, all that is to be undone
 }
 
 type piece struct {
@@ -43,6 +62,8 @@ type source struct {
 	line int
 	cfa  uint64
 }
+
+func (a source) key() lineKey { return lineKey{a.file, a.line} }
 
 func (a source) sameLine(b source) bool { return a.file == b.file && a.line == b.line }
 
@@ -64,6 +85,16 @@ func ownFrame(f *control.Frame) (*control.Frame, int) {
 		at, _ = at.Caller() // as far as it can be unwound
 	}
 	return f, 0
+}
+
+func sourceOf(f *control.Frame, foreign bool) (s source, library bool) {
+	if foreign {
+		return source{file: anotherProcess}, false
+	}
+	own, _ := ownFrame(f)
+	s.file, s.line = own.Line()
+	s.cfa, _ = own.CFA() // without one, calls are not told apart
+	return s, own.Module != f.Module
 }
 
 // cover sets the zones. A few words go in the debug registers, those on the
@@ -90,7 +121,7 @@ func (v *interval) cover() {
 	for _, s := range v.spans {
 		if at >= 0 && s.high <= maps[at].End {
 			v.zones[len(v.zones)-1].high = s.high
-		} else if at = mapping(s.low); at >= 0 && maps[at].Write {
+		} else if at = mapping(s.low); at >= 0 && (maps[at].Write || v.sharing != nil) {
 			v.zones = append(v.zones, s)
 		} else {
 			at = -1
@@ -109,10 +140,15 @@ const (
 )
 
 // replay runs the interval, and asks judge about each write. It returns the frame at the bad hit, or at the write to stay at.
-func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (_ *control.Frame, err error) {
+func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (*control.Frame, error) {
 	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
 		return nil, err
 	}
+	return v.follow(v.report.Hit, limit, judge)
+}
+
+// follow is replay from where the replay is, to any hit.
+func (v *interval) follow(hit int, limit time.Duration, judge func(*write) verdict) (_ *control.Frame, err error) {
 	shadow, count, expired := map[int][]byte{}, 0, false
 	var watches []*control.Watch
 	var stayed *control.Frame
@@ -130,9 +166,8 @@ func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (_ *c
 			if w.pieces == nil {
 				return nil
 			}
-			own, _ := ownFrame(f)
-			w.source.file, w.source.line = own.Line()
-			w.source.cfa, _ = own.CFA() // without one, calls are not told apart
+			w.turns, w.foreign = v.tape.Foreign()
+			w.source, w.library = sourceOf(f, w.foreign)
 			count++
 			verdict := judge(w)
 			if verdict&undo != 0 {
@@ -152,12 +187,8 @@ func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (_ *c
 		}
 		watches = append(watches, w)
 	}
-	defer v.t.After(limit, func() error {
-		expired = true
-		v.t.Stop()
-		return nil
-	}).Cancel()
-	f, err := v.runTo(v.report.Hit, &expired)
+	defer v.expireAfter(limit, &expired).Cancel()
+	f, err := v.runTo(hit, &expired)
 	if stayed != nil {
 		return stayed, nil
 	}
@@ -194,8 +225,12 @@ func (v *interval) changes(shadow map[int][]byte, near uint64) (pieces []piece) 
 }
 
 func (v *interval) undo(w *write, shadow map[int][]byte) error {
-	v.tape.Altered = true
-	for _, p := range w.pieces {
+	v.tape.Alter()
+	pieces := w.pieces
+	if w.only != nil {
+		pieces = w.only
+	}
+	for _, p := range pieces {
 		i := firstAbove(v.spans, p.addr)
 		copy(shadow[i][p.addr-v.spans[i].low:], p.old)
 		if err := v.t.Amend(p.addr, p.old); err != nil {

@@ -12,10 +12,12 @@ import (
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/replay"
+	"github.com/cqct/cqct/internal/target"
 )
 
 const (
 	trialTime = 10 * time.Second // for each way of skipping
+	rivalTime = time.Second      // for all of them, once a store that is new has been found guilty
 	runEnd    = 8                // how many stores at each end of a run are skipped alone before the run as a whole is
 )
 
@@ -29,11 +31,40 @@ func (c culprit) read() culprit {
 	return slices.DeleteFunc(slices.Clone(c), func(s *suspect) bool { return !s.read })
 }
 
+// head returns the store that stands for it: the first of its most suspect, and if it can, one to what the failing check read.
+func (c culprit) head() *suspect {
+	var head *suspect
+	for _, s := range c {
+		if s.read && (head == nil || s.novelty < head.novelty || s.novelty == head.novelty && s.direct && !head.direct) {
+			head = s
+		}
+	}
+	return head
+}
+
+// novelty returns that of its most suspect store.
+func (c culprit) novelty() novelty {
+	least := routine
+	for _, s := range c {
+		if s.read {
+			least = min(least, s.novelty)
+		}
+	}
+	return least
+}
+
+// writes returns how many instructions or system calls it is.
+func (c culprit) writes() int {
+	return len(slices.CompactFunc(slices.Clone(c), func(a, b *suspect) bool { return a.n == b.n }))
+}
+
 // A trial finds which suspects are guilty.
 type trial struct {
 	*interval
 	*finding
-	limit time.Duration // for a replay
+	limit     time.Duration   // for a replay
+	byLine    map[lineKey]int // how many writes each made
+	convicted time.Time       // when a store that is new was first found guilty
 }
 
 // all skips each store in turn, and together those that one execution of a line
@@ -64,12 +95,17 @@ func (t *trial) all() error {
 	}
 	err := t.each(ends, alone)
 	if err == nil {
+		err = t.eachAsUsual(ends)
+	}
+	if err == nil {
 		err = t.each(slices.DeleteFunc(runs, t.settled), withRun)
 	}
-	if err == nil && t.guilty == nil {
+	if err == nil && t.convicted.IsZero() {
 		err = t.each(middles, alone)
+	} else {
+		t.untried += len(slices.DeleteFunc(middles, t.lineIsGuilty))
 	}
-	if err == nil && t.guilty == nil {
+	if err == nil && t.convicted.IsZero() {
 		err = t.each(slices.DeleteFunc(lines, t.settled), withLine)
 	}
 	slices.SortStableFunc(t.guilty, func(a, b culprit) int { return cmp.Compare(b.last().n, a.last().n) })
@@ -82,9 +118,13 @@ func (t *trial) settled(c culprit) bool {
 	return len(c.read()) == 0 || len(c) == 1 && t.superseded(c) || slices.ContainsFunc(t.guilty, func(g culprit) bool { return slices.Contains(c, g[0]) })
 }
 
-// superseded reports whether something later is guilty.
+func (t *trial) lineIsGuilty(c culprit) bool {
+	return slices.ContainsFunc(t.guilty, func(g culprit) bool { return g[0].source.sameLine(c[0].source) })
+}
+
+// superseded reports whether something later, and no less suspect, is guilty.
 func (t *trial) superseded(c culprit) bool {
-	return slices.ContainsFunc(t.guilty, func(g culprit) bool { return g.last().n > c.last().n })
+	return slices.ContainsFunc(t.guilty, func(g culprit) bool { return g.last().n > c.last().n && g.novelty() <= c.novelty() })
 }
 
 // A company says which later writes are skipped with a first.
@@ -96,12 +136,16 @@ const (
 	withLine
 )
 
-// each tries candidates, the latest first.
+// each tries candidates: the most suspect first, then those of the lines that stored least, and then the latest.
 func (t *trial) each(candidates []culprit, with company) error {
 	start := time.Now()
+	slices.SortStableFunc(candidates, func(a, b culprit) int {
+		return cmp.Or(cmp.Compare(b.novelty(), a.novelty()), t.byLine[b[0].source.key()]-t.byLine[a[0].source.key()])
+	})
 	for i, c := range slices.Backward(candidates) {
-		if time.Since(start) > trialTime {
-			t.notes = append(t.notes, fmt.Sprintf("there was no time to skip the %d earliest of %d candidates", i+1, len(candidates)))
+		if time.Since(start) > trialTime || !t.convicted.IsZero() && time.Since(t.convicted) > rivalTime {
+			t.untried += i + 1
+			t.notes = append(t.notes, fmt.Sprintf("there was no time to skip the %d least suspect of %d candidates", i+1, len(candidates)))
 			break
 		}
 		t.progress("skipping the stores of %s:%d; %d to go", filepath.Base(c[0].source.file), c[0].source.line, i)
@@ -110,10 +154,42 @@ func (t *trial) each(candidates []culprit, with company) error {
 			return err
 		}
 		if passes {
-			t.guilty = append(t.guilty, c)
+			t.convict(c)
 		}
 	}
 	return nil
+}
+
+// eachAsUsual tries the stores that changed a field by an unusual amount, and were not guilty, with the usual amounts.
+func (t *trial) eachAsUsual(candidates []culprit) error {
+	const enough = 4
+	odd := slices.DeleteFunc(slices.Clone(candidates), func(c culprit) bool { return c[0].novelty != newValue || c[0].foreign || t.settled(c) })
+	for _, c := range odd[:min(len(odd), enough)] {
+		s := c[0]
+		for _, amount := range t.habits.usualAmounts(s) {
+			usual, ok := s.changedBy(amount, t.spans)
+			if !ok {
+				break
+			}
+			passes, err := t.skip(culprit{usual}, alone)
+			if err != nil {
+				return err
+			}
+			if passes {
+				s.asUsual = true
+				t.convict(c)
+				break
+			}
+		}
+	}
+	return nil
+}
+
+func (t *trial) convict(c culprit) {
+	t.guilty = append(t.guilty, c)
+	if c.novelty() < rare && t.convicted.IsZero() {
+		t.convicted = time.Now()
+	}
 }
 
 // skip reports whether the check passes if a candidate's writes are undone.
@@ -124,6 +200,9 @@ func (t *trial) skip(c culprit, with company) (bool, error) {
 		case w.n < first.n:
 			return 0
 		case with == alone:
+			if first.split {
+				w.only = first.pieces
+			}
 			return undo | enough
 		case with == withRun && w.source != first.source:
 			return enough
@@ -166,8 +245,10 @@ func (t *trial) putBack(c culprit) (*control.Frame, error) {
 
 // passes runs the check. If that fails, and no later store is guilty, what it read may be worth watching.
 func (t *trial) passes(f *control.Frame, c culprit) (bool, error) {
-	t.report.Checked--
 	broken, err := t.try(f, true)
+	if t.report.AtCrash && err != nil && !errors.Is(err, target.ErrWoken) { // the changed run has ended where the check cannot be made
+		return false, nil
+	}
 	if err != nil || broken == "" || broken == Endless || t.superseded(c) {
 		return broken == "", err
 	}

@@ -14,8 +14,9 @@ func (s *search) listChanges(f *control.Frame) error {
 	}
 	c, near, done := change{&s.kept, s.t}, pointees([]*control.Frame{f}), uint64(0)
 	s.report.ChangedSince = s.keptHit
-	for i, now := range contents(s.t, r.spans) {
-		before, low := make([]byte, len(now)), r.spans[i].low
+	both := without(r.spans, without(r.spans, s.keptRead)) // the rest may have been some other block's
+	for i, now := range contents(s.t, both) {
+		before, low := make([]byte, len(now)), both[i].low
 		if s.kept.Read(low, before) != nil {
 			continue
 		}

@@ -9,19 +9,10 @@ import (
 
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/check"
-	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
-	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
-)
-
-// How many jumps and calls one check may make. By default that is the most of leastBudget, patientFactor times as many as it has
-// ever needed, and pageBudget for each page that it reads. In haste it is the more of hastyBudget and hastyFactor times as many.
-const (
-	leastBudget, patientFactor, pageBudget = 1 << 24, 64, 1 << 13
-	hastyBudget, hastyFactor               = 1 << 18, 16
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -35,9 +26,11 @@ func (a *app) checkCommand() *cobra.Command {
 		Long: "check evaluates an invariant each time the program reaches WHERE: a function, a file.c:line or an\n" +
 			"address, with an optional \" if CONDITION\". EXPR is plain C and must not be 0. FILE defines check(f),\n" +
 			"which gets the frame and must not call error, fail an assert or read unmapped memory.\n\n" +
-			"EXPR is tested inside the program, at every hit. FILE is tried now and then, and on a failure the\n" +
+			"Every thread and every child process is covered. EXPR is tested inside the program, at every hit.\n" +
+			"FILE is tried now and then, and if that finds nothing, at every hit of a replay. On a failure the\n" +
 			"run is replayed to find the first bad hit. Then the stores since the hit before are skipped in turn.\n\n" +
-			"The exit status is 0 if it holds, 1 if it is broken, and 2 if it could not be checked.",
+			"The exit status is 0 if it held at every hit, 1 if it is broken, 2 if it could not be checked, and\n" +
+			"3 if no break was found, but hits went unchecked or the program crashed or deadlocked.",
 		Example: "  cqct check --at enqueue -e 'q->length >= 0' -- ./queue 1000\n  cqct check --at enqueue queue.cqct -p 4242",
 
 		DisableFlagsInUseLine: true,
@@ -45,6 +38,10 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd.Flags().StringVar(&opts.Where, "at", "", "check whenever the program reaches `WHERE`")
 	cmd.Flags().StringVarP(&opts.Expression, "eval", "e", "", "the invariant, as a C `EXPR`")
 	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
+	cmd.Flags().BoolVar(&opts.Quick, "quick", false, "look only for damage that lasts, at the program's own speed")
+	cmd.Flags().DurationVar(&opts.Budget, "budget", 0, "spend up to `TIME` on checking every hit (default: 10s, or ten times the run)")
+	cmd.Flags().BoolVar(&opts.Parallel, "parallel", false, "leave the threads running side by side; a break is then a window, with no line")
+	cmd.Flags().BoolVar(&opts.NoFollow, "no-follow", false, "leave child processes alone")
 	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "if it is broken, start the REPL at the guilty store")
 	cmd.Flags().Int64Var(&steps, "steps", 0, "take a check that makes `N` jumps and calls to be going round a cycle (default: by the data's size)")
 	cmd.Flags().StringVar(&picture, "graph", "", "if it is broken, draw the damage in `FILE`: .svg, .png, .pdf or .dot")
@@ -65,7 +62,10 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("--every must be at least 1")
 		case cmd.Flags().Changed("steps") && steps < 1:
 			err = errors.New("--steps must be at least 1")
+		case cmd.Flags().Changed("budget") && opts.Budget <= 0:
+			err = errors.New("--budget must be a time above 0, such as 30s")
 		default:
+			opts.Attached = a.target.pid != 0
 			a.start(args)
 			return a.check(cmd, opts, steps, picture, &out)
 		}
@@ -105,7 +105,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	line.clear()
 	if report != nil && (errors.Is(err, target.ErrWoken) || errors.Is(err, interp.ErrInterrupted)) {
 		cut := interruption{true, "interrupted; so far " + report.Message}
-		if !report.Holds {
+		if report.Holds == check.Broke {
 			cut.Message = fmt.Sprintf("interrupted; the invariant is broken by hit %d: %s", report.Hit, report.Message)
 		}
 		if out.path != "" { // a launcher ends the other ranks when one fails, and nobody is watching
@@ -116,8 +116,11 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	if err = cmp.Or(err, a.m.Out.Flush()); err != nil {
 		return scriptStatus(err, statusWrong)
 	}
-	if err := out.write(report); err != nil || report.Holds {
+	if err := out.write(report); err != nil || report.Holds == check.Held {
 		return err
+	}
+	if report.Holds == check.Unknown {
+		return &exit{status: statusUnsure}
 	}
 	if report.Picture != nil {
 		if err := report.Picture.Save(withRank(picture)); err != nil {
@@ -127,6 +130,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 		a.m.Warn("cqct: warning: nothing was drawn, because the bad hit could not be reached again\n")
 	}
 	if opts.Stay {
+		a.m.Define("target", debug.SessionOf(a.m).Value(report.Target), true)
 		if err := a.nestedPrompt(); err != nil {
 			return scriptStatus(err, statusFailed)
 		}
@@ -141,41 +145,3 @@ type interruption struct {
 }
 
 func (i interruption) String() string { return i.Message + "\n" }
-
-// loadInvariant runs a script, and returns its function check.
-func (a *app) loadInvariant(source *syntax.Source, steps int64) (check.Invariant, error) {
-	if _, err := a.m.Run(source, false); err != nil {
-		return nil, err
-	}
-	fn, session := a.m.Intern("check").Global, debug.SessionOf(a.m)
-	if !fn.IsProc() {
-		return nil, suggest.Text(fmt.Errorf("%s does not define check", source.Name), "it needs @define check(f) { ... }")
-	}
-	most := int64(0)
-	return func(f *control.Frame, hasty bool) error {
-		budget := cmp.Or(steps, max(leastBudget, patientFactor*most))
-		if hasty {
-			budget = min(budget, max(hastyBudget, hastyFactor*most))
-		}
-		defer a.m.SetBudget(0)
-		var err error
-		for again := true; again; {
-			a.m.SetBudget(budget)
-			err = session.Call(fn, session.FrameValue(f))
-			earned := pageBudget * int64(f.Target.Cache.Pages())
-			if again = errors.Is(err, interp.ErrBudget) && steps == 0 && !hasty && earned > budget; again {
-				budget = max(earned, 2*budget)
-			}
-		}
-		_, raised := errors.AsType[interp.Raised](err)
-		switch {
-		case err == nil:
-			most = max(most, budget-a.m.Budget())
-		case raised || target.IsFault(err):
-			return check.Broken(err.Error())
-		case errors.Is(err, interp.ErrBudget) || errors.Is(err, interp.ErrOverflow):
-			return check.Endless
-		}
-		return err
-	}, nil
-}

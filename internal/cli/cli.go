@@ -25,6 +25,7 @@ const (
 	statusOK     = 0
 	statusFailed = 1 // the script failed, or the invariant broke
 	statusWrong  = 2 // the call was wrong, or could not be carried out
+	statusUnsure = 3 // check found no break, and cannot say that there is none
 )
 
 // An app is one run of the command.

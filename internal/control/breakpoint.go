@@ -96,13 +96,13 @@ func (t *Target) set(b *Breakpoint) (*Breakpoint, error) {
 	if _, err := t.Runner(); err != nil {
 		return nil, err
 	}
-	if _, err := t.Threads(); err != nil {
+	if _, err := t.Threads(); err != nil && !t.gone() {
 		return nil, err
 	}
 	if err := b.resolve(t.Program.Modules()); err != nil {
 		return nil, errors.Join(err, b.Remove())
 	}
-	if b.sites == nil && b.helpers == nil && !b.internal && t.family.parent == nil {
+	if b.sites == nil && b.helpers == nil && !b.internal && !b.Own && t.family.parent == nil {
 		if t.linker.rendezvous == 0 {
 			return nil, b.Unresolved()
 		}
@@ -179,10 +179,11 @@ func (b *Breakpoint) find(m *debuginfo.Module) ([]debuginfo.Site, error) {
 		return m.FunctionSites(s.function), nil
 	}
 	sites, line := m.LineSites(s.file, s.line)
-	if line < 0 && m == b.target.Program.Modules()[0] {
+	first := b.target.family.parent == nil && b.target.execs == 0 // another program may have another file of that name
+	if line < 0 && m == b.target.Program.Modules()[0] && (first || !b.Own) {
 		return nil, fmt.Errorf("%s has no code at or after line %d", s.file, s.line)
 	}
-	if line > s.line {
+	if line > s.line && (!b.Own || b.target.ForkedFrom() == nil) {
 		b.target.warn("%s has no code; using line %d", s.text, line)
 	}
 	return sites, nil
@@ -260,7 +261,7 @@ func (b *Breakpoint) plant(addr uint64) error {
 
 func (b *Breakpoint) insert(s *site) error {
 	t := b.target
-	if t.plants(b) {
+	if t.plants(b) && !t.playback.switching && !t.gone() {
 		if err := b.plant(s.PC); err != nil {
 			return err
 		}
@@ -321,6 +322,9 @@ func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := t.watchExec(); err != nil {
+		return err
 	}
 	for _, m := range added {
 		if err := t.notify(Event{Kind: Loaded, Target: t, Thread: t.current, Path: m.Path}, old != nil); err != nil {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -30,25 +31,40 @@ const Never = math.MaxInt
 // Count sets a breakpoint that counts its hits, inside the target where it can. The handler
 // runs only from the hit that StopAt names on, and where the C expression holds, unless that is empty, is not true.
 func (t *Target) Count(where, holds string, handler Handler) (*Breakpoint, error) {
-	s, err := parseSpec(where)
-	if err != nil {
+	return t.count(&Breakpoint{handler: handler, inherit: func(c *Target) (*Breakpoint, error) { return c.Count(where, holds, handler) }}, where, holds)
+}
+
+// CountOwn is Count for an analysis. It is no error if the program lacks the place, which a later one may have.
+func (t *Target) CountOwn(where, holds string, handler Handler) (*Breakpoint, error) {
+	return t.count(&Breakpoint{handler: handler, Own: true}, where, holds)
+}
+
+func (t *Target) count(b *Breakpoint, where, holds string) (_ *Breakpoint, err error) {
+	if b.spec, err = parseSpec(where); err != nil {
 		return nil, err
 	}
-	b, err := t.set(&Breakpoint{target: t, spec: s, handler: handler, counter: &counter{holds: holds, stopAt: Never, alarmAt: Never},
-		inherit: func(c *Target) (*Breakpoint, error) { return c.Count(where, holds, handler) }})
-	if err != nil {
+	b.target, b.counter = t, &counter{holds: holds, stopAt: Never, alarmAt: Never}
+	if _, err := t.set(b); err != nil {
 		return nil, err
 	}
 	t.breaks.counters = append(t.breaks.counters, b)
-	for _, m := range t.Program.Modules() { // a stop there has the counts read before the memory goes
-		if t.breaks.execWatch == nil && m.File != nil && m.File.Named("execve") != nil {
-			t.breaks.execWatch, err = t.When(m.File.Named("execve")[0].Addr+m.Bias, nil, func(*Frame) error { return nil })
-		}
+	if err := t.watchExec(); err != nil {
+		return b, err
 	}
-	if _, ok := t.Process.(target.Reporter); ok && err == nil {
-		err = t.subscribe()
+	if _, ok := t.Process.(target.Reporter); ok {
+		return b, t.subscribe()
 	}
-	return b, err
+	return b, nil
+}
+
+// CountAt sets a counting breakpoint of the caller's own at an address. From the hit that StopAt names on, it ends the run.
+func (t *Target) CountAt(addr uint64) (*Breakpoint, error) {
+	b := &Breakpoint{target: t, internal: true, bare: true, counter: &counter{stopAt: Never, alarmAt: Never}}
+	if err := b.insert(&site{Site: debuginfo.Site{Place: t.barePlace(addr)}}); err != nil {
+		return nil, err
+	}
+	t.breaks.all, t.breaks.counters = append(t.breaks.all, b), append(t.breaks.counters, b)
+	return b, nil
 }
 
 // cell returns the address of the count and the limit.
@@ -94,11 +110,14 @@ func (b *Breakpoint) StopAt(hit int) error {
 	return b.writeCell(8, min(hit, b.counter.alarmAt))
 }
 
-// Alarm has ring run once, just before a counting breakpoint's numbered hit. That arrival is then not a hit.
+// Alarm has ring run once, just before a counting breakpoint's numbered hit, or its next if that has passed. That arrival is then
+// not a hit. The target may be running.
 func (b *Breakpoint) Alarm(hit int, ring func() error) error {
 	b.counter.alarmAt, b.counter.alarm = hit, ring
 	return b.StopAt(b.counter.stopAt)
 }
+
+func (b *Breakpoint) ringsNext() bool { return b.Hits+1 >= b.counter.alarmAt }
 
 // ReadCounts brings the Hits of counting breakpoints up to date. That happens by itself when the target stops.
 func (t *Target) ReadCounts() {
@@ -113,7 +132,7 @@ func (t *Target) ReadCounts() {
 // count takes a hit of a counting breakpoint, and reports whether the handler is to run.
 func (s *site) count(f *Frame) (bool, error) {
 	b, c := s.breakpoint, s.breakpoint.counter
-	if ring := c.alarm; b.Hits+1 == c.alarmAt {
+	if ring := c.alarm; b.ringsNext() {
 		b.target.SkipHit()
 		return false, errors.Join(b.Alarm(Never, nil), ring())
 	}

@@ -14,6 +14,10 @@ type family struct {
 	children  []*Target // those that are followed
 	following bool
 	options   Options // with which a child is opened
+
+	hidden  bool // it is traced only because it shares memory with one that is recorded
+	execed  bool // it was another program from the first that was seen of it
+	onChild func(*Target) error
 }
 
 // Follow says whether children become targets too, with copies of t's breakpoints and hooks. They run whenever t does.
@@ -25,7 +29,21 @@ func (t *Target) Follow(on bool) error {
 	return t.subscribe()
 }
 
-// adopt makes a child a target. It inherits no breakpoint at an address if it has become another program, or the library there has gone.
+// OnChild has handler called for each descendant that becomes a followed target, before it runs.
+func (t *Target) OnChild(handler func(child *Target) error) { t.family.onChild = handler }
+
+// ForkedFrom returns the target of which this one began as a copy, or nil.
+func (t *Target) ForkedFrom() *Target {
+	if t.family.execed {
+		return nil
+	}
+	return t.family.parent
+}
+
+// Followed reports whether a child is a target at the user's wish.
+func (t *Target) Followed() bool { return !t.family.hidden }
+
+// adopt makes a child a target, and returns that if it is followed.
 func (t *Target) adopt(p target.Runner, execed bool) (*Target, error) {
 	opts := t.family.options
 	opts.Exe = ""
@@ -34,20 +52,41 @@ func (t *Target) adopt(p target.Runner, execed bool) (*Target, error) {
 		return nil, err
 	}
 	t.addChild(c)
+	if t.family.following {
+		err = t.bequeath(c, execed)
+	} else {
+		c.family.following, c.family.hidden = false, true
+	}
+	if err == nil && t.playback.tape != nil {
+		err = t.playback.tape.Adopted(c)
+	}
+	if err != nil || c.family.hidden {
+		return nil, err
+	}
+	return c, nil
+}
+
+// bequeath gives a child copies of the user's hooks and breakpoints.
+// It gets no breakpoint at an address if it has become another program, or the library there has gone.
+func (t *Target) bequeath(c *Target, execed bool) error {
 	for _, h := range t.hooks.all {
 		clone, _ := c.On(h.kind, h.handler) // it is the same back end
 		h.clones = append(h.clones, clone)
 	}
 	for _, b := range t.breaks.all {
-		if b.inherit != nil && (b.spec.byName() || !execed && len(b.sites) > 0) {
+		if b.inherit != nil && !b.Own && (b.spec.byName() || !execed && len(b.sites) > 0) {
 			clone, err := b.inherit(c)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			b.helpers = append(b.helpers, clone)
 		}
 	}
-	return c, c.subscribe()
+	c.family.onChild, c.family.execed = t.family.onChild, execed
+	if err := c.subscribe(); err != nil || c.family.onChild == nil {
+		return err
+	}
+	return c.family.onChild(c)
 }
 
 // addChild makes c one of the family, and forgets the children that have no live descendant.
@@ -67,4 +106,12 @@ func (t *Target) appendLive(all []*Target) []*Target {
 		all = c.appendLive(all)
 	}
 	return all
+}
+
+// appendRunning is appendLive for a run. While a replay has a process's place, its children wait.
+func (t *Target) appendRunning(all []*Target) []*Target {
+	if tape := t.playback.tape; tape != nil && tape.InPast() {
+		return append(all, t)
+	}
+	return t.appendLive(all)
 }

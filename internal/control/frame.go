@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -268,4 +269,24 @@ func (f *Frame) SetRegister(n int, v uint64) error {
 	}
 	f.regs.Set(n, v)
 	return w.SetReg(n, v)
+}
+
+// Statements returns where the statements of the frame's function start, in order.
+func (f *Frame) Statements() (addrs []uint64) {
+	function := f.Function()
+	if !function.Valid() {
+		return nil
+	}
+	for _, r := range function.Ranges() {
+		for _, row := range function.Unit.Lines().From(r.Low) {
+			if row.Addr >= r.High {
+				break
+			}
+			if row.Stmt && !row.End && row.Line != 0 {
+				addrs = append(addrs, row.Addr+f.Module.Bias)
+			}
+		}
+	}
+	slices.Sort(addrs)
+	return slices.Compact(addrs)
 }

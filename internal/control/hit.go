@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cqct/cqct/internal/target"
 )
@@ -9,9 +10,10 @@ import (
 // hit runs the handlers of the sites at which a thread has stopped.
 func (t *Target) hit(trap target.Stop) error {
 	t.breaks.skipHit = false
-	for _, s := range t.breaks.sites[trap.Addr] {
+	for _, s := range alarmsFirst(t.breaks.sites[trap.Addr]) {
 		b := s.breakpoint
-		if b.removed || t.ended != nil || t.breaks.skipHit || trap.Repeat && !b.goal || !t.plants(b) {
+		unheard := trap.Repeat && !b.goal || trap.Guest && !t.family.following && !b.bare
+		if b.removed || t.ended != nil || t.breaks.skipHit || unheard || !t.plants(b) {
 			continue
 		}
 		counts, err := s.counts(trap.Thread)
@@ -23,6 +25,23 @@ func (t *Target) hit(trap target.Stop) error {
 		}
 	}
 	return nil
+}
+
+// alarmsFirst orders sites so that none counts or hears of an arrival that an alarm then takes back. Those of When stay ahead.
+func alarmsFirst(sites []*site) []*site {
+	if len(sites) < 2 {
+		return sites
+	}
+	rank := func(s *site) int {
+		switch b := s.breakpoint; {
+		case b.counter != nil && b.ringsNext():
+			return 1
+		case b.counter == nil && s.test != nil:
+			return 0
+		}
+		return 2
+	}
+	return slices.SortedStableFunc(slices.Values(sites), func(a, b *site) int { return rank(a) - rank(b) })
 }
 
 func (s *site) arrive(thread target.Thread) error {

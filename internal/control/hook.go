@@ -94,7 +94,8 @@ func (t *Target) hookEvent(stop target.Stop, e Event) (_ Event, err error) {
 	case target.ThreadStart:
 		e.Kind = ThreadStarted
 	case target.Forked:
-		if e.Kind, e.Pid = Forked, stop.ID; stop.Child != nil {
+		e.Kind, e.Pid = Forked, stop.ID
+		if stop.Child != nil {
 			e.Child, err = t.adopt(stop.Child, stop.Thread == nil)
 		}
 	default:

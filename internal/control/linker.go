@@ -94,7 +94,9 @@ func (l *linker) openModule(path string, addr, bias uint64) *debuginfo.Module {
 	t := l.target
 	f, err := l.openFile(path, addr, bias)
 	if err != nil {
-		t.warn("cannot read %s: %v", path, err)
+		if !t.playback.switching { // a checkpoint may be of a moment when it was being unloaded
+			t.warn("cannot read %s: %v", path, err)
+		}
 		return &debuginfo.Module{Path: path, Bias: bias, Err: err}
 	}
 	m := t.Program.NewModule(f, bias)
@@ -200,19 +202,4 @@ func (l *linker) listen() error {
 	})
 	l.watch.bare = true
 	return err
-}
-
-// execed starts afresh with a new program, and looks for the breakpoints' places in it.
-func (t *Target) execed() error {
-	named := t.breaks.forgetProgram()
-	t.gates.reset()
-	t.watches = nil
-	t.linker = linker{target: t}
-	if err := t.linker.load(""); err != nil {
-		return err
-	}
-	t.breaks.all = named
-	t.linker.busy = true
-	defer func() { t.linker.busy = false }()
-	return t.modulesChanged(nil)
 }

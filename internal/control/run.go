@@ -14,6 +14,7 @@ import (
 type execution struct {
 	state state
 	epoch int // counts the times that the target has run
+	execs int
 	ended *Event
 
 	current target.Thread    // the thread of the last stop
@@ -37,6 +38,9 @@ func (t *Target) Ended() *Event { return t.ended }
 
 // Stop makes the run end once the present handler has returned.
 func (t *Target) Stop() { t.stopping = true }
+
+// Stopping reports whether Stop has been called.
+func (t *Target) Stopping() bool { return t.stopping }
 
 // Wake makes a Run of t end with target.ErrWoken. Any goroutine may call it.
 func (t *Target) Wake() {
@@ -111,7 +115,7 @@ func Run(targets ...*Target) (event Event, err error) {
 	gather := func() {
 		live, runners = live[:0], runners[:0]
 		for _, t := range targets {
-			live = t.appendLive(live)
+			live = t.appendRunning(live)
 		}
 	}
 	for _, t := range targets {
@@ -169,7 +173,10 @@ func Run(targets ...*Target) (event Event, err error) {
 
 // handle deals with one stop. If that should end the run, it sets stopping or ended.
 func (t *Target) handle(stop target.Stop) (event Event, err error) {
-	t.state, t.current = halted, stop.Thread
+	t.state = halted
+	if stop.Kind < target.Scheduled || stop.Kind == target.Scheduled && stop.Thread != nil {
+		t.current = stop.Thread
+	}
 	t.handling++
 	defer func() { t.handling-- }()
 	event = Event{Target: t, Thread: stop.Thread, Status: stop.Status, Signal: stop.Signal}
@@ -194,20 +201,31 @@ func (t *Target) handle(stop target.Stop) (event Event, err error) {
 			err = t.notify(event, true)
 		}
 	case target.Signalled:
-		event.Kind, t.stopping = Signalled, true
+		event.Kind, t.stopping = Signalled, t.stopping || !t.family.hidden
 	case target.Exited, target.Killed:
 		if event.Kind = Exited; stop.Kind == target.Killed {
 			event.Kind = Killed
 		}
 		t.ended = new(event)
 		err = t.notify(event, !t.hooks.toldOfEnd)
+	case target.Scheduled, target.Suspended, target.TaskEnded: // the recording that they were for has just ended
 	default:
 		t.hooks.toldOfEnd = t.hooks.toldOfEnd || stop.Kind == target.Exiting
-		if event, err = t.hookEvent(stop, event); err == nil {
-			err = cmp.Or(t.writtenByKernel(stop, event), t.notify(event, true))
-		}
+		event, err = t.overhear(stop, event)
 	}
 	return event, err
+}
+
+// overhear deals with a stop that only hooks and watches hear of.
+func (t *Target) overhear(stop target.Stop, event Event) (Event, error) {
+	event, err := t.hookEvent(stop, event)
+	if err != nil {
+		return event, err
+	}
+	if err := t.writtenByKernel(stop, event); err != nil {
+		return event, err
+	}
+	return event, t.notify(event, !stop.Repeat && (!stop.Guest || t.family.following))
 }
 
 // runTo runs until a thread reaches pc with its stack pointer at sp or above, and reports whether it did.

@@ -16,6 +16,7 @@ import (
 
 // steps is how far the step in progress has come.
 type steps struct {
+	thread  int          // the id of the one that is run by the instruction
 	single  bool         // a thread is being run by the instruction
 	made    *target.Stop // the single step that has just been made
 	arrived bool         // the step has got where it was going
@@ -52,8 +53,11 @@ func (s *stepper) fail(err error) {
 
 // follow keeps to the thread when another process has taken the place of its own.
 func (s *stepper) follow() {
-	if s.playback.tape != nil && s.current != nil {
-		s.thread = s.current
+	if s.playback.tape == nil {
+		return
+	}
+	if same := s.threadByID(s.thread.ID()); same != nil {
+		s.thread = same
 	}
 }
 
@@ -76,7 +80,7 @@ func (s *stepper) result() (Event, error) {
 
 // instruction runs one instruction. A signal handler that comes first is run to its end.
 func (s *stepper) instruction() *Frame {
-	s.steps.made, s.steps.single = nil, true
+	s.steps.made, s.steps.single, s.steps.thread = nil, true, s.thread.ID()
 	defer func() { s.steps.single = false }()
 	s.Process.(target.Stepper).StepNext(s.thread)
 	s.event, s.err = Run(s.Target)

@@ -18,15 +18,23 @@ type Tape interface {
 	Change() error
 	// Bare reports whether the code at pc is the tape's own, and has not touched the stack.
 	Bare(pc uint64) bool
+	// InPast reports whether another process has the real one's place.
+	InPast() bool
+	// Adopted is called for each child that has become a target, followed or not.
+	Adopted(child *Target) error
 	// Close goes back to the real process, and ends the recording.
 	Close() error
 }
 
 // A playback is what a tape has made of a target.
 type playback struct {
-	tape     Tape
-	audience Audience
-	switches int // counts the processes that have stood in
+	tape      Tape
+	audience  Audience
+	switching bool // a process is taking another's place, and nothing is planted until it has
+	switches  int  // counts the processes that have stood in
+
+	// programs has what the target knew of each program that the process has run while it was recorded, but the present one.
+	programs map[int]*program
 }
 
 // Tape returns what SetTape set.
@@ -34,7 +42,7 @@ func (t *Target) Tape() Tape { return t.playback.tape }
 
 // SetTape starts or, with nil, ends the use of a tape on a stopped target.
 func (t *Target) SetTape(tape Tape) error {
-	t.playback.tape, t.gates.private = tape, tape != nil
+	t.playback.tape, t.playback.programs, t.gates.private = tape, map[int]*program{}, tape != nil
 	for addr := range t.gates.at {
 		t.gates.touch(addr)
 	}
@@ -83,30 +91,52 @@ func (t *Target) tell(own bool, f *Frame, handle func() error) error {
 // SkipHit, in a handler, keeps the other breakpoints at the address from seeing this arrival.
 func (t *Target) SkipHit() { t.breaks.skipHit = true }
 
-// Switch puts a stopped process with the same program in the place of the
-// present one, which may be the same, and moves the breakpoints and watches there.
-func (t *Target) Switch(p target.Runner, audience Audience) error {
+// Switch puts a stopped process in the place of the present one, which may be the same, and moves the
+// breakpoints and watches there. Its program is the one that the target had after so many execs.
+func (t *Target) Switch(p target.Runner, execs int, audience Audience) error {
 	if err := t.halt(); err != nil {
 		return err
 	}
-	place, same := t.place, p == t.Process
+	place, current, same := t.place, t.current, p == t.Process
 	if err := t.unplant(); err != nil {
 		return err
 	}
 	t.invalidate()
-	if t.Process, t.ended, t.playback.audience = p, nil, (Audience{Away: true}); same {
-		t.place = place
-	} else {
+	t.Process, t.ended = p, nil
+	if !same {
 		t.playback.switches++
+		place, current = nil, nil
 	}
-	if len(p.Threads()) == 0 {
-		t.playback.audience = audience
-		return nil
+	t.playback.audience, t.playback.switching, t.linker.busy = Audience{Away: true}, true, true
+	err := t.returnTo(execs)
+	if err == nil && !t.gone() {
+		err = t.linker.refresh()
 	}
-	t.current, t.linker.busy = p.Threads()[0], true
-	err := t.linker.refresh()
-	t.playback.audience, t.linker.busy = audience, false
-	return errors.Join(err, t.plant(), t.subscribe())
+	t.playback.audience, t.playback.switching, t.linker.busy = audience, false, false
+	if err != nil || t.gone() {
+		return err
+	}
+	t.current, t.place = current, place
+	if t.steps.single && !same {
+		t.Process.(target.Stepper).StepNext(t.threadByID(t.steps.thread))
+	}
+	return errors.Join(t.plant(), t.subscribe())
+}
+
+// SetEnded says how the process that has just been put back in its place had ended.
+func (t *Target) SetEnded(e *Event) { t.ended = e }
+
+// gone reports whether the process has ended and a tape keeps its past, for which breakpoints and watches can still be set.
+func (t *Target) gone() bool { return t.playback.tape != nil && t.Process.Read(0, nil) != nil }
+
+// threadByID returns nil if there is no such thread.
+func (t *Target) threadByID(id int) target.Thread {
+	for _, thread := range t.Process.Threads() {
+		if thread.ID() == id {
+			return thread
+		}
+	}
+	return nil
 }
 
 // unplant takes all that is ours out of the process.
@@ -114,7 +144,8 @@ func (t *Target) unplant() (err error) {
 	r, w := t.Process.(target.Runner), t.Process.(target.Watcher)
 	alive := len(r.Threads()) > 0
 	for addr := range t.breaks.sites {
-		if t.gates.touch(addr); alive {
+		t.gates.touch(addr)
+		if alive {
 			err = errors.Join(err, t.gates.drop(r.(target.Detourer), addr), r.Unbreak(addr))
 		}
 	}
@@ -135,7 +166,8 @@ func (t *Target) unplant() (err error) {
 func (t *Target) plant() (err error) {
 	for _, addr := range slices.Sorted(maps.Keys(t.breaks.sites)) {
 		for _, s := range t.breaks.sites[addr] {
-			if clear(s.looping); t.plants(s.breakpoint) {
+			clear(s.looping)
+			if t.plants(s.breakpoint) {
 				// One of our own may be at a bare address, in a library that is not there now.
 				if failed := s.breakpoint.plant(addr); !s.breakpoint.internal {
 					err = errors.Join(err, failed)

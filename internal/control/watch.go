@@ -24,6 +24,7 @@ type Watch struct {
 	handler func(f *Frame, old, now target.Object) error
 	last    []byte
 	scope   *scope // nil unless the object is on a stack
+	removed bool
 }
 
 // watches is all that a target has of them.
@@ -73,7 +74,7 @@ func (t *Target) Watch(o target.Object, reads bool, handler func(f *Frame, old, 
 		return nil, fmt.Errorf("cannot watch %d bytes: an object must have from 1 to %d", size, MaxWatch)
 	}
 	w := &Watch{target: t, object: o, size: uint64(size), reads: reads, handler: handler, last: make([]byte, size)}
-	if err := t.Read(o.Addr, w.last); err != nil {
+	if err := t.Read(o.Addr, w.last); err != nil && !t.gone() {
 		return nil, err
 	}
 	if err := w.add(); err != nil {
@@ -93,11 +94,13 @@ func (t *Target) WatchRange(addr, size uint64, handler func(f *Frame, near uint6
 }
 
 func (w *Watch) add() error {
-	err := w.plant()
-	if err == nil {
-		w.target.watches = append(w.target.watches, w)
+	if !w.target.gone() {
+		if err := w.plant(); err != nil {
+			return err
+		}
 	}
-	return err
+	w.target.watches = append(w.target.watches, w)
+	return nil
 }
 
 func (w *Watch) plant() (err error) {
@@ -108,8 +111,12 @@ func (w *Watch) plant() (err error) {
 // Remove takes the watch away.
 func (w *Watch) Remove() error {
 	t := w.target
-	if err := t.still(); err != nil || !slices.Contains(t.watches, w) {
+	if err := t.still(); err != nil {
 		return err
+	}
+	w.removed = true
+	if !slices.Contains(t.watches, w) {
+		return nil
 	}
 	t.watches = slices.DeleteFunc(t.watches, func(o *Watch) bool { return o == w })
 	err := t.Process.(target.Watcher).Unwatch(w.id)
@@ -121,6 +128,9 @@ func (w *Watch) Remove() error {
 	}
 	return err
 }
+
+// Watching reports whether there are any watches, which may have lowered the protection of their pages.
+func (t *Target) Watching() bool { return len(t.watches) > 0 }
 
 // RefreshWatches takes note of changes that are not the program's doing.
 func (t *Target) RefreshWatches() {

@@ -4,28 +4,34 @@ import (
 	"bytes"
 	"debug/elf"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/target"
 )
 
 // outside is the instructions by which a program learns of the world without a system call.
 type outside struct {
+	t       *control.Target
 	scanned []*debuginfo.Module
 	traps   map[uint64]*control.Breakpoint
 }
 
-// isOutside reports whether code, past any prefixes, starts with rdtsc, rdtscp, cpuid, rdrand, rdseed or rdpid.
+// isOutside reports whether code, past any prefixes, starts with rdtsc, rdpmc, cpuid, lsl, rdtscp, rdpru, rdrand, rdseed or rdpid.
 func isOutside(code []byte) bool {
 	if len(code) < 3 || code[0] != 0x0f {
 		return false
 	}
-	return code[1] == 0x31 || code[1] == 0xa2 || code[1] == 0x01 && code[2] == 0xf9 || code[1] == 0xc7 && code[2] >= 0xf0
+	switch code[1] {
+	case 0x31, 0x33, 0xa2:
+		return true
+	case 0x03:
+		return code[2] >= 0xc0
+	case 0x01:
+		return code[2] == 0xf9 || code[2] == 0xfd
+	}
+	return code[1] == 0xc7 && code[2] >= 0xf0
 }
 
 // outsideInstructions returns where a module has such instructions.
@@ -34,106 +40,84 @@ func outsideInstructions(m *debuginfo.Module) (addrs []uint64) {
 		if p.Type != elf.PT_LOAD || p.Flags&elf.PF_X == 0 {
 			continue
 		}
-		text := m.File.At(p.Vaddr)
+		text, known := m.File.At(p.Vaddr), uint64(0)
 		for at := 0; ; at++ {
 			i := bytes.IndexByte(text[at:], 0x0f)
-			if at += i; i < 0 {
+			if i < 0 {
 				break
 			}
-			if isOutside(text[at:]) {
-				if start, ok := instructionAround(m, p.Vaddr+uint64(at)); ok {
-					addrs = append(addrs, start+m.Bias)
-				}
+			at += i
+			if !isOutside(text[at:]) {
+				continue
+			}
+			var found bool
+			if known, found = instructionAround(m, p.Vaddr+uint64(at), known); found {
+				addrs = append(addrs, known+m.Bias)
 			}
 		}
 	}
 	return addrs
 }
 
-// instructionAround returns the start of the instruction whose opcode is at addr, if there is one.
-func instructionAround(m *debuginfo.Module, addr uint64) (uint64, bool) {
+// instructionAround looks for an instruction whose opcode is at addr, given the start of an earlier one.
+// It returns the start of that, or else of one nearby.
+func instructionAround(m *debuginfo.Module, addr, earlier uint64) (start uint64, found bool) {
 	function, ok := m.Frames().Function(addr)
-	if s := m.SymbolAt(addr + m.Bias); !ok && s != nil {
-		function.Low, ok = s.Addr, s.IsFunc()
+	if !ok {
+		s := m.SymbolAt(addr + m.Bias)
+		if s == nil || !s.IsFunc() {
+			return earlier, false
+		}
+		function.Low = s.Addr
 	}
-	for pc := function.Low; ok && pc <= addr; {
+	isPrefix := func(b byte) bool { return b == 0x66 || b == 0xf3 || b&0xf0 == 0x40 }
+	for pc := max(function.Low, earlier); pc <= addr; {
 		code := m.File.At(pc)
-		if addr-pc < 3 && !slices.ContainsFunc(code[:addr-pc], func(b byte) bool { return b != 0x66 && b != 0xf3 && b&0xf0 != 0x40 }) {
+		if addr-pc < 3 && !slices.ContainsFunc(code[:addr-pc], func(b byte) bool { return !isPrefix(b) }) {
 			return pc, true
 		}
 		in, err := x86.Decode(code, pc, 64)
-		pc, ok = pc+uint64(in.Len), err == nil
+		if err != nil {
+			break
+		}
+		earlier, pc = pc, pc+uint64(in.Len)
 	}
-	return 0, false
+	return earlier, false
 }
 
-// trapOutside keeps a breakpoint on each of those instructions.
-func (r *Recording) trapOutside() (err error) {
-	now := r.t.Program.Modules()
-	if slices.Equal(now, r.scanned) {
+// trap keeps a breakpoint on each of those instructions.
+func (o *outside) trap() (err error) {
+	now := o.t.Program.Modules()
+	if slices.Equal(now, o.scanned) {
 		return nil
 	}
-	if r.traps == nil {
-		r.traps = map[uint64]*control.Breakpoint{}
+	if o.traps == nil {
+		o.traps = map[uint64]*control.Breakpoint{}
 	}
-	for addr, b := range r.traps {
+	for addr, b := range o.traps {
 		if len(b.Addresses()) == 0 { // its library has gone
-			delete(r.traps, addr)
+			delete(o.traps, addr)
 			err = errors.Join(err, b.Remove())
 		}
 	}
 	for _, m := range now {
-		if m.File == nil || m == r.vdso() || slices.Contains(r.scanned, m) {
+		if m.File == nil || m.Path == "[vdso]" || slices.Contains(o.scanned, m) {
 			continue
 		}
 		for _, addr := range outsideInstructions(m) {
-			b, failed := r.t.When(addr, nil, func(*control.Frame) error { return nil })
-			r.traps[addr], err = b, errors.Join(err, failed)
+			b, failed := o.t.When(addr, nil, func(*control.Frame) error { return nil })
+			o.traps[addr], err = b, errors.Join(err, failed)
 		}
 	}
-	r.scanned = slices.Clone(now)
+	o.scanned = slices.Clone(now)
 	return err
 }
 
-func (r *Recording) releaseOutside() (err error) {
-	for b := range maps.Values(r.traps) {
+func (o *outside) has(pc uint64) bool { return o.traps[pc] != nil }
+
+func (o *outside) release() (err error) {
+	for _, b := range o.traps {
 		err = errors.Join(err, b.Remove())
 	}
 	return err
-}
-
-// runOutside records or replays the instruction whose breakpoint the thread is about to pass, if it is one of those.
-func (r *Recording) runOutside() error {
-	p := r.process()
-	if len(r.traps) == 0 || r.call != nil && !r.InPast() || len(p.Queued()) > 0 {
-		return nil
-	}
-	regs, err := p.Threads()[0].Regs()
-	if err != nil || r.traps[regs.Values[rip]] == nil {
-		return err
-	}
-	now, err := p.Context()
-	if err != nil || !now.Passed {
-		return err
-	}
-	pc := now.Values[rip]
-	if !r.InPast() {
-		e := &event{kind: instruction, pc: pc}
-		if err = p.Execute(); err == nil {
-			if e.after, err = p.Context(); err == nil {
-				e.after.Vectors = nil
-				r.add(e)
-			}
-		}
-		return err
-	}
-	e := r.next()
-	if e == nil || e.kind != instruction || e.pc != pc {
-		return r.diverged(fmt.Sprintf("read the processor's clock or state at %#x", pc))
-	}
-	if r.t.Stepping() {
-		p.StepNext(nil)
-		p.Requeue(target.Stop{Kind: target.Stepped, Thread: p.Threads()[0]})
-	}
-	return r.apply(e)
 }

@@ -1,4 +1,6 @@
-package replay
+//go:build linux && amd64
+
+package replay_test
 
 import (
 	"fmt"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/testbed"
 )
 
@@ -32,35 +35,60 @@ func launch(t *testing.T, dir string, argv ...string) *control.Target {
 	return must(control.Launched(p, control.Options{Warn: func(text string) { t.Error(text) }}))
 }
 
-// replaysToSameMemory records a command as far as _exit, replays all of it, and compares the two processes. It returns the output.
-func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
+// within fails the test, and ends the run, if a target is still being run after a long time.
+func within(t *testing.T, target *control.Target) {
+	timer := time.AfterFunc(10*time.Second, target.Wake)
+	t.Cleanup(func() { timer.Stop() })
+}
+
+// confirm replays all of a recording, and fails the test unless that comes to the real process's registers and memory.
+func confirm(t *testing.T, r *replay.Recording) {
 	t.Helper()
-	target, out := launch(t, dir, argv...), filepath.Join(dir, "out")
-	r := must(Start(target, Options{}))
-	for _, m := range target.Program.Modules() {
-		for _, exit := range m.File.Named("_exit") {
-			must(target.When(exit.Addr+m.Bias, nil, func(*control.Frame) error { target.Stop(); return nil }))
+	if err := r.Restore(r.First()); err != nil {
+		t.Fatal(err)
+	}
+	if err := r.Confirm(func() bool { return false }); err != nil {
+		t.Fatal(err)
+	}
+	if err := r.Present(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// recordAndConfirm runs a target to its end, and replays it when it is about to exit or to exec. It returns how it ended.
+func recordAndConfirm(t *testing.T, target *control.Target) control.Event {
+	t.Helper()
+	within(t, target)
+	ending, confirmed := false, false
+	r, err := replay.Start(target, replay.Options{Ending: func() {
+		ending = true
+		target.Stop()
+	}})
+	for err == nil && target.Ended() == nil {
+		_, err = control.Run(target)
+		if err == nil && ending {
+			confirm(t, r)
+			ending, confirmed = false, true
 		}
 	}
-	if e := must(control.Run(target)); e.Kind != control.Stopped {
-		t.Fatalf("the program %v: %s", e, must(os.ReadFile(out)))
+	if err != nil {
+		t.Fatal(err)
 	}
-	written := string(must(os.ReadFile(out)))
-	must(0, r.Restore(r.First()))
-	must(control.Run(target))
-	if r.next() != nil {
-		t.Errorf("the replay ended at event %d of %d", r.pos, r.end())
+	if !confirmed {
+		t.Fatalf("the program %v, and was not replayed", target.Ended())
 	}
-	if words := must(r.live.Differences(r.playing, 10)); words != nil {
-		t.Errorf("memory differs at %#x", words)
+	return *target.Ended()
+}
+
+// replaysToSameMemory is recordAndConfirm for a command, whose output it returns.
+func replaysToSameMemory(t *testing.T, dir string, argv ...string) string {
+	t.Helper()
+	end := recordAndConfirm(t, launch(t, dir, argv...))
+	out := string(must(os.ReadFile(filepath.Join(dir, "out"))))
+	if end.Kind != control.Exited || end.Status != 0 {
+		t.Fatalf("the program %v: %.2000s", end, out)
 	}
-	if live, replayed := must(r.live.Context()), must(r.playing.Context()); !slices.Equal(live.Values[:rip+1], replayed.Values[:rip+1]) {
-		t.Errorf("the registers are %x, not %x", replayed.Values[:rip+1], live.Values[:rip+1])
-	}
-	if again := string(must(os.ReadFile(out))); again != written {
-		t.Errorf("the replay wrote %q", again[len(written):])
-	}
-	return written
+	return out
 }
 
 func TestRealPrograms(t *testing.T) {
@@ -99,7 +127,7 @@ func TestCheckpointsAnywhere(t *testing.T) {
 	for _, part := range strings.Fields("spin sleep nested fault children shared sockets") {
 		t.Run(part, func(t *testing.T) {
 			target := launch(t, dir, filepath.Join(dir, "outside"), part)
-			r := must(Start(target, Options{Travel: true, Every: 3 * time.Millisecond}))
+			r := must(replay.Start(target, replay.Options{Travel: true, Every: 3 * time.Millisecond}))
 			for _, want := range []control.EventKind{control.Began, control.Exited, control.Began, control.Exited} {
 				move := r.Back
 				if want == control.Exited {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/play"
 )
 
 // A line is one call's being at a line of source.
@@ -20,28 +21,12 @@ func lineOf(f *control.Frame) (l line, err error) {
 	return l, err
 }
 
-// statements returns where the statements of a frame's function start.
-func statements(f *control.Frame) (addrs []uint64) {
-	function := f.Function()
-	for _, r := range function.Ranges() {
-		for _, row := range function.Unit.Lines().From(r.Low) {
-			if row.Addr >= r.High {
-				break
-			}
-			if row.Stmt && !row.End && row.Line != 0 {
-				addrs = append(addrs, row.Addr+f.Module.Bias)
-			}
-		}
-	}
-	return addrs
-}
-
 // StepBack runs backwards to the start of the last line that ran in this call, or else
 // in its caller, going over any calls. From the middle of a line, that is the line itself.
 func (r *Recording) StepBack() (control.Event, error) {
-	if r.t.Ended() != nil && r.last != nil {
-		r.trail = slices.Clone(r.marks)
-		if err := r.Restore(r.last); err != nil {
+	if last := r.history.last; r.t.Ended() != nil && last != nil {
+		r.past.trail = slices.Clone(r.history.marks)
+		if err := r.restoreEnd(last); err != nil {
 			return control.Event{}, err
 		}
 	}
@@ -49,11 +34,12 @@ func (r *Recording) StepBack() (control.Event, error) {
 	if err != nil {
 		return control.Event{}, err
 	}
+	thread := f.Thread.ID()
 	// The innermost call that has lines, and the next that has, by their frame addresses.
-	q, calls := &quarry{}, map[uint64]bool{}
+	q, calls := &search{program: r.t.Execs()}, map[uint64]bool{}
 	for ; f != nil && len(calls) < 2; f, _ = f.Caller() { // as far as it can be unwound
 		if cfa, err := f.CFA(); err == nil && f.Function().Valid() && !calls[cfa] && f.Describe().Line != 0 {
-			q.addrs, calls[cfa] = append(q.addrs, statements(f)...), true
+			q.addrs, calls[cfa] = append(q.addrs, f.Statements()...), true
 		}
 	}
 	if slices.Sort(q.addrs); q.addrs == nil {
@@ -65,7 +51,7 @@ func (r *Recording) StepBack() (control.Event, error) {
 		if entry := f.Module.SiteAtEntry; f.AtEntry() && entry(f.PC()).PC != f.PC() { // a prologue is no line to stop at
 			return l, false
 		}
-		return l, err == nil && calls[l.cfa]
+		return l, err == nil && calls[l.cfa] && f.Thread.ID() == thread
 	}
 	var first *sight // of a run of hits in one line
 	return r.rewind(q, func(s *sight) *sight {
@@ -75,4 +61,13 @@ func (r *Recording) StepBack() (control.Event, error) {
 		first = s
 		return nil
 	})
+}
+
+// restoreEnd makes the target a replay of its last moment.
+func (r *Recording) restoreEnd(last *Checkpoint) error {
+	if last.Image != nil {
+		return r.Restore(last)
+	}
+	done := false
+	return r.watch(r.past.trail[len(r.past.trail)-1], nil, &done, nil, &play.Goal{Checkpoint: last.Checkpoint})
 }

@@ -3,25 +3,18 @@ package replay
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/replay/play"
 )
 
-// search is the state of going backwards.
-type search struct {
-	// trail is the checkpoints before the player, in order: marks, and those that have been made between them.
-	trail []*Checkpoint
-
-	failed error // what the handler that Back ran has returned
-}
-
 func (r *Recording) dropTrail() (err error) {
-	for _, c := range r.trail {
+	for _, c := range r.past.trail {
 		err = errors.Join(err, c.release())
 	}
-	r.trail = nil
+	r.past.trail = nil
 	return err
 }
 
@@ -33,6 +26,9 @@ func (c *Checkpoint) release() error {
 	return c.Close()
 }
 
+// passed reports whether any breakpoint at the checkpoint had been reported when it was made.
+func (c *Checkpoint) passed() bool { return c.At.Kind == log.AtState && c.Context().Passed }
+
 // A sight is one of the hits that are being looked for.
 type sight struct {
 	from *Checkpoint
@@ -40,15 +36,18 @@ type sight struct {
 	line
 }
 
-// A quarry is a kind of hit. With no addresses it is those of the user's breakpoints and watches.
-type quarry struct {
-	addrs []uint64
+// A search is a kind of hit. With no addresses it is those of the user's breakpoints and watches.
+type search struct {
+	addrs   []uint64
+	program int // that they are in
 	// judge says whether an arrival at one of the addresses counts.
 	judge func(*control.Frame) (line, bool)
+
+	failed error // what the handler of the hit that was gone to has returned
 }
 
-// watch replays from a checkpoint, and calls see at each of the quarry's hits until done is set.
-func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see control.Teller, goals ...*seek) (err error) {
+// watch replays from a checkpoint, and calls see at each of the search's hits until done is set.
+func (r *Recording) watch(from *Checkpoint, q *search, done *bool, see control.Teller, goals ...*play.Goal) (err error) {
 	audience := control.Audience{Away: true}
 	tell := func(f *control.Frame, handle func() error) (err error) {
 		if !*done {
@@ -62,13 +61,15 @@ func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see control.T
 	if q != nil && q.addrs == nil {
 		audience.Tell = tell
 	}
-	for _, s := range goals {
-		s.found = func() error {
-			*done = *done || !s.share
-			s.reached = true
+	for _, g := range goals {
+		g.Found = func() error {
+			*done = *done || !g.Share
 			r.t.Stop()
 			return nil
 		}
+	}
+	if err := r.restore(from, audience, goals...); err != nil {
+		return err
 	}
 	for _, addr := range q.places() {
 		b, failed := r.t.When(addr, nil, func(*control.Frame) error {
@@ -83,19 +84,18 @@ func (r *Recording) watch(from *Checkpoint, q *quarry, done *bool, see control.T
 		}
 		defer func() { err = errors.Join(err, b.Remove()) }()
 	}
-	err = r.restore(from, audience, goals...)
-	for _, s := range goals {
-		if err == nil && !s.reached {
-			s.reached, err = r.leaving(s)
-		}
-	}
-	for err == nil && !*done && !slices.ContainsFunc(goals, func(s *seek) bool { return s.reached }) {
+	return r.runUntil(done, goals...)
+}
+
+// runUntil runs the replay until done is set, or it reaches one of some goals.
+func (r *Recording) runUntil(done *bool, goals ...*play.Goal) (err error) {
+	for err == nil && !*done && !slices.ContainsFunc(goals, func(g *play.Goal) bool { return g.Reached }) {
 		_, err = control.Run(r.t)
 	}
 	return err
 }
 
-func (q *quarry) places() []uint64 {
+func (q *search) places() []uint64 {
 	if q == nil {
 		return nil
 	}
@@ -104,21 +104,24 @@ func (q *quarry) places() []uint64 {
 
 // scan lists the hits between two checkpoints and before here. If there are more arrivals
 // than a limit other than 0, it gives up, and returns their addresses too.
-func (r *Recording) scan(from, to *Checkpoint, here *seek, q *quarry, limit int) (sights []sight, crowd []uint64, err error) {
+func (r *Recording) scan(from, to *Checkpoint, here *play.Goal, q *search, limit int) (sights []sight, crowd []uint64, err error) {
 	done := false
 	err = r.watch(from, q, &done, func(f *control.Frame, _ func() error) (err error) {
-		if done, err = r.isAt(here); done {
+		done, err = r.player.IsAt(here)
+		if done {
 			return err
 		}
 		l, counts := line{}, true
-		if crowd = append(crowd, f.PC()); q.judge != nil {
+		crowd = append(crowd, f.PC())
+		if q.judge != nil {
 			l, counts = q.judge(f)
 		}
-		if done = len(crowd) == limit; counts {
+		done = len(crowd) == limit
+		if counts {
 			sights = append(sights, sight{from, len(crowd), l})
 		}
 		return err
-	}, &seek{goal: to, share: to.context.Passed && to != here.goal})
+	}, &play.Goal{Checkpoint: to.Checkpoint, Share: to.passed() && to.Checkpoint != here.Checkpoint})
 	if len(crowd) != limit {
 		crowd = nil
 	}
@@ -128,7 +131,10 @@ func (r *Recording) scan(from, to *Checkpoint, here *seek, q *quarry, limit int)
 // hotSpot returns an address that the player, which has given up a scan, keeps coming to and that a gate can count; or 0.
 func (r *Recording) hotSpot(crowd []uint64) (best uint64, err error) {
 	const steps = 64
-	if err := cmp.Or(r.dropSeeks(), r.t.Switch(r.playing, control.Audience{Away: true})); err != nil {
+	if err := r.player.DropGoals(); err != nil {
+		return 0, err
+	}
+	if err := r.player.SetAudience(control.Audience{Away: true}); err != nil {
 		return 0, err
 	}
 	seen := map[uint64]int{}
@@ -152,48 +158,67 @@ func (r *Recording) hotSpot(crowd []uint64) (best uint64, err error) {
 }
 
 // split adds a checkpoint to the trail, shortly before the last time that a hot spot is reached ahead of a later moment.
-func (r *Recording) split(to *Checkpoint, crowd []uint64) (err error) {
-	from, done := r.trail[len(r.trail)-1], false
+func (r *Recording) split(to *Checkpoint, crowd []uint64) error {
+	from := r.past.trail[len(r.past.trail)-1]
 	hot, err := r.hotSpot(crowd)
-	if from.splits++; hot == 0 {
-		from.splits = maxSplits
-		return err
-	}
-	counter, err := r.t.Count(fmt.Sprint(hot), "", func(*control.Frame) error {
-		done = true
-		r.t.Stop()
-		return nil
-	})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, counter.Remove()) }()
-	counter.Own = true
-	if err := r.watch(from, nil, &done, nil, &seek{goal: to}); err != nil {
-		return err
+	from.splits++
+	total := 0
+	if hot != 0 {
+		if total, err = r.countTo(from, hot, control.Never, &play.Goal{Checkpoint: to.Checkpoint}); err != nil {
+			return err
+		}
 	}
-	if counter.Hits == 0 {
+	if total == 0 {
 		from.splits = maxSplits
 		return nil
 	}
-	hit := max(counter.Hits-16<<from.splits, (counter.Hits+1)/2)
-	done = false
-	if err := cmp.Or(counter.StopAt(hit), counter.SetHits(0), r.watch(from, nil, &done, nil)); err != nil {
+	if _, err := r.countTo(from, hot, max(total-16<<from.splits, (total+1)/2)); err != nil {
 		return err
 	}
 	c, err := r.Fork()
 	if err == nil {
-		r.trail = append(r.trail, c)
+		r.past.trail = append(r.past.trail, c)
 	}
 	return err
+}
+
+// countTo replays from a checkpoint to a numbered arrival at an address, or to a goal, and returns how many arrivals there were.
+func (r *Recording) countTo(from *Checkpoint, addr uint64, arrival int, goals ...*play.Goal) (_ int, err error) {
+	done := false
+	stop := func() error {
+		done = true
+		r.t.Stop()
+		return nil
+	}
+	for _, g := range goals {
+		g.Found = stop
+	}
+	if err := r.restore(from, control.Audience{Away: true}, goals...); err != nil {
+		return 0, err
+	}
+	counter, err := r.t.CountAt(addr)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, counter.Remove()) }()
+	if err := counter.StopAt(arrival); err != nil {
+		return 0, err
+	}
+	for err == nil && !done && counter.Hits < arrival {
+		_, err = control.Run(r.t)
+	}
+	return counter.Hits, err
 }
 
 // maxSplits bounds how often the interval after one checkpoint is split. Then it is scanned whole, however long that takes.
 const maxSplits = 24
 
-// rewind gives choose the quarry's hits before now, the latest first, until it returns the one to go to.
+// rewind gives choose the search's hits before now, the latest first, until it returns the one to go to.
 // At the start of the history it is given nil. If it chooses none, that is where the target goes.
-func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control.Event, err error) {
+func (r *Recording) rewind(q *search, choose func(*sight) *sight) (event control.Event, err error) {
 	const fewEnough = 500
 	here, err := r.setOut()
 	if err != nil {
@@ -209,8 +234,8 @@ func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control
 		}
 	}()
 	var chosen *sight
-	for now := (&seek{goal: here}); chosen == nil && len(r.trail) > 0; {
-		from, to, limit := r.trail[len(r.trail)-1], passed[len(passed)-1], fewEnough
+	for now := (&play.Goal{Checkpoint: here.Checkpoint}); chosen == nil && r.reachesBack(q); {
+		from, to, limit := r.past.trail[len(r.past.trail)-1], passed[len(passed)-1], fewEnough
 		if from.splits >= maxSplits {
 			limit = 0
 		}
@@ -218,7 +243,7 @@ func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control
 		if err == nil && crowd != nil {
 			err = r.split(to, crowd)
 		} else {
-			r.trail, passed = r.trail[:len(r.trail)-1], append(passed, from)
+			r.past.trail, passed = r.past.trail[:len(r.past.trail)-1], append(passed, from)
 		}
 		if err != nil {
 			return event, err
@@ -230,80 +255,86 @@ func (r *Recording) rewind(q *quarry, choose func(*sight) *sight) (event control
 	if chosen == nil {
 		chosen = cmp.Or(choose(nil), &sight{from: passed[len(passed)-1]})
 	}
-	for !slices.Contains(r.trail, chosen.from) {
-		r.trail, passed = append(r.trail, passed[len(passed)-1]), passed[:len(passed)-1]
+	for !slices.Contains(r.past.trail, chosen.from) {
+		r.past.trail, passed = append(r.past.trail, passed[len(passed)-1]), passed[:len(passed)-1]
 	}
 	return r.goTo(chosen, q)
 }
 
+// reachesBack reports whether there is more of the history in which the search could have hits.
+func (r *Recording) reachesBack(q *search) bool {
+	trail := r.past.trail
+	return len(trail) > 0 && (q.addrs == nil || trail[len(trail)-1].Program == q.program)
+}
+
 // setOut returns a checkpoint of where the target is, and makes the trail if that is the present.
 func (r *Recording) setOut() (*Checkpoint, error) {
+	h := &r.history
 	if r.InPast() {
 		return r.Fork()
 	}
-	if r.t.Ended() == nil {
-		if err := cmp.Or(r.catchUp(), r.trim()); err != nil {
+	if r.alive() {
+		if err := r.catchUp(); err != nil {
 			return nil, err
 		}
-	} else if r.last == nil {
+	} else if h.last == nil {
 		return nil, errors.New("cannot go back: the program was killed without warning")
 	}
-	r.trail = slices.Clone(r.marks)
-	for _, c := range r.trail {
+	r.past.trail = slices.Clone(h.marks)
+	for _, c := range r.past.trail {
 		c.splits = 0
 	}
-	if r.t.Ended() != nil {
-		r.last.serial = r.serial + 1
-		return r.last, nil
+	if !r.alive() {
+		h.last.serial = h.serial + 1
+		return h.last, nil
 	}
-	return r.Fork()
+	now, err := r.recorder.Moment()
+	return &Checkpoint{Checkpoint: now}, err
 }
 
-// goTo replays to a hit, and hands the player to the user.
-func (r *Recording) goTo(s *sight, q *quarry) (control.Event, error) {
+// catchUp brings the history up to the present of a process that has stopped.
+func (r *Recording) catchUp() error {
+	if _, err := r.t.Threads(); err != nil {
+		return err
+	}
+	if r.recorder.Execed() {
+		if err := r.markProgram(); err != nil {
+			return err
+		}
+	}
+	if err := r.trim(); err != nil {
+		return err
+	}
+	return r.recorder.CatchUp()
+}
+
+// goTo replays to a hit, runs its handler, and hands the replay to the user.
+func (r *Recording) goTo(s *sight, q *search) (control.Event, error) {
 	event, count, done := control.Event{Kind: control.Stopped, Target: r.t}, 0, s.n == 0
 	if done {
 		event.Kind = control.Began
 	}
-	var failed error
 	err := r.watch(s.from, q, &done, func(_ *control.Frame, handle func() error) error {
-		if count++; count == s.n {
-			done, failed = true, handle()
+		count++
+		if count == s.n {
+			done, q.failed = true, handle()
 		}
 		return nil
 	})
-	if err == nil {
-		err = r.HandOver()
+	if err != nil {
+		return event, err
 	}
-	if err == nil {
-		event.Thread, err = r.t.Thread()
+	if err := r.HandOver(); err != nil {
+		return event, err
 	}
-	r.failed = failed
+	event.Thread, err = r.t.Thread()
 	return event, err
-}
-
-// HandOver gives the player to the user, who may run it forwards into the present.
-func (r *Recording) HandOver() error {
-	if r.trail == nil {
-		r.trail = r.marks[:1:1]
-	}
-	r.audience = control.Audience{}
-	if head := r.head; head != nil {
-		r.seeks = append(r.seeks, &seek{goal: head, share: true, found: func() error {
-			r.arrived = true
-			return nil
-		}})
-		there, err := r.isAt(r.seeks[len(r.seeks)-1])
-		if r.arrived = there; err != nil {
-			return err
-		}
-	}
-	return cmp.Or(r.t.Switch(r.playing, r.audience), r.arm())
 }
 
 // Back runs backwards to the previous hit of a breakpoint or a watch, and runs its handler.
 // If there is none, it goes to the start of the history, and the event is Began.
 func (r *Recording) Back() (control.Event, error) {
-	event, err := r.rewind(&quarry{}, func(s *sight) *sight { return s })
-	return event, cmp.Or(err, r.failed)
+	q := &search{}
+	event, err := r.rewind(q, func(s *sight) *sight { return s })
+	return event, cmp.Or(err, q.failed)
 }

@@ -32,7 +32,17 @@ type Mapping struct {
 	Shared            bool
 	Path              string // a file, a name such as "[stack]", or empty
 	Offset            uint64 // in the file
+	File              FileID
 }
+
+// A FileID tells a file, or a piece of shared memory, from all others. It is zero if it is not known.
+type FileID struct {
+	Device string
+	Inode  uint64
+}
+
+// Range returns its addresses.
+func (m Mapping) Range() Range { return Range{m.Start, m.End - m.Start} }
 
 // A Fault reports an access to memory that the target does not have.
 type Fault struct {

@@ -30,8 +30,13 @@ func ParseMaps(text string) (all []Mapping) {
 		m := Mapping{Read: f[1][0] == 'r', Write: f[1][1] == 'w', Exec: f[1][2] == 'x', Shared: f[1][3] == 's'}
 		m.Start, _ = strconv.ParseUint(low, 16, 64)
 		m.End, _ = strconv.ParseUint(high, 16, 64)
-		if m.Offset, _ = strconv.ParseUint(f[2], 16, 64); len(f) > 5 {
+		m.Offset, _ = strconv.ParseUint(f[2], 16, 64)
+		if len(f) > 5 {
 			m.Path = strings.TrimLeft(f[5], " ")
+		}
+		if f[3] != "00:00" {
+			m.File.Device = f[3]
+			m.File.Inode, _ = strconv.ParseUint(f[4], 10, 64)
 		}
 		all = append(all, m)
 	}

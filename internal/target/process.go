@@ -116,6 +116,13 @@ type Steerer interface {
 	Alone(t Thread)
 }
 
+// A Sleeper is a Process that can say what its threads wait for, without being stopped.
+type Sleeper interface {
+	// Waits describes the waits for a futex that have no time limit, or is empty if there are none.
+	// Forever says that every thread is in one, or in pause, and that no signal handler or other process could end any.
+	Waits() (waits string, forever bool)
+}
+
 // A Snapshotter is a Process that can make a frozen copy of itself.
 type Snapshotter interface {
 	Snapshot() (Process, error)
@@ -138,8 +145,18 @@ type Stop struct {
 	// watched range may not have been touched, which only a change can show.
 	Handler, Unsure bool
 
-	// Repeat says that a thread is back from a signal handler at a Trap that it had reported before.
+	// Repeat says that the program's user has heard of this before, or will: a thread is back from a signal handler at a Trap,
+	// a system call is being restarted, or a child has been announced.
 	Repeat bool
+
+	// Guest says that the thread is a child that runs in the process's memory.
+	Guest bool
+
+	// Compat says that a 64-bit program has made a 32-bit system call.
+	Compat bool
+
+	// Logged says that a recording has taken it in ahead of its turn, or must not.
+	Logged bool
 }
 
 // A StopKind says what happened.
@@ -162,6 +179,11 @@ const (
 	ThreadStart
 	Forked
 	Exiting // the last thread is about to go; memory can still be read
+
+	// Only an Original reports these.
+	Scheduled // a task has become the holder
+	Suspended // the holder has been stopped by job control
+	TaskEnded // a task has gone, and the kernel has done all that it does then
 )
 
 // ParseAuxv decodes an auxiliary vector.

@@ -6,52 +6,144 @@ import (
 	"github.com/cqct/cqct/internal/arch"
 )
 
-// A Recorder is an x86-64 Runner whose only thread can be recorded, or a copy of one that replays it.
-type Recorder interface {
+// An Original is an x86-64 Runner of which exact copies can be made: a live process, or one of those copies.
+// Only one of its tasks, the holder, runs the program's code.
+type Original interface {
 	Runner
 	Writer
 	Mapper
 	Stepper
 	Detourer
 
-	// Record makes every system call and signal a Stop, and keeps the kernel
-	// from writing to memory between them. Calling it again renews the latter.
-	Record() error
-	// Unrecord undoes Record and Overlay, and lets any held signal through.
-	Unrecord() error
-	// Overlay replaces code, but not in the program's children.
-	Overlay(addr uint64, code []byte, asides []Aside) error
-
-	// Fork returns a copy that cannot touch the world: it has no files and no
-	// shared memory, takes no signals, and makes no system calls. It reports
-	// SyscallEntry for a call that it has skipped, and Signal for a fault.
-	Fork() (Recorder, error)
-	// Differences returns the addresses of up to limit words in which its writable memory differs from another's.
-	Differences(other Recorder, limit int) ([]uint64, error)
+	// Tasks returns its threads, and then the children that run in its memory.
+	Tasks() []Task
+	// Fork returns a copy of its memory that cannot touch the world: it has no files, shares
+	// no memory, takes no signals, and makes no system calls.
+	Fork() (Replica, error)
+	// Differences returns the addresses of up to limit words in which its memory differs from another's.
+	// It leaves out the ranges in skip, and what the program cannot have changed.
+	Differences(other Original, skip []Range, limit int) ([]uint64, error)
 	// Resident returns how many bytes of memory it uses.
 	Resident() int64
 
+	// Queued returns what has happened and Wait has yet to report. The caller may set Logged.
+	Queued() []Stop
+	// Requeue has Wait report a Stop.
+	Requeue(Stop)
+}
+
+// ErrNoCopy is wrapped by the error of a Fork that was not tried, because it could have harmed the program.
+var ErrNoCopy = errors.New("no copy can be made")
+
+// A Range is some addresses.
+type Range struct{ Addr, Size uint64 }
+
+// Overlaps reports whether any address is in both ranges.
+func (r Range) Overlaps(addr, size uint64) bool {
+	return size != 0 && r.Size != 0 && (addr-r.Addr < r.Size || r.Addr-addr < size)
+}
+
+// A Task is a thread of an Original, or a child that runs in its memory.
+type Task interface {
+	Thread
 	Context() (*Context, error)
+	// SetContext sets the registers that the context knows. If that takes the task back from a
+	// breakpoint that it had passed, it arrives there again.
 	SetContext(*Context) error
-	// Syscall makes a system call of ours.
-	Syscall(number uint64, args ...uint64) (uint64, error)
+}
+
+// A Context is all of a task's registers.
+type Context struct {
+	arch.Regs
+	Vectors []byte // as xsave stores them; nil leaves them as they are
+
+	// Passed says that a breakpoint at the pc has been reported already.
+	Passed bool
+	// Guest says that the task is a child that runs in the process's memory, as after vfork.
+	Guest bool
+}
+
+// A Recorder is a live process that can be recorded.
+type Recorder interface {
+	Original
+
+	// Record makes every system call and signal a Stop, and keeps the kernel from writing to memory between them.
+	// Nobody is the holder. When a task could go on if it were, ready is called, which may call Turn and nothing else.
+	Record(ready func(Task)) error
+	// Turn makes a task the holder, or with nil nobody. What it has kept back is then reported, or else Scheduled.
+	// The last holder must be stopped or in a system call.
+	Turn(Task)
+	// Interrupt brings all tasks out of their system calls, which they will make again.
+	Interrupt() error
+	// Unrecord undoes Record, Overlay and Scratch, and lets any held signal through.
+	Unrecord() error
+
+	// Vacate runs each task until it is out of a stretch of code, which must not block.
+	Vacate(code Range) error
+	// Overlay replaces code, but not in the program's children.
+	Overlay(addr uint64, code []byte, asides []Aside) error
+	// Scratch returns memory that the program does not know of, and that no copy or child has.
+	Scratch() (Range, error)
+
+	// Regions is Mappings, with those that cannot be read.
+	Regions() ([]Mapping, error)
+	// Peek reads as much of a range as there is memory behind, whatever its protection.
+	Peek(addr uint64, p []byte) int
+}
+
+// A LiveTask is a Task of a Recorder.
+type LiveTask interface {
+	Task
+
 	// Execute runs the instruction under the breakpoint at which it has stopped.
 	Execute() error
-	// Queued returns what has happened and Wait has yet to report.
-	Queued() []Stop
-	// Requeue has Wait report a Stop again.
-	Requeue(Stop)
+	// Advance runs one instruction, if that is an ordinary one and nothing else is due first, and reports whether it did.
+	Advance() (bool, error)
+
+	// Park says that the system call that it is starting may take long. It is then not interrupted when the process stops.
+	Park() error
+	// Redirect has that call made with other arguments. The program's own are back when it ends.
+	Redirect(args [6]uint64)
+	// Result returns that of the call, if it has ended and that is yet to be reported.
+	Result() (uint64, bool)
+	// Asleep reports whether it is waiting in the kernel.
+	Asleep() bool
+	// Inode returns that of the file behind a descriptor, or 0.
+	Inode(fd int) uint64
+	// ExitWrites returns the words that the kernel will change when it ends.
+	ExitWrites() ([]Range, error)
+	// DropRseq stops the kernel from telling it its CPU, and returns the memory that this changed.
+	DropRseq() (Range, error)
 
 	// Signal describes the signal at hand.
 	Signal() SignalFacts
 	// Hold keeps that signal pending, and all others, until Unhold. No system call may be made meanwhile.
 	Hold() error
-	// Unhold lets them come before the next instruction, or the end of the call that is starting. It drops a fault at hand, which will come again.
+	// Unhold lets them come before the next instruction, or the end of the call that is starting.
 	Unhold() error
-	// Deliver enters the handler of the signal at hand.
-	Deliver() error
+	// Deliver enters the handler of the signal at hand. If it cannot, another signal is reported.
+	Deliver() (entered bool, err error)
 	// Pending reports whether a signal will come before the next instruction.
 	Pending() bool
+}
+
+// A Replica is what Fork returns. It has one kernel thread, on which the holder runs. It reports
+// SyscallEntry for a call that it has skipped, and Signal for a fault.
+type Replica interface {
+	Original
+
+	// AddTask adds a task that exists only as its registers. The first takes the place of the copy's own thread.
+	AddTask(id int, c *Context) (Task, error)
+	RemoveTask(Task)
+	// Mount makes a task the holder.
+	Mount(Task) error
+
+	// Syscall makes a system call of ours.
+	Syscall(number uint64, args ...uint64) (uint64, error)
+	// EndStep reports Stepped if the task is being stepped, as though it had run what was done in its name.
+	EndStep(t Task, intoHandler bool)
+	// Repeat runs the repeated string instruction that the holder is at, until so many rounds are left.
+	Repeat(left uint64) error
 }
 
 // An Aside is a stretch of an overlay that a replay does not run, with all that it calls on a stack of its
@@ -66,15 +158,6 @@ type Aside struct {
 
 // SignalFacts say whether a signal has a handler, and whether an instruction or a timer raised it.
 type SignalFacts struct{ Caught, Fault, Timer bool }
-
-// A Context is all of a thread's registers.
-type Context struct {
-	arch.Regs
-	Vectors []byte // as xsave stores them; nil leaves them as they are
-
-	// Passed says that a breakpoint at the pc has been reported already.
-	Passed bool
-}
 
 // A Nudger is a Waiter that can be made to return with its processes still running.
 type Nudger interface {

@@ -277,6 +277,20 @@ func (c *Case) suspectCycle(threads []target.Thread, waits map[target.Thread]*wa
 
 // heldLocks notes the executable's global mutexes that are locked, and that no one waits for.
 func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
+	c.globalLocks(func(addr uint64, id int) {
+		if byID[id] != nil && !awaited[addr] {
+			c.Note("hold", true, fmt.Sprintf("thread %d holds mutex %s, and no thread waits for it", byID[id].ID(), c.lockName(addr, nil)),
+				fmt.Sprint("it is locked, and its owner field holds ", id))
+		}
+	})
+}
+
+// globalLocks calls found for each of the executable's global mutexes that is locked by one of the threads.
+func (c *Case) globalLocks(found func(addr uint64, owner int)) {
+	ids := map[int]bool{}
+	for _, thread := range c.Target.Process.Threads() {
+		ids[c.Target.OwnID(thread)] = true
+	}
 	const limit = 16 << 20
 	exe, big := c.Target.Program.Modules()[0], c.Target.Program.Arch.ABI.Big
 	for _, p := range exe.File.Progs {
@@ -293,13 +307,12 @@ func (c *Case) heldLocks(byID map[int]target.Thread, awaited map[uint64]bool) {
 				continue
 			}
 			addr, id := start+uint64(i), int(ctype.Uint(data[i+mutexOwner:i+mutexOwner+4], big))
-			if byID[id] == nil || awaited[addr] {
+			if !ids[id] {
 				continue
 			}
 			if s, _ := c.Target.Program.LookAddr(addr); s != nil {
 				if _, t, rest := whatis.Member(s.Type, int64(addr-s.Addr), isLock); isLock(t) && rest == 0 {
-					c.Note("hold", true, fmt.Sprintf("thread %d holds mutex %s, and no thread waits for it", byID[id].ID(), c.lockName(addr, nil)),
-						fmt.Sprint("it is locked, and its owner field holds ", id))
+					found(addr, id)
 				}
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -51,6 +52,9 @@ var errShort = errors.New("truncated instruction")
 func Decode(code []byte, addr uint64, mode int) (Inst, error) {
 	if len(code) >= 4 && bytes.HasPrefix(code, []byte{0xf3, 0x0f, 0x1e}) && code[3]&^1 == 0xfa {
 		return Inst{Len: 4, Flow: Nop}, nil // endbr64 or endbr32, which x86asm lacks
+	}
+	if n := newerLength(code, mode); n != 0 {
+		return Inst{Len: n}, nil
 	}
 	if rest := bytes.TrimLeft(code, "\x26\x2e\x36\x3e\x64\x65\x67"); len(rest) > 1 &&
 		(rest[0] == 0xc4 || rest[0] == 0xc5 || rest[0] == 0x62) && (mode == 64 || rest[1] >= 0xc0) {
@@ -227,4 +231,25 @@ func Text(code []byte, addr uint64, mode int, symbol func(uint64) (name string, 
 		return x86asm.GNUSyntax(x, addr, symbol), in.Len
 	}
 	return fmt.Sprintf(".byte %# x", code[:in.Len]), in.Len
+}
+
+// newerLength returns that of a plain instruction on registers that x86asm lacks, such as rdpid, rdseed, rdpkru and rdssp, or else 0.
+func newerLength(code []byte, mode int) int {
+	n := 0
+	if n < len(code) && (code[n] == 0xf3 || code[n] == 0x66) {
+		n++
+	}
+	if n < len(code) && mode == 64 && code[n]&0xf0 == 0x40 {
+		n++
+	}
+	if len(code) < n+3 || code[n] != 0x0f {
+		return 0
+	}
+	switch opcode, operands := code[n+1], code[n+2]; {
+	case opcode == 0xc7 && operands >= 0xf8, opcode == 0x1e && operands&0xf8 == 0xc8:
+	case opcode == 0x01 && n == 0 && slices.Contains([]byte{0xe8, 0xee, 0xef, 0xfd}, operands):
+	default:
+		return 0
+	}
+	return n + 3
 }

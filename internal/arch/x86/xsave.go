@@ -45,7 +45,7 @@ func SavedLayout(size int, note []byte) func(uint32) uint32 {
 
 func (x Xsave) part(component uint32, offset, size int) []byte {
 	if component > sse {
-		if binary.LittleEndian.Uint64(x.Data[featuresAt:])>>component&1 == 0 || x.Offset(component) == 0 {
+		if len(x.Data) <= FxsaveSize || binary.LittleEndian.Uint64(x.Data[featuresAt:])>>component&1 == 0 || x.Offset(component) == 0 {
 			return nil
 		}
 		offset += int(x.Offset(component))

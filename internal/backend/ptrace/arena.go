@@ -97,9 +97,9 @@ func (p *process) Release(addr uint64, size int, code bool) {
 	p.spare = append(p.spare, block{addr, blockSize(size), code})
 }
 
-// ours reports whether an address is in an arena.
+// ours reports whether an address is in an arena, or in a recording's scratch memory.
 func (p *process) ours(addr uint64) bool {
-	return slices.ContainsFunc(p.arenas, func(a *arena) bool { return addr-a.addr < arenaSize })
+	return p.scratch.Overlaps(addr, 1) || slices.ContainsFunc(p.arenas, func(a *arena) bool { return addr-a.addr < arenaSize })
 }
 
 // releaseArenas unmaps them, if some thread is in a position to.

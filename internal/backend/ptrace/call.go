@@ -20,6 +20,7 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 	if err := t.ready(); err != nil {
 		return err
 	}
+	defer t.borrowTurn()()
 	vectors, err := t.xsave()
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ package ptrace
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -29,17 +30,17 @@ func (t *thread) spawned(event int) error {
 			return nil //nolint:nilerr // it was killed at birth
 		}
 	}
+	if event == unix.PTRACE_EVENT_VFORK {
+		t.vectors, _ = t.readXsave() // if it has been killed, nobody will ask
+		t.vforking, t.cached = true, true
+	}
 	child := &thread{process: p, tid: tid}
 	switch {
 	case unix.Tgkill(p.pid, tid, 0) == nil && !t.guest:
 		p.threads = append(p.threads, child)
 		p.offer(target.Stop{Kind: target.ThreadStart, Thread: child})
-	case event == unix.PTRACE_EVENT_VFORK || p.sharesMemory(tid):
-		child.guest, p.guests = true, append(p.guests, child)
-		t.vectors, err = t.readXsave()
-		if t.vforking = event == unix.PTRACE_EVENT_VFORK && err == nil; !p.follow {
-			p.offer(target.Stop{Kind: target.Forked, Thread: t, ID: tid})
-		}
+	case t.sharesMemory(tid, event):
+		t.host(child)
 	default:
 		return p.forked(t, tid)
 	}
@@ -47,16 +48,47 @@ func (t *thread) spawned(event int) error {
 	return child.report(status)
 }
 
-func (p *process) sharesMemory(tid int) bool {
+// host takes in a child that runs in the thread's memory.
+func (t *thread) host(child *thread) {
+	p := t.process
+	child.guest = true
+	p.guests = append(p.guests, child)
+	if p.recorded {
+		p.queue(target.Stop{Kind: target.ThreadStart, Thread: child, Repeat: true})
+	}
+	if p.follow {
+		return
+	}
+	child.announced = true
+	p.offer(target.Stop{Kind: target.Forked, Thread: t, ID: child.tid})
+	if len(p.detoured) > 0 && !p.recorded { // a stop lets Resume take them away before the child runs
+		p.queue(target.Stop{Kind: target.ThreadStart, Thread: t, Repeat: true})
+	}
+}
+
+// announce reports the birth of a guest that is followed, before the first thing that it does.
+func (t *thread) announce() {
+	p := t.process
+	if t.guest && !t.announced && p.standsIn == 0 && len(p.threads) > 0 {
+		t.announced = true
+		p.offer(target.Stop{Kind: target.Forked, Thread: p.threads[0], ID: t.tid})
+	}
+}
+
+// sharesMemory reports whether a new child runs in the thread's memory. Without kcmp, only one of vfork is taken to.
+func (t *thread) sharesMemory(child, event int) bool {
 	const sameMemory = 1
-	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(p.member()), uintptr(tid), sameMemory, 0, 0, 0)
-	return errno == 0 && differ == 0
+	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(t.tid), uintptr(child), sameMemory, 0, 0, 0)
+	if errno != 0 {
+		return event == unix.PTRACE_EVENT_VFORK
+	}
+	return differ == 0
 }
 
 // adopt returns the process of a stopped child that has a copy of p's memory, cleansed of what we put there.
-func (p *process) adopt(tid int) (*process, error) {
+func (p *process) adopt(tid int, isClone bool) (*process, error) {
 	child := p.tracer.newProcess(tid)
-	child.launched = p.launched
+	child.launched, child.isClone, child.unconfined = p.launched, isClone, isClone && p.unconfined
 	t := child.addThread(tid)
 	t.where = atInterrupt
 	if err := child.load(); err != nil {
@@ -77,18 +109,28 @@ func (p *process) adopt(tid int) (*process, error) {
 
 // forked deals with a child that has memory of its own: it is followed, or let go.
 func (p *process) forked(parent *thread, tid int) error {
-	child, err := p.adopt(tid)
+	child, err := p.adopt(tid, false)
 	if t := child.threads[0]; err == nil && t.fetch() == nil { // it may have been born in a pad
 		t.setPC(parent.raw.Rip)
-		child.recorded, child.overlays, child.rseq = p.recorded, p.overlays, p.rseq
+		child.recorded, child.overlays, t.rseq = p.recorded, p.overlays, parent.rseq
 		err = child.Unrecord()
 	}
-	return errors.Join(err, p.handOver(parent, child, p.follow && err == nil))
+	return errors.Join(err, p.handOver(target.Stop{Thread: parent}, child, err == nil && p.keeps(child)))
 }
 
-func (p *process) handOver(parent target.Thread, child *process, follow bool) error {
-	stop := target.Stop{Kind: target.Forked, Thread: parent, ID: child.pid}
-	if child.foreign = true; follow {
+// keeps reports whether a child stays traced: it is followed, or could write to memory that is being recorded.
+func (p *process) keeps(child *process) bool {
+	if p.follow || !p.recorded {
+		return p.follow
+	}
+	regions, _ := child.regions() // a child that has been killed has none
+	return slices.ContainsFunc(regions, func(m target.Mapping) bool { return m.Shared && m.Write })
+}
+
+func (p *process) handOver(stop target.Stop, child *process, follow bool) error {
+	stop.Kind, stop.ID = target.Forked, child.pid
+	child.foreign = true
+	if follow {
 		stop.Child = child
 		p.offer(stop)
 		return nil
@@ -101,26 +143,31 @@ func (p *process) handOver(parent target.Thread, child *process, follow bool) er
 // execed handles a thread that has become a new program, and its only thread.
 func (t *thread) execed() error {
 	p := t.process
+	if t.guest {
+		defer t.reportEnd()
+	}
 	if t.guest && !p.follow {
 		return t.detach()
 	}
 	if t.guest { // only now has it memory of its own
+		t.unpin()
 		t.forget()
 		child := p.tracer.newProcess(t.tid)
 		child.launched = p.launched
 		child.addThread(t.tid).where = atEvent
 		err := child.load()
-		return errors.Join(err, p.handOver(nil, child, err == nil))
+		return errors.Join(err, p.handOver(target.Stop{Repeat: t.announced}, child, err == nil))
 	}
 	former, _ := unix.PtraceGetEventMsg(t.tid)
 	delete(p.tracer.threads, int(former))
 	for _, o := range p.threads {
 		o.state = dead
 	}
+	p.unpin()
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
 	p.detoured, p.pads, p.arenas, p.spare = nil, nil, nil, nil
-	p.watching, p.recording, p.syscallAt = watching{}, recording{}, 0
+	p.watching, p.recording, p.copying, p.syscallAt = watching{}, recording{}, copying{}, 0
 	p.queue(target.Stop{Kind: target.Execed, Thread: t})
 	return p.load()
 }

@@ -3,13 +3,10 @@
 package ptrace
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
-	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,127 +15,148 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// Fork implements target.Recorder.
-func (p *process) Fork() (target.Recorder, error) {
-	t, err := p.helper()
-	if err != nil {
-		return nil, err
-	}
-	t.unpin()
-	c, err := t.orphan()
-	if err == nil {
-		err = c.standIn(t)
+// A copy has one kernel thread. Each of its tasks is a thread of ours with that id. The holder's
+// registers are in the kernel, and those of the others, which are not mounted, only here.
+
+// Fork implements target.Original.
+func (p *process) Fork() (target.Replica, error) {
+	c, lost, err := p.duplicate()
+	if err == nil && lost != nil {
+		err = errors.Join(fmt.Errorf("the memory at %#x cannot be copied: %s", lost[0].Start, lost[0].why), c.Close())
 	}
 	if err != nil {
-		if c != nil {
-			err = errors.Join(err, c.Close())
-		}
 		return nil, fmt.Errorf("cannot make a checkpoint: %w", err)
 	}
+	c.standsIn, c.holder = p.Pid(), c.threads[0]
+	c.holder.pin = &pin{tid: c.pid}
 	return c, nil
 }
 
-// standIn turns a new clone into a copy of the process of thread t.
-func (p *process) standIn(t *thread) error {
-	original, own := t.process, p.threads[0]
-	p.standsIn, p.syscallAt = original.Pid(), original.syscallAt
-	own.raw, own.fetched, own.dirty = t.raw, true, true
-	if own.raw.Orig_rax = math.MaxUint64; t.passed == t.raw.Rip {
-		own.passed = t.passed
-	}
-	if original.standsIn != 0 {
-		return nil
-	}
-	p.closeFiles()
-	return p.unshare()
-}
-
-// unshare replaces each shared mapping with a private copy.
-func (p *process) unshare() error {
-	regions, err := p.regions()
-	room := uint64(maxSharedCopy)
-	for _, m := range regions {
-		size := m.End - m.Start
-		if !m.Shared {
-			continue
-		}
-		if size > room {
-			return fmt.Errorf("the program has more than %d MB of shared mappings", maxSharedCopy>>20)
-		}
-		data := make([]byte, size)
-		n, _ := p.mem.ReadAt(data, int64(m.Start)) // the file may end before the mapping does
-		_, err := p.Syscall(unix.SYS_MMAP, m.Start, size, protection(m), unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED, math.MaxUint64, 0)
-		if err = cmp.Or(err, p.writeRaw(m.Start, data[:n])); err != nil {
-			return err
-		}
-		room -= size
-	}
-	return err
-}
-
-// Resident implements target.Recorder.
+// Resident implements target.Original.
 func (p *process) Resident() int64 {
 	kb, _ := strconv.ParseInt(strings.TrimSpace(strings.TrimSuffix(status(p.member(), "RssAnon"), "kB")), 10, 64)
 	return kb << 10
 }
 
-// Differences implements target.Recorder. It leaves out the stack below the red zone.
-func (p *process) Differences(other target.Recorder, limit int) (words []uint64, err error) {
-	const batch = 256
-	both := [2]*process{p, other.(*process)}
-	var maps [2]*os.File
-	for i, q := range both {
-		if maps[i], err = os.Open(procPath(q.pid, "pagemap")); err != nil {
-			return nil, err
-		}
-		defer maps[i].Close() //nolint:errcheck // it was only read
-	}
-	t, err := p.only()
-	if err != nil {
+func (t *thread) unmounted() bool { return t.process.standsIn != 0 && t != t.process.holder }
+
+// AddTask implements target.Replica, as do the exported methods below.
+func (p *process) AddTask(id int, c *target.Context) (target.Task, error) {
+	carrier := p.holder
+	if err := carrier.fetch(); err != nil {
 		return nil, err
 	}
-	regions, err := p.Mappings()
-	data := [2][]byte{make([]byte, batch*target.PageSize), make([]byte, batch*target.PageSize)}
+	if carrier.standsFor == 0 {
+		p.RemoveTask(carrier)
+	}
+	t := &thread{process: p, tid: p.pid, raw: carrier.raw, fetched: true, cached: true, guest: c.Guest, pin: carrier.pin}
+	t.standsFor = id
+	if t.guest {
+		p.guests = append(p.guests, t)
+	} else {
+		p.threads = append(p.threads, t)
+	}
+	err := t.SetContext(c)
+	t.raw.Orig_rax = math.MaxUint64 // the kernel must not restart a call that it never made
+	return t, err
+}
+
+// RemoveTask leaves a holder mounted, so that there is a thread to make our system calls.
+func (p *process) RemoveTask(task target.Task) {
+	same := func(t *thread) bool { return t == task }
+	p.threads, p.guests = slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
+	if t := task.(*thread); t != p.holder {
+		t.state = dead
+	}
+}
+
+func (p *process) Mount(task target.Task) (err error) {
+	last, t := p.holder, task.(*thread)
+	if t == last {
+		return nil
+	}
+	if err := last.fetch(); err != nil {
+		return err
+	}
+	if last.vectors, err = last.readXsave(); err != nil {
+		return err
+	}
+	last.cached = true
+	if !slices.Contains(p.threads, last) && !slices.Contains(p.guests, last) {
+		last.state = dead
+	}
+	t.where, t.debugRegs, t.singleStepped = last.where, last.debugRegs, last.singleStepped
+	t.cached, t.dirty = false, true
+	p.holder, p.tracer.threads[p.pid] = t, t
+	return t.setXsave(t.vectors)
+}
+
+func (p *process) Syscall(number uint64, args ...uint64) (uint64, error) {
+	t, err := p.helper()
+	if err != nil {
+		return 0, err
+	}
+	return t.syscall(number, 0, args...)
+}
+
+func (p *process) EndStep(task target.Task, intoHandler bool) {
+	if t := task.(*thread); t.stepping {
+		t.stepped(intoHandler)
+	}
+}
+
+func (p *process) Repeat(left uint64) error {
+	t := p.holder
+	pc := t.raw.Rip
+	end, _ := t.repeating()
+	if err := p.undivertRange(pc, 0); err != nil {
+		return err
+	}
+	t.raw.Rcx -= left
+	t.dirty = true
+	stepping := t.stepping
+	t.stepping = false
+	var err error
+	for t.raw.Rip == pc && t.state == stopped && err == nil && !slices.ContainsFunc(p.stops, isFault) { // a watch may stop it short
+		err = t.stepOver(p.breaks[pc])
+	}
+	if t.raw.Rip == end && t.raw.Rcx == 0 { // otherwise a comparison has ended it early
+		t.setPC(pc)
+	}
+	t.raw.Rcx += left
+	t.stepping, t.dirty = stepping, true
+	if t.raw.Rip == pc {
+		t.passed = pc
+	}
+	return err
+}
+
+// writeProtected writes to a copy's shared mappings that the program cannot write to, which the kernel lets no debugger do.
+func (p *process) writeProtected(addr uint64, data []byte) error {
+	regions, err := p.regions()
+	if err != nil {
+		return err
+	}
+	regions = slices.DeleteFunc(regions, func(m target.Mapping) bool {
+		return !m.Shared || m.Write || !m.Range().Overlaps(addr, uint64(len(data)))
+	})
 	for _, m := range regions {
-		if sp := t.raw.Rsp - uint64(p.arch.RedZone); m.Path == "[stack]" && sp-m.Start < m.End-m.Start {
-			m.Start = sp &^ 7
-		}
-		for at := m.Start; m.Write && at < m.End && len(words) < limit; {
-			size := min(m.End-at, batch*target.PageSize-at%target.PageSize)
-			if touched(maps[0], at, size) || touched(maps[1], at, size) {
-				for i, q := range both {
-					n, _ := q.mem.ReadAt(data[i][:size], int64(at)) // what is missing counts as zeros
-					clear(data[i][n:size])
-				}
-				words = appendDifferences(words, at, data[0][:size], data[1][:size], limit)
-			}
-			at += size
+		if _, err := p.Syscall(unix.SYS_MPROTECT, m.Start, m.End-m.Start, unix.PROT_READ|unix.PROT_WRITE); err != nil {
+			return err
 		}
 	}
-	return words, err
+	err = p.writeRaw(addr, data)
+	for _, m := range regions {
+		_, failed := p.Syscall(unix.SYS_MPROTECT, m.Start, m.End-m.Start, protection(m))
+		err = errors.Join(err, failed)
+	}
+	return err
 }
 
-func appendDifferences(words []uint64, addr uint64, a, b []byte, limit int) []uint64 {
-	if !bytes.Equal(a, b) {
-		for i := 0; i < len(a) && len(words) < limit; i += 8 {
-			if !bytes.Equal(a[i:i+8], b[i:i+8]) {
-				words = append(words, addr+uint64(i))
-			}
-		}
-	}
-	return words
-}
+func isFault(s target.Stop) bool { return s.Kind == target.Signal }
 
-// touched reports whether any page of a range is in memory or in swap.
-func touched(pagemap *os.File, addr, size uint64) bool {
-	entries := make([]byte, 8*((addr%target.PageSize+size+target.PageSize-1)/target.PageSize))
-	if _, err := pagemap.ReadAt(entries, int64(8*(addr/target.PageSize))); err != nil {
-		return true
-	}
-	for ; len(entries) > 0; entries = entries[8:] {
-		if binary.LittleEndian.Uint64(entries)>>62 != 0 {
-			return true
-		}
-	}
-	return false
+// skipped reports a system call that a copy has not made. Its stop is as good as the call's end.
+func (t *thread) skipped(compat bool) {
+	t.process.queue(target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax)), Compat: compat})
+	t.where, t.raw.Orig_rax, t.dirty = atEvent, math.MaxUint64, true
 }

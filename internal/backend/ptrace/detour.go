@@ -30,6 +30,9 @@ func (p *process) Divert(d *target.Detour) error {
 	if b == nil || b.hard || b.detour != nil {
 		return errors.New("there is no trap to replace")
 	}
+	if p.hasStrangers() {
+		return errors.New("a child that is not followed runs in the same memory")
+	}
 	for addr := d.Addr + 1; addr < d.Addr+uint64(d.Len); addr++ {
 		if p.breaks[addr] != nil {
 			return errors.New("another breakpoint is among the instructions that a jump would cover")
@@ -82,6 +85,16 @@ func (p *process) Undivert(addr uint64) error {
 		return nil //nolint:nilerr // the code has been unloaded or rewritten, and the jump with it
 	}
 	return p.writeRaw(addr, append([]byte{trap}, original[1:]...))
+}
+
+// hasStrangers reports whether a child that is not followed runs in the process's memory. A detour would count its hits.
+func (p *process) hasStrangers() bool { return len(p.guests) > 0 && !p.follow }
+
+func (p *process) undivertAll() (err error) {
+	for _, b := range slices.Clone(p.detoured) {
+		err = errors.Join(err, p.Undivert(b.addr))
+	}
+	return err
 }
 
 // undivertRange makes traps of the detours that displace any of a range.
@@ -163,6 +176,15 @@ func (t *thread) detourTrap(sig unix.Signal) *breakpoint {
 	}
 	t.leaveDetour()
 	return b
+}
+
+// noteDetour makes sure that a thread which has been put among displaced instructions goes on in their copies.
+func (t *thread) noteDetour() {
+	for _, b := range t.process.detoured {
+		if t.raw.Rip-b.addr-1 < uint64(b.detour.Len-1) {
+			t.passed = b.addr
+		}
+	}
 }
 
 // rejoin puts a thread that has passed a breakpoint among its detour's copies.

@@ -3,9 +3,7 @@
 package ptrace
 
 import (
-	"os"
-	"strconv"
-	"strings"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -33,16 +31,12 @@ func (t *thread) Xsave() (x86.Xsave, error) {
 
 // Undumpable implements target.Secretive.
 func (p *process) Undumpable() (starts []uint64) {
-	text, _ := os.ReadFile(procPath(p.member(), "smaps")) // without it, everything is saved
-	var start uint64
-	for line := range strings.Lines(string(text)) {
-		low, _, _ := strings.Cut(line, "-")
-		if addr, err := strconv.ParseUint(low, 16, 64); err == nil {
-			start = addr
-		} else if strings.HasPrefix(line, "VmFlags:") && strings.Contains(line, " dd") {
+	for start, flags := range p.vmFlags() {
+		if slices.Contains(flags, "dd") {
 			starts = append(starts, start)
 		}
 	}
+	slices.Sort(starts)
 	return starts
 }
 

@@ -22,7 +22,8 @@ func (t *thread) report(status unix.WaitStatus) error {
 		return nil
 	}
 	previous := t.where
-	t.state, t.interrupted, t.vforking, t.fetched, t.dirty, t.where = stopped, false, false, false, false, atEvent
+	t.state, t.where = stopped, atEvent
+	t.interrupted, t.vforking, t.cached, t.fetched, t.dirty = false, false, false, false, false
 	var err error
 	switch sig, event := status.StopSignal(), int(status>>16); {
 	case event == unix.PTRACE_EVENT_EXIT:
@@ -38,6 +39,9 @@ func (t *thread) report(status unix.WaitStatus) error {
 	default:
 		err = t.signalled(sig)
 	}
+	if err == nil && t.state == stopped && p.recorded && !t.mayRun() {
+		p.ready(t)
+	}
 	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 || !t.mayRun() {
 		return err
 	}
@@ -51,9 +55,21 @@ func (t *thread) report(status unix.WaitStatus) error {
 func (t *thread) exiting() error {
 	p := t.process
 	t.unpin()
-	if t.where = atExiting; len(p.threads) > 1 || t.guest || !p.wants(target.Exiting) {
+	t.where = atExiting
+	if p.recorded && t.tid != p.pid && t.calling {
+		message, _ := unix.PtraceGetEventMsg(t.tid)                           // with none, it has been killed
+		t.exits = t.exits || unix.WaitStatus(message).Signal() == unix.SIGSYS // a seccomp filter may kill one thread alone
+	}
+	if len(p.threads) > 1 || t.guest || !p.wants(target.Exiting) {
 		t.forget()
-		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
+		if err := ptrace(unix.PTRACE_CONT, t.tid, 0, 0); err != nil {
+			return err
+		}
+		if t.tid == p.pid && t.reportsEnd() {
+			awaitZombie(t.tid)
+			t.reportEnd()
+		}
+		return nil
 	}
 	message, err := unix.PtraceGetEventMsg(t.tid)
 	status := unix.WaitStatus(message)
@@ -68,6 +84,8 @@ func (t *thread) ended(status unix.WaitStatus) {
 	// If the leader was gone before we attached, the last thread stands for it.
 	last := !t.guest && p.gone == nil && len(p.threads) == 0 && !p.unreaped()
 	if t.tid != p.pid && !last {
+		t.announce()
+		t.reportEnd()
 		return
 	}
 	if status.Exited() {
@@ -125,6 +143,9 @@ func (t *thread) paused(sig unix.Signal) error {
 	}
 	t.leavePad()
 	t.leaveAside()
+	if p := t.process; t.where == atGroupStop && p.recorded && t == p.holder {
+		p.queue(target.Stop{Kind: target.Suspended, Thread: t})
+	}
 	return nil
 }
 
@@ -155,38 +176,44 @@ func (t *thread) inSyscall(previous position) error {
 	if err := t.fetch(); err != nil {
 		return err
 	}
-	if t.leavePad(); p.recorded || p.standsIn != 0 {
-		t.recordedSyscall()
-	} else {
-		t.unpin()
-	}
+	compat := p.arch == arch.AMD64 && t.raw.Rcx != t.raw.Rip // the syscall instruction leaves its return address there
+	t.leavePad()
+	t.pinForSyscall()
 	if p.standsIn != 0 {
-		t.skipped()
+		t.skipped(compat)
 		return nil
 	}
+	t.where = atEntry
 	if t.aside() != nil {
-		if t.where = atExit; previous != atEntry {
-			t.where = atEntry
+		if previous == atEntry {
+			t.where = atExit
 		}
 		return nil
 	}
-	stop, restarting := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax))}, t.sleeping || t.exposed
-	if t.where = atEntry; int32(t.raw.Rax) != -int32(unix.ENOSYS) || previous == atEntry {
+	stop := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax)), Repeat: t.sleeping || t.exposed, Compat: compat}
+	if int32(t.raw.Rax) != -int32(unix.ENOSYS) || previous == atEntry {
 		t.where = atExit
+		t.restoreArguments()
 		t.noteSleep()
-		stop.Kind, restarting = target.SyscallExit, t.sleeping
+		stop.Kind, stop.Repeat, stop.Compat = target.SyscallExit, t.sleeping, false
 	}
 	if stop.ID < 0 && previous == atEntry { // sigreturn has replaced its own number
 		stop.ID = t.call
 	}
 	t.call = stop.ID
-	if t.guardSyscall(); !restarting && (!t.guest || t.process.follow) && (t.redo == nil || t.where == atEntry) {
-		if p.offer(stop); p.recorded && t.stepping && t.where == atExit {
-			t.stepped(false)
-		}
+	t.guardSyscall()
+	switch {
+	case t.redo != nil && t.where == atExit:
+	case p.recorded:
+		t.recordSyscall(stop)
+	case !stop.Repeat && t.heard():
+		p.offer(stop)
 	}
 	return nil
 }
+
+// heard reports whether what the thread does is reported. That of a guest is only if children are followed, or for a recording.
+func (t *thread) heard() bool { return t.watched() || t.process.follow }
 
 func (t *thread) signalled(sig unix.Signal) error {
 	p := t.process
@@ -195,12 +222,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 	}
 	t.where, t.sleeping = atSignal, false
 	if b := cmp.Or(t.ownTrap(sig), t.detourTrap(sig)); b != nil {
-		if t.guest {
-			t.passed = b.addr
-		} else {
-			t.considerPinning()
-			p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: b.addr, Repeat: t.repays()})
-		}
+		t.trapped(b)
 		return nil
 	}
 	t.leavePad()
@@ -213,8 +235,9 @@ func (t *thread) signalled(sig unix.Signal) error {
 		}
 		return nil
 	}
-	if t.leaveAside(); !p.recorded {
-		t.unpin()
+	t.leaveAside()
+	if !p.recorded {
+		p.unpin()
 	}
 	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {
 		return nil
@@ -230,13 +253,31 @@ func (t *thread) signalled(sig unix.Signal) error {
 	if t.passed == t.raw.Rip {
 		t.owe()
 	}
-	if !t.guest {
-		p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
+	if t.guest && !p.recorded {
+		return nil
 	}
-	if !t.guest && t.dies() {
+	t.calling, t.redirect = false, nil // we may have taken it back to before a call
+	p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
+	if t.dies() && !t.guest {
 		p.queue(target.Stop{Kind: target.Signalled, Thread: t, Signal: int(sig)})
 	}
 	return nil
+}
+
+// trapped reports the thread's arrival at a breakpoint.
+func (t *thread) trapped(b *breakpoint) {
+	p := t.process
+	if !t.heard() {
+		t.passed = b.addr
+		return
+	}
+	t.considerPinning()
+	t.announce()
+	p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: b.addr, Repeat: t.repays()})
+	if t.arriving {
+		t.arriving, t.stepping = false, false
+		p.queue(target.Stop{Kind: target.Stepped, Thread: t, Addr: b.addr})
+	}
 }
 
 // ownTrap returns the breakpoint whose trap has raised a signal, and takes the thread back to it.
@@ -253,7 +294,8 @@ func (t *thread) ownTrap(sig unix.Signal) *breakpoint {
 // stepped reports that the thread has made its step, and the breakpoint at which it has arrived, if any.
 func (t *thread) stepped(intoHandler bool) {
 	p, pc := t.process, t.raw.Rip
-	if t.stepping = false; p.breaks[pc] != nil {
+	t.stepping, t.arriving = false, false
+	if p.breaks[pc] != nil {
 		p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: pc})
 	}
 	p.queue(target.Stop{Kind: target.Stepped, Thread: t, Addr: pc, Handler: intoHandler})

@@ -203,7 +203,7 @@ func (t *thread) stepUnguarded() error {
 func (t *thread) touched(addr uint64, long bool) {
 	const widestAccess = 64
 	for _, w := range t.process.watches {
-		if inside := addr-w.addr < w.size; w.paged && (inside || long || w.addr-addr < widestAccess) && !t.guest {
+		if inside := addr-w.addr < w.size; w.paged && (inside || long || w.addr-addr < widestAccess) && t.watched() {
 			stop := target.Stop{Kind: target.Watched, Thread: t, ID: w.id, Unsure: !inside}
 			if !long {
 				stop.Addr = addr

@@ -60,7 +60,8 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 	if err = cmp.Or(err, t.flush()); err != nil {
 		return 0, err
 	}
-	if err := t.setMask(mask | ^uint64(faults)); err != nil {
+	// The kernel would take a SIGTRAP that is blocked for a reason to forget the program's handler.
+	if err := t.setMask((mask | ^uint64(faults)) &^ (1 << (unix.SIGTRAP - 1))); err != nil {
 		return 0, err
 	}
 	defer func() { _ = t.setMask(mask) }() // it may have ended
@@ -87,7 +88,7 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 
 // canCall reports whether the thread is at a stop from which it can make a system call for us.
 func (t *thread) canCall() bool {
-	return t.state == stopped && (t.where == atSignal || t.where == atInterrupt || t.where == atExit)
+	return t.state == stopped && !t.unmounted() && (t.where == atSignal || t.where == atInterrupt || t.where == atExit)
 }
 
 // syscallInstruction finds one in the target's own code, so that nothing need be patched.
@@ -114,9 +115,14 @@ func (p *process) syscallInstruction() (uint64, error) {
 // syscall has the thread make the system call that has the given numbers on x86-64 and i386.
 func (t *thread) syscall(amd64, i386 uint64, args ...uint64) (uint64, error) {
 	p := t.process
-	if !t.canCall() || len(p.guarded) == 0 && status(t.tid, "Seccomp") == "1" {
+	if !t.canCall() {
 		return 0, errors.New("the target cannot make a system call here")
 	}
+	confine, err := t.suspendSeccomp()
+	if err != nil {
+		return 0, err
+	}
+	defer confine()
 	at, err := p.syscallInstruction()
 	if err = cmp.Or(err, t.fetch()); err != nil {
 		return 0, err
@@ -192,7 +198,7 @@ func (t *thread) keepSignal() func() {
 // ready brings a thread to a stop from which it can run code for us. One at
 // the start of a system call is taken back to before it, to make it afresh.
 func (t *thread) ready() error {
-	if err := t.settle(); err != nil || t.canCall() {
+	if err := t.interrupt(); err != nil || t.canCall() {
 		return err
 	}
 	saved, entering := t.raw, t.where == atEntry
@@ -200,6 +206,11 @@ func (t *thread) ready() error {
 		return fmt.Errorf("thread %d is stopped or ending, and cannot run code for us", t.tid)
 	}
 	if entering {
+		confine, err := t.suspendSeccomp() // a filter sees the call that stands for none
+		if err != nil {
+			return err
+		}
+		defer confine()
 		t.raw.Orig_rax, t.dirty = math.MaxUint64, true
 	}
 	if err := cmp.Or(t.flush(), ptrace(unix.PTRACE_SYSCALL, t.tid, 0, 0)); err != nil {
@@ -209,12 +220,18 @@ func (t *thread) ready() error {
 	if err != nil || status.StopSignal() != unix.SIGTRAP|0x80 {
 		return cmp.Or(err, t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
 	}
-	if t.where, t.fetched = atExit, false; t.process.standsIn != 0 {
+	t.where, t.fetched, t.cached = atExit, false, false
+	if t.process.standsIn != 0 {
 		t.raw, t.fetched, t.dirty = saved, true, true
 	} else if entering {
 		t.raw, t.fetched = saved, true
 		t.rewindSyscall(saved.Orig_rax)
 		t.sleeping = true // so that its entry is not reported twice
+	} else if t.calling { // a recording must hear of the call's end
+		if err := t.fetch(); err != nil {
+			return err
+		}
+		t.recordSyscall(target.Stop{Kind: target.SyscallExit, Thread: t, ID: t.call})
 	}
 	return t.fetch()
 }
@@ -227,10 +244,15 @@ func (t *thread) rewindSyscall(number uint64) {
 
 // helper returns a thread that is ready to run code for us.
 func (p *process) helper() (t *thread, err error) {
+	if p.standsIn != 0 && p.gone == nil {
+		return p.holder, p.holder.ready()
+	}
 	if i := slices.IndexFunc(p.threads, (*thread).canCall); i >= 0 {
 		return p.threads[i], nil
 	}
-	for _, t = range slices.Clone(p.threads) {
+	candidates := p.all()
+	slices.SortStableFunc(candidates, func(a, b *thread) int { return cmp.Compare(a.state, b.state) }) // one that sleeps is best left so
+	for _, t = range candidates {
 		if err = t.ready(); err == nil {
 			return t, nil
 		}

@@ -74,6 +74,12 @@ func (p *process) Mappings() ([]target.Mapping, error) {
 	return slices.DeleteFunc(all, func(m target.Mapping) bool { return !m.Read || p.ours(m.Start) }), err
 }
 
+// Regions implements target.Recorder.
+func (p *process) Regions() ([]target.Mapping, error) {
+	all, err := p.regions()
+	return slices.DeleteFunc(all, func(m target.Mapping) bool { return p.ours(m.Start) }), err
+}
+
 // regions lists every mapping, readable or not.
 func (p *process) regions() ([]target.Mapping, error) {
 	if p.gone != nil {
@@ -98,7 +104,7 @@ func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 		p.mapped, err = p.regions()
 	}
 	all, i := p.mapped, slices.IndexFunc(p.mapped, holds)
-	if i >= 0 && all[i].Path == "" && p.standsIn != 0 { // a replay maps copies of files
+	if i >= 0 && p.isClone && (all[i].Path == "" || all[i].Path == ownFile) { // a replay maps copies of files
 		from := "cwd/"
 		if filepath.IsAbs(path) {
 			from = "root"

@@ -30,7 +30,7 @@ type process struct {
 	threads []*thread
 	guests  []*thread // children of vfork, which run in this memory until they exec
 	halted  bool      // no thread is to run
-	pinned  *thread
+	pinned  []*pin
 	stops   []target.Stop
 	alone   *thread       // is to run
 	waiting []target.Stop // of the others meanwhile
@@ -51,6 +51,7 @@ type process struct {
 	syscallAt uint64 // a system call instruction of the target's own
 	watching
 	recording
+	copying
 }
 
 func (tr *Tracer) newProcess(pid int) *process {
@@ -110,6 +111,12 @@ func (p *process) Read(addr uint64, data []byte) error {
 	if err := p.readRaw(addr, data); err != nil {
 		return err
 	}
+	p.hideBreaks(addr, data)
+	return nil
+}
+
+// hideBreaks puts the program's own code in what has been read.
+func (p *process) hideBreaks(addr uint64, data []byte) {
 	for at, b := range p.breaksNear(addr, len(data)) {
 		for i, c := range b.original {
 			if offset := at + uint64(i) - addr; offset < uint64(len(data)) {
@@ -117,7 +124,6 @@ func (p *process) Read(addr uint64, data []byte) error {
 			}
 		}
 	}
-	return nil
 }
 
 // breaksNear returns at least the breakpoints whose instructions can overlap a range. There may be thousands of others.
@@ -147,11 +153,21 @@ func (p *process) Write(addr uint64, data []byte) error {
 			b.planned = false
 		}
 	}
-	return p.writeRaw(addr, data)
+	err := p.writeRaw(addr, data)
+	if err != nil && p.standsIn != 0 {
+		return p.writeProtected(addr, data)
+	}
+	return err
 }
 
 func (p *process) queue(s target.Stop) {
 	s.Process = p
+	t, _ := s.Thread.(*thread)
+	s.Guest = t != nil && t.guest
+	if t != nil && t.keepsBack(s) {
+		t.deferred = append(t.deferred, s)
+		return
+	}
 	p.stops = append(p.stops, s)
 }
 
@@ -174,11 +190,14 @@ func (p *process) wants(kind target.StopKind) bool {
 }
 
 func (p *process) StepNext(next target.Thread) {
-	for _, t := range p.threads {
-		t.stepping = t == next
+	for _, t := range p.all() {
+		t.stepping, t.arriving = t == next, false
+		t.deferred = slices.DeleteFunc(t.deferred, isStep)
 	}
-	p.stops = slices.DeleteFunc(p.stops, func(s target.Stop) bool { return s.Kind == target.Stepped })
+	p.stops = slices.DeleteFunc(p.stops, isStep)
 }
+
+func isStep(s target.Stop) bool { return s.Kind == target.Stepped }
 
 // take returns the oldest stop that still means something.
 func (p *process) take() (target.Stop, bool) {
@@ -186,7 +205,7 @@ func (p *process) take() (target.Stop, bool) {
 		s := p.stops[0]
 		p.stops = slices.Delete(p.stops, 0, 1)
 		t, _ := s.Thread.(*thread)
-		if t != nil && t.state == dead || s.Kind == target.Trap && p.breaks[s.Addr] == nil {
+		if t != nil && t.state == dead && s.Kind != target.TaskEnded || s.Kind == target.Trap && p.breaks[s.Addr] == nil {
 			continue
 		}
 		if s.Kind == target.Trap || s.Kind == target.Stepped {
@@ -231,7 +250,12 @@ func (p *process) Resume() error {
 	if len(p.stops) == 0 && p.gone != nil {
 		return p.gone
 	}
-	for _, t := range p.threads {
+	if p.hasStrangers() {
+		if err := p.undivertAll(); err != nil {
+			return err
+		}
+	}
+	for _, t := range p.all() {
 		if t.needsTrap() && t.settle() == nil {
 			if err := p.undivertRange(t.raw.Rip, 0); err != nil {
 				return err
@@ -272,6 +296,7 @@ func (p *process) end(why string) {
 		delete(p.tracer.threads, t.tid)
 		t.state = dead
 	}
+	p.unpin()
 	p.threads, p.gone = nil, fmt.Errorf("process %d %s", p.pid, why)
 	p.closeMemory()
 }

@@ -27,7 +27,7 @@ const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE | unix.PTR
 // Launch starts a program, and returns it stopped before its first instruction.
 func (tr *Tracer) Launch(c Command) (target.Runner, error) {
 	tr.start()
-	tr.moveTo(-1) // a child inherits where we may run
+	tr.unpinAll() // a child inherits where we may run
 	pid, err := spawn(c)
 	if err != nil {
 		return nil, fmt.Errorf("cannot launch %s: %w", c.Argv[0], err)

@@ -38,6 +38,10 @@ func (p *process) Alone(only target.Thread) {
 
 // mayRun reports whether the thread is not being kept waiting for another.
 func (t *thread) mayRun() bool {
-	alone := t.process.alone
+	p := t.process
+	if p.recorded || p.standsIn != 0 {
+		return t == p.holder || t.staysInKernel()
+	}
+	alone := p.alone
 	return alone == nil || alone == t || alone.state == dead || t.guest
 }

@@ -37,6 +37,7 @@ type thread struct {
 	spoils bool // it is taking a signal among displaced instructions
 
 	stepping      bool // it is to report after one instruction
+	arriving      bool // or when it next reaches a breakpoint
 	singleStepped bool // it was last resumed so
 	guarding
 
@@ -46,14 +47,19 @@ type thread struct {
 
 	interrupted bool // a PTRACE_INTERRUPT is on its way
 	guest       bool
-	vforking    bool  // it cannot be stopped until its child has gone, so its registers are read beforehand
-	vectors     xsave // while it is vforking
+	announced   bool // it is a guest whose birth has been reported
+	vforking    bool // it cannot be stopped until its child has gone
+
+	// cached says that raw and vectors are its registers, though the kernel cannot be asked for them now.
+	cached  bool
+	vectors xsave
 
 	// owed holds the registers of hits that were reported, but whose instruction
 	// a signal kept from running. When the thread comes back so, it is no new hit.
 	owed []unix.PtraceRegs
 
-	pin pin
+	pin *pin
+	task
 }
 
 type state uint8
@@ -91,7 +97,7 @@ func (t *thread) forget() {
 	t.state, p.threads, p.guests = dead, slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
 }
 
-func (t *thread) ID() int { return cmp.Or(t.process.standsIn, t.tid) }
+func (t *thread) ID() int { return cmp.Or(t.standsFor, t.tid) }
 
 // fields returns the kernel's registers by DWARF number.
 func (t *thread) fields() map[int]*uint64 {
@@ -120,8 +126,16 @@ func (t *thread) slots() []slot {
 	return t.layout
 }
 
-// settle brings a parked thread to a real stop.
+// settle makes sure that the thread's registers can be read.
 func (t *thread) settle() error {
+	if t.cached && t.state != dead {
+		return nil
+	}
+	return t.interrupt()
+}
+
+// interrupt brings a parked thread to a real stop.
+func (t *thread) interrupt() error {
 	if err := t.process.stopWhere(func(o *thread) bool { return o == t && !t.vforking }); err != nil {
 		return err
 	}
@@ -141,7 +155,7 @@ func (t *thread) fetch() error {
 }
 
 func (t *thread) flush() error {
-	if !t.dirty {
+	if !t.dirty || t.unmounted() {
 		return nil
 	}
 	t.dirty = false
@@ -166,7 +180,7 @@ func (t *thread) SetReg(n int, v uint64) error {
 	if at == nil {
 		return fmt.Errorf("cannot set %s", t.process.arch.Numbered(n).Name)
 	}
-	if err := t.settle(); err != nil {
+	if err := t.interrupt(); err != nil {
 		return err
 	}
 	if at == &t.raw.Rip && v != *at {
@@ -180,6 +194,9 @@ func (t *thread) SetReg(n int, v uint64) error {
 // resume lets a stopped thread run.
 func (t *thread) resume() error {
 	if err := cmp.Or(t.flush(), t.loadDebugRegs()); err != nil {
+		return err
+	}
+	if err := t.redirectCall(); err != nil {
 		return err
 	}
 	p := t.process
@@ -196,20 +213,20 @@ func (t *thread) resume() error {
 		request = unix.PTRACE_SYSEMU
 	case t.stepping && !t.exposed && (!p.recorded || !t.atSyscall()):
 		request = unix.PTRACE_SINGLESTEP
-	case t.vforking, t.where == atEntry && t.sleeping:
+	case t.cached, t.where == atEntry && t.sleeping && !p.recorded, t.where == atEntry && p.recorded && t != p.holder:
 		request, next = unix.PTRACE_SYSCALL, parked
-	case t.sleeping || t.pin.on || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
+	case t.sleeping || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
 	}
 	signal := t.signal
 	t.process.mapped = nil
 	t.state, t.signal, t.passed, t.singleStepped = next, 0, 0, request == unix.PTRACE_SINGLESTEP || request == unix.PTRACE_SYSEMU_SINGLESTEP
-	t.fetched = t.fetched && t.vforking
+	t.fetched = t.fetched && t.cached
 	return ptrace(request, t.tid, 0, uintptr(signal))
 }
 
 func (t *thread) detach() error {
-	t.unpin()
+	t.process.unpin()
 	t.forget()
 	delete(t.process.tracer.threads, t.tid)
 	return ignoreGone(cmp.Or(t.flush(), t.loadDebugRegs(), ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))

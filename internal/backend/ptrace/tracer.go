@@ -30,6 +30,7 @@ type Tracer struct {
 	snapshots []*frozen
 	cpus      unix.CPUSet // where our thread may run
 	cpu       int         // the one to which it is pinned, or -1
+	pins      int         // how many threads are pinned there too
 
 	scratch [1 << 14]byte // for xsave
 
@@ -68,7 +69,7 @@ func (tr *Tracer) Close() (err error) {
 	}
 	tr.reapSnapshots(true)
 	if tr.tid != 0 {
-		tr.moveTo(-1)
+		tr.unpinAll()
 		tr.tid, tr.processes = 0, nil
 		runtime.UnlockOSThread()
 	}
@@ -116,6 +117,13 @@ func (t *thread) await() (status unix.WaitStatus, err error) {
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 1000}, nil)
 	}
 	return waitFor(t.tid, 0)
+}
+
+// awaitZombie waits for a leader that is exiting ahead of its other threads, of whose end the kernel says nothing.
+func awaitZombie(tid int) {
+	for statusText(tid) != "" && !zombie(tid) {
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 50000}, nil)
+	}
 }
 
 // next waits for any traced thread and deals with what it reports.

@@ -3,6 +3,7 @@
 package ptrace
 
 import (
+	"errors"
 	"slices"
 	"unsafe"
 
@@ -24,7 +25,7 @@ func (t *thread) xsave() (xsave, error) {
 	if err := t.settle(); err != nil {
 		return nil, err
 	}
-	if t.vforking {
+	if t.cached {
 		return slices.Clone(t.vectors), nil
 	}
 	return t.readXsave()
@@ -35,11 +36,33 @@ func (t *thread) readXsave() (xsave, error) {
 	area := t.process.tracer.scratch[:]
 	v := unix.Iovec{Base: &area[0], Len: uint64(len(area))}
 	err := ptraceAt(unix.PTRACE_GETREGSET, t.tid, xsaveNote, unsafe.Pointer(&v))
+	if errors.Is(err, unix.ENODEV) { // the processor has no XSAVE, so there is only what fxsave stores
+		v.Len = x86.FxsaveSize
+		err = ptraceAt(unix.PTRACE_GETFPREGS, t.tid, 0, unsafe.Pointer(&area[0]))
+	}
 	return slices.Clone(area[:v.Len]), err
 }
 
 func (t *thread) setXsave(area xsave) error {
+	if t.unmounted() {
+		t.vectors = area
+		return nil
+	}
+	if err := t.interrupt(); err != nil {
+		return err
+	}
+	t.cached = t.vforking
+	if len(area) == x86.FxsaveSize {
+		return ptraceAt(unix.PTRACE_SETFPREGS, t.tid, 0, unsafe.Pointer(&area[0]))
+	}
 	return ptraceAt(unix.PTRACE_SETREGSET, t.tid, xsaveNote, unsafe.Pointer(&unix.Iovec{Base: &area[0], Len: uint64(len(area))}))
+}
+
+// markUsed keeps the processor from taking some components for unused.
+func (x xsave) markUsed(components uint64) {
+	if len(x) > xsaveHeader {
+		x[xsaveHeader] |= byte(components)
+	}
 }
 
 // giveBack sets what a detour has borrowed: the start of xmm0, and mxcsr.
@@ -51,7 +74,7 @@ func (t *thread) giveBack(vector, control []byte) error {
 	}
 	copy(x[vectorAt:], vector)
 	copy(x[controlAt:], control)
-	x[xsaveHeader] |= sse
+	x.markUsed(sse)
 	return t.setXsave(x)
 }
 
@@ -81,7 +104,7 @@ func (t *thread) SetWideReg(r arch.Register, p []byte) error {
 	for _, part := range parts {
 		p = p[copy(part, p):]
 	}
-	x[xsaveHeader] |= byte(components) // or the processor would take them for unused
+	x.markUsed(components)
 	if err != nil {
 		return err
 	}

@@ -84,7 +84,7 @@ func (p *process) assignDebugRegs() error {
 // loadDebugRegs brings a stopped thread's registers up to date. A parked one gets them before it runs the program's code again.
 func (t *thread) loadDebugRegs() (err error) {
 	d := t.process.debugRegs
-	if t.guest || t.state == dead {
+	if !t.watched() || t.state == dead {
 		d = debugRegs{}
 	}
 	if t.debugRegs == d {
@@ -101,6 +101,9 @@ func (t *thread) loadDebugRegs() (err error) {
 	t.debugRegs = d
 	return err
 }
+
+// watched reports whether the thread's accesses set watches off. A recording sees those of its guests too.
+func (t *thread) watched() bool { return !t.guest || t.process.recorded || t.process.standsIn != 0 }
 
 func (p *process) BreakHard(addr uint64) error {
 	if p.breaks[addr] != nil {

@@ -2,6 +2,7 @@ package debug
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/interp"
@@ -38,11 +39,14 @@ var replayMethods = []*interp.Builtin{
 			b, err := t.Count(where, "", nil)
 			return value.NewHandle("breakpoint", handleClass, b).Value(), err
 		})),
-	interp.Def("target.record(on?: int)", "Starts to record a process that has one thread, so that back and stepback work. With 0, goes to the present and ends the recording.",
+	interp.Def("target.record(on?: int)", "Starts to record a process, so that back and stepback work. Its threads then run one at a time. With 0, goes to the present and ends the recording.",
 		queue+"t.record(); t.cont(); t.back().kind => start",
 		onTarget(func(c *interp.Call, _ *Session, t *control.Target) (_ value.Value, err error) {
 			switch r, on := replay.Of(t), len(c.Args) == 0 || c.Args[0].N != 0; {
 			case on && r == nil && !t.Reversible():
+				if busy := replay.BusyThreads(t); busy > 1 && t.Warn != nil {
+					t.Warn(fmt.Sprintf("%d threads are busy, and will run one at a time while they are recorded", busy))
+				}
 				_, err = replay.Start(t, replay.Options{Travel: true})
 			case !on && r != nil:
 				err = errors.Join(t.CanRun(), r.Close())

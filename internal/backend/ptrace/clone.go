@@ -1,0 +1,116 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+const cloneOptions = unix.PTRACE_O_EXITKILL | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK
+
+// duplicate returns a stopped clone with exactly the process's memory, which shares none of it, and has no files.
+// It also returns the mappings that could not be copied.
+func (p *process) duplicate() (*process, []lostMapping, error) {
+	t, err := p.helper()
+	if err != nil {
+		return nil, nil, err
+	}
+	if !p.isClone && t.foundsNamespace() {
+		return nil, nil, fmt.Errorf("%w: the program's next child is to be the first process of a new name space", target.ErrNoCopy)
+	}
+	c, err := t.orphan()
+	var lost []lostMapping
+	if err == nil {
+		if !p.isClone {
+			c.closeFiles()
+		}
+		lost, err = c.copyMemory(p)
+	}
+	if err != nil && c != nil {
+		return nil, nil, errors.Join(err, c.Close())
+	}
+	return c, lost, err
+}
+
+// foundsNamespace reports whether a child of the thread would be in another name space of process ids. If a clone were its first, that would end with it.
+func (t *thread) foundsNamespace() bool {
+	own, err := os.Readlink(procPath(t.tid, "ns/pid"))
+	if err != nil {
+		return false
+	}
+	if _, err := os.Lstat(procPath(t.tid, "ns/pid_for_children")); err != nil {
+		return false
+	}
+	children, _ := os.Readlink(procPath(t.tid, "ns/pid_for_children")) // it leads nowhere until there is a first process
+	return children != own
+}
+
+// fork has the thread clone its process. The child sends no signal when it ends, and wait() does not see it.
+func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
+	const clone = 120
+	t.cloning, t.clone = true, 0
+	if !t.process.launched {
+		if err := t.setOptions(t.options()); err != nil {
+			t.cloning = false
+			return nil, 0, err
+		}
+		defer func() { _ = t.setOptions(t.options()) }() // it may have ended
+	}
+	ownID, err = t.syscall(unix.SYS_CLONE, clone, flags, 0, 0, 0, 0)
+	t.cloning = false
+	if err != nil {
+		return nil, 0, err
+	}
+	if _, err := waitFor(t.clone, 0); err != nil {
+		return nil, 0, err
+	}
+	if t.pinned() {
+		_ = unix.SchedSetaffinity(t.clone, &t.pin.original) // only speed depends on it
+	}
+	err = ptrace(unix.PTRACE_SETOPTIONS, t.clone, 0, cloneOptions)
+	child, adoptErr := t.process.adopt(t.clone, true)
+	child.launched = true
+	return child, ownID, cmp.Or(err, adoptErr)
+}
+
+// orphan returns a clone that is no child of the target's, so that the target is left no zombie.
+func (t *thread) orphan() (*process, error) {
+	const wait4 = 114
+	if p := t.process; p.isClone || p.launched && !p.foreign && !t.guest {
+		clone, _, err := t.fork(unix.CLONE_PARENT)
+		return clone, err
+	}
+	between, id, err := t.fork(0)
+	if between == nil {
+		return nil, err
+	}
+	var clone *process
+	if err == nil {
+		clone, _, err = between.threads[0].fork(0)
+	}
+	err = cmp.Or(err, between.Close())
+	_, waitErr := t.syscall(unix.SYS_WAIT4, wait4, id, 0, unix.WALL, 0)
+	return clone, cmp.Or(err, waitErr)
+}
+
+// closeFiles keeps a clone from holding pipes and sockets open.
+func (p *process) closeFiles() {
+	const closeRange, closeOne = 436, 6
+	if _, err := p.threads[0].syscall(closeRange, closeRange, 0, math.MaxUint32, 0); err == nil {
+		return
+	}
+	entries, _ := os.ReadDir(procPath(p.pid, "fd")) // before Linux 5.9
+	for _, e := range entries {
+		fd, _ := strconv.ParseUint(e.Name(), 10, 32)
+		_, _ = p.threads[0].syscall(unix.SYS_CLOSE, closeOne, fd)
+	}
+}

@@ -1,0 +1,185 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"slices"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// In a recorded process one task, the holder, runs the program's code. The others are
+// stopped, or in system calls. One that comes out of its call stays stopped, and what it has
+// to report is kept back until its turn, so the holder is not disturbed.
+
+// task is what a thread needs to be a target.LiveTask, or a task of a copy.
+type task struct {
+	standsFor int // the id of the thread that it replays
+
+	deferred []target.Stop
+	calling  bool // the start of a system call has been reported, and not its end
+	exits    bool // that call ends the thread
+
+	redirect   *[6]uint64 // the arguments with which to make that call
+	redirected bool       // they are in its registers, in place of own
+	own        [6]uint64
+
+	rseq    rseq   // what we have unregistered
+	held    bool   // all signals are blocked
+	ownMask uint64 // and these were before
+}
+
+// Tasks implements target.Original.
+func (p *process) Tasks() []target.Task {
+	var all []target.Task
+	for _, t := range p.all() {
+		all = append(all, t)
+	}
+	return all
+}
+
+// Turn implements target.Recorder.
+func (p *process) Turn(next target.Task) {
+	if last := p.holder; last != nil && last.calling && last.state == running {
+		last.state = parked
+	}
+	t, _ := next.(*thread)
+	p.holder = t
+	if t == nil {
+		return
+	}
+	if len(t.deferred) == 0 || t.deferred[0].Kind != target.SyscallExit {
+		p.queue(target.Stop{Kind: target.Scheduled, Thread: t})
+	}
+	p.stops, t.deferred = append(p.stops, t.deferred...), nil
+}
+
+// keepsBack reports whether a stop must wait for the thread's turn.
+func (t *thread) keepsBack(s target.Stop) bool {
+	p := t.process
+	if !p.recorded || t == p.holder {
+		return false
+	}
+	return !slices.Contains([]target.StopKind{target.ThreadStart, target.Forked, target.Exiting, target.Execed}, s.Kind)
+}
+
+// staysInKernel reports whether a thread can be resumed without its running any of the program's code.
+func (t *thread) staysInKernel() bool {
+	return t.where == atExiting || t.where == atGroupStop || t.calling && len(t.deferred) == 0
+}
+
+// borrowTurn makes the thread the holder of a recorded process for a moment, and returns the function that ends that.
+func (t *thread) borrowTurn() func() {
+	p := t.process
+	if !p.recorded {
+		return func() {}
+	}
+	holder, ready, own := p.holder, p.ready, t.task
+	var woken []target.Task
+	p.holder, t.calling, t.redirect = t, false, nil
+	p.ready = func(o target.Task) { woken = append(woken, o) }
+	return func() {
+		if !p.recorded {
+			return
+		}
+		p.holder, p.ready, t.task = holder, ready, own
+		for _, o := range woken {
+			ready(o)
+		}
+	}
+}
+
+// recordSyscall reports either end of a system call. One that we have taken back is not reported again when it starts.
+func (t *thread) recordSyscall(stop target.Stop) {
+	const compatExit = 1
+	p := t.process
+	if stop.Kind == target.SyscallEntry {
+		if !t.calling {
+			t.calling = true
+			t.exits = stop.ID == unix.SYS_EXIT && !stop.Compat || stop.ID == compatExit && stop.Compat
+			p.queue(stop)
+		}
+		return
+	}
+	t.calling, t.redirect = false, nil
+	p.noteAdvice(t)
+	p.queue(stop)
+	if t.stepping && !stop.Repeat {
+		t.stepped(false)
+	}
+}
+
+// reportsEnd reports whether a recording must hear of the thread's end. It need not if the whole process is going.
+func (t *thread) reportsEnd() bool { return t.process.recorded && (t.guest || t.calling && t.exits) }
+
+func (t *thread) reportEnd() {
+	p := t.process
+	if !t.reportsEnd() {
+		return
+	}
+	t.deferred = nil
+	p.queue(target.Stop{Kind: target.TaskEnded, Thread: t})
+	if t != p.holder {
+		p.ready(t)
+	}
+}
+
+// Park implements target.LiveTask, as do the exported methods below.
+func (t *thread) Park() (err error) {
+	if t.state != stopped || t.where != atEntry || t.redo != nil {
+		return nil
+	}
+	t.vectors, err = t.readXsave()
+	t.cached = err == nil
+	return ignoreGone(err)
+}
+
+func (t *thread) Redirect(args [6]uint64) { t.redirect = &args }
+
+func arguments(r *unix.PtraceRegs) [6]*uint64 {
+	return [6]*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}
+}
+
+// redirectCall gives the kernel the other arguments, as the call goes ahead. We go on seeing the program's own.
+func (t *thread) redirectCall() error {
+	if t.redirect == nil || t.where != atEntry || t.redo != nil {
+		return nil
+	}
+	other := t.raw
+	for i, reg := range arguments(&other) {
+		t.own[i], *reg = *reg, t.redirect[i]
+	}
+	t.redirected = true
+	return ptraceAt(unix.PTRACE_SETREGS, t.tid, 0, unsafe.Pointer(&other))
+}
+
+func (t *thread) restoreArguments() {
+	if !t.redirected {
+		return
+	}
+	for i, reg := range arguments(&t.raw) {
+		*reg = t.own[i]
+	}
+	t.redirected, t.dirty = false, true
+}
+
+func (t *thread) Result() (uint64, bool) {
+	ends := func(s target.Stop) bool { return s.Kind == target.SyscallExit && s.Thread == t }
+	ended := slices.ContainsFunc(t.deferred, ends) || slices.ContainsFunc(t.process.stops, ends)
+	if !ended || t.settle() != nil {
+		return 0, false
+	}
+	return t.raw.Rax, true
+}
+
+func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State"), "S") }
+
+// Interrupt implements target.Recorder.
+func (p *process) Interrupt() error {
+	p.halted = true
+	return p.stopWhere(func(t *thread) bool { return !t.vforking })
+}

@@ -1,0 +1,134 @@
+package check
+
+import (
+	"errors"
+	"time"
+)
+
+// By default, checking every hit may take the greater of leastBudget and budgetFactor times the run.
+const leastBudget, budgetFactor = 10 * time.Second, 10
+
+// replayStop is about what it costs to stop a replay at a hit.
+const replayStop = 15 * time.Microsecond
+
+var errOverBudget = errors.New("the budget is spent")
+
+// A stopwatch measures the time that checking every hit has taken.
+type stopwatch struct {
+	wall, cpu time.Duration // before it was last started
+	started   time.Time
+	cpuThen   time.Duration
+}
+
+func (w *stopwatch) start() { w.started, w.cpuThen = time.Now(), cpuTime() }
+
+func (w *stopwatch) stop() {
+	w.wall, w.cpu = w.wall+time.Since(w.started), w.cpu+cpuTime()-w.cpuThen
+}
+
+// remaining returns what is left of the budget. So that a busy machine does not change the verdict,
+// the default is of our CPU time, unless waiting has made that take three times as long.
+func (c *checker) remaining() time.Duration {
+	const slack = 3
+	w := &c.thorough
+	wall := w.wall + time.Since(w.started)
+	if c.Budget != 0 {
+		return c.Budget - wall
+	}
+	run := c.ran
+	if run == 0 {
+		run = time.Since(c.started) - wall
+	}
+	return max(leastBudget, budgetFactor*run) - max(w.cpu+cpuTime()-w.cpuThen, wall/slack)
+}
+
+// checkAllNow is checkAll for a process that is to go on, unless that is someone else's to keep waiting.
+func (s *search) checkAllNow() error {
+	if s.Attached {
+		return nil
+	}
+	return s.checkAll()
+}
+
+// checkAll replays the process and checks the hits that were left out, if that fits the budget.
+// If that may take long, a sample comes first: it finds damage that lasted a while, and tells what the rest would cost.
+func (s *search) checkAll() error {
+	const sampleShare = 10
+	if !s.checksAll() || s.verified >= s.hits || s.tape == nil || s.why != nil {
+		return nil
+	}
+	if s.origin.Hits > s.verified || !s.tape.Has(s.origin.Checkpoint) {
+		s.why = errors.New("the start of the recording had to be dropped, for want of room")
+		return nil
+	}
+	s.thorough.start()
+	defer s.thorough.stop()
+	s.leave()
+	cost := s.typicalCost()
+	s.estimate = time.Duration(s.hits-s.verified) * cost
+	var err error
+	if room := s.remaining() / sampleShare; s.estimate > room && room > 0 {
+		cost, err = s.pass(int(s.estimate/room) + 2)
+		s.estimate = time.Duration(s.hits-s.verified) * max(cost, replayStop)
+	}
+	if err == nil && s.broken == nil && s.estimate < s.remaining()*3/2 {
+		cost, err = s.pass(1)
+		s.estimate = time.Duration(s.hits-s.verified) * cost
+	}
+	switch {
+	case s.broken != nil || fatal(err):
+		return err
+	case err != nil && !errors.Is(err, errOverBudget):
+		s.why = err
+	}
+	s.good = s.hits
+	return s.goOn()
+}
+
+// pass checks every so many hits in a replay, and returns what one cost.
+func (s *search) pass(stride int) (cost time.Duration, err error) {
+	before := s.coverage
+	defer func() {
+		if err != nil && !fatal(err) && !errors.Is(err, errOverBudget) { // the replay is not to be trusted
+			s.verified, s.sampled = before.verified, before.sampled
+		}
+	}()
+	s.sampled = append([]int(nil), s.sampled...)
+	if err := s.tape.Restore(s.origin.Checkpoint); err != nil {
+		return 0, err
+	}
+	s.good = s.verified
+	var spent time.Duration
+	count, told := 0, time.Now()
+	for n := s.verified + stride; n <= s.hits; n += stride {
+		f, err := s.runTo(n, nil)
+		if err == nil && n == s.mark.Hits {
+			err = s.tape.Matches(s.mark.Checkpoint)
+		}
+		if err != nil {
+			return cost, err
+		}
+		start := time.Now()
+		broken, err := s.tryHit(f, n, false)
+		if err != nil {
+			return cost, err
+		}
+		if broken != "" {
+			s.mark, s.earlier = s.origin, s.origin
+			return cost, s.investigate(f, n, broken, false)
+		}
+		count++
+		spent += time.Since(start)
+		cost = spent/time.Duration(count) + replayStop
+		if start.Sub(told) < 20*time.Millisecond {
+			continue
+		}
+		told = start
+		left := time.Duration((s.hits-n)/stride) * cost
+		s.progress("no lasting damage; checking the other hits: %d of %d, about %v to go", n, s.hits, left.Round(time.Second))
+		if s.remaining() <= 0 {
+			return cost, errOverBudget
+		}
+	}
+	return cost, nil
+}

@@ -1,0 +1,250 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// Limits on a recording. Past one, the oldest history is dropped.
+const (
+	MaxLog  = 1 << 30 // bytes
+	maxKept = 256     // checkpoints that the log itself needs
+
+	// Marks are thinned to this many, or to as many as would fit in this much memory if they shared none.
+	maxMarks, markRoom = 24, 2 << 30
+)
+
+// ErrForgotten is the error for a checkpoint that has been dropped.
+var ErrForgotten = fmt.Errorf("that part of the history has been dropped: a recording keeps %d MB of input, and %d signals and calls that need a checkpoint of their own",
+	MaxLog>>20, maxKept)
+
+// A history is the checkpoints from which a replay can start.
+type history struct {
+	marks  []*Checkpoint
+	serial int
+	last   *Checkpoint // of just before the process ended
+	stale  bool        // the user has changed the process since the latest mark
+	ticker *control.Timer
+}
+
+// A Checkpoint is a moment of the program's run, with a copy of the process as it was then.
+type Checkpoint struct {
+	*log.Checkpoint
+	serial int // its place among the marks, or 0
+	splits int // how often the interval after it has been split
+}
+
+// Close releases the copy. It may be nil, or closed already.
+func (c *Checkpoint) Close() error {
+	if c == nil {
+		return nil
+	}
+	return c.Checkpoint.Close()
+}
+
+// Fork returns a checkpoint of the stopped target as it is now, which the caller must close.
+func (r *Recording) Fork() (*Checkpoint, error) {
+	if !r.InPast() {
+		if err := r.recorder.CatchUp(); err != nil {
+			return nil, err
+		}
+		c, err := r.recorder.Checkpoint()
+		return &Checkpoint{Checkpoint: c}, err
+	}
+	c, err := r.player.Moment()
+	if err != nil {
+		return nil, err
+	}
+	return &Checkpoint{Checkpoint: c}, c.Own()
+}
+
+// Mark adds a checkpoint of the present to the history.
+func (r *Recording) Mark() (*Checkpoint, error) {
+	h := &r.history
+	if h.stale {
+		if err := r.recorder.Changed(); err != nil {
+			return nil, err
+		}
+	}
+	c, err := r.Fork()
+	if err != nil {
+		return nil, err
+	}
+	h.serial++
+	c.serial, h.marks = h.serial, append(h.marks, c)
+	if h.stale {
+		h.stale = false
+		err = r.Forget(c)
+	}
+	return c, errors.Join(err, r.thin())
+}
+
+// markProgram goes on recording after an exec.
+func (r *Recording) markProgram() error {
+	if r.companion {
+		return r.Close()
+	}
+	_, err := r.Mark()
+	return err
+}
+
+// markEnd is called when the program may be about to end.
+func (r *Recording) markEnd() error {
+	if r.Ending != nil {
+		r.Ending()
+	}
+	h := &r.history
+	if !r.Travel {
+		return nil
+	}
+	if err := h.last.Close(); err != nil {
+		return err
+	}
+	last, err := r.Fork()
+	if errors.Is(err, target.ErrNoCopy) {
+		last, err = &Checkpoint{Checkpoint: r.recorder.Outline()}, nil
+	}
+	h.last = nil
+	if err == nil && (last.Image != nil || last.At.Kind != log.AtState) {
+		h.last = last
+	}
+	return r.cutOn(err)
+}
+
+// noteKill keeps the moment at which the process was killed without warning, if that was in a system call.
+func (r *Recording) noteKill(stop target.Stop) error {
+	const sigkill = 9
+	h := &r.history
+	if stop.Signal != sigkill && h.last != nil {
+		return nil
+	}
+	err := h.last.Close()
+	h.last = nil
+	if now := r.recorder.Outline(); now.At.Kind != log.AtState {
+		h.last = &Checkpoint{Checkpoint: now}
+	}
+	return err
+}
+
+// First returns the start of the history.
+func (r *Recording) First() *Checkpoint { return r.history.marks[0] }
+
+// Has reports whether the history still goes from a checkpoint to the present.
+func (r *Recording) Has(c *Checkpoint) bool { return c.Image != nil && !r.history.stale }
+
+// Interval returns how long to run between checkpoints, for them to cost little.
+// Most of that cost comes later, as the program copies the pages that it writes to.
+func (r *Recording) Interval() time.Duration {
+	if r.Every != 0 {
+		return max(r.Every, 4*r.recorder.Cost())
+	}
+	return max(50*time.Millisecond, 100*r.recorder.Cost())
+}
+
+// WhenFindable calls do, from inside a run, at the next moment that a replay can find again cheaply. The process is then stopped, or asleep.
+func (r *Recording) WhenFindable(do func() error) error {
+	if r.recorder.Asleep() {
+		return do()
+	}
+	r.recorder.WhenFindable(do)
+	return nil
+}
+
+func (r *Recording) markLater() {
+	r.history.ticker = r.t.After(r.Interval(), func() error {
+		r.markLater()
+		if r.InPast() {
+			return nil
+		}
+		r.recorder.WhenFindable(func() error {
+			_, err := r.Mark()
+			if errors.Is(err, target.ErrNoCopy) {
+				return nil
+			}
+			return err
+		})
+		return nil
+	})
+}
+
+// thin drops the marks whose loss leaves the smallest gap for its age. The first of each program stays.
+func (r *Recording) thin() (err error) {
+	h := &r.history
+	worth := func(i int) float64 {
+		gap := float64(h.marks[i+1].serial-h.marks[i-1].serial) / float64(h.serial-h.marks[i+1].serial+1)
+		if h.marks[i].Program != h.marks[i-1].Program {
+			return gap + float64(h.serial)
+		}
+		return gap
+	}
+	for len(h.marks) > 3 && len(h.marks) > int(min(maxMarks, markRoom/(r.live.Resident()+1))) {
+		least := 1
+		for i := 2; i < len(h.marks)-1; i++ {
+			if worth(i) < worth(least) {
+				least = i
+			}
+		}
+		err = errors.Join(err, h.marks[least].Close())
+		h.marks = slices.Delete(h.marks, least, least+1)
+	}
+	return err
+}
+
+// Drop closes a mark that is not the first.
+func (r *Recording) Drop(c *Checkpoint) error {
+	h := &r.history
+	i := slices.Index(h.marks, c)
+	if i <= 0 {
+		return nil
+	}
+	h.marks = slices.Delete(h.marks, i, i+1)
+	return c.Close()
+}
+
+// Forget drops the history before a mark.
+func (r *Recording) Forget(from *Checkpoint) (err error) {
+	h := &r.history
+	for ; h.marks[0] != from; h.marks = h.marks[1:] {
+		err = errors.Join(err, h.marks[0].Close())
+	}
+	return errors.Join(err, r.log.Drop(from.Pos))
+}
+
+func (r *Recording) forgetAll() error {
+	h := &r.history
+	h.ticker.Cancel()
+	err := h.last.Close()
+	for _, c := range h.marks {
+		err = errors.Join(err, c.Close())
+	}
+	h.marks = nil
+	return errors.Join(err, r.log.Drop(r.log.End()))
+}
+
+// trim keeps the history within its limits, and starts it afresh after a change.
+func (r *Recording) trim() error {
+	h := &r.history
+	if r.companion {
+		return r.log.Drop(r.log.End())
+	}
+	if r.Filled != nil {
+		r.Filled(max(float64(r.log.Size())/MaxLog, float64(r.log.Kept())/maxKept))
+	}
+	for h.stale || r.log.Size() > MaxLog || r.log.Kept() > maxKept {
+		if h.stale || len(h.marks) == 1 {
+			if _, err := r.Mark(); err != nil {
+				return err
+			}
+		}
+		if err := r.Forget(h.marks[min(1, len(h.marks)-1)]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

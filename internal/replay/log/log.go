@@ -1,0 +1,91 @@
+package log
+
+import (
+	"errors"
+	"slices"
+)
+
+// A Log is events in order, and the checkpoints that they refer to. The oldest can be dropped. The zero Log is empty.
+type Log struct {
+	// Readings are those of the clocks that no event has yet.
+	Readings []byte
+
+	events []*Event
+	first  int // the number of events[0]
+	size   int
+
+	checkpoints map[CheckpointID]*Checkpoint
+	lastID      CheckpointID
+}
+
+// First returns the number of the oldest event that it has.
+func (l *Log) First() int { return l.first }
+
+// End returns the number that the next event will have.
+func (l *Log) End() int { return l.first + len(l.events) }
+
+// At returns an event by its number, or nil if that is End.
+func (l *Log) At(pos int) *Event {
+	if pos == l.End() {
+		return nil
+	}
+	return l.events[pos-l.first]
+}
+
+// Append adds an event, which must have all of its data.
+func (l *Log) Append(e *Event) {
+	l.events = append(l.events, e)
+	l.size += e.size()
+}
+
+// Size returns about how many bytes the events take.
+func (l *Log) Size() int { return l.size }
+
+// Keep takes charge of a checkpoint, until the event that refers to it is dropped.
+func (l *Log) Keep(c *Checkpoint) CheckpointID {
+	if l.checkpoints == nil {
+		l.checkpoints = map[CheckpointID]*Checkpoint{}
+	}
+	l.lastID++
+	l.checkpoints[l.lastID] = c
+	return l.lastID
+}
+
+// Checkpoint returns one that it keeps.
+func (l *Log) Checkpoint(id CheckpointID) *Checkpoint { return l.checkpoints[id] }
+
+// Kept returns how many checkpoints it keeps.
+func (l *Log) Kept() int { return len(l.checkpoints) }
+
+// ReadingsFrom returns what the clocks' buffer is to hold for the run from an event on.
+func (l *Log) ReadingsFrom(pos int) []byte {
+	for _, e := range l.events[pos-l.first:] {
+		if e.Readings != nil {
+			return e.Readings
+		}
+	}
+	return l.Readings
+}
+
+// Drop drops the events before one, and closes their checkpoints.
+func (l *Log) Drop(before int) (err error) {
+	n := before - l.first
+	for _, e := range l.events[:n] {
+		l.size -= e.size()
+		for _, id := range [2]CheckpointID{e.At.State, e.Bridge} {
+			if id != 0 {
+				err = errors.Join(err, l.checkpoints[id].Close())
+				delete(l.checkpoints, id)
+			}
+		}
+	}
+	l.events, l.first = slices.Delete(l.events, 0, n), before
+	return err
+}
+
+// Retract takes back the last event, which must have no checkpoint.
+func (l *Log) Retract() {
+	last := len(l.events) - 1
+	l.size -= l.events[last].size()
+	l.events = l.events[:last]
+}

@@ -1,0 +1,235 @@
+package play
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"syscall"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/linux/syscalls"
+	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// apply does to the replay what the next event did.
+func (p *Player) apply(e *log.Event) error {
+	if err := p.disarm(); err != nil {
+		return err
+	}
+	if err := p.change(e); err != nil {
+		return err
+	}
+	p.unmoved, p.fault, p.prepared = true, 0, false
+	p.t.Cache.Drop()
+	if i := slices.IndexFunc(p.goals, func(g *Goal) bool { return g.Pos < p.pos && !g.Reached }); i >= 0 && !p.Altered {
+		return p.missed(p.goals[i])
+	}
+	if next := p.next(); p.t.Stepping() && (next == nil || next.At.Kind != log.Immediately) {
+		if err := p.prepare(); err != nil { // the step may end at a counter
+			return err
+		}
+	}
+	p.endStep(e)
+	if !e.Stores() {
+		return nil
+	}
+	return p.Wrote(e)
+}
+
+// endStep tells a task that is being stepped that it has made its step, if the event stood for one.
+func (p *Player) endStep(e *log.Event) {
+	t := p.tasks[e.Task]
+	returned := e.Kind == log.Return && !syscalls.Restarts(int64(e.Result))
+	if t != nil && (returned || e.Kind == log.Instruction || e.Kind == log.Signal) {
+		p.replica.EndStep(t.Task, e.Kind == log.Signal)
+	}
+}
+
+// change makes the replay's tasks and memory as they were after an event.
+func (p *Player) change(e *log.Event) error {
+	if e.Bridge != 0 {
+		return p.cross(e)
+	}
+	if err := p.changeTask(e); err != nil {
+		return err
+	}
+	if e.Remap != nil {
+		if err := p.remap(e.Remap); err != nil {
+			return fmt.Errorf("cannot replay %s: %w", e.Call.Name(), err)
+		}
+	}
+	mayBeOwn := e.Kind == log.Enter || e.Kind == log.Pause
+	if !mayBeOwn || !p.Altered {
+		if err := p.write(e.Writes); err != nil {
+			return err
+		}
+	}
+	p.pos++
+	p.arrivals = nil
+	if e.Readings != nil {
+		return p.refill()
+	}
+	return nil
+}
+
+// cross goes on from the checkpoint after an event.
+func (p *Player) cross(e *log.Event) error {
+	if p.Altered {
+		did := "did what cannot be replayed,"
+		if e.Call != nil {
+			did = "called " + e.Call.Name() + ", which cannot be replayed,"
+		}
+		return &Divergence{Did: did, Expected: "not been changed"}
+	}
+	return p.load(p.log.Checkpoint(e.Bridge))
+}
+
+func (p *Player) changeTask(e *log.Event) error {
+	switch e.Kind {
+	case log.Foreign:
+		return nil
+	case log.Birth:
+		added, err := p.replica.AddTask(e.Task, e.Context)
+		p.tasks[e.Task] = &task{Task: added}
+		return err
+	}
+	t := p.tasks[e.Task]
+	if t == nil {
+		return fmt.Errorf("the log has an event of thread %d, which the replay lacks", e.Task)
+	}
+	p.current = e.Task
+	if e.Kind == log.Exit {
+		p.replica.RemoveTask(t.Task)
+		delete(p.tasks, e.Task)
+		return nil
+	}
+	if err := p.replica.Mount(t.Task); err != nil {
+		return err
+	}
+	p.t.Select(t.Task)
+	switch e.Kind {
+	case log.Resume:
+		return nil
+	case log.Enter:
+		t.calling = true
+		return nil
+	}
+	t.calling, t.unsettled = false, nil
+	return t.SetContext(contextAfter(e))
+}
+
+// contextAfter returns the registers that an event sets.
+func contextAfter(e *log.Event) *target.Context {
+	var c target.Context
+	switch {
+	case e.Context != nil:
+		c = *e.Context
+		c.Passed = c.Passed && e.Kind == log.Pause
+	case e.Kind == log.Return:
+		c.Set(log.RAX, e.Result)
+		c.Set(log.RCX, e.RCX)
+		c.Set(log.R11, e.R11)
+		c.Set(log.RIP, e.Call.PC)
+	}
+	c.Set(arch.OrigAX, math.MaxUint64)
+	return &c
+}
+
+func (p *Player) write(writes []target.Bytes) error {
+	for _, w := range writes {
+		if p.replica.Write(w.Base, w.Data) != nil {
+			return p.diverged(fmt.Sprintf("had no memory at %#x", w.Base))
+		}
+	}
+	return nil
+}
+
+func (p *Player) remap(m *log.Remap) error {
+	var result uint64
+	err := p.t.Remapping(func() (err error) {
+		result, err = p.replica.Syscall(m.Number, m.Args[:]...)
+		if errno, ok := errors.AsType[syscall.Errno](err); ok && -uint64(errno) == m.Result {
+			result, err = m.Result, nil
+		}
+		return err
+	})
+	if err == nil && result != m.Result {
+		return fmt.Errorf("it gave %#x, not %#x", result, m.Result)
+	}
+	return err
+}
+
+// prepare sets the traps and alarms for the next event, and for the goals that come before it.
+func (p *Player) prepare() error {
+	if p.prepared {
+		return nil
+	}
+	p.prepared = true
+	if e := p.next(); e != nil {
+		if err := p.await(e); err != nil {
+			return err
+		}
+	}
+	return p.arm()
+}
+
+// await has an event applied when the program comes to its point.
+func (p *Player) await(e *log.Event) error {
+	arrive := func() error { return p.arrive(e) }
+	switch e.At.Kind {
+	case log.AtHit:
+		return p.Clock.Alarm(e.At.Count+1, arrive)
+	case log.AtCount:
+		counter, err := p.counter(e.At.PC)
+		if err != nil {
+			return err
+		}
+		if err := counter.SetHits(p.arrivals[e.At.PC]); err != nil {
+			return err
+		}
+		return counter.Alarm(e.At.Count+1, arrive)
+	case log.AtState:
+		p.goals = slices.Insert(p.goals, 0, &Goal{Checkpoint: p.log.Checkpoint(e.At.State), Found: arrive, event: true})
+	}
+	return nil
+}
+
+// counter returns one at an address. They stay in place, since the next events are likely to need the same.
+func (p *Player) counter(pc uint64) (*control.Breakpoint, error) {
+	if b := p.counters[pc]; b != nil && len(b.Addresses()) > 0 {
+		return b, nil
+	}
+	if err := p.makeRoom(pc); err != nil {
+		return nil, err
+	}
+	b, err := p.t.CountAt(pc)
+	if err == nil {
+		p.counters[pc] = b
+	}
+	return b, err
+}
+
+// makeRoom removes the idle counters that would keep a gate from an address.
+func (p *Player) makeRoom(pc uint64) (err error) {
+	const reach = 32
+	e := p.next()
+	for at, b := range p.counters {
+		needed := e != nil && e.At.Kind == log.AtCount && e.At.PC == at
+		if at-pc+reach < 2*reach && !needed {
+			delete(p.counters, at)
+			err = errors.Join(err, b.Remove())
+		}
+	}
+	return err
+}
+
+func (p *Player) dropCounters() (err error) {
+	for _, b := range p.counters {
+		err = errors.Join(err, b.Remove())
+	}
+	clear(p.counters)
+	return err
+}

@@ -1,0 +1,317 @@
+// Package play runs a program's past again, from a checkpoint and a log.
+//
+// A copy of the checkpoint takes the real process's place in the control.Target. It makes no system
+// calls: it is given their results from the log. All of its tasks run on one kernel thread, in the log's order.
+package play
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/patch"
+	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// Options say what a Player has to work with.
+type Options struct {
+	// Clock and Traps are those with which the log was made.
+	Clock *control.Breakpoint
+	Traps func(pc uint64) bool
+
+	// Wrote is called after each event that may have changed memory.
+	Wrote func(*log.Event) error
+}
+
+// A Player replays a log.
+type Player struct {
+	Options
+
+	// Altered says that its memory has been changed on purpose, so that it need only roughly follow the log.
+	Altered bool
+
+	t        *control.Target
+	log      *log.Log
+	replica  target.Replica
+	audience control.Audience
+
+	pos     int // the number of the next event
+	tasks   map[int]*task
+	current int
+	unmoved bool   // no instruction has run since the last event
+	fault   uint64 // the pc at which the current task has just faulted
+
+	program   int
+	clockData uint64
+
+	prepared bool // for the next event, and the goals before it
+	goals    []*Goal
+	counters map[uint64]*control.Breakpoint
+	arrivals map[uint64]int // since the last event, at the checkpoint from which it started
+}
+
+type task struct {
+	target.Task
+	calling   bool
+	unsettled []target.Range
+}
+
+// New returns a Player that is not playing.
+func New(t *control.Target, l *log.Log, opts Options) *Player {
+	return &Player{Options: opts, t: t, log: l, counters: map[uint64]*control.Breakpoint{}}
+}
+
+// Playing reports whether a replay has the real process's place.
+func (p *Player) Playing() bool { return p.replica != nil }
+
+// Pos returns the number of the next event.
+func (p *Player) Pos() int { return p.pos }
+
+// Start makes the target a replay that is at a checkpoint, and is to look out for some goals.
+func (p *Player) Start(c *log.Checkpoint, audience control.Audience, goals ...*Goal) error {
+	if err := p.DropGoals(); err != nil {
+		return err
+	}
+	p.audience, p.Altered, p.goals = audience, false, goals
+	if err := p.load(c); err != nil {
+		return err
+	}
+	p.t.RefreshWatches()
+	return nil
+}
+
+// load puts a new copy of a checkpoint in the target's place.
+func (p *Player) load(c *log.Checkpoint) error {
+	if err := p.dropCounters(); err != nil {
+		return err
+	}
+	replica, err := c.Image.Fork()
+	if err != nil {
+		return err
+	}
+	last := p.replica
+	p.replica, p.tasks = replica, map[int]*task{}
+	p.pos, p.program, p.clockData, p.arrivals = c.Pos, c.Program, c.ClockData, c.Arrivals
+	p.unmoved, p.fault, p.prepared = c.At.Kind == log.Immediately, 0, false
+	if last != nil {
+		err = last.Close()
+	}
+	return errors.Join(err, p.populate(c))
+}
+
+func (p *Player) populate(c *log.Checkpoint) error {
+	for _, t := range c.Tasks {
+		added, err := p.replica.AddTask(t.ID, t.Context)
+		if err != nil {
+			return err
+		}
+		p.tasks[t.ID] = &task{added, t.Calling, t.Unsettled}
+	}
+	first := p.tasks[c.Current]
+	if first == nil {
+		first = p.tasks[c.Tasks[0].ID]
+	}
+	if err := p.replica.Mount(first.Task); err != nil {
+		return err
+	}
+	if err := p.refill(); err != nil {
+		return err
+	}
+	if err := p.t.Switch(p.replica, p.program, p.audience); err != nil {
+		return err
+	}
+	p.current = c.Current
+	p.t.Select(first.Task)
+	return SetClock(p.Clock, c.Hits)
+}
+
+// SetClock gives a clock, which may be nil, the count that it had at some moment, and no alarm.
+func SetClock(clock *control.Breakpoint, hits int) error {
+	if clock == nil {
+		return nil
+	}
+	if err := clock.SetHits(hits); err != nil {
+		return err
+	}
+	return clock.Alarm(control.Never, nil)
+}
+
+// SetAudience changes who hears of hits.
+func (p *Player) SetAudience(audience control.Audience) error {
+	p.audience = audience
+	return p.t.Switch(p.replica, p.program, audience)
+}
+
+// Stop ends the replay. The caller must put another process in the target's place.
+func (p *Player) Stop() error {
+	replica := p.replica
+	err := errors.Join(p.DropGoals(), p.dropCounters())
+	p.replica, p.Altered = nil, false
+	return errors.Join(err, replica.Close())
+}
+
+// Moment describes where the replay is. The image is borrowed.
+func (p *Player) Moment() (*log.Checkpoint, error) {
+	c := &log.Checkpoint{Image: p.replica, Borrowed: true,
+		Moment: log.Moment{Pos: p.pos, Current: p.current, Arrivals: p.arrivals, Program: p.program, ClockData: p.clockData}}
+	if p.Clock != nil {
+		c.Hits = p.Clock.Hits
+	}
+	if e := p.next(); p.prepared && e != nil && e.At.Kind == log.AtCount {
+		c.Arrivals = map[uint64]int{e.At.PC: p.counters[e.At.PC].Hits}
+	}
+	for _, t := range p.replica.Tasks() {
+		context, err := t.Context()
+		if err != nil {
+			return nil, err
+		}
+		known := p.tasks[t.ID()]
+		c.Tasks = append(c.Tasks, log.Task{ID: t.ID(), Context: context, Calling: known.calling, Unsettled: known.unsettled})
+	}
+	switch {
+	case p.unmoved:
+	case p.fault != 0:
+		c.At = log.Point{Kind: log.AtFault, PC: p.fault}
+	default:
+		c.At = log.Point{Kind: log.AtState, PC: c.Context().Values[log.RIP]}
+	}
+	return c, nil
+}
+
+// next returns the event that is to come, or nil.
+func (p *Player) next() *log.Event { return p.log.At(p.pos) }
+
+// Resuming does what is left to do before the replay runs. Nothing must be queued.
+func (p *Player) Resuming() error {
+	if e := p.next(); !p.prepared || e != nil && e.At.Kind == log.Immediately {
+		p.replica.Requeue(target.Stop{Kind: target.Scheduled}) // what is next may run handlers, or end the run
+		return nil
+	}
+	t := p.tasks[p.current]
+	if t == nil || t.calling {
+		return &Divergence{Did: "went on", Expected: "done no more"}
+	}
+	met, err := p.meetLeaving()
+	if err != nil || met {
+		p.replica.Requeue(target.Stop{Kind: target.Scheduled})
+		return err
+	}
+	p.unmoved, p.fault = false, 0
+	return p.skipTrapped(t)
+}
+
+// skipTrapped gives the task the outcome of the instruction whose breakpoint it is about to pass, if that reads the processor's clock or state.
+func (p *Player) skipTrapped(t *task) error {
+	regs, err := t.Regs()
+	if err != nil || !p.Traps(regs.Values[log.RIP]) {
+		return err
+	}
+	now, err := t.Context()
+	if err != nil || !now.Passed {
+		return err
+	}
+	pc, e := now.Values[log.RIP], p.next()
+	if e == nil || e.At.PC != pc || e.At.Kind != log.AtInstruction && e.At.Kind != log.AtFault {
+		return p.diverged(fmt.Sprintf("read the processor's clock or state at %#x", pc))
+	}
+	p.replica.Requeue(target.Stop{Kind: target.Scheduled})
+	return p.apply(e)
+}
+
+// Intercept is that of a control.Tape.
+func (p *Player) Intercept(stop target.Stop) (taken bool, err error) {
+	switch stop.Kind {
+	case target.Scheduled:
+		return true, p.proceed()
+	case target.SyscallEntry:
+		return true, p.called(stop)
+	case target.Signal:
+		return true, p.faulted(stop)
+	case target.Exited, target.Killed:
+		return true, errors.New("the process that replays the past has been killed")
+	}
+	return false, nil
+}
+
+// proceed applies events until one needs the program to run, or someone wants to look.
+func (p *Player) proceed() error {
+	for {
+		met, err := p.meetImmediate()
+		if err != nil {
+			return err
+		}
+		e := p.next()
+		if e == nil || e.At.Kind != log.Immediately {
+			return p.prepare()
+		}
+		if met || p.t.Stopping() || slices.ContainsFunc(p.replica.Queued(), isNews) {
+			return nil
+		}
+		if err := p.apply(e); err != nil {
+			return err
+		}
+	}
+}
+
+func isNews(s target.Stop) bool { return s.Kind != target.Scheduled }
+
+// arrive applies the event that the program has come to, and those that follow at once.
+func (p *Player) arrive(e *log.Event) error {
+	if err := p.apply(e); err != nil {
+		return err
+	}
+	return p.proceed()
+}
+
+func (p *Player) called(stop target.Stop) error {
+	regs, err := stop.Thread.Regs()
+	if err != nil {
+		return err
+	}
+	now := &log.Call{Number: stop.ID, Compat: stop.Compat, PC: regs.Values[log.RIP], SP: regs.Values[log.RSP]}
+	for i, n := range arch.AMD64.SyscallArgs {
+		now.Args[i] = regs.Values[n]
+	}
+	e, how := p.next(), ""
+	switch {
+	case e == nil || e.At.Kind != log.AtCall || e.Call != nil && (e.Call.Number != now.Number || e.Call.Compat != now.Compat):
+	case e.Call == nil || p.Altered && e.Call.Sends.Size != 0: // what a trial prints does not matter
+		return p.arrive(e)
+	case !slices.Equal(now.Args[:e.Call.Used], e.Call.Args[:e.Call.Used]) || !p.Altered && (now.PC != e.Call.PC || now.SP != e.Call.SP):
+		how = " with other arguments"
+	case e.Call.Checksum(p.replica) != e.Call.Sent:
+		how = " with other data"
+	default:
+		return p.arrive(e)
+	}
+	return p.diverged(fmt.Sprintf("called %s at %#x%s", now.Name(), now.PC, how))
+}
+
+func (p *Player) faulted(stop target.Stop) error {
+	regs, err := stop.Thread.Regs()
+	if err != nil {
+		return err
+	}
+	p.fault = regs.Values[log.RIP]
+	if met, err := p.meetFault(); met || err != nil {
+		return err
+	}
+	if e := p.next(); e != nil && e.At.Kind == log.AtFault && e.At.PC == p.fault {
+		return p.arrive(e)
+	}
+	return p.diverged(fmt.Sprintf("received %s at %#x", arch.SignalName(stop.Signal), p.fault))
+}
+
+// refill gives the replay the readings of the clocks that come next.
+func (p *Player) refill() error {
+	if p.clockData == 0 {
+		return nil
+	}
+	if err := p.replica.Write(p.clockData+patch.ClockReplaying, []byte{1}); err != nil {
+		return err
+	}
+	return p.replica.Write(p.clockData+patch.ClockReadings, p.log.ReadingsFrom(p.pos))
+}

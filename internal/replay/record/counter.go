@@ -1,0 +1,210 @@
+package record
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/log"
+)
+
+// A counter counts the arrivals at an instruction of a loop that has had to be interrupted.
+type counter struct {
+	site
+	breakpoint *control.Breakpoint // nil while a replay has the process's place
+	base       int                 // its hits at the last event
+	passed     int                 // arrivals since then, while there is no breakpoint
+	rang       int                 // its hits when its alarm last rang, plus 1
+	armed      bool
+}
+
+// A site is an instruction at which a task has been stopped.
+type site struct {
+	pc    uint64
+	gated bool // arrivals can be told apart inside the process
+	spins bool // its loop seems only to wait for another task
+}
+
+const (
+	maxCounters = 16
+	counterLife = time.Second // with no alarm ringing. They slow their loops
+
+	// A spinning task goes round this often before it yields, which takes about as long as the switch.
+	spinRounds = 512
+)
+
+// restartCounts is called at each event.
+func (p *preemption) restartCounts() {
+	for _, c := range p.counters {
+		c.passed = 0
+		if c.breakpoint != nil {
+			c.base = c.breakpoint.Hits
+		}
+	}
+}
+
+func (p *preemption) arrivals() map[uint64]int {
+	all := map[uint64]int{}
+	for _, c := range p.counters {
+		all[c.pc] = c.passed
+		if c.breakpoint != nil {
+			all[c.pc] = c.breakpoint.Hits - c.base
+		}
+	}
+	return all
+}
+
+// idleAt returns when the counters are to go, or zero if there are none.
+func (p *preemption) idleAt() time.Time {
+	if len(p.counters) == 0 {
+		return time.Time{}
+	}
+	return p.lastRing.Add(counterLife)
+}
+
+func (r *Recorder) plantCounter(at *site) (err error) {
+	p := &r.preemption
+	if !at.gated && !at.spins || r.t.Breaks(at.pc) {
+		return nil
+	}
+	if len(p.counters) == maxCounters {
+		if err := p.counters[0].breakpoint.Remove(); err != nil {
+			return err
+		}
+		p.counters = p.counters[1:]
+	}
+	c := &counter{site: *at, rang: 1}
+	if c.breakpoint, err = r.t.CountAt(at.pc); err != nil {
+		return nil //nolint:nilerr // the code cannot be written to, so the loop goes on taking rule 3
+	}
+	p.counters, p.lastRing = append(p.counters, c), time.Now()
+	return nil
+}
+
+// armCounter has a counter stop the holder after so many more arrivals.
+func (r *Recorder) armCounter(c *counter, after int) error {
+	p, b := &r.preemption, c.breakpoint
+	c.armed = true
+	return b.Alarm(max(b.Hits, c.rang)+after, func() error {
+		c.rang, p.lastRing = b.Hits+1, time.Now()
+		i := slices.Index(p.counters, c)
+		p.counters = append(slices.Delete(p.counters, i, i+1), c)
+		r.holder().yields = c.spins
+		return r.ring(log.Point{Kind: log.AtCount, Count: b.Hits - c.base})
+	})
+}
+
+// armSpins has a holder that only waits yield soon, without using up its slice.
+func (r *Recorder) armSpins() error {
+	r.preemption.spinArmed = true
+	for _, c := range r.preemption.counters {
+		if !c.spins || c.armed {
+			continue
+		}
+		rounds := 2
+		if c.gated {
+			rounds = spinRounds
+		}
+		if err := r.armCounter(c, rounds); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Recorder) dropCounters() error {
+	err := r.liftCounters()
+	r.preemption.counters = nil
+	return err
+}
+
+// liftCounters takes the counters out of the process, and keeps their counts.
+func (r *Recorder) liftCounters() (err error) {
+	p := &r.preemption
+	for _, c := range p.counters {
+		if b := c.breakpoint; b != nil {
+			c.passed, c.breakpoint, c.armed = b.Hits-c.base, nil, false
+			err = errors.Join(err, b.Remove())
+		}
+	}
+	p.armed, p.spinArmed = time.Time{}, false
+	return err
+}
+
+func (r *Recorder) replantCounters() {
+	p := &r.preemption
+	if r.dying {
+		p.counters = nil
+	}
+	p.counters = slices.DeleteFunc(p.counters, func(c *counter) bool {
+		b, err := r.t.CountAt(c.pc)
+		c.breakpoint, c.base, c.rang = b, -c.passed, 1
+		return err != nil // its library has gone
+	})
+}
+
+// approach steps the holder to an instruction at which a replay can find it cheaply, and for a counter to one that it keeps coming to.
+// It returns nil if the task cannot be brought to one just now.
+func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
+	const maxSteps, maxTries = 256, 48
+	p := &r.preemption
+	visits, states, spins := map[uint64]int{}, map[[log.General]uint64]bool{}, false
+	for steps := 0; ; steps++ {
+		regs, err := t.Regs()
+		if err != nil {
+			return nil, err
+		}
+		pc := regs.Values[log.RIP]
+		code := make([]byte, x86.MaxLen)
+		in, _ := x86.Decode(code[:r.live.Peek(pc, code)], pc, 64) // what cannot be decoded has no length
+		visits[pc]++
+		spins = spins || states[general(regs)] || code[0] == 0xf3 && code[1] == 0x90 // pause
+		states[general(regs)] = true
+		effort := max(visits[pc], 1+steps/64) // the longer the search, the less it asks for
+		if !forCounter {
+			effort = max(visits[pc]+1, 2+steps/16)
+		}
+		quality := r.quality(pc, in)
+		if quality > 0 && (effort+quality >= 5 || steps == maxSteps || p.tries > maxTries) {
+			p.tries = 0
+			return &site{pc: pc, gated: quality > 1, spins: spins}, nil
+		}
+		advanced := false
+		if steps < maxSteps {
+			if advanced, err = t.Advance(); err != nil {
+				return nil, err
+			}
+		}
+		switch {
+		case advanced:
+		case quality > 1 && len(r.live.Queued()) == 0:
+			p.tries = 0
+			return &site{pc: pc, gated: true, spins: spins}, nil
+		default:
+			p.tries++
+			return nil, nil
+		}
+	}
+}
+
+// quality says how good an instruction is to stop at: 0 if it will not do; 1 if only a trap can go there; 2 if a gate can;
+// and 3 if that would displace it alone, so that nothing can ever jump into the gate.
+func (r *Recorder) quality(pc uint64, in x86.Inst) int {
+	const jumpLen = 5
+	switch {
+	case in.Repeats || r.inClock(pc) || r.t.Breaks(pc):
+		return 0
+	case !r.t.CanFilter(pc):
+		return 1
+	case in.Len >= jumpLen:
+		return 3
+	}
+	for inside := pc + 1; inside < pc+jumpLen; inside++ {
+		if r.preemption.interrupted[inside] {
+			return 1
+		}
+	}
+	return 2
+}

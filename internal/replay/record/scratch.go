@@ -1,0 +1,194 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/cqct/cqct/internal/linux/syscalls"
+	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// While a task is in a call such as read, others run, and the kernel writes at a time that no replay could
+// repeat. So the call is given scratch memory, and what it read is copied out when the task has the baton again.
+
+// scratch is the memory that calls are given in place of the program's.
+type scratch struct {
+	area   target.Range
+	failed bool           // there is none to be had
+	used   []target.Range // ascending
+}
+
+// A redirection is a call's share of that.
+type redirection struct {
+	block  target.Range
+	places []uint64 // of each buffer; 0 for one that is Fixed
+	before [][]byte // what each was given to start with
+}
+
+func (s *scratch) allot(size uint64) (target.Range, bool) {
+	block, i := target.Range{Addr: s.area.Addr, Size: size}, 0
+	for ; i < len(s.used) && s.used[i].Addr-block.Addr < size; i++ {
+		block.Addr = s.used[i].Addr + s.used[i].Size
+	}
+	if size > s.area.Addr+s.area.Size-block.Addr {
+		return block, false
+	}
+	s.used = slices.Insert(s.used, i, block)
+	return block, true
+}
+
+// free gives back any share of a call, which may be nil.
+func (s *scratch) free(c *call) {
+	if c != nil && c.redirected != nil {
+		s.used = slices.DeleteFunc(s.used, func(r target.Range) bool { return r == c.redirected.block })
+		c.redirected = nil
+	}
+}
+
+// layOut places buffers from offset 0, and returns the room that they take. Those that the kernel fills keep
+// their place in a page, as O_DIRECT needs.
+func layOut(buffers []syscalls.Buffer) (offsets []uint64, size uint64) {
+	for _, b := range buffers {
+		alignment := uint64(16)
+		if b.Unit != 0 && b.Size%512 == 0 {
+			alignment = target.PageSize
+		}
+		size += (b.Addr - size) % alignment
+		offsets = append(offsets, size)
+		if !b.Fixed {
+			size += b.Size
+		}
+	}
+	return offsets, (size + target.PageSize) &^ (target.PageSize - 1)
+}
+
+// redirect points the call that a task is starting at scratch memory, if it reads data and there is room.
+// If not, a program that looks at the buffer too early has a replay that is found to differ.
+func (r *Recorder) redirect(t *task) {
+	c := t.call
+	buffers := c.effects.Buffers
+	fills := func(b syscalls.Buffer) bool { return b.Unit != 0 && b.Size != 0 && !b.Fixed }
+	refused := func(b syscalls.Buffer) bool { return !r.accessible(target.Range(b.Range), b.Out) } // the program must get its EFAULT
+	if !slices.ContainsFunc(buffers, fills) || slices.ContainsFunc(buffers, refused) || !r.haveScratch() {
+		return
+	}
+	offsets, size := layOut(buffers)
+	block, ok := r.scratch.allot(size)
+	if !ok {
+		return
+	}
+	d, args := &redirection{block: block, places: make([]uint64, len(buffers)), before: make([][]byte, len(buffers))}, c.Args
+	c.redirected = d
+	for i, b := range buffers {
+		if b.Fixed || b.Arg < 0 && d.before[b.Parent] == nil {
+			continue
+		}
+		d.places[i] = block.Addr + offsets[i]
+		if b.Unit == 0 {
+			d.before[i] = make([]byte, b.Size)
+			r.live.Peek(b.Addr, d.before[i])
+		}
+		if b.Arg >= 0 {
+			args[b.Arg] = d.places[i]
+		} else {
+			binary.LittleEndian.PutUint64(d.before[b.Parent][b.Offset:], d.places[i])
+		}
+	}
+	for i, data := range d.before {
+		if len(data) > 0 && r.live.Write(d.places[i], data) != nil {
+			r.scratch.free(c)
+			return
+		}
+	}
+	t.Redirect(args)
+}
+
+func (r *Recorder) haveScratch() bool {
+	s := &r.scratch
+	if s.area.Size == 0 && !s.failed {
+		area, err := r.live.Scratch()
+		s.area, s.failed = area, err != nil
+	}
+	return !s.failed
+}
+
+// copyOut gives the program what a task's call has written, if that was redirected, and returns the result that the program is to see.
+func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
+	const badAddress = 1<<64 - 14
+	c := t.call
+	d := c.redirected
+	if d == nil {
+		return result, nil
+	}
+	defer r.scratch.free(c)
+	left := result
+	if log.Failed(result) {
+		left = 0
+	}
+	for i, b := range c.effects.Buffers {
+		size := b.Size
+		if b.Unit != 0 {
+			size = min(size, left*b.Unit)
+			left -= size / b.Unit
+		}
+		if d.places[i] == 0 || !b.Out || size == 0 {
+			continue
+		}
+		if !r.t.Watching() && !r.accessible(target.Range{Addr: b.Addr, Size: size}, true) { // another task has taken it away meanwhile
+			failed := &target.Context{}
+			failed.Set(log.RAX, badAddress)
+			return badAddress, t.SetContext(failed)
+		}
+		now := make([]byte, size)
+		if err := r.live.Read(d.places[i], now); err != nil {
+			return result, err
+		}
+		for _, w := range differences(b.Addr, d.before[i], now) {
+			if err := r.live.Write(w.Base, w.Data); err != nil {
+				return result, err
+			}
+		}
+	}
+	return result, nil
+}
+
+// differences returns the runs of bytes in which now differs from before, or all of now if before is nil.
+func differences(addr uint64, before, now []byte) (runs []target.Bytes) {
+	const stride = 256
+	if before == nil {
+		return []target.Bytes{{Base: addr, Data: now}}
+	}
+	for i := 0; i < len(now); {
+		if end := min(i+stride, len(now)); bytes.Equal(before[i:end], now[i:end]) {
+			i = end
+			continue
+		}
+		for before[i] == now[i] {
+			i++
+		}
+		start := i
+		for i < len(now) && before[i] != now[i] {
+			i++
+		}
+		runs = append(runs, target.Bytes{Base: addr + uint64(start), Data: slices.Clone(now[start:i])})
+	}
+	return runs
+}
+
+// finishRedirected brings the tasks out of their system calls, and gives the program what those have read.
+func (r *Recorder) finishRedirected() error {
+	err := r.live.Interrupt()
+	for _, t := range r.tasks {
+		if t.call == nil || t.call.redirected == nil {
+			continue
+		}
+		if result, ok := t.Result(); ok {
+			_, failed := r.copyOut(t, result)
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
