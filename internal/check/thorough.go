@@ -27,9 +27,9 @@ func (w *stopwatch) stop() {
 }
 
 // remaining returns what is left of the budget. So that a busy machine does not change the verdict,
-// the default is of our CPU time, unless waiting has made that take three times as long.
+// the default is of our CPU time, unless waiting has made that take ten times as long.
 func (c *checker) remaining() time.Duration {
-	const slack = 3
+	const slack = 10
 	w := &c.thorough
 	wall := w.wall + time.Since(w.started)
 	if c.Budget != 0 {
@@ -69,7 +69,7 @@ func (s *search) checkAll() error {
 	var err error
 	if room := s.remaining() / sampleShare; s.estimate > room && room > 0 {
 		cost, err = s.pass(int(s.estimate/room) + 2)
-		s.estimate = time.Duration(s.hits-s.verified) * max(cost, replayStop)
+		s.estimate = time.Duration(s.hits-s.verified) * cost
 	}
 	if err == nil && s.broken == nil && s.estimate < s.remaining()*3/2 {
 		cost, err = s.pass(1)
@@ -85,7 +85,7 @@ func (s *search) checkAll() error {
 	return s.goOn()
 }
 
-// pass checks every so many hits in a replay, and returns what one cost.
+// pass checks every so many hits in a replay, and returns what one cost of our CPU time.
 func (s *search) pass(stride int) (cost time.Duration, err error) {
 	before := s.coverage
 	defer func() {
@@ -98,37 +98,34 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 		return 0, err
 	}
 	s.good = s.verified
-	var spent time.Duration
-	count, told := 0, time.Now()
+	count, began, told, cpuThen := 0, time.Now(), time.Now(), cpuTime()
+	defer func() { cost = max((cpuTime()-cpuThen)/time.Duration(max(count, 1)), replayStop) }()
 	for n := s.verified + stride; n <= s.hits; n += stride {
 		f, err := s.runTo(n, nil)
 		if err == nil && n == s.mark.Hits {
 			err = s.tape.Matches(s.mark.Checkpoint)
 		}
 		if err != nil {
-			return cost, err
+			return 0, err
 		}
-		start := time.Now()
 		broken, err := s.tryHit(f, n, false)
 		if err != nil {
-			return cost, err
+			return 0, err
 		}
 		if broken != "" {
 			s.mark, s.earlier = s.origin, s.origin
-			return cost, s.investigate(f, n, broken, false)
+			return 0, s.investigate(f, n, broken, false)
 		}
 		count++
-		spent += time.Since(start)
-		cost = spent/time.Duration(count) + replayStop
-		if start.Sub(told) < 20*time.Millisecond {
+		if time.Since(told) < 20*time.Millisecond {
 			continue
 		}
-		told = start
-		left := time.Duration((s.hits-n)/stride) * cost
+		told = time.Now()
+		left := told.Sub(began) / time.Duration(count) * time.Duration((s.hits-n)/stride)
 		s.progress("no lasting damage; checking the other hits: %d of %d, about %v to go", n, s.hits, left.Round(time.Second))
 		if s.remaining() <= 0 {
-			return cost, errOverBudget
+			return 0, errOverBudget
 		}
 	}
-	return cost, nil
+	return 0, nil
 }

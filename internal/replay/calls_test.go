@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/testbed"
 )
 
@@ -48,15 +47,5 @@ func travelThrough(t *testing.T, target *control.Target) {
 		return
 	}
 	must(0, begins.Remove())
-	r := must(replay.Start(target, replay.Options{Travel: true, Every: 2 * time.Millisecond}))
-	forwards := func() (control.Event, error) { return control.Run(target) }
-	for i, want := range []control.EventKind{control.Exited, control.Began, control.Exited} {
-		move := forwards
-		if want == control.Began {
-			move = r.Back
-		}
-		if e, err := move(); err != nil || e.Kind != want || e.Status != 0 {
-			t.Fatalf("move %d: the program %v (%v)", i, e, err)
-		}
-	}
+	goBackAndForth(t, target, 2*time.Millisecond)
 }
