@@ -145,7 +145,11 @@ func TestManual(t *testing.T) {
 			if file(".needs") != "" {
 				testbed.Need(t, strings.Fields(read(t, file(".needs")))...)
 			}
-			r := newReader(t, dir, nil, "PATH="+os.Getenv("PATH"), "HOME="+t.TempDir(), "ROOT="+testbed.Root())
+			path := os.Getenv("PATH")
+			if name == "redis" {
+				path = testbed.Redis(t) + ":" + path
+			}
+			r := newReader(t, dir, nil, "PATH="+path, "HOME="+t.TempDir(), "ROOT="+testbed.Root())
 			if r.vague = name == "stat"; file(".sh") != "" {
 				r.run(". " + file(".sh"))
 			}

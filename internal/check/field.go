@@ -99,6 +99,11 @@ func (r *reads) noteArrays(f *control.Frame) {
 			if global.Addr == at && isArray(global.Type) {
 				add(global.Name, f, global.Object)
 			}
+			if t := global.Type.Strip(); global.Addr == at && t.Kind == ctype.Ptr && t.Sub.Strip().IsAggregate() {
+				if addr, err := target.Load(f, t, at); err == nil { // the check may have used only its arrays, which leave no trace
+					r.objects[target.Object{Type: t.Sub, Addr: addr}] = true
+				}
+			}
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch/x86"
@@ -14,7 +15,8 @@ import (
 // outside is the instructions by which a program learns of the world without a system call.
 type outside struct {
 	t       *control.Target
-	scanned []*debuginfo.Module
+	modules []*debuginfo.Module // that have traps
+	found   map[*debuginfo.Module][]uint64
 	traps   map[uint64]*control.Breakpoint
 }
 
@@ -88,29 +90,40 @@ func instructionAround(m *debuginfo.Module, addr, earlier uint64) (start uint64,
 // trap keeps a breakpoint on each of those instructions.
 func (o *outside) trap() (err error) {
 	now := o.t.Program.Modules()
-	if slices.Equal(now, o.scanned) {
+	if slices.Equal(now, o.modules) && o.intact() {
 		return nil
 	}
 	if o.traps == nil {
-		o.traps = map[uint64]*control.Breakpoint{}
+		o.traps, o.found = map[uint64]*control.Breakpoint{}, map[*debuginfo.Module][]uint64{}
 	}
 	for addr, b := range o.traps {
-		if len(b.Addresses()) == 0 { // its library has gone
+		if len(b.Addresses()) == 0 { // its library or its program has gone
 			delete(o.traps, addr)
 			err = errors.Join(err, b.Remove())
 		}
 	}
+	maps.DeleteFunc(o.found, func(m *debuginfo.Module, _ []uint64) bool { return !slices.Contains(now, m) })
 	for _, m := range now {
-		if m.File == nil || m.Path == "[vdso]" || slices.Contains(o.scanned, m) {
-			continue
+		if _, known := o.found[m]; !known && m.File != nil && m.Path != "[vdso]" {
+			o.found[m] = outsideInstructions(m)
 		}
-		for _, addr := range outsideInstructions(m) {
-			b, failed := o.t.When(addr, nil, func(*control.Frame) error { return nil })
-			o.traps[addr], err = b, errors.Join(err, failed)
+		for _, addr := range o.found[m] {
+			if o.traps[addr] == nil {
+				b, failed := o.t.When(addr, nil, func(*control.Frame) error { return nil })
+				o.traps[addr], err = b, errors.Join(err, failed)
+			}
 		}
 	}
-	o.scanned = slices.Clone(now)
+	o.modules = slices.Clone(now)
 	return err
+}
+
+// intact reports whether the traps are still set. They all go when the target is another program for a while, so any one tells.
+func (o *outside) intact() bool {
+	for _, b := range o.traps {
+		return len(b.Addresses()) > 0
+	}
+	return true
 }
 
 func (o *outside) has(pc uint64) bool { return o.traps[pc] != nil }

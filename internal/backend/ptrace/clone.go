@@ -9,6 +9,8 @@ import (
 	"math"
 	"os"
 	"strconv"
+	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -97,10 +99,27 @@ func (t *thread) orphan() (*process, error) {
 	if err == nil {
 		clone, _, err = between.threads[0].fork(0)
 	}
-	err = cmp.Or(err, between.Close())
+	err = cmp.Or(err, between.bequeath())
 	_, waitErr := t.syscall(unix.SYS_WAIT4, wait4, id, 0, unix.WALL, 0)
 	return clone, cmp.Or(err, waitErr)
 }
+
+// bequeath ends a process. If it descends from us, we inherit its children, so that no zombie is left for init to reap.
+// We are a subreaper only for that moment, since the program's own orphans must go where they would have gone.
+func (p *process) bequeath() error {
+	reaping.Lock()
+	defer reaping.Unlock()
+	var already int32
+	_, _, errno := unix.RawSyscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&already)), 0)
+	if errno == 0 && already == 0 {
+		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // if that is refused, init will do
+		defer func() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) }()
+	}
+	return p.Close()
+}
+
+// reaping guards that attribute, which is the whole process's.
+var reaping sync.Mutex
 
 // closeFiles keeps a clone from holding pipes and sockets open.
 func (p *process) closeFiles() {
