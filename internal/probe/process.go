@@ -116,7 +116,13 @@ func (tr *Tracer) forgetUnloaded(p *process) {
 			continue
 		}
 		delete(p.known, m)
-		p.semaphores = slices.DeleteFunc(p.semaphores, func(addr uint64) bool { return m.Low <= addr && addr < m.High })
+		p.semaphores = slices.DeleteFunc(p.semaphores, func(addr uint64) bool {
+			unloaded := m.Low <= addr && addr < m.High
+			if unloaded {
+				p.noteSemaphore(addr, -1)
+			}
+			return unloaded
+		})
 		p.sets = slices.DeleteFunc(p.sets, func(s *bpf.Set) bool {
 			if s.Module == nil || s.Module.Low != m.Low { // a child's sets have its parent's modules
 				return false
@@ -266,12 +272,20 @@ func stopReady(t *control.Target, thread target.Thread) error {
 
 // signal adds to the semaphore of a static probe.
 func (p *process) signal(addr uint64, by int64) error {
+	p.noteSemaphore(addr, int(by))
 	short := p.Program.Model().Bases[ctype.UShort]
 	n, err := target.Load(p, short, addr)
 	if err == nil {
 		_, err = target.Store(p, short, addr, n+uint64(by))
 	}
 	return err
+}
+
+// noteSemaphore tells the back end, which lowers what is still raised in a process that it lets go.
+func (p *process) noteSemaphore(addr uint64, by int) {
+	if journal, ok := p.Process.(target.Journal); ok {
+		journal.NoteSemaphore(addr, by)
+	}
 }
 
 // breakAt sets a breakpoint for each point. A child inherits them.

@@ -102,6 +102,12 @@ type Caller interface {
 	Call(t Thread, back uint64, prepare, collect func() error) error
 }
 
+// A Journal is a Runner that undoes our changes when it is detached, and in each child that is let go.
+type Journal interface {
+	// NoteSemaphore says that the 16-bit counter of a static probe is about to be raised, or lowered again.
+	NoteSemaphore(addr uint64, by int)
+}
+
 // A Reverser is a Runner that may be able to run backwards.
 type Reverser interface {
 	// Reverse sets the direction in which it runs and steps from now on.

@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cqct/cqct/internal/arch"
 )
 
 // An arena is memory that we have mapped in the target: code, and then data.
@@ -27,12 +25,6 @@ type block struct {
 }
 
 func blockSize(size int) uint64 { return uint64(size+63) &^ 63 }
-
-// reaches reports whether a jump near one address can reach the other.
-func (p *process) reaches(a, b uint64) bool {
-	const reach = 1 << 30
-	return p.arch == arch.I386 || a-b+reach < 2*reach
-}
 
 // Reserve implements target.Detourer.
 func (p *process) Reserve(near uint64, size int, code bool) (uint64, error) {
@@ -79,14 +71,16 @@ func (p *process) allot(near, size uint64, code bool) uint64 {
 }
 
 func (t *thread) addArena(near uint64) error {
-	const mprotect = 125
 	p := t.process
 	addr, err := t.mapNear(near, arenaSize, unix.PROT_READ|unix.PROT_EXEC)
 	if err != nil {
 		return err
 	}
-	if _, err = t.syscall(unix.SYS_MPROTECT, mprotect, addr+arenaCode, arenaSize-arenaCode, unix.PROT_READ|unix.PROT_WRITE); err != nil || !p.reaches(addr, near) {
-		return errors.Join(err, t.unmap(addr, arenaSize))
+	mapped := change{kind: arenaMap, place: place{addr: addr, size: arenaSize}}
+	p.journal.enter(mapped)
+	_, err = t.syscall(unix.SYS_MPROTECT, addr+arenaCode, arenaSize-arenaCode, unix.PROT_READ|unix.PROT_WRITE)
+	if err != nil || !p.reaches(addr, near) {
+		return errors.Join(err, p.undo(&mapped))
 	}
 	p.arenas = append(p.arenas, &arena{addr: addr})
 	return nil
@@ -100,15 +94,4 @@ func (p *process) Release(addr uint64, size int, code bool) {
 // ours reports whether an address is in an arena, or in a recording's scratch memory.
 func (p *process) ours(addr uint64) bool {
 	return p.scratch.Overlaps(addr, 1) || slices.ContainsFunc(p.arenas, func(a *arena) bool { return addr-a.addr < arenaSize })
-}
-
-// releaseArenas unmaps them, if some thread is in a position to.
-func (p *process) releaseArenas() (err error) {
-	for _, a := range p.arenas {
-		if t, _ := p.helper(); t != nil {
-			err = errors.Join(err, ignoreGone(t.unmap(a.addr, arenaSize)))
-		}
-	}
-	p.arenas, p.spare, p.pads = nil, nil, nil
-	return err
 }

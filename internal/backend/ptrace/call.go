@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +20,7 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 		return err
 	}
 	defer t.borrowTurn()()
-	vectors, err := t.xsave()
+	vectors, err := t.getVectors()
 	if err != nil {
 		return err
 	}
@@ -40,11 +39,13 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 		t.passed, t.sleeping, t.stepping, p.stops = passed, sleeping, stepping, stops
 		restoreSignal()
 		_, regsErr := t.Regs()
-		err = errors.Join(err, regsErr, t.flush(), t.setXsave(vectors))
+		err = errors.Join(err, regsErr, t.flush(), t.setVectors(vectors))
 	}()
-	const direction = 1 << 10
-	t.raw.Orig_rax, t.raw.Eflags, t.dirty = math.MaxUint64, t.raw.Eflags&^direction, true
-	if err := cmp.Or(p.Break(back), prepare()); err != nil {
+	t.readyForCall()
+	if err := p.Break(back); err != nil {
+		return err
+	}
+	if err := prepare(); err != nil {
 		return err
 	}
 	if err := t.runAlone(back); err != nil {
@@ -59,7 +60,10 @@ func (t *thread) runAlone(addr uint64) error {
 	tr.waiting.Store(int64(tr.tid))
 	defer tr.waiting.Store(0)
 	for {
-		if err := cmp.Or(t.tendGuards(), t.pass(), t.resume()); err != nil {
+		if err := t.prepare(); err != nil {
+			return err
+		}
+		if err := t.resume(); err != nil {
 			return err
 		}
 		for t.state != stopped && t.state != dead && !tr.woken.Load() {
@@ -83,7 +87,7 @@ func (t *thread) runAlone(addr uint64) error {
 			return nil
 		}
 		if t.signal != 0 && (fatal || faults>>(t.signal-1)&1 != 0) {
-			return fmt.Errorf("the call received %s at %#x, and was abandoned", unix.SignalName(t.signal), t.raw.Rip)
+			return fmt.Errorf("the call received %s at %#x, and was abandoned", unix.SignalName(t.signal), t.pc())
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (t *thread) spawned(event int) error {
 		}
 	}
 	if event == unix.PTRACE_EVENT_VFORK {
-		t.vectors, _ = t.readXsave() // if it has been killed, nobody will ask
+		t.vectors, _ = t.readVectors() // if it has been killed, nobody will ask
 		t.vforking, t.cached = true, true
 	}
 	child := &thread{process: p, tid: tid}
@@ -85,34 +85,28 @@ func (t *thread) sharesMemory(child, event int) bool {
 	return differ == 0
 }
 
-// adopt returns the process of a stopped child that has a copy of p's memory, cleansed of what we put there.
-func (p *process) adopt(tid int, isClone bool) (*process, error) {
+// adopt returns the process of a stopped child that has a copy of the thread's memory, cleansed of breakpoints and guards.
+func (t *thread) adopt(tid int, isClone bool) (*process, error) {
+	p := t.process
 	child := p.tracer.newProcess(tid)
 	child.launched, child.isClone, child.unconfined = p.launched, isClone, isClone && p.unconfined
-	t := child.addThread(tid)
-	t.where = atInterrupt
+	child.addThread(tid).where = atInterrupt
 	if err := child.load(); err != nil {
 		return child, err
-	}
-	for addr, b := range p.breaks {
-		_ = child.writeRaw(addr, b.original) // the child may not have inherited that page
 	}
 	for _, a := range p.arenas {
 		child.arenas = append(child.arenas, new(*a))
 	}
-	child.syscallAt = p.syscallAt
-	child.guarded = p.guarded
-	err := t.setGuards(false)
-	child.guarded = nil
-	return child, err
+	child.syscallAt, child.journal = p.syscallAt, p.journal.inherited(t.tid, tid)
+	return child, child.undoAll(breakCode, pageGuard)
 }
 
 // forked deals with a child that has memory of its own: it is followed, or let go.
 func (p *process) forked(parent *thread, tid int) error {
-	child, err := p.adopt(tid, false)
+	child, err := parent.adopt(tid, false)
 	if t := child.threads[0]; err == nil && t.fetch() == nil { // it may have been born in a pad
-		t.setPC(parent.raw.Rip)
-		child.recorded, child.overlays, t.rseq = p.recorded, p.overlays, parent.rseq
+		t.setPC(parent.pc())
+		child.recorded = p.recorded
 		err = child.Unrecord()
 	}
 	return errors.Join(err, p.handOver(target.Stop{Thread: parent}, child, err == nil && p.keeps(child)))
@@ -166,6 +160,7 @@ func (t *thread) execed() error {
 	p.unpin()
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
+	p.journal = journal{}
 	p.detoured, p.pads, p.arenas, p.spare = nil, nil, nil, nil
 	p.watching, p.recording, p.copying, p.syscallAt = watching{}, recording{}, copying{}, 0
 	p.queue(target.Stop{Kind: target.Execed, Thread: t})

@@ -58,7 +58,6 @@ func (t *thread) foundsNamespace() bool {
 
 // fork has the thread clone its process. The child sends no signal when it ends, and wait() does not see it.
 func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
-	const clone = 120
 	t.cloning, t.clone = true, 0
 	if !t.process.launched {
 		if err := t.setOptions(t.options()); err != nil {
@@ -67,7 +66,7 @@ func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
 		}
 		defer func() { _ = t.setOptions(t.options()) }() // it may have ended
 	}
-	ownID, err = t.syscall(unix.SYS_CLONE, clone, flags, 0, 0, 0, 0)
+	ownID, err = t.syscall(unix.SYS_CLONE, flags, 0, 0, 0, 0)
 	t.cloning = false
 	if err != nil {
 		return nil, 0, err
@@ -75,18 +74,17 @@ func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
 	if _, err := waitFor(t.clone, 0); err != nil {
 		return nil, 0, err
 	}
-	if t.pinned() {
-		_ = unix.SchedSetaffinity(t.clone, &t.pin.original) // only speed depends on it
+	if c := t.process.journal.ofThread(pinning, t.tid); c != nil {
+		setCPUs(t.clone, c.words)
 	}
 	err = ptrace(unix.PTRACE_SETOPTIONS, t.clone, 0, cloneOptions)
-	child, adoptErr := t.process.adopt(t.clone, true)
+	child, adoptErr := t.adopt(t.clone, true)
 	child.launched = true
 	return child, ownID, cmp.Or(err, adoptErr)
 }
 
 // orphan returns a clone that is no child of the target's, so that the target is left no zombie.
 func (t *thread) orphan() (*process, error) {
-	const wait4 = 114
 	if p := t.process; p.isClone || p.launched && !p.foreign && !t.guest {
 		clone, _, err := t.fork(unix.CLONE_PARENT)
 		return clone, err
@@ -100,7 +98,7 @@ func (t *thread) orphan() (*process, error) {
 		clone, _, err = between.threads[0].fork(0)
 	}
 	err = cmp.Or(err, between.bequeath())
-	_, waitErr := t.syscall(unix.SYS_WAIT4, wait4, id, 0, unix.WALL, 0)
+	_, waitErr := t.syscall(unix.SYS_WAIT4, id, 0, unix.WALL, 0)
 	return clone, cmp.Or(err, waitErr)
 }
 
@@ -123,13 +121,12 @@ var reaping sync.Mutex
 
 // closeFiles keeps a clone from holding pipes and sockets open.
 func (p *process) closeFiles() {
-	const closeRange, closeOne = 436, 6
-	if _, err := p.threads[0].syscall(closeRange, closeRange, 0, math.MaxUint32, 0); err == nil {
+	if _, err := p.threads[0].syscall(unix.SYS_CLOSE_RANGE, 0, math.MaxUint32, 0); err == nil {
 		return
 	}
 	entries, _ := os.ReadDir(procPath(p.pid, "fd")) // before Linux 5.9
 	for _, e := range entries {
 		fd, _ := strconv.ParseUint(e.Name(), 10, 32)
-		_, _ = p.threads[0].syscall(unix.SYS_CLOSE, closeOne, fd)
+		_, _ = p.threads[0].syscall(unix.SYS_CLOSE, fd)
 	}
 }

@@ -5,7 +5,6 @@ package ptrace
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,7 +27,7 @@ func (p *process) Fork() (target.Replica, error) {
 		return nil, fmt.Errorf("cannot make a checkpoint: %w", err)
 	}
 	c.standsIn, c.holder = p.Pid(), c.threads[0]
-	c.holder.pin = &pin{tid: c.pid}
+	c.holder.pin = &pin{}
 	return c, nil
 }
 
@@ -57,7 +56,7 @@ func (p *process) AddTask(id int, c *target.Context) (target.Task, error) {
 		p.threads = append(p.threads, t)
 	}
 	err := t.SetContext(c)
-	t.raw.Orig_rax = math.MaxUint64 // the kernel must not restart a call that it never made
+	t.cancelCall() // the kernel must not restart a call that it never made
 	return t, err
 }
 
@@ -78,7 +77,7 @@ func (p *process) Mount(task target.Task) (err error) {
 	if err := last.fetch(); err != nil {
 		return err
 	}
-	if last.vectors, err = last.readXsave(); err != nil {
+	if last.vectors, err = last.readVectors(); err != nil {
 		return err
 	}
 	last.cached = true
@@ -88,7 +87,7 @@ func (p *process) Mount(task target.Task) (err error) {
 	t.where, t.debugRegs, t.singleStepped = last.where, last.debugRegs, last.singleStepped
 	t.cached, t.dirty = false, true
 	p.holder, p.tracer.threads[p.pid] = t, t
-	return t.setXsave(t.vectors)
+	return t.setVectors(t.vectors)
 }
 
 func (p *process) Syscall(number uint64, args ...uint64) (uint64, error) {
@@ -96,7 +95,7 @@ func (p *process) Syscall(number uint64, args ...uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return t.syscall(number, 0, args...)
+	return t.syscall(number, args...)
 }
 
 func (p *process) EndStep(task target.Task, intoHandler bool) {
@@ -107,25 +106,24 @@ func (p *process) EndStep(task target.Task, intoHandler bool) {
 
 func (p *process) Repeat(left uint64) error {
 	t := p.holder
-	pc := t.raw.Rip
+	pc := t.pc()
 	end, _ := t.repeating()
 	if err := p.undivertRange(pc, 0); err != nil {
 		return err
 	}
-	t.raw.Rcx -= left
-	t.dirty = true
+	t.setRounds(t.rounds() - left)
 	stepping := t.stepping
 	t.stepping = false
 	var err error
-	for t.raw.Rip == pc && t.state == stopped && err == nil && !slices.ContainsFunc(p.stops, isFault) { // a watch may stop it short
+	for t.pc() == pc && t.state == stopped && err == nil && !slices.ContainsFunc(p.stops, isFault) { // a watch may stop it short
 		err = t.stepOver(p.breaks[pc])
 	}
-	if t.raw.Rip == end && t.raw.Rcx == 0 { // otherwise a comparison has ended it early
+	if t.pc() == end && t.rounds() == 0 { // otherwise a comparison has ended it early
 		t.setPC(pc)
 	}
-	t.raw.Rcx += left
-	t.stepping, t.dirty = stepping, true
-	if t.raw.Rip == pc {
+	t.setRounds(t.rounds() + left)
+	t.stepping = stepping
+	if t.pc() == pc {
 		t.passed = pc
 	}
 	return err
@@ -157,6 +155,7 @@ func isFault(s target.Stop) bool { return s.Kind == target.Signal }
 
 // skipped reports a system call that a copy has not made. Its stop is as good as the call's end.
 func (t *thread) skipped(compat bool) {
-	t.process.queue(target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax)), Compat: compat})
-	t.where, t.raw.Orig_rax, t.dirty = atEvent, math.MaxUint64, true
+	t.process.queue(target.Stop{Kind: target.SyscallEntry, Thread: t, ID: t.callNumber(), Compat: compat})
+	t.where = atEvent
+	t.cancelCall()
 }

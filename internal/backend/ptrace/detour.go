@@ -4,13 +4,11 @@ package ptrace
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -46,24 +44,25 @@ func (p *process) Divert(d *target.Detour) error {
 		if err := t.settle(); err != nil {
 			return err
 		}
-		covered := t.raw.Rip-d.Addr < uint64(d.Len)
-		if covered && (t.signal != 0 || t.fault != 0) || slices.ContainsFunc(t.owed, func(r unix.PtraceRegs) bool { return r.Rip == d.Addr }) {
+		covered := t.pc()-d.Addr < uint64(d.Len)
+		if covered && (t.signal != 0 || t.fault != 0) || slices.ContainsFunc(t.owed, func(r registers) bool { return r.pc() == d.Addr }) {
 			return errors.New("a thread is taking a signal there")
 		}
-		if covered && t.raw.Rip != d.Addr {
+		if covered && t.pc() != d.Addr {
 			inside = append(inside, t)
 		}
 	}
-	jump, _ := x86.AppendJump(nil, d.Addr, d.At, 64)
-	original := make([]byte, len(jump))
-	if err := cmp.Or(p.Read(d.Addr, original), p.writeRaw(d.At, d.Code)); err != nil {
+	if err := p.writeRaw(d.At, d.Code); err != nil {
+		return err
+	}
+	if err := p.replaceCode(d.Addr, jumpTo(d)); err != nil {
 		return err
 	}
 	for _, t := range inside {
 		t.passed = d.Addr
 	}
-	b.detour, b.original, p.detoured = d, original, slices.Insert(p.detoured, p.detoursBelow(d.At), b)
-	return p.writeRaw(d.Addr, jump)
+	b.detour, p.detoured = d, slices.Insert(p.detoured, p.detoursBelow(d.At), b)
+	return nil
 }
 
 func (p *process) Undivert(addr uint64) error {
@@ -78,13 +77,14 @@ func (p *process) Undivert(addr uint64) error {
 			}
 		}
 	}
-	jump, _ := x86.AppendJump(nil, addr, b.detour.At, 64)
-	original, now := b.original, make([]byte, len(jump))
-	b.detour, b.original, p.detoured = nil, original[:1], slices.DeleteFunc(p.detoured, func(o *breakpoint) bool { return o == b })
-	if p.readRaw(addr, now) != nil || !slices.Equal(now, jump) {
-		return nil //nolint:nilerr // the code has been unloaded or rewritten, and the jump with it
+	b.detour, p.detoured = nil, slices.DeleteFunc(p.detoured, func(o *breakpoint) bool { return o == b })
+	jump := p.journal.code(addr)
+	var err error
+	if p.gone == nil && p.intact(jump) { // otherwise the code has been unloaded or rewritten, and the jump with it
+		err = p.writeRaw(addr, append([]byte(trap), jump.before[len(trap):]...))
 	}
-	return p.writeRaw(addr, append([]byte{trap}, original[1:]...))
+	p.journal.enter(change{kind: breakCode, place: jump.place, before: jump.before[:len(trap)], after: []byte(trap)})
+	return err
 }
 
 // hasStrangers reports whether a child that is not followed runs in the process's memory. A detour would count its hits.
@@ -112,9 +112,9 @@ func (p *process) undivertRange(addr, size uint64) (err error) {
 
 // inDetour returns the breakpoint in whose detour the thread is, and how far.
 func (t *thread) inDetour() (*breakpoint, int) {
-	if i := t.process.detoursBelow(t.raw.Rip + 1); i > 0 {
+	if i := t.process.detoursBelow(t.pc() + 1); i > 0 {
 		b := t.process.detoured[i-1]
-		if offset := t.raw.Rip - b.detour.At; offset < uint64(len(b.detour.Code)) {
+		if offset := t.pc() - b.detour.At; offset < uint64(len(b.detour.Code)) {
 			return b, int(offset)
 		}
 	}
@@ -125,44 +125,6 @@ func (t *thread) inDetour() (*breakpoint, int) {
 func (p *process) detoursBelow(addr uint64) int {
 	i, _ := slices.BinarySearchFunc(p.detoured, addr, func(b *breakpoint, addr uint64) int { return cmp.Compare(b.detour.At, addr) })
 	return i
-}
-
-// leaveDetour moves a thread that has stopped inside a detour to the same point in the program's own code.
-func (t *thread) leaveDetour() {
-	const zeroFlag = 1 << 6
-	b, offset := t.inDetour()
-	if b == nil {
-		return
-	}
-	d, r := b.detour, &t.raw
-	if i := slices.IndexFunc(d.Copies, func(c target.Copy) bool { return c.Offset == offset }); i >= 0 {
-		// A call may lead back to the breakpoint itself, which is then a new hit.
-		if t.setPC(d.Copies[i].PC); i == 0 || r.Rip-d.Addr-1 < uint64(d.Len-1) {
-			t.passed = d.Addr
-		}
-		return
-	}
-	if offset >= d.Passed || d.Counted != 0 && offset == d.Counted && r.Eflags&zeroFlag != 0 {
-		t.passed = d.Addr
-	}
-	var frame [56]byte
-	_ = t.process.readRaw(cmp.Or(d.Frame, r.Rsp), frame[:]) // what is needed of it has just been written
-	if slices.ContainsFunc(d.Lent, func(r [2]int) bool { return offset >= r[0] && offset < r[1] }) {
-		_ = t.giveBack(frame[40:48], frame[48:52]) // it fails only if the thread has died
-	}
-	if offset >= d.Saved {
-		for i, reg := range []*uint64{&r.Rax, &r.Rcx, &r.Rdx, &r.Rsi} {
-			*reg = binary.LittleEndian.Uint64(frame[8*i:])
-		}
-	}
-	if offset >= d.Body {
-		const arithmetic, overflow = 0xd5, 1 << 11
-		r.Eflags = r.Eflags&^(arithmetic|overflow) | uint64(frame[33])&arithmetic | uint64(frame[32])*overflow
-	}
-	if offset >= d.Lowered {
-		r.Rsp += d.Depth
-	}
-	t.setPC(d.Addr)
 }
 
 // raised reports whether the signal at hand comes from an instruction.
@@ -181,7 +143,7 @@ func (t *thread) detourTrap(sig unix.Signal) *breakpoint {
 // noteDetour makes sure that a thread which has been put among displaced instructions goes on in their copies.
 func (t *thread) noteDetour() {
 	for _, b := range t.process.detoured {
-		if t.raw.Rip-b.addr-1 < uint64(b.detour.Len-1) {
+		if t.pc()-b.addr-1 < uint64(b.detour.Len-1) {
 			t.passed = b.addr
 		}
 	}
@@ -189,7 +151,7 @@ func (t *thread) noteDetour() {
 
 // rejoin puts a thread that has passed a breakpoint among its detour's copies.
 func (t *thread) rejoin(d *target.Detour) {
-	if i := slices.IndexFunc(d.Copies, func(c target.Copy) bool { return c.PC == t.raw.Rip }); i >= 0 && t.raw.Rip-d.Addr < uint64(d.Len) {
+	if i := slices.IndexFunc(d.Copies, func(c target.Copy) bool { return c.PC == t.pc() }); i >= 0 && t.pc()-d.Addr < uint64(d.Len) {
 		t.setPC(d.At + uint64(d.Copies[i].Offset))
 	}
 }

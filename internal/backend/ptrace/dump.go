@@ -8,8 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -19,14 +17,7 @@ func (t *thread) Siginfo() *target.Siginfo {
 	if t.signal == 0 || t.state != stopped || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) != nil {
 		return nil
 	}
-	return target.ParseSiginfo(info[:], arch.AMD64)
-}
-
-func (x xsave) Xsave() (x86.Xsave, error) { return x86.Xsave{Data: x, Offset: xsaveOffset}, nil }
-
-func (t *thread) Xsave() (x86.Xsave, error) {
-	x, err := t.xsave()
-	return x86.Xsave{Data: x, Offset: xsaveOffset}, err
+	return target.ParseSiginfo(info[:], native)
 }
 
 // Undumpable implements target.Secretive.

@@ -3,13 +3,11 @@
 package ptrace
 
 import (
-	"cmp"
 	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -114,14 +112,10 @@ const restartFirst, restartUnlessHandled, restartLast = 512, 514, 516
 // fails with EINTR and would not be restarted, such as epoll_wait, is marked
 // for restarting too: the program must not notice us.
 func (t *thread) noteSleep() {
-	errno := -int64(t.raw.Rax)
-	if t.process.arch == arch.I386 {
-		errno = -int64(int32(t.raw.Rax))
-	}
-	inCall := int32(t.raw.Orig_rax) >= 0
+	errno, inCall := -t.result(), t.callNumber() >= 0
 	if inCall && errno == int64(unix.EINTR) {
 		errno = restartUnlessHandled
-		t.raw.Rax, t.dirty = uint64(-errno), true
+		t.setResult(-errno)
 	}
 	t.sleeping = inCall && errno >= restartFirst && errno <= restartLast
 }
@@ -137,7 +131,7 @@ func (t *thread) paused(sig unix.Signal) error {
 		t.noteSleep()
 	}
 	// It may have trapped just before. That signal must be taken now, while its cause is known.
-	if p := t.process; (p.breaks[t.raw.Rip-1] != nil || t.singleStepped || p.debugRegs.control != 0 || len(p.guarded) > 0 || p.ours(t.raw.Rip)) && t.trapPending() {
+	if p := t.process; (p.breaks[t.trapAddr()] != nil || t.singleStepped || p.debugRegs.inUse() || len(p.guarded) > 0 || p.ours(t.pc())) && t.trapPending() {
 		t.state, t.interrupted = running, true
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}
@@ -176,7 +170,7 @@ func (t *thread) inSyscall(previous position) error {
 	if err := t.fetch(); err != nil {
 		return err
 	}
-	compat := p.arch == arch.AMD64 && t.raw.Rcx != t.raw.Rip // the syscall instruction leaves its return address there
+	compat := t.inCompatCall()
 	t.leavePad()
 	t.pinForSyscall()
 	if p.standsIn != 0 {
@@ -190,8 +184,8 @@ func (t *thread) inSyscall(previous position) error {
 		}
 		return nil
 	}
-	stop := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: int(int32(t.raw.Orig_rax)), Repeat: t.sleeping || t.exposed, Compat: compat}
-	if int32(t.raw.Rax) != -int32(unix.ENOSYS) || previous == atEntry {
+	stop := target.Stop{Kind: target.SyscallEntry, Thread: t, ID: t.callNumber(), Repeat: t.sleeping || t.exposed, Compat: compat}
+	if !t.mayBeEntering() || previous == atEntry {
 		t.where = atExit
 		t.restoreArguments()
 		t.noteSleep()
@@ -221,7 +215,11 @@ func (t *thread) signalled(sig unix.Signal) error {
 		return err
 	}
 	t.where, t.sleeping = atSignal, false
-	if b := cmp.Or(t.ownTrap(sig), t.detourTrap(sig)); b != nil {
+	b := t.ownTrap(sig)
+	if b == nil {
+		b = t.detourTrap(sig)
+	}
+	if b != nil {
 		t.trapped(b)
 		return nil
 	}
@@ -250,7 +248,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 	if err := t.runFirst(); err != nil || t.state != stopped {
 		return err
 	}
-	if t.passed == t.raw.Rip {
+	if t.passed == t.pc() {
 		t.owe()
 	}
 	if t.guest && !p.recorded {
@@ -280,20 +278,9 @@ func (t *thread) trapped(b *breakpoint) {
 	}
 }
 
-// ownTrap returns the breakpoint whose trap has raised a signal, and takes the thread back to it.
-// Only after an instruction of one byte could the thread be just past one for any other reason.
-func (t *thread) ownTrap(sig unix.Signal) *breakpoint {
-	b := t.process.breaks[t.raw.Rip-1]
-	if sig != unix.SIGTRAP || b == nil || b.hard || (!b.planned || b.inst.Len <= 1) && t.signalCode() != fromKernel {
-		return nil
-	}
-	t.setPC(b.addr)
-	return b
-}
-
 // stepped reports that the thread has made its step, and the breakpoint at which it has arrived, if any.
 func (t *thread) stepped(intoHandler bool) {
-	p, pc := t.process, t.raw.Rip
+	p, pc := t.process, t.pc()
 	t.stepping, t.arriving = false, false
 	if p.breaks[pc] != nil {
 		p.queue(target.Stop{Kind: target.Trap, Thread: t, Addr: pc})

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -53,9 +52,9 @@ type stamp struct {
 // noteAdvice is called as a recorded thread ends a system call.
 func (p *process) noteAdvice(t *thread) {
 	const mapType, droppable = 0xf, 0x8
-	r := &t.raw
-	forkAdvice := r.Orig_rax == unix.SYS_MADVISE && (r.Rdx == unix.MADV_DONTFORK || r.Rdx == unix.MADV_WIPEONFORK)
-	if forkAdvice || r.Orig_rax == unix.SYS_PROCESS_MADVISE || r.Orig_rax == unix.SYS_MMAP && r.R10&mapType == droppable || r.Rcx != r.Rip {
+	number, args := t.callNumber(), t.arguments()
+	forkAdvice := number == unix.SYS_MADVISE && (args[2] == unix.MADV_DONTFORK || args[2] == unix.MADV_WIPEONFORK)
+	if forkAdvice || number == unix.SYS_PROCESS_MADVISE || number == unix.SYS_MMAP && args[3]&mapType == droppable || t.inCompatCall() {
 		p.unadvised = false
 	}
 }
@@ -242,14 +241,13 @@ func aliased(group []target.Mapping) bool {
 
 // remap puts writable zeros in place of a group: anonymous ones, or those of a new file of some size.
 func (c *copier) remap(group []target.Mapping, inFile bool, size uint64) (err error) {
-	const mmap2, closeFile = 192, 6
 	t, fd := c.to.threads[0], uint64(math.MaxUint64)
 	if inFile {
 		if fd, err = t.newFile(size); err != nil {
 			return err
 		}
 		defer func() {
-			_, closeErr := t.syscall(unix.SYS_CLOSE, closeFile, fd)
+			_, closeErr := t.syscall(unix.SYS_CLOSE, fd)
 			err = errors.Join(err, closeErr)
 		}()
 		c.to.plain = false
@@ -262,10 +260,7 @@ func (c *copier) remap(group []target.Mapping, inFile bool, size uint64) (err er
 		if inFile && m.Shared {
 			flags = unix.MAP_SHARED
 		}
-		if c.to.arch == arch.I386 {
-			offset /= target.PageSize
-		}
-		_, err := t.syscall(unix.SYS_MMAP, mmap2, m.Start, m.End-m.Start, unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED|unix.MAP_NORESERVE, fd, offset)
+		_, err := t.syscall(unix.SYS_MMAP, m.Start, m.End-m.Start, unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED|unix.MAP_NORESERVE, fd, offset)
 		if err != nil {
 			return err
 		}
@@ -278,14 +273,13 @@ const ownFile = "/memfd: (deleted)"
 
 // newFile has the thread open a file of zeros that is only in memory.
 func (t *thread) newFile(size uint64) (fd uint64, err error) {
-	const memfdCreate = 356
 	p := t.process
 	name, err := p.reserve(t, p.syscallAt, blockSize(1), false)
 	if err != nil {
 		return 0, err
 	}
 	defer p.Release(name, 1, false)
-	if fd, err = t.syscall(unix.SYS_MEMFD_CREATE, memfdCreate, name, 0); err != nil {
+	if fd, err = t.syscall(unix.SYS_MEMFD_CREATE, name, 0); err != nil {
 		return 0, err
 	}
 	return fd, os.Truncate(procPath(p.pid, "fd/"+strconv.FormatUint(fd, 10)), int64(size))
@@ -334,15 +328,15 @@ func (p *process) writeDiffering(addr uint64, wanted, held []byte) error {
 
 // protect gives a clone's mapping the protection that the program chose, and its guard pages.
 func (p *process) protect(m target.Mapping, guards []target.Range) error {
-	const mprotect, madvise, installGuard = 125, 219, 102
+	const installGuard = 102
 	for _, g := range guards {
-		if _, err := p.threads[0].syscall(unix.SYS_MADVISE, madvise, g.Addr, g.Size, installGuard); err != nil {
+		if _, err := p.threads[0].syscall(unix.SYS_MADVISE, g.Addr, g.Size, installGuard); err != nil {
 			return err
 		}
 	}
 	if m.Read && m.Write && !m.Exec {
 		return nil
 	}
-	_, err := p.threads[0].syscall(unix.SYS_MPROTECT, mprotect, m.Start, m.End-m.Start, protection(m))
+	_, err := p.threads[0].syscall(unix.SYS_MPROTECT, m.Start, m.End-m.Start, protection(m))
 	return err
 }

@@ -130,18 +130,17 @@ func (p *process) writesTo(inode uint64) bool {
 // resident returns the pages of shared memory that exist, by asking the clone, which still shares it.
 // That says nothing of a file on a disk, or of pages in swap.
 func (c *copier) resident(m target.Mapping, size uint64) (all []target.Range, err error) {
-	const mmap2, mincore = 192, 218
 	under := func(prefix string) bool { return strings.HasPrefix(m.Path, prefix) }
 	if !slices.ContainsFunc([]string{"/dev/zero", "/memfd:", "/SYSV", "/dev/shm/", "[anon_shmem:"}, under) || swapInUse() {
 		return nil, errors.ErrUnsupported
 	}
 	t, pages := c.to.threads[0], make([]byte, size/target.PageSize)
-	buffer, err := t.syscall(unix.SYS_MMAP, mmap2, 0, uint64(len(pages)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, math.MaxUint64, 0)
+	buffer, err := t.syscall(unix.SYS_MMAP, 0, uint64(len(pages)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, math.MaxUint64, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, t.unmap(buffer, uint64(len(pages)))) }()
-	if _, err := t.syscall(unix.SYS_MINCORE, mincore, m.Start, size, buffer); err != nil {
+	if _, err := t.syscall(unix.SYS_MINCORE, m.Start, size, buffer); err != nil {
 		return nil, err
 	}
 	if err := c.to.readRaw(buffer, pages); err != nil {

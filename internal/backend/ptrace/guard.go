@@ -3,10 +3,8 @@
 package ptrace
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"unsafe"
 
@@ -31,7 +29,7 @@ type guard struct {
 type guarding struct {
 	debugRegs debugRegs // as last loaded
 	fault     uint64    // the guarded address at which it has faulted
-	redo      *uint64   // the system call to make again, with the guards lifted
+	redo      *int      // the system call to make again, with the guards lifted
 	exposed   bool      // it is making that call
 	unguarded bool      // it is being stepped with the guards lifted
 }
@@ -52,8 +50,11 @@ func (p *process) assignGuards() error {
 	if err := t.setGuards(false); err != nil {
 		return err
 	}
-	regions, err := p.regions()
 	p.guarded = nil
+	regions, err := p.regions()
+	if err != nil {
+		return err
+	}
 	for _, reads := range []bool{false, true} { // the stricter last
 		for _, w := range p.watches {
 			low, high := w.addr&^(target.PageSize-1), (w.addr+w.size+target.PageSize-1)&^(target.PageSize-1)
@@ -64,7 +65,7 @@ func (p *process) assignGuards() error {
 			}
 		}
 	}
-	return cmp.Or(err, t.setGuards(true))
+	return t.setGuards(true)
 }
 
 func protection(m target.Mapping) (bits uint64) {
@@ -84,20 +85,46 @@ func newGuard(m target.Mapping, low, high uint64, reads bool) guard {
 	return g
 }
 
+// setGuards puts the guards on, or lifts them.
 func (t *thread) setGuards(on bool) error {
-	const mprotect = 125
 	p := t.process
-	if on && slices.ContainsFunc(p.threads, func(o *thread) bool { return o.exposed }) {
+	if !on {
+		return t.liftGuards()
+	}
+	if slices.ContainsFunc(p.threads, func(o *thread) bool { return o.exposed }) {
 		return nil
 	}
 	for _, g := range p.guarded {
-		protection := g.original
-		if on {
-			protection = g.lowered
+		at := place{addr: g.addr, size: g.size}
+		known := p.journal[pageGuard][at] != nil
+		p.journal.enter(change{kind: pageGuard, place: at, words: []uint64{g.original}})
+		err := t.protect(g.addr, g.size, g.lowered)
+		if errors.Is(err, errConfined) && !known {
+			p.journal.strike(pageGuard, at)
 		}
-		if _, err := t.syscall(unix.SYS_MPROTECT, mprotect, g.addr, g.size, protection); err != nil && !errors.Is(err, unix.ENOMEM) { // it may be unmapped by now
-			return fmt.Errorf("cannot change the protection of the watched pages: %w", err)
+		if err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// liftGuards has this thread undo them, since the others may be asleep.
+func (t *thread) liftGuards() error {
+	p := t.process
+	for _, c := range p.journal.list(pageGuard) {
+		if err := t.protect(c.addr, c.size, c.words[0]); err != nil {
+			return err
+		}
+		p.journal.strike(pageGuard, c.place)
+	}
+	return nil
+}
+
+func (t *thread) protect(addr, size, protection uint64) error {
+	_, err := t.syscall(unix.SYS_MPROTECT, addr, size, protection)
+	if err != nil && !errors.Is(err, unix.ENOMEM) { // it may be unmapped by now
+		return fmt.Errorf("cannot change the protection of the watched pages: %w", err)
 	}
 	return nil
 }
@@ -120,21 +147,21 @@ func (t *thread) guardFault() bool {
 
 // guardSyscall decides, at either end of a system call, whether it must be made with the guards lifted.
 func (t *thread) guardSyscall() {
-	p, r := t.process, &t.raw
+	p := t.process
 	if p.guarded == nil || t.exposed || t.redo != nil {
 		return
 	}
 	if t.where == atExit {
-		if int32(r.Rax) == -int32(unix.EFAULT) { // through a pointer that its arguments do not show
-			t.redo = new(r.Orig_rax)
+		if t.result() == -int64(unix.EFAULT) { // through a pointer that its arguments do not show
+			t.redo = new(t.callNumber())
 		}
 		return
 	}
 	regs, _ := t.Regs() // they have been fetched
 	for i, n := range p.arch.SyscallArgs[:5] {
 		if size := regs.Values[p.arch.SyscallArgs[i+1]]; p.guards(regs.Values[n], 256) || size < 1<<31 && p.guards(regs.Values[n], size) && regs.Values[n] >= 1<<16 {
-			t.redo = new(r.Orig_rax)
-			r.Orig_rax, t.dirty = math.MaxUint64, true
+			t.redo = new(t.callNumber())
+			t.cancelCall()
 			return
 		}
 	}
@@ -144,7 +171,7 @@ func (t *thread) guardSyscall() {
 func (t *thread) needsTending() bool {
 	const frameRoom = 1 << 15
 	return t.fault != 0 || t.where == atExit && (t.redo != nil || t.exposed && !t.sleeping) ||
-		t.signal != 0 && t.process.guards(t.raw.Rsp-frameRoom, frameRoom)
+		t.signal != 0 && t.process.guards(t.sp()-frameRoom, frameRoom)
 }
 
 // tendGuards does what a thread needs of the guards before it goes on. The process is halted.
@@ -180,7 +207,7 @@ func (t *thread) tendGuards() error {
 
 // stepUnguarded runs one instruction, or enters the handler of the signal at hand.
 func (t *thread) stepUnguarded() error {
-	if b := t.process.breaks[t.raw.Rip]; b != nil && !b.hard && t.signal == 0 {
+	if b := t.process.breaks[t.pc()]; b != nil && !b.hard && t.signal == 0 {
 		t.passed = 0
 		return t.stepOver(b)
 	}
@@ -188,7 +215,7 @@ func (t *thread) stepUnguarded() error {
 	var err error
 	if t.signal == 0 {
 		status, err = t.stepWhole()
-	} else if err = cmp.Or(t.flush(), ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, uintptr(t.signal))); err == nil {
+	} else if err = t.proceed(unix.PTRACE_SINGLESTEP, t.signal); err == nil {
 		t.signal, t.singleStepped = 0, true
 		status, err = t.await()
 	}

@@ -28,17 +28,19 @@ func (t *thread) DropRseq() (target.Range, error) {
 	if ptraceAt(getRseq, t.tid, unsafe.Sizeof(now), unsafe.Pointer(&now)) != nil || now.addr == 0 {
 		return target.Range{}, nil //nolint:nilerr // before Linux 5.13 there is no asking, and a replay that depends on it is found to differ
 	}
-	if _, err := t.syscall(unix.SYS_RSEQ, 0, now.addr, uint64(now.size), unregister, uint64(now.signature)); err != nil {
+	at := place{t.tid, now.addr, uint64(now.size)}
+	t.process.journal.enter(change{kind: droppedRseq, place: at, words: []uint64{uint64(now.signature)}})
+	if _, err := t.syscall(unix.SYS_RSEQ, now.addr, uint64(now.size), unregister, uint64(now.signature)); err != nil {
+		t.process.journal.strike(droppedRseq, at)
 		return target.Range{}, err
 	}
-	t.rseq = now
 	return target.Range{Addr: now.addr, Size: uint64(now.size)}, nil
 }
 
 // restoreRseq undoes DropRseq if it can. Without the area the program is merely slower to learn its CPU.
-func (t *thread) restoreRseq() {
-	if r := t.rseq; r.addr != 0 && t.ready() == nil {
-		_, _ = t.syscall(unix.SYS_RSEQ, 0, r.addr, uint64(r.size), 0, uint64(r.signature))
+func (t *thread) restoreRseq(c *change) {
+	if t.ready() == nil {
+		_, _ = t.syscall(unix.SYS_RSEQ, c.addr, c.size, 0, c.words[0])
 	}
 }
 
@@ -61,12 +63,12 @@ func (t *thread) clearedAtExit() (uint64, error) {
 	if err := t.ready(); err != nil {
 		return 0, err
 	}
-	cell, err := p.reserve(t, t.raw.Rip, blockSize(8), false)
+	cell, err := p.reserve(t, t.pc(), blockSize(8), false)
 	if err != nil {
 		return 0, err
 	}
 	defer p.Release(cell, 8, false)
-	if _, err := t.syscall(unix.SYS_PRCTL, 0, unix.PR_GET_TID_ADDRESS, cell); err != nil {
+	if _, err := t.syscall(unix.SYS_PRCTL, unix.PR_GET_TID_ADDRESS, cell); err != nil {
 		return 0, err
 	}
 	return p.word(cell)

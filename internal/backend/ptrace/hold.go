@@ -35,18 +35,15 @@ func (t *thread) Hold() error {
 	if err != nil {
 		return err
 	}
-	if !t.held {
-		t.held, t.ownMask = true, mask
+	if j := &t.process.journal; j.ofThread(heldSignals, t.tid) == nil {
+		j.enter(change{kind: heldSignals, place: place{tid: t.tid}, words: []uint64{mask}})
 	}
 	return t.setMask(mask | ^uint64(faults) | 1<<(t.signal-1))
 }
 
 func (t *thread) Unhold() error {
-	if !t.held {
-		return nil
-	}
-	t.held = false
-	return ignoreGone(t.setMask(t.ownMask))
+	p := t.process
+	return p.undo(p.journal.ofThread(heldSignals, t.tid))
 }
 
 func (t *thread) mask() (mask uint64, err error) {
@@ -94,7 +91,7 @@ func (t *thread) prepareDelivery() error {
 		return err
 	}
 	if t.spoils {
-		if err := t.process.undivertRange(t.raw.Rip, 0); err != nil {
+		if err := t.process.undivertRange(t.pc(), 0); err != nil {
 			return err
 		}
 	}

@@ -13,8 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -27,25 +25,15 @@ const faults = 1<<(unix.SIGTRAP-1) | 1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 
 // stops the thread, step returns that status for the caller to report.
 func (t *thread) step() (unix.WaitStatus, error) { return t.runBriefly(unix.PTRACE_SINGLESTEP) }
 
-// repeating reports whether the next instruction is a repeated string instruction, and where it ends.
-func (t *thread) repeating() (end uint64, ok bool) {
-	var code [4]byte
-	if t.process.Read(t.raw.Rip, code[:]) != nil {
-		return 0, false
-	}
-	in, _ := x86.Decode(code[:], t.raw.Rip, t.process.mode())
-	return t.raw.Rip + uint64(in.Len), in.Repeats
-}
-
 // stepWhole is step, but does all the rounds of a repeated string instruction. The other threads must be still.
 func (t *thread) stepWhole() (unix.WaitStatus, error) {
-	p, next := t.process, make([]byte, 1)
+	p, next := t.process, make([]byte, len(trap))
 	end, repeats := t.repeating()
-	if !repeats || p.readRaw(end, next) != nil || p.writeRaw(end, []byte{trap}) != nil {
+	if !repeats || p.readRaw(end, next) != nil || p.writeRaw(end, []byte(trap)) != nil {
 		return t.step()
 	}
 	status, err := t.runBriefly(unix.PTRACE_CONT)
-	if status == 0 && err == nil && t.raw.Rip == end+1 { // a debug register may have stopped it short
+	if status == 0 && err == nil && t.trapAddr() == end { // a debug register may have stopped it short
 		t.setPC(end)
 	}
 	if p.usable() {
@@ -57,7 +45,7 @@ func (t *thread) stepWhole() (unix.WaitStatus, error) {
 // runBriefly resumes the thread by a request that soon ends in a SIGTRAP.
 func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 	mask, err := t.mask()
-	if err = cmp.Or(err, t.flush()); err != nil {
+	if err != nil {
 		return 0, err
 	}
 	// The kernel would take a SIGTRAP that is blocked for a reason to forget the program's handler.
@@ -66,7 +54,10 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 	}
 	defer func() { _ = t.setMask(mask) }() // it may have ended
 	for {
-		if err := cmp.Or(t.loadDebugRegs(), ptrace(request, t.tid, 0, 0)); err != nil {
+		if err := t.loadDebugRegs(); err != nil {
+			return 0, err
+		}
+		if err := t.proceed(request, 0); err != nil {
 			return 0, err
 		}
 		status, err := t.await()
@@ -93,11 +84,8 @@ func (t *thread) canCall() bool {
 
 // syscallInstruction finds one in the target's own code, so that nothing need be patched.
 func (p *process) syscallInstruction() (uint64, error) {
-	wanted := []byte{0x0f, 0x05}
-	if p.arch == arch.I386 {
-		wanted = []byte{0xcd, 0x80}
-	}
-	if now := make([]byte, 2); p.syscallAt != 0 && p.readRaw(p.syscallAt, now) == nil && bytes.Equal(now, wanted) {
+	wanted := p.syscallCode()
+	if now := make([]byte, syscallSize); p.syscallAt != 0 && p.readRaw(p.syscallAt, now) == nil && bytes.Equal(now, wanted) {
 		return p.syscallAt, nil
 	}
 	maps, err := p.Mappings()
@@ -112,8 +100,8 @@ func (p *process) syscallInstruction() (uint64, error) {
 	return 0, cmp.Or(err, errors.New("the target has no system call instruction"))
 }
 
-// syscall has the thread make the system call that has the given numbers on x86-64 and i386.
-func (t *thread) syscall(amd64, i386 uint64, args ...uint64) (uint64, error) {
+// syscall has the thread make a system call, which is named by our own number for it.
+func (t *thread) syscall(number uint64, args ...uint64) (uint64, error) {
 	p := t.process
 	if !t.canCall() {
 		return 0, errors.New("the target cannot make a system call here")
@@ -124,41 +112,45 @@ func (t *thread) syscall(amd64, i386 uint64, args ...uint64) (uint64, error) {
 	}
 	defer confine()
 	at, err := p.syscallInstruction()
-	if err = cmp.Or(err, t.fetch()); err != nil {
+	if err != nil {
+		return 0, err
+	}
+	if err := t.fetch(); err != nil {
+		return 0, err
+	}
+	saved := t.raw
+	if err := t.loadCall(at, number, args); err != nil {
 		return 0, err
 	}
 	defer t.keepSignal()()
-	saved, r := t.raw, &t.raw
-	slots := []*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}
-	if r.Rax, r.Orig_rax = amd64, math.MaxUint64; p.arch == arch.I386 {
-		r.Rax, slots = i386, []*uint64{&r.Rbx, &r.Rcx, &r.Rdx, &r.Rsi, &r.Rdi, &r.Rbp}
-	}
-	for i, arg := range args {
-		*slots[i] = arg
-	}
-	t.setPC(at)
 	status, err := t.step()
-	result, made := r.Rax, r.Rip == at+2 && status == 0
+	result, made := t.result(), t.pc() == at+syscallSize && status == 0
 	t.raw, t.fetched, t.dirty = saved, true, true
-	if err = cmp.Or(err, t.flush()); status != 0 && status.StopSignal() != unix.SIGSYS { // a seccomp filter's signal is ours to drop
+	err = cmp.Or(err, t.flush())
+	if status != 0 && status.StopSignal() != unix.SIGSYS { // a seccomp filter's signal is ours to drop
 		err = cmp.Or(t.report(status), err)
 	}
-	switch errno := -int32(result); {
+	switch {
 	case err != nil:
 		return 0, err
 	case !made:
 		return 0, errors.New("the target was kept from making a system call")
-	case errno > 0 && errno < 4096 && (p.arch == arch.I386 || int64(result) < 0):
-		return 0, unix.Errno(errno)
+	case result < 0 && result > -4096:
+		return 0, unix.Errno(-result)
 	}
-	return ctype.IntRep(p.arch.ABI.Ptr, false, false).Wrap(result), nil
+	return ctype.IntRep(p.arch.ABI.Ptr, false, false).Wrap(uint64(result)), nil
+}
+
+// atCall reports whether the program's own instruction at the pc is a system call, which could wait for a signal.
+func (t *thread) atCall() bool {
+	var code [syscallSize]byte
+	return t.process.Read(t.pc(), code[:]) != nil || isSyscall(code)
 }
 
 // mapNear maps memory in the target, deep in the nearest wide gap below addr.
 // There it is in the way of neither the heap nor the program's next mappings,
 // which get the addresses that they would have had.
 func (t *thread) mapNear(addr, size uint64, protection int) (uint64, error) {
-	const mmap2 = 192
 	regions, err := t.process.regions()
 	if err != nil {
 		return 0, err
@@ -172,12 +164,11 @@ func (t *thread) mapNear(addr, size uint64, protection int) (uint64, error) {
 		}
 		end = m.End
 	}
-	return t.syscall(unix.SYS_MMAP, mmap2, hint, size, uint64(protection), unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, math.MaxUint64, 0)
+	return t.syscall(unix.SYS_MMAP, hint, size, uint64(protection), unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, math.MaxUint64, 0)
 }
 
 func (t *thread) unmap(addr, size uint64) error {
-	const munmap = 91
-	_, err := t.syscall(unix.SYS_MUNMAP, munmap, addr, size)
+	_, err := t.syscall(unix.SYS_MUNMAP, addr, size)
 	return err
 }
 
@@ -201,7 +192,7 @@ func (t *thread) ready() error {
 	if err := t.interrupt(); err != nil || t.canCall() {
 		return err
 	}
-	saved, entering := t.raw, t.where == atEntry
+	saved, number, entering := t.raw, t.callNumber(), t.where == atEntry
 	if t.where != atEvent && !entering || t.vforking {
 		return fmt.Errorf("thread %d is stopped or ending, and cannot run code for us", t.tid)
 	}
@@ -211,21 +202,24 @@ func (t *thread) ready() error {
 			return err
 		}
 		defer confine()
-		t.raw.Orig_rax, t.dirty = math.MaxUint64, true
+		t.cancelCall()
 	}
-	if err := cmp.Or(t.flush(), ptrace(unix.PTRACE_SYSCALL, t.tid, 0, 0)); err != nil {
+	if err := t.proceed(unix.PTRACE_SYSCALL, 0); err != nil {
 		return err
 	}
 	status, err := t.await()
-	if err != nil || status.StopSignal() != unix.SIGTRAP|0x80 {
-		return cmp.Or(err, t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
+	if err != nil {
+		return err
+	}
+	if status.StopSignal() != unix.SIGTRAP|0x80 {
+		return cmp.Or(t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
 	}
 	t.where, t.fetched, t.cached = atExit, false, false
 	if t.process.standsIn != 0 {
 		t.raw, t.fetched, t.dirty = saved, true, true
 	} else if entering {
 		t.raw, t.fetched = saved, true
-		t.rewindSyscall(saved.Orig_rax)
+		t.rewindSyscall(number)
 		t.sleeping = true // so that its entry is not reported twice
 	} else if t.calling { // a recording must hear of the call's end
 		if err := t.fetch(); err != nil {
@@ -234,12 +228,6 @@ func (t *thread) ready() error {
 		t.recordSyscall(target.Stop{Kind: target.SyscallExit, Thread: t, ID: t.call})
 	}
 	return t.fetch()
-}
-
-// rewindSyscall has a thread that is leaving a system call make the numbered one next.
-func (t *thread) rewindSyscall(number uint64) {
-	t.raw.Rax, t.raw.Orig_rax = number, math.MaxUint64
-	t.setPC(t.raw.Rip - 2)
 }
 
 // helper returns a thread that is ready to run code for us.

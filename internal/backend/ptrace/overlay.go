@@ -5,7 +5,6 @@ package ptrace
 import (
 	"cmp"
 	"encoding/binary"
-	"math"
 
 	"github.com/cqct/cqct/internal/target"
 )
@@ -17,16 +16,13 @@ func (p *process) Overlay(addr uint64, code []byte, asides []target.Aside) error
 	if err := p.Read(addr, original); err != nil {
 		return err
 	}
-	if p.overlays == nil {
-		p.overlays = map[uint64][]byte{}
-	}
-	p.overlays[addr] = original
+	p.journal.enter(change{kind: overlay, place: place{addr: addr}, before: original, after: code})
 	return p.Write(addr, code)
 }
 
 func (p *process) Vacate(code target.Range) error {
 	for _, t := range p.all() {
-		err := t.stepWhile(func() bool { return code.Overlaps(t.raw.Rip, 1) && p.breaks[t.raw.Rip] == nil })
+		err := t.stepWhile(func() bool { return code.Overlaps(t.pc(), 1) && p.breaks[t.pc()] == nil })
 		if err != nil {
 			return err
 		}
@@ -37,8 +33,8 @@ func (p *process) Vacate(code target.Range) error {
 // leaveOverlays runs the thread out of code that is about to go. An overlay ends in a return, and does not block.
 func (t *thread) leaveOverlays() error {
 	return t.stepWhile(func() bool {
-		for addr, code := range t.process.overlays {
-			if t.raw.Rip-addr-1 < uint64(len(code)-1) {
+		for _, c := range t.process.journal[overlay] {
+			if t.pc()-c.addr-1 < uint64(len(c.after)-1) {
 				return true
 			}
 		}
@@ -68,31 +64,15 @@ func (t *thread) stepWhile(inside func() bool) error {
 // aside returns the one that the thread is in, or nil.
 func (t *thread) aside() *target.Aside {
 	for i, a := range t.process.asides {
-		if t.raw.Rip >= a.Start && t.raw.Rip < a.End {
+		if t.pc() >= a.Start && t.pc() < a.End {
 			return &t.process.asides[i]
 		}
 	}
 	for i, a := range t.process.asides {
 		var back [8]byte // the return address at the top of the stack tells whose call it is in
-		if t.raw.Rsp >= a.Stack && t.raw.Rsp < a.StackEnd && t.process.readRaw(a.StackEnd-24, back[:]) == nil && binary.LittleEndian.Uint64(back[:])-a.Start < a.End-a.Start {
+		if t.sp() >= a.Stack && t.sp() < a.StackEnd && t.process.readRaw(a.StackEnd-24, back[:]) == nil && binary.LittleEndian.Uint64(back[:])-a.Start < a.End-a.Start {
 			return &t.process.asides[i]
 		}
 	}
 	return nil
-}
-
-// leaveAside takes the thread back to the start of any that it is in.
-func (t *thread) leaveAside() {
-	const arithmetic, afterXor = 0x8d5, 0x44
-	var frame [56]byte
-	a, r := t.aside(), &t.raw
-	if a == nil || t.stepping || t.singleStepped || t.process.readRaw(a.Frame, frame[:]) != nil {
-		return
-	}
-	for i, reg := range []*uint64{&r.Rsp, &r.Rbx, &r.Rbp, &r.R12, &r.R13, &r.R14, &r.R15} {
-		*reg = binary.LittleEndian.Uint64(frame[8*i:])
-	}
-	r.Rax, r.Rcx, r.Rdx, r.Rsi, r.Rdi, r.R8, r.R9, r.R10, r.R11 = 0, 0, 0, 0, 0, 0, 0, 0, 0
-	r.Eflags, r.Orig_rax = r.Eflags&^arithmetic|afterXor, math.MaxUint64
-	t.setPC(a.Start)
 }

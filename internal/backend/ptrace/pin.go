@@ -16,25 +16,22 @@ import (
 // only while no other thread runs beside it: they are asleep in the kernel, which
 // they cannot leave without stopping for us, or a recording has them take turns.
 type pin struct {
-	tid      int
-	on       bool
-	original unix.CPUSet
 	hits     int // since it was last pinned or unpinned
 	patience int // hits to wait before pinning; it grows while pinning does not pay
 }
 
 const worthwhile = 16 // hits
 
-func (t *thread) pinned() bool { return t.pin != nil && t.pin.on }
+func (t *thread) pinned() bool { return t.process.journal.ofThread(pinning, t.tid) != nil }
 
 // considerPinning is called at each hit.
 func (t *thread) considerPinning() {
 	if t.pin == nil {
-		t.pin = &pin{tid: t.tid}
+		t.pin = &pin{}
 	}
 	pin, p, tr := t.pin, t.process, t.process.tracer
 	pin.hits++
-	if pin.on || pin.hits < worthwhile+pin.patience {
+	if t.pinned() || pin.hits < worthwhile+pin.patience {
 		return
 	}
 	pin.hits = 0
@@ -45,16 +42,21 @@ func (t *thread) considerPinning() {
 	if cpu < 0 {
 		cpu = currentCPU()
 	}
-	if cpu < 0 || unix.SchedGetaffinity(t.tid, &pin.original) != nil || !pin.original.IsSet(cpu) {
+	var own unix.CPUSet
+	if cpu < 0 || unix.SchedGetaffinity(t.tid, &own) != nil || !own.IsSet(cpu) {
 		return
 	}
 	var only unix.CPUSet
 	only.Set(cpu)
+	pinned := change{kind: pinning, place: place{tid: t.tid}}
+	for _, word := range own {
+		pinned.words = append(pinned.words, uint64(word))
+	}
+	p.journal.enter(pinned)
 	if unix.SchedSetaffinity(t.tid, &only) != nil {
+		p.journal.strike(pinning, pinned.place)
 		return
 	}
-	pin.on = true
-	p.pinned = append(p.pinned, pin)
 	tr.pins++
 	tr.moveTo(cpu)
 }
@@ -75,7 +77,7 @@ func (t *thread) runsAlone() bool {
 	case p.standsIn != 0:
 		return true
 	case p.recorded: // others that are followed have the other CPUs
-		return !slices.ContainsFunc(p.tracer.processes, func(o *process) bool { return live(o) && len(o.pinned) > 0 })
+		return !slices.ContainsFunc(p.tracer.processes, func(o *process) bool { return live(o) && len(o.journal[pinning]) > 0 })
 	}
 	awake := func(o *thread) bool { return o != t && o.state != parked }
 	return len(p.guests) == 0 && !slices.ContainsFunc(p.tracer.processes, live) && !slices.ContainsFunc(p.threads, awake)
@@ -83,9 +85,9 @@ func (t *thread) runsAlone() bool {
 
 // pinForSyscall is called at either end of a system call.
 func (t *thread) pinForSyscall() {
-	p, number := t.process, t.raw.Orig_rax
+	p, number := t.process, t.callNumber()
 	affinity := number == unix.SYS_SCHED_GETAFFINITY || number == unix.SYS_SCHED_SETAFFINITY
-	inherits := []uint64{unix.SYS_CLONE, unix.SYS_CLONE3, unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_EXECVE, unix.SYS_EXECVEAT}
+	inherits := []int{unix.SYS_CLONE, unix.SYS_CLONE3, unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_EXECVE, unix.SYS_EXECVEAT}
 	switch {
 	case p.standsIn != 0:
 		t.considerPinning()
@@ -100,19 +102,12 @@ func (t *thread) pinForSyscall() {
 
 // unpin undoes the pinning of the thread.
 func (t *thread) unpin() {
-	if p := t.process; t.pinned() {
-		p.pinned = slices.DeleteFunc(p.pinned, func(o *pin) bool { return o == t.pin })
-		p.tracer.release(t.pin)
-	}
+	p := t.process
+	_ = p.undo(p.journal.ofThread(pinning, t.tid)) // that cannot fail
 }
 
 // unpin undoes that of all its threads.
-func (p *process) unpin() {
-	for _, pin := range p.pinned {
-		p.tracer.release(pin)
-	}
-	p.pinned = nil
-}
+func (p *process) unpin() { _ = p.undoAll(pinning) }
 
 func (tr *Tracer) unpinAll() {
 	for _, p := range tr.processes {
@@ -121,19 +116,29 @@ func (tr *Tracer) unpinAll() {
 	tr.moveTo(-1)
 }
 
-func (tr *Tracer) release(pin *pin) {
-	if tr.threads[pin.tid] != nil { // or else its id may be another's by now
-		_ = unix.SchedSetaffinity(pin.tid, &pin.original) // it may be ending
+// release gives a pinned thread its own CPUs back. It is nil if it has ended, when its id may be another's.
+func (tr *Tracer) release(t *thread, cpus []uint64) {
+	if t != nil && t.pin != nil {
+		setCPUs(t.tid, cpus)
+		t.pin.judge()
 	}
-	pin.patience = min(2*pin.patience+worthwhile, 4096)
-	if pin.hits >= worthwhile {
-		pin.patience = 0
-	}
-	pin.on, pin.hits = false, 0
 	tr.pins--
 	if tr.pins == 0 {
 		tr.moveTo(-1)
 	}
+}
+
+// judge is called when a pinning ends.
+func (pin *pin) judge() {
+	pin.patience = min(2*pin.patience+worthwhile, 4096)
+	if pin.hits >= worthwhile {
+		pin.patience = 0
+	}
+	pin.hits = 0
+}
+
+func setCPUs(tid int, cpus []uint64) {
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_SETAFFINITY, uintptr(tid), uintptr(8*len(cpus)), uintptr(unsafe.Pointer(&cpus[0]))) // it may be ending
 }
 
 // moveTo pins our own thread to a CPU, or with -1 frees it.

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -49,9 +48,7 @@ func (p *process) load() (err error) {
 	}
 	var ident [elf.EI_CLASS + 1]byte
 	_, err = exe.ReadAt(ident[:], 0)
-	if p.arch = arch.AMD64; elf.Class(ident[elf.EI_CLASS]) == elf.ELFCLASS32 {
-		p.arch = arch.I386
-	}
+	p.arch = archOf(elf.Class(ident[elf.EI_CLASS]))
 	return errors.Join(err, exe.Close())
 }
 

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -30,7 +29,6 @@ type process struct {
 	threads []*thread
 	guests  []*thread // children of vfork, which run in this memory until they exec
 	halted  bool      // no thread is to run
-	pinned  []*pin
 	stops   []target.Stop
 	alone   *thread       // is to run
 	waiting []target.Stop // of the others meanwhile
@@ -38,6 +36,7 @@ type process struct {
 	// gone says why the process can no longer be used.
 	gone error
 
+	journal  journal
 	breaks   map[uint64]*breakpoint
 	detoured []*breakpoint
 	pads     []*pad
@@ -55,7 +54,7 @@ type process struct {
 }
 
 func (tr *Tracer) newProcess(pid int) *process {
-	p := &process{tracer: tr, pid: pid, arch: arch.AMD64, halted: true, breaks: map[uint64]*breakpoint{}}
+	p := &process{tracer: tr, pid: pid, arch: native, halted: true, breaks: map[uint64]*breakpoint{}}
 	tr.processes = append(tr.processes, p)
 	return p
 }
@@ -117,10 +116,14 @@ func (p *process) Read(addr uint64, data []byte) error {
 
 // hideBreaks puts the program's own code in what has been read.
 func (p *process) hideBreaks(addr uint64, data []byte) {
-	for at, b := range p.breaksNear(addr, len(data)) {
-		for i, c := range b.original {
-			if offset := at + uint64(i) - addr; offset < uint64(len(data)) {
-				data[offset] = c
+	for at := range p.breaksNear(addr, len(data)) {
+		c := p.journal.code(at)
+		if c == nil {
+			continue
+		}
+		for i, own := range c.before {
+			if offset := at + uint64(i) - addr; offset < uint64(len(data)) && data[offset] == c.after[i] {
+				data[offset] = own
 			}
 		}
 	}
@@ -128,13 +131,13 @@ func (p *process) hideBreaks(addr uint64, data []byte) {
 
 // breaksNear returns at least the breakpoints whose instructions can overlap a range. There may be thousands of others.
 func (p *process) breaksNear(addr uint64, size int) map[uint64]*breakpoint {
-	if size+x86.MaxLen > len(p.breaks) {
+	if size+maxInstruction > len(p.breaks) {
 		return p.breaks
 	}
 	near := map[uint64]*breakpoint{}
-	for i := range uint64(size + x86.MaxLen) {
-		if b := p.breaks[addr-x86.MaxLen+i]; b != nil {
-			near[addr-x86.MaxLen+i] = b
+	for i := range uint64(size + maxInstruction) {
+		if b := p.breaks[addr-maxInstruction+i]; b != nil {
+			near[addr-maxInstruction+i] = b
 		}
 	}
 	return near
@@ -147,9 +150,11 @@ func (p *process) Write(addr uint64, data []byte) error {
 	data = bytes.Clone(data)
 	for at, b := range p.breaksNear(addr, len(data)) {
 		if at-addr < uint64(len(data)) && !b.hard {
-			b.original[0], data[at-addr] = data[at-addr], trap
+			c := p.journal.code(at)
+			copy(c.before, data[at-addr:])
+			copy(data[at-addr:], c.after)
 		}
-		if at-addr+x86.MaxLen < uint64(len(data))+x86.MaxLen {
+		if at-addr+maxInstruction < uint64(len(data))+maxInstruction {
 			b.planned = false
 		}
 	}
@@ -257,7 +262,7 @@ func (p *process) Resume() error {
 	}
 	for _, t := range p.all() {
 		if t.needsTrap() && t.settle() == nil {
-			if err := p.undivertRange(t.raw.Rip, 0); err != nil {
+			if err := p.undivertRange(t.pc(), 0); err != nil {
 				return err
 			}
 		}
@@ -266,7 +271,7 @@ func (p *process) Resume() error {
 	// Getting past a breakpoint can need the others still, and can bring news.
 	for _, t := range p.all() {
 		if t.state == stopped && len(p.stops) == 0 && t.mayRun() {
-			if err := ignoreGone(cmp.Or(t.tendGuards(), t.pass())); err != nil {
+			if err := ignoreGone(t.prepare()); err != nil {
 				return err
 			}
 		}
@@ -288,6 +293,14 @@ func (p *process) Resume() error {
 		}
 	}
 	return nil
+}
+
+// prepare does what must come before the thread is resumed.
+func (t *thread) prepare() error {
+	if err := t.tendGuards(); err != nil {
+		return err
+	}
+	return t.pass()
 }
 
 // end records that the process can no longer be used.
@@ -326,45 +339,6 @@ func (p *process) Kill() error {
 	}
 	p.stops = nil
 	return nil
-}
-
-func (p *process) Detach() error {
-	if !p.usable() {
-		return nil
-	}
-	p.halted = true
-	// A parent in vfork can stop only once its child is out of the way.
-	err := p.stopWhere(func(t *thread) bool { return !t.vforking })
-	for addr := range p.breaks {
-		if p.gone == nil {
-			err = errors.Join(err, p.Unbreak(addr))
-		}
-	}
-	err = errors.Join(err, p.Unrecord())
-	for len(p.watches) > 0 && p.usable() {
-		err = errors.Join(err, p.Unwatch(p.watches[0].id))
-	}
-	for _, t := range slices.Clone(p.guests) {
-		err = errors.Join(err, t.detach())
-	}
-	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.releaseArenas())
-	for _, t := range p.all() {
-		err = errors.Join(err, t.detach())
-	}
-	if p.gone == nil {
-		// Those left were exiting, and would stay zombies of ours. A leader ends only with the rest.
-		for tid, t := range p.tracer.threads {
-			if t.process == p {
-				if delete(p.tracer.threads, tid); tid != p.pid {
-					_, _ = waitFor(tid, 0)
-				}
-			}
-		}
-		p.end("has been detached")
-		p.stray = p.launched && !p.foreign
-	}
-	p.stops = nil
-	return err
 }
 
 func (p *process) Close() error {

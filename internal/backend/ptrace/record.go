@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -21,14 +20,13 @@ type recording struct {
 	holder   *thread
 	ready    func(target.Task)
 
-	overlays map[uint64][]byte // the code that they replace
-	asides   []target.Aside
-	scratch  target.Range
+	asides  []target.Aside
+	scratch target.Range
 }
 
 // Record implements target.Recorder, as do the exported methods below.
 func (p *process) Record(ready func(target.Task)) error {
-	if p.arch != arch.AMD64 {
+	if p.arch != native {
 		return fmt.Errorf("it is an %s program", p.arch.Name)
 	}
 	if err := p.awaitExits(); err != nil {
@@ -80,23 +78,17 @@ func (p *process) Unrecord() (err error) {
 		return nil
 	}
 	p.ready = func(target.Task) {}
+	err = p.undoAll(heldSignals)
 	for _, t := range p.all() {
-		if t.held {
-			err = errors.Join(err, ignoreGone(t.Unhold()))
-		}
 		err = errors.Join(err, ignoreGone(t.leaveOverlays()))
-		t.restoreRseq()
 	}
 	if len(p.threads) > 0 { // its last thread may be on the way out
-		for addr, code := range p.overlays {
-			err = errors.Join(err, p.Write(addr, code))
-		}
-		err = errors.Join(err, p.releaseScratch())
+		err = errors.Join(err, p.undoAll(droppedRseq, overlay, scratchMap))
 	}
 	p.recording, p.copying = recording{}, copying{}
 	for _, t := range p.all() {
 		p.stops = append(p.stops, t.deferred...)
-		t.task = task{redirected: t.redirected, own: t.own}
+		t.task = task{}
 	}
 	p.stops = slices.DeleteFunc(p.stops, p.onlyForRecording)
 	p.unpin()
@@ -127,34 +119,18 @@ func (p *process) Scratch() (target.Range, error) {
 	}
 	// Far from the heap, which grows up, and from the mappings, which grow down. Locked memory would all be faulted in.
 	const apart = 0x2a00_0000_0000
-	addr, err := t.syscall(unix.SYS_MMAP, 0, apart, scratchSize, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, math.MaxUint64, 0)
+	addr, err := t.syscall(unix.SYS_MMAP, apart, scratchSize, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, math.MaxUint64, 0)
 	if err != nil {
 		return target.Range{}, err
 	}
-	p.scratch = target.Range{Addr: addr, Size: scratchSize}
+	p.journal.enter(change{kind: scratchMap, place: place{addr: addr, size: scratchSize}})
 	for _, call := range [][2]uint64{{unix.SYS_MUNLOCK, 0}, {unix.SYS_MADVISE, unix.MADV_DONTFORK}, {unix.SYS_MPROTECT, unix.PROT_READ | unix.PROT_WRITE}} {
-		if _, err := t.syscall(call[0], 0, addr, scratchSize, call[1]); err != nil {
-			return target.Range{}, errors.Join(err, p.releaseScratch())
+		if _, err := t.syscall(call[0], addr, scratchSize, call[1]); err != nil {
+			return target.Range{}, errors.Join(err, p.undoAll(scratchMap))
 		}
 	}
+	p.scratch = target.Range{Addr: addr, Size: scratchSize}
 	return p.scratch, nil
-}
-
-func (p *process) releaseScratch() error {
-	scratch := p.scratch
-	p.scratch = target.Range{}
-	if scratch.Size == 0 {
-		return nil
-	}
-	t, _ := p.helper()
-	if t == nil { // it is ending
-		return nil
-	}
-	err := t.unmap(scratch.Addr, scratch.Size)
-	if errors.Is(err, errConfined) {
-		return nil
-	}
-	return ignoreGone(err)
 }
 
 func (p *process) Peek(addr uint64, data []byte) int {
@@ -181,8 +157,8 @@ func (t *thread) Context() (*target.Context, error) {
 	if err != nil {
 		return nil, err
 	}
-	vectors, err := t.xsave()
-	return &target.Context{Regs: *regs, Vectors: vectors, Passed: t.passed == t.raw.Rip, Guest: t.guest}, err
+	vectors, err := t.getVectors()
+	return &target.Context{Regs: *regs, Vectors: vectors, Passed: t.passed == t.pc(), Guest: t.guest}, err
 }
 
 func (t *thread) SetContext(c *target.Context) error {
@@ -196,13 +172,13 @@ func (t *thread) SetContext(c *target.Context) error {
 	}
 	t.passed = 0
 	if c.Passed {
-		t.passed = t.raw.Rip
+		t.passed = t.pc()
 	} else {
 		t.retractStep()
 	}
 	t.noteDetour()
 	if c.Vectors != nil {
-		return t.setXsave(c.Vectors)
+		return t.setVectors(c.Vectors)
 	}
 	return nil
 }
@@ -221,10 +197,10 @@ func (t *thread) retractStep() {
 func (t *thread) Execute() error {
 	p := t.process
 	t.passed = 0
-	if err := p.Undivert(t.raw.Rip); err != nil {
+	if err := p.Undivert(t.pc()); err != nil {
 		return err
 	}
-	return t.stepOver(p.breaks[t.raw.Rip])
+	return t.stepOver(p.breaks[t.pc()])
 }
 
 func (t *thread) Advance() (bool, error) {
@@ -235,7 +211,7 @@ func (t *thread) Advance() (bool, error) {
 	if err := t.fetch(); err != nil {
 		return false, ignoreGone(err)
 	}
-	if p.breaks[t.raw.Rip] != nil || p.breaks[t.passed] != nil || t.aside() != nil || t.atCall() || t.atPushFlags() {
+	if p.breaks[t.pc()] != nil || p.breaks[t.passed] != nil || t.aside() != nil || t.atCall() || t.showsStepping() {
 		return false, nil
 	}
 	t.passed = 0
@@ -255,23 +231,16 @@ func (t *thread) reportIf(status unix.WaitStatus) error {
 	return t.report(status)
 }
 
-// atPushFlags reports whether the next instruction is pushf, which would show the program that it is being stepped.
-func (t *thread) atPushFlags() bool {
-	const pushFlags, halfWord = 0x9c, 0x66
-	var code [2]byte
-	return t.process.Read(t.raw.Rip, code[:]) != nil || code[0] == pushFlags || code == [2]byte{halfWord, pushFlags}
-}
-
 // atSyscall reports whether the thread's next step would be, or end, a system call.
 func (t *thread) atSyscall() bool {
 	if t.where == atEntry || t.where == atEvent || t.sleeping {
 		return true
 	}
-	var code [2]byte
-	if t.fetch() != nil || t.process.readRaw(t.raw.Rip, code[:]) != nil {
+	var code [syscallSize]byte
+	if t.fetch() != nil || t.process.readRaw(t.pc(), code[:]) != nil {
 		return false
 	}
-	return code == [2]byte{0x0f, 0x05} || code == [2]byte{0xcd, 0x80}
+	return isSyscall(code)
 }
 
 var (

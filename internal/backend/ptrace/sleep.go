@@ -11,14 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // Waits implements target.Sleeper.
 func (p *process) Waits() (waits string, forever bool) {
 	const wait, lockPI, waitBitset, lockPI2, operationMask = 0, 6, 9, 13, 0x7f
-	if p.arch != arch.AMD64 {
+	if p.arch != native {
 		return "", false
 	}
 	var text strings.Builder

@@ -79,7 +79,7 @@ func (p *process) Snapshot() (target.Process, error) {
 		if err != nil {
 			return nil, err
 		}
-		vectors, err := t.xsave()
+		vectors, err := t.getVectors()
 		if err != nil {
 			return nil, err
 		}
@@ -129,7 +129,7 @@ func (s *snapshot) Close() error {
 type frozenThread struct {
 	tid  int
 	regs arch.Regs
-	xsave
+	vectorState
 }
 
 func (t *frozenThread) ID() int                   { return t.tid }

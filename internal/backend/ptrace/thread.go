@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +24,7 @@ type thread struct {
 	where    position
 	signal   unix.Signal // to deliver on resuming
 	caught   bool        // it has a handler
-	raw      unix.PtraceRegs
+	raw      registers
 	regs     arch.Regs
 	layout   []slot
 	fetched  bool
@@ -52,11 +51,11 @@ type thread struct {
 
 	// cached says that raw and vectors are its registers, though the kernel cannot be asked for them now.
 	cached  bool
-	vectors xsave
+	vectors vectorState
 
 	// owed holds the registers of hits that were reported, but whose instruction
 	// a signal kept from running. When the thread comes back so, it is no new hit.
-	owed []unix.PtraceRegs
+	owed []registers
 
 	pin *pin
 	task
@@ -94,22 +93,11 @@ func (p *process) addThread(tid int) *thread {
 func (t *thread) forget() {
 	same := func(o *thread) bool { return o == t }
 	p := t.process
+	p.journal.forgetThread(t.tid)
 	t.state, p.threads, p.guests = dead, slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
 }
 
 func (t *thread) ID() int { return cmp.Or(t.standsFor, t.tid) }
-
-// fields returns the kernel's registers by DWARF number.
-func (t *thread) fields() map[int]*uint64 {
-	r := &t.raw
-	if t.process.arch == arch.I386 {
-		return map[int]*uint64{0: &r.Rax, 1: &r.Rcx, 2: &r.Rdx, 3: &r.Rbx, 4: &r.Rsp, 5: &r.Rbp, 6: &r.Rsi, 7: &r.Rdi, 8: &r.Rip, 9: &r.Eflags,
-			40: &r.Es, 41: &r.Cs, 42: &r.Ss, 43: &r.Ds, 44: &r.Fs, 45: &r.Gs, 58: &r.Fs_base, 59: &r.Gs_base, arch.OrigAX: &r.Orig_rax}
-	}
-	return map[int]*uint64{0: &r.Rax, 1: &r.Rdx, 2: &r.Rcx, 3: &r.Rbx, 4: &r.Rsi, 5: &r.Rdi, 6: &r.Rbp, 7: &r.Rsp,
-		8: &r.R8, 9: &r.R9, 10: &r.R10, 11: &r.R11, 12: &r.R12, 13: &r.R13, 14: &r.R14, 15: &r.R15, 16: &r.Rip, 49: &r.Eflags,
-		50: &r.Es, 51: &r.Cs, 52: &r.Ss, 53: &r.Ds, 54: &r.Fs, 55: &r.Gs, 58: &r.Fs_base, 59: &r.Gs_base, arch.OrigAX: &r.Orig_rax}
-}
 
 // A slot ties a DWARF number to one of the kernel's registers.
 type slot struct {
@@ -149,7 +137,7 @@ func (t *thread) fetch() error {
 	if t.fetched {
 		return nil
 	}
-	err := ptraceAt(unix.PTRACE_GETREGS, t.tid, 0, unsafe.Pointer(&t.raw))
+	err := t.raw.load(t.tid)
 	t.fetched = err == nil
 	return err
 }
@@ -159,10 +147,8 @@ func (t *thread) flush() error {
 		return nil
 	}
 	t.dirty = false
-	return ptraceAt(unix.PTRACE_SETREGS, t.tid, 0, unsafe.Pointer(&t.raw))
+	return t.raw.store(t.tid)
 }
-
-func (t *thread) setPC(pc uint64) { t.raw.Rip, t.dirty = pc, true }
 
 func (t *thread) Regs() (*arch.Regs, error) {
 	if err := t.settle(); err != nil {
@@ -183,17 +169,21 @@ func (t *thread) SetReg(n int, v uint64) error {
 	if err := t.interrupt(); err != nil {
 		return err
 	}
-	if at == &t.raw.Rip && v != *at {
-		t.raw.Orig_rax = math.MaxUint64 // or the kernel would step back to restart a system call
-	}
+	pc := t.pc()
 	*at, t.dirty = v, true
+	if t.pc() != pc {
+		t.cancelCall() // or the kernel would step back to restart it
+	}
 	t.regs.Set(n, v)
 	return t.flush()
 }
 
 // resume lets a stopped thread run.
 func (t *thread) resume() error {
-	if err := cmp.Or(t.flush(), t.loadDebugRegs()); err != nil {
+	if err := t.flush(); err != nil {
+		return err
+	}
+	if err := t.loadDebugRegs(); err != nil {
 		return err
 	}
 	if err := t.redirectCall(); err != nil {
@@ -225,9 +215,10 @@ func (t *thread) resume() error {
 	return ptrace(request, t.tid, 0, uintptr(signal))
 }
 
-func (t *thread) detach() error {
-	t.process.unpin()
-	t.forget()
-	delete(t.process.tracer.threads, t.tid)
-	return ignoreGone(cmp.Or(t.flush(), t.loadDebugRegs(), ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))
+// proceed writes the registers back, and resumes the thread for a moment.
+func (t *thread) proceed(request int, signal unix.Signal) error {
+	if err := t.flush(); err != nil {
+		return err
+	}
+	return ptrace(request, t.tid, 0, uintptr(signal))
 }

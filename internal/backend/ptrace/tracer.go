@@ -32,7 +32,7 @@ type Tracer struct {
 	cpu       int         // the one to which it is pinned, or -1
 	pins      int         // how many threads are pinned there too
 
-	scratch [1 << 14]byte // for xsave
+	scratch [1 << 14]byte // for vector registers
 
 	woken, nudged atomic.Bool
 	waiting       atomic.Int64 // tid while it may be in wait4, and otherwise 0

@@ -5,7 +5,6 @@ package ptrace
 import (
 	"slices"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -24,13 +23,7 @@ type task struct {
 	calling  bool // the start of a system call has been reported, and not its end
 	exits    bool // that call ends the thread
 
-	redirect   *[6]uint64 // the arguments with which to make that call
-	redirected bool       // they are in its registers, in place of own
-	own        [6]uint64
-
-	rseq    rseq   // what we have unregistered
-	held    bool   // all signals are blocked
-	ownMask uint64 // and these were before
+	redirect *[6]uint64 // the arguments with which to make that call
 }
 
 // Tasks implements target.Original.
@@ -95,12 +88,11 @@ func (t *thread) borrowTurn() func() {
 
 // recordSyscall reports either end of a system call. One that we have taken back is not reported again when it starts.
 func (t *thread) recordSyscall(stop target.Stop) {
-	const compatExit = 1
 	p := t.process
 	if stop.Kind == target.SyscallEntry {
 		if !t.calling {
 			t.calling = true
-			t.exits = stop.ID == unix.SYS_EXIT && !stop.Compat || stop.ID == compatExit && stop.Compat
+			t.exits = t.isCall(unix.SYS_EXIT, stop.Compat)
 			p.queue(stop)
 		}
 		return
@@ -133,38 +125,26 @@ func (t *thread) Park() (err error) {
 	if t.state != stopped || t.where != atEntry || t.redo != nil {
 		return nil
 	}
-	t.vectors, err = t.readXsave()
+	t.vectors, err = t.readVectors()
 	t.cached = err == nil
 	return ignoreGone(err)
 }
 
 func (t *thread) Redirect(args [6]uint64) { t.redirect = &args }
 
-func arguments(r *unix.PtraceRegs) [6]*uint64 {
-	return [6]*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}
-}
-
 // redirectCall gives the kernel the other arguments, as the call goes ahead. We go on seeing the program's own.
 func (t *thread) redirectCall() error {
 	if t.redirect == nil || t.where != atEntry || t.redo != nil {
 		return nil
 	}
-	other := t.raw
-	for i, reg := range arguments(&other) {
-		t.own[i], *reg = *reg, t.redirect[i]
-	}
-	t.redirected = true
-	return ptraceAt(unix.PTRACE_SETREGS, t.tid, 0, unsafe.Pointer(&other))
+	own := t.arguments()
+	t.process.journal.enter(change{kind: redirection, place: place{tid: t.tid}, words: own[:]})
+	return t.lendArguments(*t.redirect)
 }
 
 func (t *thread) restoreArguments() {
-	if !t.redirected {
-		return
-	}
-	for i, reg := range arguments(&t.raw) {
-		*reg = t.own[i]
-	}
-	t.redirected, t.dirty = false, true
+	p := t.process
+	_ = p.undo(p.journal.ofThread(redirection, t.tid)) // only our copy of the registers is written
 }
 
 func (t *thread) Result() (uint64, bool) {
@@ -173,7 +153,7 @@ func (t *thread) Result() (uint64, bool) {
 	if !ended || t.settle() != nil {
 		return 0, false
 	}
-	return t.raw.Rax, true
+	return uint64(t.result()), true
 }
 
 func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State"), "S") }

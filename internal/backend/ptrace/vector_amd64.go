@@ -13,26 +13,26 @@ import (
 	"github.com/cqct/cqct/internal/arch/x86"
 )
 
-// An xsave is a thread's floating-point and vector state, in the processor's own layout.
-type xsave []byte
+// A vectorState is a thread's floating-point and vector state, in the processor's own layout.
+type vectorState []byte
 
 // xsaveOffset asks the processor where a component is. That varies by vendor.
 func xsaveOffset(component uint32) uint32
 
 const xsaveNote, xsaveHeader = 0x202, x86.FxsaveSize
 
-func (t *thread) xsave() (xsave, error) {
+func (t *thread) getVectors() (vectorState, error) {
 	if err := t.settle(); err != nil {
 		return nil, err
 	}
 	if t.cached {
 		return slices.Clone(t.vectors), nil
 	}
-	return t.readXsave()
+	return t.readVectors()
 }
 
-// readXsave takes the kernel's word for the size, which AMX makes more than 8 KB.
-func (t *thread) readXsave() (xsave, error) {
+// readVectors takes the kernel's word for the size, which AMX makes more than 8 KB.
+func (t *thread) readVectors() (vectorState, error) {
 	area := t.process.tracer.scratch[:]
 	v := unix.Iovec{Base: &area[0], Len: uint64(len(area))}
 	err := ptraceAt(unix.PTRACE_GETREGSET, t.tid, xsaveNote, unsafe.Pointer(&v))
@@ -43,7 +43,7 @@ func (t *thread) readXsave() (xsave, error) {
 	return slices.Clone(area[:v.Len]), err
 }
 
-func (t *thread) setXsave(area xsave) error {
+func (t *thread) setVectors(area vectorState) error {
 	if t.unmounted() {
 		t.vectors = area
 		return nil
@@ -59,7 +59,7 @@ func (t *thread) setXsave(area xsave) error {
 }
 
 // markUsed keeps the processor from taking some components for unused.
-func (x xsave) markUsed(components uint64) {
+func (x vectorState) markUsed(components uint64) {
 	if len(x) > xsaveHeader {
 		x[xsaveHeader] |= byte(components)
 	}
@@ -68,27 +68,27 @@ func (x xsave) markUsed(components uint64) {
 // giveBack sets what a detour has borrowed: the start of xmm0, and mxcsr.
 func (t *thread) giveBack(vector, control []byte) error {
 	const controlAt, vectorAt, sse = 24, 160, 2
-	x, err := t.readXsave()
+	x, err := t.readVectors()
 	if err != nil {
 		return err
 	}
 	copy(x[vectorAt:], vector)
 	copy(x[controlAt:], control)
 	x.markUsed(sse)
-	return t.setXsave(x)
+	return t.setVectors(x)
 }
 
-func (x xsave) parts(r arch.Register) ([][]byte, uint64, error) {
+func (x vectorState) parts(r arch.Register) ([][]byte, uint64, error) {
 	return x86.Xsave{Data: x, Offset: xsaveOffset}.Parts(r.Name, r.Size)
 }
 
-func (x xsave) WideReg(r arch.Register) ([]byte, error) {
+func (x vectorState) WideReg(r arch.Register) ([]byte, error) {
 	parts, _, err := x.parts(r)
 	return slices.Concat(parts...), err
 }
 
 func (t *thread) WideReg(r arch.Register) ([]byte, error) {
-	x, err := t.xsave()
+	x, err := t.getVectors()
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (t *thread) WideReg(r arch.Register) ([]byte, error) {
 }
 
 func (t *thread) SetWideReg(r arch.Register, p []byte) error {
-	x, err := t.xsave()
+	x, err := t.getVectors()
 	if err != nil {
 		return err
 	}
@@ -108,5 +108,12 @@ func (t *thread) SetWideReg(r arch.Register, p []byte) error {
 	if err != nil {
 		return err
 	}
-	return t.setXsave(x)
+	return t.setVectors(x)
+}
+
+func (x vectorState) Xsave() (x86.Xsave, error) { return x86.Xsave{Data: x, Offset: xsaveOffset}, nil }
+
+func (t *thread) Xsave() (x86.Xsave, error) {
+	x, err := t.getVectors()
+	return x86.Xsave{Data: x, Offset: xsaveOffset}, err
 }

@@ -1,0 +1,60 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+func (p *process) Detach() error {
+	if !p.usable() {
+		return nil
+	}
+	p.halted = true
+	// A parent in vfork can stop only once its child is out of the way.
+	err := p.stopWhere(func(t *thread) bool { return !t.vforking })
+	err = errors.Join(err, p.undivertAll(), p.undoAll(breakCode))
+	clear(p.breaks)
+	err = errors.Join(err, p.Unrecord(), p.undoAll(pageGuard))
+	p.watching = watching{}
+	for _, t := range slices.Clone(p.guests) {
+		err = errors.Join(err, t.detach())
+	}
+	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.undoJournal())
+	for _, t := range p.all() {
+		err = errors.Join(err, t.detach())
+	}
+	if p.gone == nil {
+		p.reapExiting()
+		p.end("has been detached")
+		p.stray = p.launched && !p.foreign
+	}
+	p.stops = nil
+	return err
+}
+
+// reapExiting waits for the threads that were exiting, and would stay zombies of ours. A leader ends only with the rest.
+func (p *process) reapExiting() {
+	for tid, t := range p.tracer.threads {
+		if t.process != p {
+			continue
+		}
+		delete(p.tracer.threads, tid)
+		if tid != p.pid {
+			_, _ = waitFor(tid, 0)
+		}
+	}
+}
+
+// detach lets one thread go, with what the journal has of it undone.
+func (t *thread) detach() error {
+	p := t.process
+	p.unpin()
+	err := errors.Join(p.undo(p.journal.ofThread(debugging, t.tid)), t.flush())
+	t.forget()
+	delete(p.tracer.threads, t.tid)
+	return ignoreGone(errors.Join(err, ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))
+}

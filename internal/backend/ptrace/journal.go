@@ -1,0 +1,104 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Whatever we change in a process, and that is still so when it next runs, is entered in its journal first.
+// An entry is plain data, and is all that it takes to undo the change. So detaching and cleansing a child
+// need know of no feature, and a change that fails half way is undone like any other.
+//
+// A mapping is entered as soon as the kernel has said where it is. The registers and the mask that a thread
+// lends us for one instruction are not entered: they are back before it runs the program's code.
+
+// A journal is the changes that are in force, by kind.
+type journal [changeKinds]map[place]*change
+
+// A changeKind says what has been changed. Kinds are undone in this order: first what a thread's next
+// instruction could depend on, and last what takes a system call.
+type changeKind uint8
+
+const (
+	redirection changeKind = iota // of a system call; words are the thread's own arguments
+	heldSignals                   // words[0] is the thread's own mask
+	pinning                       // words are the thread's own CPUs
+	debugging                     // the thread's debug registers are in use
+	breakCode                     // a breakpoint's trap, or its jump to a detour
+	overlay
+	semaphore   // of a static probe; words[0] is by how much it is raised
+	pageGuard   // words[0] is the program's own protection
+	droppedRseq // words[0] is the area's signature
+	scratchMap
+	arenaMap
+	changeKinds
+)
+
+// A place is what a change is made to: a thread, memory, or both. Code is known by its address alone.
+type place struct {
+	tid        int
+	addr, size uint64
+}
+
+// A change is one entry.
+type change struct {
+	kind changeKind
+	place
+	before, after []byte // of code
+	words         []uint64
+}
+
+// enter records a change that is about to be made, in place of any of its kind at that place.
+func (j *journal) enter(c change) {
+	if j[c.kind] == nil {
+		j[c.kind] = map[place]*change{}
+	}
+	j[c.kind][c.place] = &c
+}
+
+// strike forgets a change that was not made after all, or has been undone.
+func (j *journal) strike(kind changeKind, at place) { delete(j[kind], at) }
+
+// code returns the change that a breakpoint has made, or nil.
+func (j *journal) code(addr uint64) *change { return j[breakCode][place{addr: addr}] }
+
+// ofThread returns the change of some kind that has been made to a thread alone, or nil.
+func (j *journal) ofThread(kind changeKind, tid int) *change { return j[kind][place{tid: tid}] }
+
+// list returns the changes of one kind, in a fixed order.
+func (j *journal) list(kind changeKind) []*change {
+	if len(j[kind]) == 0 {
+		return nil
+	}
+	return slices.SortedFunc(maps.Values(j[kind]), func(a, b *change) int {
+		return cmp.Or(cmp.Compare(a.tid, b.tid), cmp.Compare(a.addr, b.addr), cmp.Compare(a.size, b.size))
+	})
+}
+
+// inherited returns the changes that a fork by one thread passes on to a child.
+func (j *journal) inherited(parent, child int) (passed journal) {
+	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap} {
+		for _, c := range j[kind] {
+			own := *c
+			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)
+			if c.tid == parent {
+				own.tid = child
+			} else if c.tid != 0 {
+				continue
+			}
+			passed.enter(own)
+		}
+	}
+	return passed
+}
+
+// forgetThread strikes the changes to a thread that has ended, or has become another program.
+func (j *journal) forgetThread(tid int) {
+	for _, kind := range []changeKind{redirection, heldSignals, debugging} {
+		j.strike(kind, place{tid: tid})
+	}
+	maps.DeleteFunc(j[droppedRseq], func(at place, _ *change) bool { return at.tid == tid })
+}

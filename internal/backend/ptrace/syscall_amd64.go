@@ -1,0 +1,128 @@
+//go:build linux && amd64
+
+package ptrace
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// syscallSize is that of each instruction that makes a system call.
+const syscallSize = 2
+
+func isSyscall(code [syscallSize]byte) bool {
+	return slices.Contains([]string{"\x0f\x05", "\x0f\x34", "\xcd\x80"}, string(code[:]))
+}
+
+// syscallCode returns the instruction by which we have the program make one.
+func (p *process) syscallCode() []byte {
+	if p.arch == arch.I386 {
+		return []byte{0xcd, 0x80}
+	}
+	return []byte{0x0f, 0x05}
+}
+
+// compatNumbers has the i386 number of each call that we make or look for, by our own. That of mmap is mmap2.
+var compatNumbers = map[uint64]uint64{
+	unix.SYS_EXIT: 1, unix.SYS_CLOSE: 6, unix.SYS_MUNMAP: 91, unix.SYS_WAIT4: 114, unix.SYS_CLONE: 120, unix.SYS_MPROTECT: 125, unix.SYS_MMAP: 192,
+	unix.SYS_MINCORE: 218, unix.SYS_MADVISE: 219, unix.SYS_MEMFD_CREATE: 356, unix.SYS_CLOSE_RANGE: 436,
+}
+
+// callNumber returns that of the system call that the thread is in, or a negative one.
+func (t *thread) callNumber() int { return int(int32(t.raw.Orig_rax)) }
+
+// isCall reports whether that is the one for which we have some number.
+func (t *thread) isCall(number uint64, compat bool) bool {
+	if compat || t.process.arch == arch.I386 {
+		other, known := compatNumbers[number]
+		return known && t.callNumber() == int(other)
+	}
+	return t.callNumber() == int(number)
+}
+
+// inCompatCall reports whether a 64-bit program has made a 32-bit call. The syscall instruction leaves its return address in rcx.
+func (t *thread) inCompatCall() bool { return t.process.arch == arch.AMD64 && t.raw.Rcx != t.raw.Rip }
+
+// mayBeEntering reports whether the registers are as at the start of a call. They are so at the end of one that does not exist, too.
+func (t *thread) mayBeEntering() bool { return int32(t.raw.Rax) == -int32(unix.ENOSYS) }
+
+// cancelCall keeps the kernel from making the call that is starting, or from restarting the one that has ended.
+func (t *thread) cancelCall() { t.raw.Orig_rax, t.dirty = math.MaxUint64, true }
+
+// result returns that of the call that has ended.
+func (t *thread) result() int64 {
+	if t.process.arch == arch.I386 {
+		return int64(int32(t.raw.Rax))
+	}
+	return int64(t.raw.Rax)
+}
+
+func (t *thread) setResult(n int64) { t.raw.Rax, t.dirty = uint64(n), true }
+
+func (r *registers) argumentSlots(a *arch.Arch) [6]*uint64 {
+	if a == arch.I386 {
+		return [6]*uint64{&r.Rbx, &r.Rcx, &r.Rdx, &r.Rsi, &r.Rdi, &r.Rbp}
+	}
+	return [6]*uint64{&r.Rdi, &r.Rsi, &r.Rdx, &r.R10, &r.R8, &r.R9}
+}
+
+func (r *registers) setArguments(a *arch.Arch, args []uint64) {
+	slots := r.argumentSlots(a)
+	for i, arg := range args {
+		*slots[i] = arg
+	}
+}
+
+// arguments returns those of the call.
+func (t *thread) arguments() (args [6]uint64) {
+	for i, slot := range t.raw.argumentSlots(t.process.arch) {
+		args[i] = *slot
+	}
+	return args
+}
+
+func (t *thread) setArguments(args [6]uint64) {
+	t.raw.setArguments(t.process.arch, args[:])
+	t.dirty = true
+}
+
+// lendArguments gives the kernel other arguments for the call that is starting, and leaves our copy of the registers alone.
+func (t *thread) lendArguments(args [6]uint64) error {
+	other := t.raw
+	other.setArguments(t.process.arch, args[:])
+	return other.store(t.tid)
+}
+
+// loadCall sets the registers so that the instruction at pc makes a system call.
+func (t *thread) loadCall(pc, number uint64, args []uint64) error {
+	const mmapOffset = 5
+	if t.process.arch == arch.I386 {
+		if number == unix.SYS_MMAP {
+			args = append(args[:mmapOffset:mmapOffset], args[mmapOffset]/target.PageSize)
+		}
+		other, known := compatNumbers[number]
+		if !known {
+			return fmt.Errorf("cannot make system call %d in an i386 program: %w", number, errors.ErrUnsupported)
+		}
+		number = other
+	}
+	t.raw.Rax = number
+	t.raw.setArguments(t.process.arch, args)
+	t.cancelCall()
+	t.setPC(pc)
+	return nil
+}
+
+// rewindSyscall has a thread that is leaving a system call make the numbered one next.
+func (t *thread) rewindSyscall(number int) {
+	t.raw.Rax = uint64(number)
+	t.cancelCall()
+	t.setPC(t.raw.Rip - syscallSize)
+}
