@@ -116,3 +116,18 @@ func (run workersRun) check(t *testing.T, program, script string, line int) {
 		t.Errorf("want hit %d, and line %d in thread %d of process %d; got %s", hit, line, thread, pid, report)
 	}
 }
+
+// TestFindsBugsWithoutXsave runs the search as a user with no rights, on an older kernel and a processor that has only fxsave.
+func TestFindsBugsWithoutXsave(t *testing.T) {
+	t.Parallel()
+	testbed.Need(t, "ptrace", "gcc")
+	program := filepath.Join(t.TempDir(), "workers")
+	testbed.Run(t, "testdata/search", "gcc", "-g", "-O2", "-fopenmp", "-pthread", "workers.c", "-o", program)
+	const script = `
+mkdir /etc; echo 'nobody:x:65534:65534::/work:/bin/sh' > /etc/passwd; chmod 755 /; chmod 777 /work
+for manner in spinning shared; do su nobody -c "cqct check --at operate workers.cqct -- workers $manner 3 12 7" | grep 'broke it'; done`
+	guest := testbed.Guest{CPU: "Westmere", Programs: []string{testbed.Cqct(t), program}, Files: []string{"testdata/search/workers.cqct"}, Script: script, MB: 512}
+	if out := guest.Run(t); strings.Count(out, " in skim broke it, changing struct ledger.balance[5] ") != 2 {
+		t.Errorf("got:\n%s", out)
+	}
+}

@@ -105,7 +105,7 @@ func fatal(err error) bool {
 // checkLast goes back to check the latest hit, since no other may come.
 func (s *search) checkLast() error {
 	n := s.hits
-	if s.tape == nil || s.always || s.good == n || n < s.since {
+	if s.tape == nil || s.always || s.good == n || n < s.since || s.distrusted {
 		return nil
 	}
 	s.leave()
@@ -125,7 +125,7 @@ func (s *search) checkLast() error {
 	case fatal(err):
 		return err
 	case err != nil:
-		s.why = err
+		s.why, s.distrusted = err, true
 	default:
 		s.note(n, true)
 	}
@@ -170,7 +170,7 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 		return nil
 	case !trusted && replayed: // only a replay has seen it, and that is not the program
 		s.broken, s.why, s.good = nil, err, seen.LastGood
-		s.sampled = nil
+		s.sampled, s.distrusted = nil, true
 		return s.goOn()
 	case !trusted:
 		*r = seen
@@ -190,7 +190,13 @@ func (s *search) confirmFrom(from waypoint, atHit bool) error {
 	if err := s.tape.Restore(from.Checkpoint); err != nil {
 		return err
 	}
-	return s.confirm(atHit)
+	if s.anchor.Checkpoint == nil || s.anchor.Hits <= from.Hits {
+		return s.confirm(atHit)
+	}
+	if _, err := s.runTo(s.anchor.Hits, nil); err != nil {
+		return err
+	}
+	return s.tape.Matches(s.anchor.Checkpoint)
 }
 
 // A trail is waypoints at good hits, oldest first. It owns those from the one numbered own on.

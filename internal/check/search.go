@@ -58,6 +58,9 @@ type history struct {
 	// The checkpoints that are kept, oldest first: where hits begin that are yet to be checked, and the last two at good hits.
 	origin, earlier, mark waypoint
 
+	anchor     waypoint // the last of those, while a replay from the first is searched
+	distrusted bool     // a replay from the last has differed from the program
+
 	left     time.Time // when the real process was last left for a replay
 	filled   float64   // the part of the history's room that is taken
 	failures int       // to record
@@ -294,6 +297,7 @@ func (s *search) checkpoint(f *control.Frame) error {
 		return nil
 	}
 	s.earlier, s.mark = s.mark, waypoint{c, f.Place, time.Now()}
+	s.distrusted = false
 	if crowded || !s.tape.Has(s.earlier.Checkpoint) {
 		s.earlier = s.mark
 	}
@@ -336,7 +340,7 @@ func (s *search) startRecording(place *debuginfo.Place) {
 		return
 	}
 	s.mark = waypoint{s.tape.First(), place, time.Now()}
-	s.origin, s.earlier, s.filled = s.mark, s.mark, 0
+	s.origin, s.earlier, s.filled, s.distrusted = s.mark, s.mark, 0, false
 }
 
 func (s *search) cutBy(why error) {

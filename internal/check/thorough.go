@@ -3,6 +3,8 @@ package check
 import (
 	"errors"
 	"time"
+
+	"github.com/cqct/cqct/internal/control"
 )
 
 // By default, checking every hit may take the greater of leastBudget and budgetFactor times the run.
@@ -101,10 +103,7 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 	count, began, told, cpuThen := 0, time.Now(), time.Now(), cpuTime()
 	defer func() { cost = max((cpuTime()-cpuThen)/time.Duration(max(count, 1)), replayStop) }()
 	for n := s.verified + stride; n <= s.hits; n += stride {
-		f, err := s.runTo(n, nil)
-		if err == nil && n == s.mark.Hits {
-			err = s.tape.Matches(s.mark.Checkpoint)
-		}
+		f, err := s.runPast(n, n-stride)
 		if err != nil {
 			return 0, err
 		}
@@ -113,7 +112,9 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 			return 0, err
 		}
 		if broken != "" {
-			s.mark, s.earlier = s.origin, s.origin
+			earlier, mark := s.earlier, s.mark
+			defer func() { s.earlier, s.mark, s.anchor = earlier, mark, waypoint{} }()
+			s.earlier, s.mark, s.anchor = s.origin, s.origin, mark
 			return 0, s.investigate(f, n, broken, false)
 		}
 		count++
@@ -128,4 +129,20 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 		}
 	}
 	return 0, nil
+}
+
+// runPast is runTo from an earlier hit. If the replay passes the latest checkpoint, it is compared with that.
+func (s *search) runPast(hit, from int) (*control.Frame, error) {
+	mark := s.mark
+	if mark.Hits <= from || mark.Hits > hit || mark.Checkpoint == s.origin.Checkpoint {
+		return s.runTo(hit, nil)
+	}
+	f, err := s.runTo(mark.Hits, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.tape.Matches(mark.Checkpoint); err != nil || mark.Hits == hit {
+		return f, err
+	}
+	return s.runTo(hit, nil)
 }

@@ -291,7 +291,16 @@ func (t *Target) Breaks(addr uint64) bool { return len(t.breaks.sites[addr]) > 0
 // the address. Its handler runs when test holds, and perhaps when it does not.
 // It gets a frame that has no names or lines.
 func (t *Target) When(addr uint64, test *term.Term, handler Handler) (*Breakpoint, error) {
-	b := &Breakpoint{target: t, internal: true, bare: true, handler: handler}
+	return t.when(&Breakpoint{handler: handler}, addr, test)
+}
+
+// WhenHard is When with no test, by a debug register, so that the code may be rewritten under it.
+func (t *Target) WhenHard(addr uint64, handler Handler) (*Breakpoint, error) {
+	return t.when(&Breakpoint{handler: handler, spec: spec{hardware: true}}, addr, nil)
+}
+
+func (t *Target) when(b *Breakpoint, addr uint64, test *term.Term) (*Breakpoint, error) {
+	b.target, b.internal, b.bare = t, true, true
 	s := &site{Site: debuginfo.Site{Place: t.barePlace(addr)}, test: test}
 	if err := b.insert(s); err != nil {
 		return b, err

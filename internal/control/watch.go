@@ -129,9 +129,6 @@ func (w *Watch) Remove() error {
 	return err
 }
 
-// Watching reports whether there are any watches, which may have lowered the protection of their pages.
-func (t *Target) Watching() bool { return len(t.watches) > 0 }
-
 // RefreshWatches takes note of changes that are not the program's doing.
 func (t *Target) RefreshWatches() {
 	for _, w := range t.watches {

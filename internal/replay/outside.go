@@ -20,22 +20,6 @@ type outside struct {
 	traps   map[uint64]*control.Breakpoint
 }
 
-// isOutside reports whether code, past any prefixes, starts with rdtsc, rdpmc, cpuid, lsl, rdtscp, rdpru, rdrand, rdseed or rdpid.
-func isOutside(code []byte) bool {
-	if len(code) < 3 || code[0] != 0x0f {
-		return false
-	}
-	switch code[1] {
-	case 0x31, 0x33, 0xa2:
-		return true
-	case 0x03:
-		return code[2] >= 0xc0
-	case 0x01:
-		return code[2] == 0xf9 || code[2] == 0xfd
-	}
-	return code[1] == 0xc7 && code[2] >= 0xf0
-}
-
 // outsideInstructions returns where a module has such instructions.
 func outsideInstructions(m *debuginfo.Module) (addrs []uint64) {
 	for _, p := range m.File.Progs {
@@ -49,7 +33,7 @@ func outsideInstructions(m *debuginfo.Module) (addrs []uint64) {
 				break
 			}
 			at += i
-			if !isOutside(text[at:]) {
+			if !x86.ReadsProcessor(text[at:]) {
 				continue
 			}
 			var found bool
@@ -72,10 +56,9 @@ func instructionAround(m *debuginfo.Module, addr, earlier uint64) (start uint64,
 		}
 		function.Low = s.Addr
 	}
-	isPrefix := func(b byte) bool { return b == 0x66 || b == 0xf3 || b&0xf0 == 0x40 }
 	for pc := max(function.Low, earlier); pc <= addr; {
 		code := m.File.At(pc)
-		if addr-pc < 3 && !slices.ContainsFunc(code[:addr-pc], func(b byte) bool { return !isPrefix(b) }) {
+		if addr-pc <= x86.MaxPrefixes && x86.ReadsProcessor(code) {
 			return pc, true
 		}
 		in, err := x86.Decode(code, pc, 64)

@@ -72,7 +72,7 @@ func (r *Recording) depart() (err error) {
 	if r.Clock != nil {
 		p.hits = r.Clock.Hits
 	}
-	return r.recorder.Leave()
+	return errors.Join(r.generated.release(), r.recorder.Leave())
 }
 
 // alive reports whether the real process can still be looked at.

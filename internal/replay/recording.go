@@ -55,12 +55,13 @@ type Recording struct {
 	// Wrote, if set, runs in a replay once a system call or another process has changed memory, before the watches hear of it.
 	Wrote func() error
 
-	t        *control.Target
-	live     target.Recorder
-	log      *log.Log
-	recorder *record.Recorder
-	player   *play.Player
-	outside  outside
+	t         *control.Target
+	live      target.Recorder
+	log       *log.Log
+	recorder  *record.Recorder
+	player    *play.Player
+	outside   outside
+	generated generated
 
 	history    history
 	past       past
@@ -90,9 +91,10 @@ func (r *Recording) start() (err error) {
 	if !ok {
 		return errors.New("it is not a live process of this machine")
 	}
-	r.live = live
+	r.live, r.generated = live, generated{t: r.t, live: live, stale: true}
+	traps := func(pc uint64) bool { return r.outside.has(pc) || r.generated.has(pc) }
 	r.player = play.New(r.t, r.log, play.Options{Clock: r.Clock, Traps: r.outside.has, Wrote: r.tellWatches})
-	if r.recorder, err = record.New(r.t, live, r.log, record.Options{Clock: r.Clock, Traps: r.outside.has, Fail: r.cutOn}); err != nil {
+	if r.recorder, err = record.New(r.t, live, r.log, record.Options{Clock: r.Clock, Traps: traps, Fail: r.cutOn}); err != nil {
 		return err
 	}
 	err = r.t.SetTape(r)
@@ -114,7 +116,7 @@ func (r *Recording) Close() error {
 		return nil
 	}
 	err := r.Present()
-	err = errors.Join(err, r.dismissCompanions(), r.outside.release(), r.recorder.Close(), r.forgetAll())
+	err = errors.Join(err, r.dismissCompanions(), r.outside.release(), r.generated.release(), r.recorder.Close(), r.forgetAll())
 	r.t.Cache.Drop()
 	return errors.Join(err, r.t.SetTape(nil))
 }
@@ -171,6 +173,9 @@ func (r *Recording) prepare(p target.Original) error {
 	if r.recorder.Execed() {
 		return r.cutOn(r.markProgram())
 	}
+	if err := r.generated.survey(); err != nil {
+		return r.cutOn(err)
+	}
 	if err := r.trim(); err != nil || len(p.Queued()) > 0 {
 		return r.cutOn(err)
 	}
@@ -189,10 +194,14 @@ func (r *Recording) Intercept(stop target.Stop) (bool, error) {
 	}
 	switch stop.Kind {
 	case target.SyscallEntry:
-		if r.recorder.Ending() {
+		err = r.generated.entering(stop)
+		if err == nil && r.recorder.Ending() {
 			err = r.markEnd()
 		}
+	case target.Execed:
+		r.generated = generated{t: r.t, live: r.live}
 	case target.SyscallExit:
+		r.generated.returned()
 		if r.Sharing != nil && r.recorder.NewlyShared() {
 			r.Sharing()
 		}

@@ -28,8 +28,9 @@ type Guest struct {
 	// Script is for busybox's shell, run as root with /proc, /sys, /dev and tracefs mounted.
 	Script string
 
-	CPUs, MB   int  // 1 and 256 by default
-	FiveLevels bool // of page tables
+	CPUs, MB   int    // 1 and 256 by default
+	FiveLevels bool   // of page tables
+	CPU        string // one of QEMU's models; by default, all that it can emulate
 }
 
 // A Machine is a running Guest. It ends with its test.
@@ -116,7 +117,8 @@ func (g Guest) Boot(t testing.TB) *Machine {
 	g.Kernel = cmp.Or(g.Kernel, "stable")
 	Need(t, "qemu-system-x86_64", "busybox", "xz", Cache("kernels", g.Kernel))
 	m := &Machine{t, t.TempDir(), make(chan struct{})}
-	qemu := exec.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", fmt.Sprint("max,la57=", map[bool]string{true: "on", false: "off"}[g.FiveLevels]), "-m", fmt.Sprint(cmp.Or(g.MB, 256)), "-smp", fmt.Sprint(cmp.Or(g.CPUs, 1)),
+	cpu := cmp.Or(g.CPU, "max,la57="+map[bool]string{true: "on", false: "off"}[g.FiveLevels])
+	qemu := exec.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", cpu, "-m", fmt.Sprint(cmp.Or(g.MB, 256)), "-smp", fmt.Sprint(cmp.Or(g.CPUs, 1)),
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-device", "vmcoreinfo",
 		"-serial", "file:console", "-serial", "file:output", "-qmp", "unix:qmp,server=on,wait=off", "-gdb", "unix:gdb,server=on,wait=off",
 		"-kernel", KernelFile(g.Kernel, "vmlinuz-*"), "-initrd", g.initramfs(t, m.dir), "-append", "console=ttyS0 panic=0 cryptomgr.notests no_timer_check")

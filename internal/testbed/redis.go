@@ -1,15 +1,13 @@
 package testbed
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 )
 
 // Redis returns the directory in which .ci/redis has put a redis-server with debug info. It skips the test if there is none.
 func Redis(t testing.TB) string {
-	cache, _ := os.UserCacheDir() // without one there is no such directory
-	dir := filepath.Join(cache, "cqct", "redis", "bin")
+	dir := Cache("redis", "bin")
 	if Missing(filepath.Join(dir, "redis-server")) != "" {
 		t.Skip("needs conda-forge's redis-server, which .ci/redis installs")
 	}

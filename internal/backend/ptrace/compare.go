@@ -36,7 +36,7 @@ func (p *process) Differences(other target.Original, skip []target.Range, limit 
 		return nil, err
 	}
 	for _, m := range regions {
-		if !p.mayDiffer(m) {
+		if !mayDiffer(m) {
 			continue
 		}
 		if err := c.compareMapping(m); err != nil {
@@ -47,8 +47,8 @@ func (p *process) Differences(other target.Original, skip []target.Range, limit 
 }
 
 // mayDiffer reports whether the program can change a mapping now, or another process can.
-func (p *process) mayDiffer(m target.Mapping) bool {
-	return m.Write || m.Shared && !m.Installed() || p.guards(m.Start, m.End-m.Start)
+func mayDiffer(m target.Mapping) bool {
+	return m.Write || m.Shared && !m.Installed()
 }
 
 // compareMapping compares the pages that either process has used.

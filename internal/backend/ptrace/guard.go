@@ -38,6 +38,15 @@ func (p *process) guards(addr, size uint64) bool {
 	return slices.ContainsFunc(p.guarded, func(g guard) bool { return addr-g.addr < g.size || g.addr-addr < size })
 }
 
+// hideGuard gives a mapping the protection that the program chose.
+func (p *process) hideGuard(m *target.Mapping) {
+	for _, g := range p.guarded {
+		if m.Start-g.addr < g.size {
+			m.Read, m.Write, m.Exec = g.original&unix.PROT_READ != 0, g.original&unix.PROT_WRITE != 0, g.original&unix.PROT_EXEC != 0
+		}
+	}
+}
+
 // assignGuards protects the pages of the watches that have no debug register.
 func (p *process) assignGuards() error {
 	if p.guarded == nil && !slices.ContainsFunc(p.watches, func(w *watch) bool { return w.paged }) {

@@ -74,6 +74,9 @@ func (p *process) Mappings() ([]target.Mapping, error) {
 // Regions implements target.Recorder.
 func (p *process) Regions() ([]target.Mapping, error) {
 	all, err := p.regions()
+	for i := range all {
+		p.hideGuard(&all[i])
+	}
 	return slices.DeleteFunc(all, func(m target.Mapping) bool { return p.ours(m.Start) }), err
 }
 

@@ -196,6 +196,16 @@ func (t *thread) retractStep() {
 // Execute implements target.LiveTask, as does Advance.
 func (t *thread) Execute() error {
 	p := t.process
+	if p.breaks[t.raw.Rip].hard {
+		if err := t.pass(); err != nil {
+			return err
+		}
+		status, err := t.step()
+		if err == nil && status == 0 && t.stepping {
+			t.stepped(false)
+		}
+		return cmp.Or(err, t.reportIf(status))
+	}
 	t.passed = 0
 	if err := p.Undivert(t.pc()); err != nil {
 		return err

@@ -180,6 +180,15 @@ func (p *Player) prepare() error {
 func (p *Player) await(e *log.Event) error {
 	arrive := func() error { return p.arrive(e) }
 	switch e.At.Kind {
+	case log.AtInstruction:
+		if p.t.Program.ModuleAt(e.At.PC) != nil || p.generated != nil {
+			return nil
+		}
+		trap, err := p.t.WhenHard(e.At.PC, func(*control.Frame) error { return nil })
+		if err == nil {
+			p.generated = trap
+		}
+		return err
 	case log.AtHit:
 		return p.Clock.Alarm(e.At.Count+1, arrive)
 	case log.AtCount:

@@ -47,10 +47,10 @@ func (p *Player) AddGoal(g *Goal) error {
 	return nil
 }
 
-// DropGoals forgets all but the point of the next event.
+// DropGoals forgets them all. The point of the next event is looked for afresh, unless it is being counted.
 func (p *Player) DropGoals() error {
 	err := p.disarm()
-	p.goals, p.prepared = nil, p.prepared && (p.next() == nil || p.next().At.Kind != log.AtState)
+	p.goals, p.prepared = nil, p.prepared && p.next() != nil && p.next().At.Kind == log.AtCount
 	return err
 }
 
@@ -207,6 +207,9 @@ func (p *Player) overtakes(g *Goal) bool {
 
 // disarm takes the traps away, since an event has come.
 func (p *Player) disarm() (err error) {
+	if p.generated != nil {
+		err, p.generated = p.generated.Remove(), nil
+	}
 	for _, g := range p.goals {
 		if g.trap != nil {
 			err, g.trap = errors.Join(err, g.trap.Remove()), nil

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/replay/log"
@@ -47,10 +48,11 @@ type Player struct {
 	program   int
 	clockData uint64
 
-	prepared bool // for the next event, and the goals before it
-	goals    []*Goal
-	counters map[uint64]*control.Breakpoint
-	arrivals map[uint64]int // since the last event, at the checkpoint from which it started
+	prepared  bool // for the next event, and the goals before it
+	goals     []*Goal
+	counters  map[uint64]*control.Breakpoint
+	generated *control.Breakpoint // at the next event, if that is an instruction in generated code
+	arrivals  map[uint64]int      // since the last event, at the checkpoint from which it started
 }
 
 type task struct {
@@ -206,7 +208,7 @@ func (p *Player) Resuming() error {
 // skipTrapped gives the task the outcome of the instruction whose breakpoint it is about to pass, if that reads the processor's clock or state.
 func (p *Player) skipTrapped(t *task) error {
 	regs, err := t.Regs()
-	if err != nil || !p.Traps(regs.Values[log.RIP]) {
+	if err != nil || !p.trapped(regs.Values[log.RIP]) {
 		return err
 	}
 	now, err := t.Context()
@@ -219,6 +221,18 @@ func (p *Player) skipTrapped(t *task) error {
 	}
 	p.replica.Requeue(target.Stop{Kind: target.Scheduled})
 	return p.apply(e)
+}
+
+// trapped reports whether there is such an instruction at an address, with a breakpoint. Generated code may have had another there before.
+func (p *Player) trapped(pc uint64) bool {
+	if p.generated == nil || !slices.Contains(p.generated.Addresses(), pc) {
+		return p.Traps(pc)
+	}
+	code := make([]byte, 3+x86.MaxPrefixes)
+	for len(code) > 0 && p.replica.Read(pc, code) != nil {
+		code = code[:len(code)-1]
+	}
+	return x86.ReadsProcessor(code)
 }
 
 // Intercept is that of a control.Tape.

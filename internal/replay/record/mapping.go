@@ -81,9 +81,9 @@ func (r *Recorder) accessible(want target.Range, write bool) bool {
 	return r.reach(want, write) == want.Size
 }
 
-// writable cuts a large buffer down to what the kernel could have written. A page that a watch protects counts as writable.
+// writable cuts a large buffer down to what the kernel could have written.
 func (r *Recorder) writable(buffer target.Range) target.Range {
-	if buffer.Size > target.PageSize && !r.t.Watching() {
+	if buffer.Size > target.PageSize {
 		buffer.Size = r.reach(buffer, true)
 	}
 	return buffer

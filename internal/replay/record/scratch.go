@@ -137,7 +137,7 @@ func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
 		if d.places[i] == 0 || !b.Out || size == 0 {
 			continue
 		}
-		if !r.t.Watching() && !r.accessible(target.Range{Addr: b.Addr, Size: size}, true) { // another task has taken it away meanwhile
+		if !r.accessible(target.Range{Addr: b.Addr, Size: size}, true) { // another task has taken it away meanwhile
 			failed := &target.Context{}
 			failed.Set(log.RAX, badAddress)
 			return badAddress, t.SetContext(failed)
