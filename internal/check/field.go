@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"slices"
 	"sort"
 	"strings"
 
@@ -50,12 +51,14 @@ func (r *reads) fieldAt(t *control.Target, addr uint64, c change, pointees []tar
 	if element, ok := r.elementAt(addr); ok {
 		return element
 	}
-	// The bytes as the check read them, if they make an integer.
+	// The bytes as the check read them, if they make an integer, or else the word.
 	f := field{t.Program.Symbolize(addr), target.Object{Type: t.Program.Model().Bases[ctype.UChar], Addr: addr}, 1}
 	if i := firstAbove(r.spans, addr); i < len(r.spans) {
 		s := r.spans[i]
 		if integer := t.Program.Model().FixedWidth(fmt.Sprint("uint", 8*(s.high-s.low))); addr >= s.low && integer != nil {
 			f.Object, f.size = target.Object{Type: integer, Addr: s.low}, s.high-s.low
+		} else if word := addr &^ 7; r.has(span{word, word + 8}) {
+			f = field{t.Program.Symbolize(word), target.Object{Type: t.Program.Model().FixedWidth("uint64"), Addr: word}, 8}
 		}
 	}
 	return f
@@ -147,9 +150,33 @@ func globalAt(t *control.Target, addr uint64) *target.Symbol {
 // typeName prefers a tag, which is the same however the object was reached.
 func typeName(t *ctype.Type) string {
 	if bare := t.Strip(); bare.IsAggregate() && bare.Name != "" && !strings.HasPrefix(bare.Name, "$anon_") {
-		return bare.String()
+		t = bare
 	}
-	return t.String()
+	return abridge(t.String())
+}
+
+// abridge leaves out the arguments of the templates in a name that is too long to read.
+func abridge(name string) string {
+	const longest = 60
+	if len(name) <= longest {
+		return name
+	}
+	var short strings.Builder
+	depth := 0
+	for _, c := range name {
+		switch {
+		case c == '<' && depth == 0:
+			short.WriteString("<...>")
+			depth++
+		case c == '<':
+			depth++
+		case c == '>' && depth > 0:
+			depth--
+		case depth == 0:
+			short.WriteRune(c)
+		}
+	}
+	return short.String()
 }
 
 func sizeOf(t *ctype.Type) uint64 {
@@ -172,7 +199,7 @@ func descend(name string, o target.Object, addr uint64, c change) field {
 	}
 	for _, m := range t.Fields() {
 		member := target.Object{Type: m.Type, Addr: o.Addr + uint64(m.Off)}
-		if m.NoOff || addr-member.Addr >= sizeOf(m.Type) {
+		if m.NoOff || addr-member.Addr >= sizeOf(m.Type) || isEmpty(m.Type) {
 			continue
 		}
 		if bits := m.Type.Strip(); bits.Kind == ctype.Bitfield {
@@ -186,6 +213,12 @@ func descend(name string, o target.Object, addr uint64, c change) field {
 		return descend(name, member, addr, c)
 	}
 	return field{name + " (padding)", target.Object{Type: &ctype.Type{Kind: ctype.Basic, Base: ctype.UChar, Rep: ctype.U8LE}, Addr: addr}, 1}
+}
+
+// isEmpty reports whether a type is a class with no data, which shares its byte with a member.
+func isEmpty(t *ctype.Type) bool {
+	t = t.Strip()
+	return t.IsAggregate() && !slices.ContainsFunc(t.Fields(), func(m ctype.Field) bool { return !m.NoOff && !isEmpty(m.Type) })
 }
 
 // values returns what the field held before and after.

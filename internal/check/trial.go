@@ -246,7 +246,7 @@ func (t *trial) putBack(c culprit) (*control.Frame, error) {
 // passes runs the check. If that fails, and no later store is guilty, what it read may be worth watching.
 func (t *trial) passes(f *control.Frame, c culprit) (bool, error) {
 	broken, err := t.try(f, true)
-	if t.report.AtCrash && err != nil && !errors.Is(err, target.ErrWoken) { // the changed run has ended where the check cannot be made
+	if err != nil && !errors.Is(err, target.ErrWoken) { // the program never was in this state, so the check need not cope with it
 		return false, nil
 	}
 	if err != nil || broken == "" || broken == Endless || t.superseded(c) {

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/check"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -21,40 +24,81 @@ const (
 	hastyBudget, hastyFactor               = 1 << 18, 16
 )
 
+// Steps say nothing of the time in built-ins, so there are the same limits on that.
+const leastTime, pageTime, hastyTime = 2 * time.Second, time.Millisecond, 250 * time.Millisecond
+
+// A scriptInvariant is a script's function check, with what it has needed to hold.
+type scriptInvariant struct {
+	m     *interp.Interp
+	fn    value.Value
+	steps int64 // as the user has set them, or 0
+
+	mostSteps int64
+	mostTime  time.Duration
+	wasLate   bool
+}
+
 // loadInvariant runs a script, and returns its function check.
 func (a *app) loadInvariant(source *syntax.Source, steps int64) (check.Invariant, error) {
 	if _, err := a.m.Run(source, false); err != nil {
 		return nil, err
 	}
-	fn, session := a.m.Intern("check").Global, debug.SessionOf(a.m)
+	fn := a.m.Intern("check").Global
 	if !fn.IsProc() {
 		return nil, suggest.Text(fmt.Errorf("%s does not define check", source.Name), "it needs @define check(f) { ... }")
 	}
-	most := int64(0)
-	return func(f *control.Frame, hasty bool) error {
-		budget := cmp.Or(steps, max(leastBudget, patientFactor*most))
-		if hasty {
-			budget = min(budget, max(hastyBudget, hastyFactor*most))
-		}
-		defer a.m.SetBudget(0)
-		var err error
-		for again := true; again; {
-			a.m.SetBudget(budget)
-			err = session.Call(fn, session.FrameValue(f))
-			earned := pageBudget * int64(f.Target.Cache.Pages())
-			if again = errors.Is(err, interp.ErrBudget) && steps == 0 && !hasty && earned > budget; again {
-				budget = max(earned, 2*budget)
-			}
-		}
-		_, raised := errors.AsType[interp.Raised](err)
+	return (&scriptInvariant{m: a.m, fn: fn, steps: steps}).check, nil
+}
+
+func (s *scriptInvariant) check(f *control.Frame, hasty bool) error {
+	steps := cmp.Or(s.steps, max(leastBudget, patientFactor*s.mostSteps))
+	limit := max(leastTime, patientFactor*s.mostTime)
+	if s.steps != 0 {
+		limit = math.MaxInt64
+	}
+	if hasty {
+		steps = min(steps, max(hastyBudget, hastyFactor*s.mostSteps))
+		limit = max(hastyTime, hastyFactor*s.mostTime)
+	}
+	late, err := s.call(f, steps, limit)
+	for errors.Is(err, interp.ErrBudget) && s.steps == 0 && !hasty {
+		pages := f.Target.Cache.Pages()
+		earnedSteps, earnedTime := pageBudget*int64(pages), pageTime*time.Duration(pages)
 		switch {
-		case err == nil:
-			most = max(most, budget-a.m.Budget())
-		case raised || target.IsFault(err):
-			return check.Broken(err.Error())
-		case errors.Is(err, interp.ErrBudget) || errors.Is(err, interp.ErrOverflow):
+		case late && !s.wasLate: // the time may have gone on reading debug info, which is done once
+			s.wasLate = true
+		case late && earnedTime > limit:
+			limit = max(earnedTime, 2*limit)
+		case !late && earnedSteps > steps:
+			steps, limit = max(earnedSteps, 2*steps), max(earnedTime, limit)
+		default:
 			return check.Endless
 		}
-		return err
-	}, nil
+		late, err = s.call(f, steps, limit)
+	}
+	_, raised := errors.AsType[interp.Raised](err)
+	switch {
+	case raised || target.IsFault(err):
+		return check.Broken(err.Error())
+	case errors.Is(err, interp.ErrBudget) || errors.Is(err, interp.ErrOverflow):
+		return check.Endless
+	case errors.Is(err, interp.ErrInterrupted):
+		return errors.Join(err, target.ErrWoken)
+	}
+	return err
+}
+
+// call runs the function once, within limits. It reports whether the time ran out.
+func (s *scriptInvariant) call(f *control.Frame, steps int64, limit time.Duration) (late bool, err error) {
+	session := debug.SessionOf(s.m)
+	s.m.SetBudget(steps)
+	defer s.m.SetBudget(0)
+	dog := startWatchdog(limit, s.m.Exhaust)
+	err = session.Call(s.fn, session.FrameValue(f))
+	took := dog.stop()
+	if err == nil {
+		s.mostSteps = max(s.mostSteps, steps-s.m.Budget())
+		s.mostTime = max(s.mostTime, took)
+	}
+	return took >= limit, err
 }

@@ -19,6 +19,9 @@ import (
 type Heap struct {
 	Chunks []Chunk
 	Damage []Damage
+
+	// UnusedArena is the address of the main arena, if malloc has yet to set that up. The heap is then empty.
+	UnusedArena uint64
 }
 
 // A Chunk is one block of the allocator's.
@@ -65,7 +68,7 @@ type Target interface {
 	target.Mapper
 }
 
-// ErrNoArena is the error for a program that has not used glibc's malloc.
+// ErrNoArena is the error for a program that does not have glibc's malloc.
 var ErrNoArena = errors.New("found no arena of glibc's malloc: the program has another allocator, or a glibc whose layout is not that of 2.27 to 2.43")
 
 // The flags in a chunk's size, and the numbers of bins.
@@ -101,7 +104,7 @@ func Read(t Target, a *arch.Arch) (_ *Heap, err error) {
 		arenas = r.findArenas(8, 0)
 	}
 	if arenas == nil {
-		return nil, ErrNoArena
+		return r.unusedHeap()
 	}
 	r.mainRegion(arenas[0])
 	for _, arena := range arenas[1:] {
@@ -153,27 +156,56 @@ func (r *reader) findArenas(fastbinsAt, fastbins uint64) []uint64 {
 	r.bins = r.top + 2*r.word
 	r.next = r.bins + 2*bins*r.word + 16
 	r.systemMem = r.next + 3*r.word
-	for _, libc := range []bool{true, false} {
-		for _, m := range r.maps {
-			if !m.Write || !strings.HasPrefix(m.Path, "/") || strings.HasPrefix(filepath.Base(m.Path), "libc") != libc || m.End-m.Start > 64<<20 {
+	for _, m := range r.dataMappings() {
+		for arena := m.Start; arena+r.next < m.End; arena += r.word {
+			last := arena + r.bins + 2*(bins-1)*r.word
+			if r.at(last) != last-2*r.word {
 				continue
 			}
-			for arena := m.Start; arena+r.next < m.End; arena += r.word {
-				last := arena + r.bins + 2*(bins-1)*r.word
-				if r.at(last) != last-2*r.word {
-					continue
+			ring := []uint64{arena}
+			for next := r.at(arena + r.next); next != unreadable && len(ring) < 1<<12; next = r.at(next + r.next) {
+				if next == arena {
+					return ring
 				}
-				ring := []uint64{arena}
-				for next := r.at(arena + r.next); next != unreadable && len(ring) < 1<<12; next = r.at(next + r.next) {
-					if next == arena {
-						return ring
-					}
-					ring = append(ring, next)
-				}
+				ring = append(ring, next)
 			}
 		}
 	}
 	return nil
+}
+
+// dataMappings returns those in which the main arena may be, libc's first.
+func (r *reader) dataMappings() []target.Mapping {
+	var libc, others []target.Mapping
+	for _, m := range r.maps {
+		switch {
+		case !m.Write || !strings.HasPrefix(m.Path, "/") || m.End-m.Start > 64<<20:
+		case strings.HasPrefix(filepath.Base(m.Path), "libc"):
+			libc = append(libc, m)
+		default:
+			others = append(others, m)
+		}
+	}
+	return append(libc, others...)
+}
+
+// unusedHeap knows the main arena as its initialiser leaves it: all zeros up to next, which points back to it, and with one attached thread.
+func (r *reader) unusedHeap() (*Heap, error) {
+	const longest = 4096 // of an arena
+	for _, m := range r.dataMappings() {
+		for next := m.Start; next < m.End; next += r.word {
+			arena := r.at(next)
+			size := next - arena
+			if size < 2*bins*r.word || size > longest || r.at(next+2*r.word) != 1 {
+				continue
+			}
+			data := make([]byte, size)
+			if r.mem.Read(arena, data) == nil && slices.Max(data) == 0 {
+				return &Heap{UnusedArena: arena}, nil
+			}
+		}
+	}
+	return nil, ErrNoArena
 }
 
 // first returns the first address from addr on at which a chunk's header can be.

@@ -2,9 +2,11 @@ package inspect
 
 import (
 	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/heap"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/target"
 )
 
 const enqueued = `t = launch("./queue", "20"); t.at("enqueue"); t.cont(); `
@@ -20,7 +22,7 @@ func onHeap(run func(c *interp.Call, h *heap.Heap, chunk func(*heap.Chunk) value
 		if t == nil {
 			return value.Nil, c.Wrong(0, "target, or a pointer into one")
 		}
-		h, err := heap.Read(t, t.Program.Arch)
+		h, err := interp.State[lastHeap](c.Interp).read(t)
 		if err != nil {
 			return value.Nil, err
 		}
@@ -34,26 +36,52 @@ func onHeap(run func(c *interp.Call, h *heap.Heap, chunk func(*heap.Chunk) value
 	}
 }
 
-// incomplete is the error for an answer that damage to the heap may have changed.
-type incomplete struct{ heap.Damage }
+// lastHeap is the latest walk of a heap, which is good until the target's memory changes.
+type lastHeap struct {
+	heap    *heap.Heap
+	cache   *target.Cache
+	version uint64
+}
 
-func (e incomplete) Error() string { return "the heap is damaged: " + e.Text }
+func (l *lastHeap) read(t *control.Target) (*heap.Heap, error) {
+	if l.heap != nil && l.cache == t.Cache && l.version == t.Cache.Version {
+		return l.heap, nil
+	}
+	h, err := heap.Read(t, t.Program.Arch)
+	if err != nil {
+		return nil, err
+	}
+	if h.UnusedArena != 0 && hasOtherMalloc(t, h.UnusedArena) {
+		return nil, heap.ErrNoArena
+	}
+	*l = lastHeap{h, t.Cache, t.Cache.Version}
+	return h, nil
+}
+
+// hasOtherMalloc reports whether the program's malloc is not that of the library which holds an arena.
+func hasOtherMalloc(t *control.Target, arena uint64) bool {
+	malloc, _ := t.Program.LookSym("malloc") // a stripped static program has only the one
+	return malloc != nil && t.Program.ModuleAt(malloc.Addr) != t.Program.ModuleAt(arena)
+}
+
+// incomplete returns the error for an answer that damage to the heap may have changed.
+func incomplete(h *heap.Heap) error { return interp.Raised("the heap is damaged: " + h.Damage[0].Text) }
 
 var heapBuiltins = []*interp.Builtin{
 	interp.Def("heapchunks(t) -> list", "Returns the chunks of glibc's malloc by address, as records of addr, size and state: 'used, 'mmapped, 'free, 'tcache, 'fastbin or 'top. It fails if the heap is damaged.",
 		enqueued+"tail(reverse(heapchunks(t)))[0].state => used",
 		onHeap(func(_ *interp.Call, h *heap.Heap, chunk func(*heap.Chunk) value.Value) (value.Value, error) {
 			if h.Damage != nil {
-				return value.Nil, incomplete{h.Damage[0]}
+				return value.Nil, incomplete(h)
 			}
 			return value.Map(h.Chunks, func(k heap.Chunk) value.Value { return chunk(&k) }), nil
 		})),
-	interp.Def("heapchunk(p: cvalue)", "Returns the chunk that a pointer points into, or nil. Each call walks the heap: for many pointers, search heapchunks.",
+	interp.Def("heapchunk(p: cvalue)", "Returns the chunk that a pointer points into, or nil. The heap is walked once each time the target stops.",
 		enqueued+"heapchunk(t.unwind()[0]`item).state => used",
 		onHeap(func(c *interp.Call, h *heap.Heap, chunk func(*heap.Chunk) value.Value) (value.Value, error) {
 			k := h.Find(c.Args[0].N)
 			if k == nil && h.Damage != nil {
-				return value.Nil, incomplete{h.Damage[0]}
+				return value.Nil, incomplete(h)
 			}
 			return chunk(k), nil
 		})),

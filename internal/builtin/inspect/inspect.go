@@ -37,11 +37,7 @@ var Library = &interp.Library{Topic: "Objects", Extension: true, Builtins: appen
 		}),
 	interp.Def("contents(object: aggregate)", "Returns what its printer finds in an object: for a std::vector a list, for a std::map a list of pairs, for a std::string a string.",
 		point+"addprinter(\"P\", @lambda(p, limit) { [p.x, p.y]; }); contents(d`a) => [ 0, 2 ]", func(c *interp.Call) (value.Value, error) {
-			v, ok, err := format.Contents(c.Interp, c.Args[0], everything)
-			if !ok && err == nil {
-				err = fmt.Errorf("%s has no printer; addprinter gives it one", c.Args[0].Shape().Type)
-			}
-			return v, err
+			return contents(c.Interp, c.Args[0])
 		}),
 	interp.Def("templateargs(x) -> list", "Returns the arguments of the C++ template of which an object or a type is an instance: types, and numbers.",
 		point+"templateargs(d`a) => [ ]", func(c *interp.Call) (value.Value, error) {
@@ -94,6 +90,18 @@ func recordsOf(m *interp.Interp) *records {
 		*r = records{m.NewRecordType("difference", "path", "a", "b"), m.NewRecordType("chunk", "addr", "size", "state"), m.NewRecordType("damage", "addr", "text", "chunk")}
 	}
 	return r
+}
+
+func contents(m *interp.Interp, object value.Value) (value.Value, error) {
+	v, ok, err := format.Contents(m, object, everything)
+	if !ok && err == nil {
+		return v, fmt.Errorf("%s has no printer; addprinter gives it one", object.Shape().Type)
+	}
+	_, refused := errors.AsType[interp.Raised](err)
+	if (refused || target.IsFault(err)) && !interp.Unwinding(err) {
+		return v, fmt.Errorf("the container at %#x is damaged: %w", object.N, err)
+	}
+	return v, err
 }
 
 // member returns the lvalue of a field of an aggregate.

@@ -193,7 +193,7 @@ func (m *Interp) finish(v Value, err error) int {
 }
 
 func (m *Interp) afterBuiltin(err error) error {
-	if !m.interrupted.Load() || Unwinding(err) {
+	if !m.mustStop() || Unwinding(err) {
 		return err
 	}
 	if stop := m.Poll(); stop != nil {

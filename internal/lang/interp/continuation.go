@@ -241,10 +241,14 @@ func (m *Interp) Try(fn Value, args ...Value) (Value, error) {
 	var failure error
 	v, err := m.Call(Func("applyk", func(c *Call) (Value, error) {
 		return c.Catch(fn, args, func(_ *Call, v Value, failed bool) (Value, error) {
-			if failed && v.Kind() == value.KString {
-				failure = errors.New(v.Str().String())
-			} else if failed {
+			switch {
+			case !failed:
+			case v.Kind() != value.KString:
 				failure = errors.New("error handler called with " + v.Describe())
+			case m.raised != nil && m.raised.Error() == v.Str().String():
+				failure = m.raised
+			default:
+				failure = errors.New(v.Str().String())
 			}
 			return v, nil
 		})

@@ -31,7 +31,7 @@ type Frame struct {
 func (e *Error) Error() string { return e.Msg }
 func (e *Error) Unwrap() error { return e.Cause }
 
-// A Raised is the Cause of an error that the script raised itself, by error or assert.
+// A Raised is the Cause of an error that the script raised itself, by error or assert, or of a built-in's finding that a structure is damaged.
 type Raised string
 
 func (r Raised) Error() string { return string(r) }
@@ -98,6 +98,7 @@ func (m *Interp) raise(err error) error {
 	}
 	size := len(m.stack)
 	m.raising++
+	m.raised = err
 	_, out := m.Call(handler, value.String(err.Error()))
 	if m.raising--; m.raising == 0 && cap(m.stack) == size+reserve {
 		m.stack = m.stack[:size] // the reserve is for the next handler too

@@ -57,7 +57,8 @@ type Interp struct {
 	level   *level
 	marks   []*activation
 	winds   *wind
-	raising int // error handlers now running
+	raising int   // error handlers now running
+	raised  error // for which one was last called
 
 	gate, stepper *closure
 	errorHandler  *value.Cid
@@ -70,8 +71,11 @@ type Interp struct {
 	cleanups []func()
 
 	interrupted atomic.Bool
+	exhausted   atomic.Bool
 	mu          sync.Mutex
 	cancel      func() // ends the wait that a built-in is in
+	waits       int    // calls of Blocking in progress
+	outerWaits  int    // of those, begun before the budget was set
 }
 
 // New returns an interpreter with the given libraries predefined.
@@ -187,13 +191,16 @@ func (m *Interp) Interrupt() {
 func (m *Interp) Blocking(cancel func(), wait func()) {
 	m.mu.Lock()
 	outer := m.cancel
-	if m.cancel = cancel; m.interrupted.Load() {
+	m.cancel = cancel
+	m.waits++
+	if m.mustStop() {
 		cancel()
 	}
 	m.mu.Unlock()
 	defer func() {
 		m.mu.Lock()
 		m.cancel = outer
+		m.waits--
 		m.mu.Unlock()
 	}()
 	wait()
@@ -203,7 +210,24 @@ func (m *Interp) Blocking(cancel func(), wait func()) {
 func (m *Interp) Budget() int64 { return m.budget }
 
 // SetBudget makes the machine stop with ErrBudget after about n more jumps and calls; 0 lifts it.
-func (m *Interp) SetBudget(n int64) { m.budget = n }
+func (m *Interp) SetBudget(n int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.budget, m.outerWaits = n, m.waits
+	m.exhausted.Store(false)
+}
+
+// Exhaust uses up the budget, which stops a script whose time goes on built-ins. Any goroutine may call it.
+func (m *Interp) Exhaust() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.exhausted.Store(true)
+	if m.waits > m.outerWaits {
+		m.cancel()
+	}
+}
+
+func (m *Interp) mustStop() bool { return m.interrupted.Load() || m.exhausted.Load() }
 
 const pollInterval = 1 << 14
 
@@ -221,6 +245,9 @@ func (m *Interp) Poll() error {
 		if err := bulk.CheckHeap(); err != nil {
 			return err
 		}
+	}
+	if m.exhausted.Load() {
+		return m.fatal(ErrBudget)
 	}
 	if !m.interrupted.Swap(false) {
 		return nil
