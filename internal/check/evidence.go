@@ -219,7 +219,7 @@ func (h *habits) usualAmounts(s *suspect) []int64 {
 func (v *interval) learn(instructions []uint64, took time.Duration) error {
 	h, oldest := &v.habits, v.trail.waypoints[0]
 	*h = habits{changes: map[changeKey]*habit{}, lines: map[lineKey]bool{}, paths: map[string]bool{}, runs: map[uint64]int{}, ran: map[uint64]bool{}}
-	first := max(v.from.Hits-min(max(int(2*habitTime/took), often), habitWindow), oldest.Hits)
+	first := max(v.from.Hits-min(max(int(2*habitTime/took), 4*often), habitWindow), oldest.Hits)
 	if first >= v.from.Hits { // the bad interval is the first
 		h.ran = nil
 		return nil
@@ -243,7 +243,7 @@ func (v *interval) learn(instructions []uint64, took time.Duration) error {
 	runs := map[uint64]int{}
 	err := v.counting(unseen, 1, runs, func() error {
 		expired := false
-		defer v.expireAfter(habitTime, &expired).Cancel()
+		defer v.expireAfterWork(habitTime)(&expired)()
 		_, err := v.runTo(v.from.Hits, &expired)
 		return err
 	})
@@ -311,7 +311,7 @@ func (v *interval) watchGood(first int, instructions []uint64) error {
 		counts[i] = map[changeKey]int{}
 	}
 	err := v.counting(instructions, often, h.runs, func() error {
-		_, err := good.follow(v.from.Hits, habitTime, func(w *write) verdict {
+		_, err := good.followFor(v.from.Hits, v.expireAfterWork(habitTime), func(w *write) verdict {
 			if i := v.clock.Hits - first; i < len(counts) && !w.foreign {
 				good.noteHabits(h, w, counts[i])
 			}

@@ -64,7 +64,13 @@ func (v *interval) findMissing() (*Missing, error) {
 	if best == nil {
 		return nil, nil
 	}
-	return best, v.findDetour(best)
+	if err := v.findDetour(best); err != nil {
+		return nil, err
+	}
+	if best.From == 0 && runs[v.absent.instruction] > 0 && !v.absent.fixed { // it may have stored what was there already
+		return nil, nil
+	}
+	return best, nil
 }
 
 // countChanges watches the bad interval as the good ones were. It returns how often each change was made, and its instruction ran.
@@ -174,7 +180,7 @@ func (v *interval) traceSteps(hit int, took func(step, *control.Frame)) (err err
 		defer func() { err = errors.Join(err, trap.Remove()) }()
 	}
 	expired := false
-	defer v.expireAfter(habitTime, &expired).Cancel()
+	defer v.expireAfterWork(habitTime)(&expired)()
 	_, err = v.runTo(hit, &expired)
 	return err
 }

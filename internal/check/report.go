@@ -107,6 +107,7 @@ type Store struct {
 	Pid    int            `json:"pid,omitempty"` // if it was made by another process
 
 	novelty          novelty
+	phase            phase
 	carried, asUsual bool
 	n                int // among the writes
 	depth            int // of that line's frame
@@ -163,6 +164,10 @@ func (r *Report) list(ranked []accusation) {
 		}
 		store := storeAt(first.stack, first.depth, first.field.describe(change{first.before, last.after}), a.guilty)
 		store.Thread, store.Pid, store.novelty, store.carried = first.thread, first.pid, a.novelty(), first.carried
+		store.phase = first.phase
+		if first.freed {
+			store.Old, store.New = "allocated", freed
+		}
 		store.n, store.count, store.asUsual = first.n, a.writes(), first.asUsual
 		r.Stores = append(r.Stores, store)
 	}

@@ -50,7 +50,7 @@ func (s *search) findStores(t *trail) error {
 	if err := v.accuse(found); err != nil {
 		return err
 	}
-	if lost && !slices.ContainsFunc(found.guilty, func(c culprit) bool { return c.novelty() < rare }) {
+	if lost && !slices.ContainsFunc(found.guilty, func(c culprit) bool { return c.novelty() < rare && !c.head().freed }) {
 		if err := v.findUnmapping(read); err != nil {
 			return err
 		}
@@ -77,8 +77,11 @@ func (v *interval) observeGood() (*reads, error) {
 func (v *interval) accuse(found finding) (err error) {
 	const foreignTraced = 2
 	r := v.report
+	if err := v.findPhases(found.suspects); err != nil {
+		return err
+	}
 	ranked := found.rank(nil)
-	if len(ranked) > 0 && ranked[0].standing() > unproven && ranked[0].novelty() >= rare {
+	if len(ranked) > 0 && ranked[0].standing() >= unproven && !ranked[0].head().foreign {
 		if r.Missing, err = v.findMissing(); err != nil {
 			return err
 		}
@@ -154,7 +157,7 @@ func (v *interval) blameAll(final [][]byte) (found finding, err error) {
 			found, watched = *wider, v.spans
 		}
 	}
-	if err == nil && v.Stay { // the writes are numbered by what is watched
+	if err == nil { // the writes are numbered by what is watched
 		err = v.watch(watched)
 	}
 	return found, err
@@ -287,7 +290,11 @@ func (v *interval) findUnmapping(read *reads) error {
 	}
 	defer func() { v.tape.Wrote = nil }()
 	_, err := v.runTo(v.report.Hit, nil)
-	if r := v.report; store != nil {
+	switch r := v.report; {
+	case store == nil:
+	case len(r.Stores) > 0 && r.Stores[0].New == freed && r.Stores[0].place() == store.place():
+		r.Stores[0] = *store
+	default:
 		r.Sure, r.Missing = len(r.Stores) == 0, nil
 		r.Stores = slices.Insert(r.Stores, 0, *store)
 	}

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,8 @@ type suspect struct {
 	source source
 	pieces []piece
 	split  bool // the write has other parts
+	freed  bool // it is a call of free
+	phase  phase
 
 	// read says that it changed what the failing check read, or if not direct, from where that may have been copied. Only then is the rest set.
 	read, direct bool
@@ -70,6 +71,9 @@ const maxFields = 16
 
 // fieldsOf returns a write's changes to the fields that are in some spans.
 func (v *interval) fieldsOf(w *write, spans []span, near []target.Object) (parts []part) {
+	if w.isFree() {
+		return v.freedPart(w, spans)
+	}
 	done := uint64(0)
 	for _, p := range w.pieces {
 		end := p.addr + uint64(len(p.old))
@@ -109,7 +113,7 @@ func (v *interval) around(w *write, addr uint64) change {
 
 // suspect returns one for a write, or one for each field if a vector instruction or another process has changed several.
 func (v *interval) suspect(w *write) []*suspect {
-	whole := suspect{n: w.n, source: w.source, pieces: w.pieces, thread: w.frame.Thread.ID(), foreign: w.foreign, turns: w.turns}
+	whole := suspect{n: w.n, source: w.source, pieces: w.pieces, freed: w.isFree(), thread: w.frame.Thread.ID(), foreign: w.foreign, turns: w.turns}
 	own, depth := ownFrame(w.frame)
 	near := slices.Concat(pointees([]*control.Frame{own}), v.near)
 	parts := v.fieldsOf(w, v.failing, near)
@@ -138,7 +142,7 @@ func (v *interval) suspect(w *write) []*suspect {
 		if s.split {
 			s.pieces = within(w.pieces, span{p.field.Addr, p.field.Addr + p.field.size})
 		}
-		if !w.foreign && v.traced < maxTraced {
+		if !w.foreign && !s.freed && v.traced < maxTraced {
 			v.traced++
 			s.origins = v.origins(w, p.field)
 		}
@@ -159,99 +163,4 @@ func within(pieces []piece, s span) (parts []piece) {
 		}
 	}
 	return parts
-}
-
-// A finding is the outcome of watching an interval and skipping its writes.
-type finding struct {
-	suspects []*suspect
-	dropped  int // beside those
-	guilty   []culprit
-	untried  int // candidates that there was no time to skip
-	notes    []string
-}
-
-// An accusation is a culprit as it is reported.
-type accusation struct {
-	culprit
-	guilty bool
-}
-
-// unproven is the standing of a line that had never run, or has made a wild pointer, though skipping its store does not let the check pass.
-const unproven = 10
-
-// standing orders accusations: what is new and guilty, then a line that had never run, then what is guilty but usual, and then the rest.
-func (a accusation) standing() int {
-	switch n := a.novelty(); {
-	case a.guilty && n < rare:
-		return int(n)
-	case n == newLine, n == newValue && a.head().wild:
-		return unproven
-	case a.guilty:
-		return 20
-	case n < rare:
-		return 30 + int(n)
-	}
-	return 40
-}
-
-// rank returns the guilty culprits and the other suspects, the likeliest first, and else the latest.
-// If an update is missing, the stores that it should have gone with come before others of their standing.
-func (f *finding) rank(missing *Missing) (all []accusation) {
-	listed := map[*suspect]bool{}
-	for _, c := range f.guilty {
-		all = append(all, accusation{c, true})
-		first := c.head()
-		for _, s := range c {
-			listed[s] = true
-			if s.read && s != first && s.n == first.n { // the other fields of a vector store
-				all = append(all, accusation{culprit{s}, true})
-			}
-		}
-	}
-	for _, s := range f.suspects {
-		if s.read && !listed[s] {
-			all = append(all, accusation{culprit{s}, false})
-		}
-	}
-	apart := func(a accusation) int {
-		switch first := a.head(); {
-		case missing == nil || a.novelty() < rare:
-			return 0
-		case first.stack[first.depth].Function == missing.Function:
-			return 1
-		}
-		return 2
-	}
-	beside := func(a accusation) int { // of lines that are not guilty, one that changed a field which matters comes first
-		if a.guilty || a.novelty() >= rare || slices.ContainsFunc(f.guilty, func(g culprit) bool { return g.head().field.Addr == a.head().field.Addr }) {
-			return 0
-		}
-		return 1
-	}
-	slices.SortStableFunc(all, func(a, b accusation) int {
-		if apart(a) != 0 && apart(b) != 0 && apart(a) != apart(b) {
-			return apart(a) - apart(b)
-		}
-		return cmp.Or(a.standing()-b.standing(), beside(a)-beside(b), b.last().n-a.last().n)
-	})
-	return all
-}
-
-// sure reports whether the first accusation is guilty and no other line could be to blame.
-func (f *finding) sure(ranked []accusation) bool {
-	if len(ranked) == 0 || !ranked[0].guilty || f.untried > 0 || f.dropped > 0 {
-		return false
-	}
-	head := ranked[0]
-	first := head.head()
-	if head.novelty() > newField || first.split || first.foreign || first.origins != nil && first.novelty != newLine && first.depth == 0 {
-		return false
-	}
-	for _, other := range ranked[1:] {
-		s := other.head()
-		if !s.source.sameLine(first.source) && !s.carried && (other.guilty || other.novelty() <= newCaller) {
-			return false
-		}
-	}
-	return true
 }

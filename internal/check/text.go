@@ -108,18 +108,18 @@ func (r *Report) explainStores(p *page) {
 	switch m := r.Missing; {
 	case m != nil:
 		m.explain(p)
-		p.line("the last store that it should have gone with is %s, which changed %s", first.place(), first.Change)
+		p.line("it should have gone with %s, which changed %s", first.place(), first.Change)
 	case first.Guilty && (r.Sure || first.novelty < routine || len(r.rivals()) == 0):
 		p.line("%s broke it, changing %s", first.place(), first.Change)
 	case first.Guilty:
 		p.line("%s may have broken it, changing %s", first.place(), first.Change)
-	case first.novelty < rare:
+	case first.novelty < rare || first.phase == closing && r.untried == 0:
 		p.line("%s is the likeliest to have broken it, changing %s", first.place(), first.Change)
 	case r.untried > 0:
-		p.line("the search gave up: skipping a store did not let the check pass, but there was no time to try %d others. The latest is", r.untried)
+		p.line("the search gave up: skipping a store did not let the check pass, but there was no time to try %d others. The likeliest is", r.untried)
 		p.line("%s, which changed %s", first.place(), first.Change)
 	default:
-		p.line("no store is guilty: the check still fails with any of them skipped. An update may be missing near the latest,")
+		p.line("no store is guilty: the check still fails with any of them skipped. An update may be missing near")
 		p.line("%s, which changed %s", first.place(), first.Change)
 	}
 	if first.Function != anotherProcess {
@@ -158,6 +158,8 @@ func (r *Report) explainEvidence(p *page, first *Store) {
 		p.line("the check passes with that store skipped")
 	case first.novelty < rare:
 		p.line("the check still fails with that store skipped, but it is suspect because %s", reasons[first.novelty])
+	case first.phase == closing:
+		p.line("the check still fails with that store skipped, but it is suspect because its line used to make the invariant hold again, and this time did not")
 	}
 	rivals := r.rivals()
 	if len(rivals) == 0 {

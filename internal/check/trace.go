@@ -48,8 +48,12 @@ type write struct {
 	foreign bool // another process has made it, in one of some turns
 	turns   []log.Turn
 
+	block span // that it has freed, if it is a call of free; it then has no pieces
+
 	only []piece // if set, all that is to be undone
 }
+
+func (w *write) isFree() bool { return w.block != span{} }
 
 type piece struct {
 	addr     uint64
@@ -147,47 +151,85 @@ func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (*con
 	return v.follow(v.report.Hit, limit, judge)
 }
 
+// A deadline starts the timers that will set a flag and stop the run, and returns what cancels them.
+type deadline func(expired *bool) (cancel func())
+
+// expireAfterWork is a deadline for a replay that is known to end. On a busy machine it is put off, so that as much is learnt.
+func (v *interval) expireAfterWork(limit time.Duration) deadline {
+	const extensions = 8
+	return func(expired *bool) func() {
+		start, left := cpuTime(), extensions
+		var timer *control.Timer
+		var look func() error
+		look = func() error {
+			if left > 0 && cpuTime()-start < limit/2 {
+				left--
+				timer = v.t.After(limit, look)
+				return nil
+			}
+			*expired = true
+			v.t.Stop()
+			return nil
+		}
+		timer = v.t.After(limit, look)
+		return func() { timer.Cancel() }
+	}
+}
+
 // follow is replay from where the replay is, to any hit.
-func (v *interval) follow(hit int, limit time.Duration, judge func(*write) verdict) (_ *control.Frame, err error) {
+func (v *interval) follow(hit int, limit time.Duration, judge func(*write) verdict) (*control.Frame, error) {
+	return v.followFor(hit, func(expired *bool) func() { return v.expireAfter(limit, expired).Cancel }, judge)
+}
+
+func (v *interval) followFor(hit int, until deadline, judge func(*write) verdict) (_ *control.Frame, err error) {
 	shadow, count, expired := map[int][]byte{}, 0, false
+	var frees *control.Breakpoint
 	var watches []*control.Watch
 	var stayed *control.Frame
 	unwatch := func() (err error) {
 		for _, w := range watches {
 			err = errors.Join(err, w.Remove())
 		}
-		watches = nil
+		if frees != nil {
+			err = errors.Join(err, frees.Remove())
+		}
+		watches, frees = nil, nil
 		return err
 	}
 	defer func() { err = cmp.Or(err, unwatch()) }()
+	saw := func(w *write) (err error) {
+		w.n = count
+		count++
+		w.turns, w.foreign = v.tape.Foreign()
+		w.source, w.library = sourceOf(w.frame, w.foreign)
+		verdict := judge(w)
+		if verdict&undo != 0 {
+			err = v.undo(w, shadow)
+		}
+		if verdict&stay != 0 {
+			stayed, expired = w.frame, true
+			v.t.Stop()
+		}
+		if verdict&(enough|stay) != 0 {
+			err = cmp.Or(err, unwatch())
+		}
+		return err
+	}
+	frees = v.trapFrees(func(f *control.Frame, block span) error { return saw(&write{frame: f, block: block}) })
 	for _, zone := range v.zones {
-		w, err := v.t.WatchRange(zone.low, zone.high-zone.low, func(f *control.Frame, near uint64) (err error) {
-			w := &write{n: count, frame: f, pieces: v.changes(shadow, near)}
-			if w.pieces == nil {
+		w, err := v.t.WatchRange(zone.low, zone.high-zone.low, func(f *control.Frame, near uint64) error {
+			pieces := v.changes(shadow, near)
+			if pieces == nil {
 				return nil
 			}
-			w.turns, w.foreign = v.tape.Foreign()
-			w.source, w.library = sourceOf(f, w.foreign)
-			count++
-			verdict := judge(w)
-			if verdict&undo != 0 {
-				err = v.undo(w, shadow)
-			}
-			if verdict&stay != 0 {
-				stayed, expired = f, true
-				v.t.Stop()
-			}
-			if verdict&(enough|stay) != 0 {
-				err = cmp.Or(err, unwatch())
-			}
-			return err
+			return saw(&write{frame: f, pieces: pieces})
 		})
 		if err != nil {
 			return nil, err
 		}
 		watches = append(watches, w)
 	}
-	defer v.expireAfter(limit, &expired).Cancel()
+	defer until(&expired)()
 	f, err := v.runTo(hit, &expired)
 	if stayed != nil {
 		return stayed, nil
@@ -226,6 +268,9 @@ func (v *interval) changes(shadow map[int][]byte, near uint64) (pieces []piece) 
 
 func (v *interval) undo(w *write, shadow map[int][]byte) error {
 	v.tape.Alter()
+	if w.isFree() {
+		return skipFree(w.frame)
+	}
 	pieces := w.pieces
 	if w.only != nil {
 		pieces = w.only

@@ -1,0 +1,127 @@
+package check
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cqct/cqct/internal/target"
+)
+
+// An honest update breaks the invariant with one store and mends it with another, so the invariant is also tried
+// after each store of the bad interval. What came before the last moment at which it held did no harm that lasted.
+// The faulty update starts there, and is over by the first store whose line mended it in the good intervals.
+
+// A phase says where a store lies in relation to the faulty update.
+type phase uint8
+
+const (
+	during  phase = iota // or nothing is known
+	cleared              // the invariant held afterwards
+	opening              // it held just before, and never again
+	closing              // its line used to make it hold again, and now did not
+	beyond               // it came after that one
+)
+
+// A state is what the invariant says between two hits. It is unsaid where the variables of WHERE are not to be had.
+type state uint8
+
+const (
+	unsaid state = iota
+	holding
+	failing
+)
+
+const (
+	phaseWindow = 24 // good intervals, at most
+	phaseTime   = time.Second
+)
+
+// followStates replays to a hit, and reports the invariant's state after each write for as long as there is time.
+func (v *interval) followStates(hit int, saw func(*write, state)) error {
+	var woken error
+	_, err := v.followFor(hit, v.expireAfterWork(phaseTime), func(w *write) verdict {
+		now := unsaid
+		broken, err := v.try(v.frameOfWhere(w.frame), true)
+		switch {
+		case errors.Is(err, target.ErrWoken):
+			woken = err
+			return stay
+		case err == nil && broken == "":
+			now = holding
+		case err == nil:
+			now = failing
+		}
+		saw(w, now)
+		return 0
+	})
+	return errors.Join(woken, ignoreExpiry(err))
+}
+
+// findPhases gives each suspect its phase.
+func (v *interval) findPhases(suspects []*suspect) error {
+	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
+		return err
+	}
+	var states []state
+	if err := v.followStates(v.report.Hit, func(_ *write, now state) { states = append(states, now) }); err != nil {
+		return err
+	}
+	var menders map[lineKey]bool
+	if len(suspects) > 0 && suspects[len(suspects)-1].n < len(states) && !slices.Contains(states, unsaid) {
+		var err error
+		if menders, err = v.findMenders(); err != nil {
+			return err
+		}
+	}
+	assignPhases(suspects, states, menders)
+	return nil
+}
+
+// findMenders returns the lines whose stores made the invariant hold again, nearly each time, in the latest good intervals.
+func (v *interval) findMenders() (map[lineKey]bool, error) {
+	menders := map[lineKey]bool{}
+	first := max(v.from.Hits-phaseWindow, v.trail.waypoints[0].Hits)
+	if first >= v.from.Hits {
+		return menders, nil
+	}
+	if err := v.goTo(first); err != nil {
+		return nil, err
+	}
+	stores, mends, last := map[lineKey]int{}, map[lineKey]int{}, holding
+	err := v.widely().followStates(v.from.Hits, func(w *write, now state) {
+		if last == failing && now != unsaid {
+			stores[w.source.key()]++
+		}
+		if last == failing && now == holding {
+			mends[w.source.key()]++
+		}
+		last = now
+	})
+	for line, n := range mends {
+		menders[line] = n >= 2 && 10*n >= 9*stores[line]
+	}
+	return menders, err
+}
+
+// assignPhases is given the states after the first so many writes. Without menders those are not all known, and suspects can only be cleared.
+func assignPhases(suspects []*suspect, states []state, menders map[lineKey]bool) {
+	held := len(states) - 1
+	for held >= 0 && states[held] != holding {
+		held--
+	}
+	closed := -1
+	for _, s := range suspects {
+		switch {
+		case s.n <= held:
+			s.phase = cleared
+		case menders == nil:
+		case s.n == held+1:
+			s.phase = opening
+		case closed >= 0 && s.n > closed:
+			s.phase = beyond
+		case s.read && menders[s.source.key()]:
+			s.phase, closed = closing, s.n
+		}
+	}
+}
