@@ -47,6 +47,9 @@ func (v *interval) findMissing() (*Missing, error) {
 			continue
 		}
 		for _, with := range keys {
+			if with.lineKey == absent.lineKey {
+				continue
+			}
 			support := h.support(absent, with, bad)
 			score := support
 			if h.changes[with].example.call.Function == e.call.Function {
@@ -67,7 +70,7 @@ func (v *interval) findMissing() (*Missing, error) {
 	if err := v.findDetour(best); err != nil {
 		return nil, err
 	}
-	if best.From == 0 && runs[v.absent.instruction] > 0 && !v.absent.fixed { // it may have stored what was there already
+	if best.From == 0 && !v.absent.fixed { // it may have stored what was there already
 		return nil, nil
 	}
 	return best, nil

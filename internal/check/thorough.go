@@ -70,7 +70,7 @@ func (s *search) checkAll() error {
 	s.estimate = time.Duration(s.hits-s.verified) * cost
 	var err error
 	if room := s.remaining() / sampleShare; s.estimate > room && room > 0 {
-		cost, err = s.pass(int(s.estimate/room) + 2)
+		cost, err = s.pass(min(int(s.estimate/room)+2, s.hits-s.verified))
 		s.estimate = time.Duration(s.hits-s.verified) * cost
 	}
 	if err == nil && s.broken == nil && s.estimate < s.remaining()*3/2 {
