@@ -181,7 +181,7 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 
 // isFirst reports whether a hit is one before which the invariant is not known to have held.
 func (s *search) isFirst(hit int) bool {
-	return hit == s.since && !(s.inherits && s.tape != nil && s.origin.Hits < hit)
+	return hit == s.since && (!s.inherits || s.tape == nil || s.origin.Hits >= hit)
 }
 
 // confirmFrom makes sure that the replays which have led to a waypoint were of the real run.

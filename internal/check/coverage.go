@@ -118,7 +118,7 @@ func (c *checker) conclude() *Report {
 		r.Message = fmt.Sprintf("the invariant holds at the %d of %s that were checked, the last among them; damage that healed between checks was not looked for", t.checked, hits)
 	default:
 		r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found, but only %d of the %s were checked", t.checked, hits)
-		r.Remedy = t.remedy()
+		r.Remedy = t.remedy(c.thorough.wall)
 	}
 	if len(c.searches) == 1 && c.searches[0].verified > 1 && r.Holds == Unknown {
 		r.Message += fmt.Sprintf(", among them every one up to hit %d", c.searches[0].verified)
@@ -141,8 +141,8 @@ func (c *checker) conclude() *Report {
 	return r
 }
 
-// remedy says why some hits went unchecked, and what would settle the matter.
-func (t *totals) remedy() string {
+// remedy says why some hits went unchecked, and what would settle the matter. Another run must spend again what this one has.
+func (t *totals) remedy(spent time.Duration) string {
 	switch {
 	case t.why != nil:
 		return fmt.Sprintf("the others could not be replayed: %v. --every 1 checks each hit as the program runs", t.why)
@@ -152,7 +152,7 @@ func (t *totals) remedy() string {
 			about = t.estimate.Round(time.Millisecond)
 		}
 		return fmt.Sprintf("checking the rest would take about %v: --budget %v allows that, and --quick asks only about damage that lasts",
-			about, (2*t.estimate + time.Second).Round(time.Second))
+			about, (2*(spent+t.estimate) + time.Second).Round(time.Second))
 	}
 	return "--every 1 checks each hit as the program runs, and --quick asks only about damage that lasts"
 }
