@@ -186,6 +186,49 @@ func TestPromptWithTarget(t *testing.T) {
 	}
 }
 
+// A program finds the terminal as it left it, and the prompt as the shell did.
+func TestTerminalModeComesBack(t *testing.T) {
+	testbed.Need(t, "ptrace")
+	home := t.TempDir()
+	program := `#include <stdio.h>
+		#include <termios.h>
+		struct termios own, now;
+		void stop(void) {}
+		int main(void) {
+			tcgetattr(0, &own), cfmakeraw(&own), tcsetattr(0, TCSANOW, &own);
+			stop(), stop();
+			tcgetattr(0, &now);
+			return now.c_lflag & ICANON ? 1 : 40;
+		}`
+	if err := os.WriteFile(filepath.Join(home, "p.c"), []byte(program), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Run(t, home, "gcc", "-g", "p.c")
+	term := openTerminal(t, home, "--", "./a.out")
+	term.enter(`target.at("stop"); target.cont().kind`, `stop\n`)
+	term.enter(`printf("go\n"); for(;;);`, `go\n`)
+	term.press("\x03")
+	term.expect(`interrupted\n`)
+	term.enter("target.cont(); target.cont().status", `40\n`)
+	term.press("\x04")
+	term.ends(0)
+}
+
+// Ctrl-C stops a machine that we have started by a command, and does not end its QEMU.
+func TestInterruptSparesStub(t *testing.T) {
+	testbed.Need(t, "qemu-system-x86_64")
+	term := openTerminal(t, t.TempDir(), "--remote", "| qemu-system-x86_64 -nodefaults -display none -S -gdb stdio")
+	for range 2 {
+		term.enter(`printf("go\n"); target.cont()`, `go\n`)
+		term.press("\x03")
+		term.expect(`interrupted\n`)
+	}
+	term.enter("length(target.threads()) + 40", `41\n`)
+	term.enter("target.kill(); 7", `7\n`)
+	term.press("\x04")
+	term.ends(0)
+}
+
 func TestAutomataPrompt(t *testing.T) {
 	dir := filepath.Join(testbed.Root(), "examples", "automata")
 	term := openTerminal(t, t.TempDir(), "automata", "debug", filepath.Join(dir, "hello.ap"), filepath.Join(dir, "hello.txt"))

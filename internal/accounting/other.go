@@ -11,6 +11,6 @@ import (
 func uptime() float64 { return 0 }
 
 // Run fails.
-func Run(context.Context, []string, Interval) (*Report, error) {
+func Run(context.Context, []string, Interval, Interval) (*Report, error) {
 	return nil, fmt.Errorf("accounting needs Linux: %w", errors.ErrUnsupported)
 }

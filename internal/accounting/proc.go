@@ -205,3 +205,13 @@ func Watch(ctx context.Context, pid int, d time.Duration, every Interval) (*Repo
 	}
 	return r, nil
 }
+
+// Started returns when a process started, or the zero time if that is not known.
+func Started(pid int) time.Time {
+	_, stat := parseStat(text("%d/stat", pid))
+	if stat == nil {
+		return time.Time{}
+	}
+	age := uptime() - float64(number(stat[statStart]))*tick
+	return time.Now().Add(-time.Duration(age * float64(time.Second)))
+}

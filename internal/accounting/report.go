@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cqct/cqct/internal/show"
 )
@@ -15,6 +16,8 @@ type Report struct {
 	Command string `json:"command"`
 	Status  *int   `json:"status,omitempty"` // of a launched program that has exited
 	Signal  string `json:"signal,omitempty"` // that killed it
+
+	KilledBy syscall.Signal `json:"-"` // the same
 
 	Elapsed     float64 `json:"elapsed"`
 	User        float64 `json:"user"`

@@ -1,12 +1,15 @@
 package accounting
 
 import (
+	"bytes"
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -35,6 +38,21 @@ func Start(argv []string, traced bool) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
+// Ending words the end of a child that has failed, and leaves it to be waited for. It is empty for one that runs, or has succeeded.
+func Ending(pid int) string {
+	const exited = 1 // CLD_EXITED
+	var info unix.Siginfo
+	_ = unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) // if that fails there is no news
+	status := int((*[8]int32)(unsafe.Pointer(&info))[6])                                 // si_status
+	switch {
+	case status == 0:
+		return ""
+	case info.Code == exited:
+		return fmt.Sprint("exit status ", status)
+	}
+	return fmt.Sprint("signal: ", syscall.Signal(status))
+}
+
 // A run is a launched program. It is traced only so that each thread, and at last the memory, can be read as it goes.
 type run struct {
 	sync.Mutex
@@ -42,8 +60,9 @@ type run struct {
 	stops map[int]int64 // of each thread, which are switches that we caused
 }
 
-// Run launches a program, and returns what it and the children that it waited for have used. It kills it when ctx is done.
-func Run(ctx context.Context, argv []string, every Interval) (*Report, error) {
+// Run launches a program, and returns what it and the children that it waited for have used.
+// It kills it when ctx is done. If it outlasts the early interval, that gets a report of all so far, and the other no more.
+func Run(ctx context.Context, argv []string, every, early Interval) (*Report, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	machine, start := readMachine(), uptime()
@@ -59,8 +78,11 @@ func Run(ctx context.Context, argv []string, every Interval) (*Report, error) {
 	r := &run{meter: newMeter(cmd.Process.Pid), stops: map[int]int64{}}
 	r.born[r.pid] = start
 	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })() // it may have gone
-	stop := r.tell(every, &Report{Machine: machine, IO: &IO{}})
+	nothing := &Report{Machine: machine, IO: &IO{}}
+	stop := sync.OnceFunc(r.tell(every, nothing))
+	stopEarly := r.tellOnce(early, nothing, stop)
 	err = r.follow()
+	stopEarly()
 	stop()
 	report, unread := r.read()
 	var status unix.WaitStatus
@@ -71,7 +93,7 @@ func Run(ctx context.Context, argv []string, every Interval) (*Report, error) {
 	if status.Exited() {
 		report.Status = new(status.ExitStatus())
 	} else {
-		report.Signal = unix.SignalName(status.Signal())
+		report.Signal, report.KilledBy = unix.SignalName(status.Signal()), status.Signal()
 	}
 	report.User, report.System = float64(used.Utime.Nano())/1e9, float64(used.Stime.Nano())/1e9
 	report.Voluntary, report.Involuntary, report.Machine = used.Nvcsw, used.Nivcsw, report.Machine.since(machine)
@@ -108,6 +130,29 @@ func (r *run) tell(every Interval, told *Report) (stop func()) {
 	return func() { ticker.Stop(); done <- struct{}{} }
 }
 
+// tellOnce calls first, and gives the interval one report, unless stop is called before that is due.
+func (r *run) tellOnce(after Interval, since *Report, first func()) (stop func()) {
+	if after.Length == 0 {
+		return func() {}
+	}
+	told := make(chan struct{})
+	timer := time.AfterFunc(after.Length, func() {
+		defer close(told)
+		first()
+		r.Lock()
+		now, err := r.read()
+		r.Unlock()
+		if err == nil {
+			after.Report(now.Since(since))
+		}
+	})
+	return func() {
+		if !timer.Stop() {
+			<-told
+		}
+	}
+}
+
 // follow returns when the program has exited, and leaves it to be waited for.
 func (r *run) follow() error {
 	for {
@@ -125,9 +170,34 @@ func (r *run) follow() error {
 		}
 		var status unix.WaitStatus
 		if _, err := unix.Wait4(tid, &status, flags, nil); err == nil && status.Stopped() {
-			_ = unix.PtraceCont(tid, r.stopped(tid, status)) // it may have been killed
+			r.resume(tid, status)
 		}
 	}
+}
+
+// resume lets a stopped thread go on. A new program that will look for leaks goes on untraced, since it does that by ptrace.
+func (r *run) resume(tid int, status unix.WaitStatus) {
+	signal := r.stopped(tid, status)
+	fresh := tid == r.pid && r.stops[tid] == 1 || status>>16 == unix.PTRACE_EVENT_EXEC
+	if fresh && checksLeaks(tid) {
+		_ = unix.PtraceDetach(tid) // it may have been killed
+		return
+	}
+	_ = unix.PtraceCont(tid, signal)
+}
+
+func checksLeaks(pid int) bool {
+	f, err := elf.Open(fmt.Sprintf("/proc/%d/exe", pid))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = f.Close() }()
+	section := f.Section(".dynstr")
+	if section == nil {
+		return false
+	}
+	names, _ := section.Data() // what cannot be read names nothing
+	return slices.ContainsFunc([]string{"__asan_init", "__lsan_init", "liblsan.so"}, func(name string) bool { return bytes.Contains(names, []byte(name)) })
 }
 
 // stopped takes note of a stop, and returns the signal with which the thread goes on.

@@ -2,8 +2,8 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -24,6 +24,9 @@ type outputFlags struct {
 
 	// anyEnding is set where the command sees to the file's ending itself, or a script decides what the file holds.
 	anyEnding bool
+
+	// aside is set where stdout belongs to a program that we launch. A text report then goes to stderr.
+	aside bool
 }
 
 func (o *outputFlags) add(cmd *cobra.Command) {
@@ -44,10 +47,23 @@ func (o *outputFlags) open() (err error) {
 	if err := o.heedEnding(); err != nil {
 		return err
 	}
-	if o.file = os.Stdout; o.path != "" {
-		o.file, err = os.OpenFile(o.name(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666) // ranks may share it
+	switch {
+	case o.path == "" && o.aside && !o.json:
+		o.file = os.Stderr
+	case o.path == "":
+		o.file = os.Stdout
+	case o.shared():
+		o.file, err = cluster.OpenShared(o.path)
+	default:
+		o.file, err = os.OpenFile(o.name(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
 	}
 	return err
+}
+
+// shared reports whether other ranks write to the same file.
+func (o *outputFlags) shared() bool {
+	_, size, ranked := cluster.Rank(os.Getenv)
+	return ranked && size != 1 && !strings.Contains(o.path, "%r")
 }
 
 // write writes a report, and closes the file.
@@ -68,15 +84,21 @@ func (o *outputFlags) write(report fmt.Stringer) (err error) {
 	default:
 		text.WriteString(styleOf(report).on(o.file, report.String()))
 	}
-	return cmp.Or(err, o.put(text.Bytes()))
+	if err != nil {
+		return err
+	}
+	return o.put(text.Bytes())
 }
 
 // put writes data at once, since other ranks may share the file, and closes that.
 func (o *outputFlags) put(data []byte) error {
-	if o.file != os.Stdout {
+	if o.path != "" && !o.shared() {
 		return whole.Write(o.file, data)
 	}
 	_, err := o.file.Write(data)
+	if o.path != "" {
+		err = errors.Join(err, o.file.Close())
+	}
 	return err
 }
 

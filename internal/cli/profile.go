@@ -13,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/cluster"
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/profile"
 	"github.com/cqct/cqct/internal/suggest"
@@ -26,6 +27,8 @@ type profileFlags struct {
 	top                             int
 	gmon                            string
 	libraries                       []string
+
+	traced *control.Target // unless perf events did it all
 }
 
 func (a *app) profileCommand() *cobra.Command {
@@ -66,7 +69,7 @@ func (a *app) profileCommand() *cobra.Command {
 		if err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
 		}
-		f.out.anyEnding = f.form() != ""
+		f.out.anyEnding, f.out.aside = f.form() != "", a.target.argv != nil
 		if err := f.out.open(); err != nil {
 			return err
 		}
@@ -84,7 +87,14 @@ func (a *app) profileCommand() *cobra.Command {
 		for _, text := range p.Warnings() {
 			debug.SessionOf(a.m).Options.Warn(text)
 		}
-		return f.write(p, nil)
+		err = f.write(p, nil)
+		switch {
+		case err != nil:
+			return err
+		case p.Child != 0:
+			return a.finishProgram(p.Child)
+		}
+		return a.finishTarget(f.traced)
 	}
 	return cmd
 }
@@ -157,6 +167,7 @@ func (a *app) profile(f *profileFlags) (p *profile.Profile, err error) {
 	if err != nil {
 		return nil, err
 	}
+	f.traced = t
 	a.m.Blocking(t.Wake, func() {
 		if f.exact {
 			p, err = profile.Exact(t, f.libraries, f.Options)

@@ -62,6 +62,7 @@ func (a *app) statCommand() *cobra.Command {
 		if err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
 		}
+		out.aside = a.target.argv != nil
 		if err := out.open(); err != nil {
 			return err
 		}
@@ -69,6 +70,9 @@ func (a *app) statCommand() *cobra.Command {
 			return a.statOfJobEvery(&out, interval, duration)
 		} else if a.target.job.given() {
 			return a.statOfJob(&out, duration)
+		}
+		if a.target.argv != nil {
+			return a.statOfProgram(&out, interval, duration)
 		}
 		var report *accounting.Report
 		a.untilInterrupted(func(ctx context.Context) {
@@ -89,14 +93,35 @@ func (a *app) stat(ctx context.Context, limit time.Duration, every accounting.In
 		defer cancel()
 	}
 	switch {
-	case a.target.argv != nil:
-		return accounting.Run(ctx, a.target.argv, every)
 	case limit == 0 && every.Length == 0:
 		return accounting.Of(a.target.pid)
 	case every.Length == 0:
 		defer busy("measuring (Ctrl-C ends it)")()
 	}
 	return accounting.Watch(ctx, a.target.pid, 0, every)
+}
+
+// statOfProgram launches the program, and reports when it ends or has run for the limit, whichever is first.
+func (a *app) statOfProgram(out *outputFlags, interval, limit time.Duration) (err error) {
+	var last *accounting.Report
+	var unwritten error
+	written := false
+	every := accounting.Interval{Length: interval, Report: intervalPrinter(out)}
+	early := accounting.Interval{Length: limit, Report: func(r *accounting.Report) { written, unwritten = true, out.write(r) }}
+	a.untilInterrupted(func(ctx context.Context) { last, err = accounting.Run(ctx, a.target.argv, every, early) })
+	if err != nil {
+		return err
+	}
+	if !written {
+		unwritten = out.write(last)
+	}
+	switch {
+	case unwritten != nil || a.signal.Load() != 0:
+		return unwritten
+	case last.Status != nil:
+		return statusOf(*last.Status, 0)
+	}
+	return statusOf(0, last.KilledBy)
 }
 
 // intervalPrinter leaves any error in writing to be met again by the last report.

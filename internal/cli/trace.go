@@ -246,6 +246,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		a.target.pid = pid
 	}
 	r.out.anyEnding = !own && !r.list
+	r.out.aside = own && !r.list && a.target.argv != nil
 	if err := r.out.open(); err != nil {
 		return err
 	}
@@ -255,10 +256,11 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	}
 	if own && !r.list && !r.check && !r.summary && r.calls == nil && script.Options["engine"] != "bpf" {
 		log := &probe.CallLog{Out: r.out.file, JSON: r.out.json}
-		if a.m.Blocking(t.Wake, func() { err = log.Run(t, slices.Clone(a.target.argv)) }); errors.Is(err, target.ErrWoken) {
-			return nil
+		a.m.Blocking(t.Wake, func() { err = log.Run(t, slices.Clone(a.target.argv)) })
+		if err != nil && !errors.Is(err, target.ErrWoken) {
+			return err
 		}
-		return err
+		return a.finishTarget(t)
 	}
 	config := probe.Config{Target: t, Fresh: a.target.argv != nil, Finder: a.target.options.Finder, Out: r.out.file,
 		Terminal: show.IsTerminal(r.out.file), Warn: func(text string) { fmt.Fprintln(os.Stderr, "cqct: "+show.Safe(text)) }}
@@ -288,18 +290,24 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		return &exit{statusFailed, err}
 	}
 	a.m.Blocking(tr.End, func() { err = tr.Run() })
-	a.signal.Store(0) // an interrupt is the usual way to end a trace
+	interrupted := a.signal.Swap(0) != 0 // that is the usual way to end a trace
+	if interrupted || !own {
+		defer a.endDetached(t)
+	}
 	status, finishErr := tr.Finish(!own && !r.out.json)
 	switch err = cmp.Or(err, finishErr); {
 	case err != nil:
 		return err
 	case r.summary:
-		return r.out.write(tr.Summary())
+		err = r.out.write(tr.Summary())
 	case r.out.json:
 		err = writeTraceJSON(r.out.file, printed.String(), tr)
 	}
 	if err == nil && status != 0 {
 		return &exit{status: status}
+	}
+	if err == nil && own && !interrupted {
+		return a.finishTarget(t)
 	}
 	return err
 }

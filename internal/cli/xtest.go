@@ -83,7 +83,10 @@ func (x *xtestRun) all(files []string) (err error) {
 	if x.junit != "" {
 		report.junit, err = os.Create(x.junit)
 	}
-	if err = cmp.Or(err, x.out.open()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := x.out.open(); err != nil {
 		return err
 	}
 	report.json = x.out.json

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -160,11 +159,13 @@ func (b *Breakpoint) resolve(modules []*debuginfo.Module) error {
 			break
 		}
 		found, err := b.find(m)
-		for _, site := range found {
-			err = cmp.Or(err, b.add(site))
-		}
 		if err != nil {
 			return err
+		}
+		for _, site := range found {
+			if err := b.add(site); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -240,7 +241,10 @@ func (b *Breakpoint) addIndirect(resolver uint64) error {
 		return err
 	}
 	addr, err := t.Resolve(resolver)
-	return cmp.Or(err, chosen(addr))
+	if err != nil {
+		return err
+	}
+	return chosen(addr)
 }
 
 // plant has the back end break at an address.

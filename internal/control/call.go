@@ -30,7 +30,10 @@ func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *
 		return nil, fmt.Errorf("%s cannot call functions: %w", t.Name(), errors.ErrUnsupported)
 	}
 	f, err := t.Top(nil)
-	if err = cmp.Or(err, t.change()); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := t.change(); err != nil {
 		return nil, err
 	}
 	types := make([]*ctype.Type, len(args))

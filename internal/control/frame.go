@@ -236,7 +236,10 @@ func (f *Frame) SetWideRegister(r arch.Register, p []byte) error {
 	if !ok || f.callee != nil {
 		return fmt.Errorf("cannot set %s in this frame", r.Name)
 	}
-	if err := cmp.Or(f.Valid(), f.Target.change()); err != nil {
+	if err := f.Valid(); err != nil {
+		return err
+	}
+	if err := f.Target.change(); err != nil {
 		return err
 	}
 	return w.SetWideReg(r, p)
@@ -244,7 +247,10 @@ func (f *Frame) SetWideRegister(r arch.Register, p []byte) error {
 
 // SetRegister changes a general register as this frame has it, wherever that is now.
 func (f *Frame) SetRegister(n int, v uint64) error {
-	if err := cmp.Or(f.Valid(), f.Target.change()); err != nil {
+	if err := f.Valid(); err != nil {
+		return err
+	}
+	if err := f.Target.change(); err != nil {
 		return err
 	}
 	a, at := f.Program.Arch, f.activation

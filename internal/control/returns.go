@@ -12,23 +12,29 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// returns follows calls to their ends. A call is known by its thread and its
-// frame address, which is the stack pointer once it has returned.
+// returns follows calls to their ends. A call is known by its frame address, which is the stack pointer once it has
+// returned. A thread may have many stacks, and a coroutine may move to another thread, so the order of two
+// addresses says nothing: a call is taken to be inside another only if unwinding has shown so.
 type returns struct {
 	target  *Target
 	handler func(caller *Frame, callee *debuginfo.Place) error
 	traps   map[uint64]*Breakpoint // by return address
-	calls   map[int][]call         // by thread, outermost first
+	calls   map[uint64]*call       // by frame address
+	thrown  map[int][]*call        // by thread, those that were under way when it last threw
+	highest map[int]uint64         // by thread, a bound on the frame addresses of its calls
 	era     int                    // the target's switches when those were made
 }
 
 type call struct {
 	cfa, back uint64
-	callee    *debuginfo.Place
+	thread    int
+	callees   []*debuginfo.Place // several, if tail calls have led back to the function
+	outer     *call
+	inner     []*call
 }
 
 func (t *Target) newReturns(handler func(caller *Frame, callee *debuginfo.Place) error) *returns {
-	return &returns{t, handler, map[uint64]*Breakpoint{}, map[int][]call{}, t.playback.switches}
+	return &returns{t, handler, map[uint64]*Breakpoint{}, map[uint64]*call{}, map[int][]*call{}, map[int]uint64{}, t.playback.switches}
 }
 
 // renew forgets the calls that were made in another process.
@@ -36,6 +42,8 @@ func (r *returns) renew() {
 	if r.era != r.target.playback.switches {
 		r.era = r.target.playback.switches
 		clear(r.calls)
+		clear(r.thrown)
+		clear(r.highest)
 	}
 }
 
@@ -52,34 +60,110 @@ func (r *returns) enter(f *Frame) error {
 			return err
 		}
 	}
-	r.calls[id] = append(r.calls[id], call{f.cfa, back, f.Place})
+	c := r.calls[f.cfa]
+	if c == nil || c.back != back || c.thread != id {
+		r.forget(c)
+		c = &call{cfa: f.cfa, back: back, thread: id, outer: r.enclosing(caller, f.cfa)}
+		r.calls[c.cfa] = c
+		if c.outer != nil {
+			c.outer.inner = append(c.outer.inner, c)
+		}
+		r.highest[id] = max(r.highest[id], c.cfa)
+	}
+	c.callees = append(c.callees, f.Place)
 	return nil
+}
+
+// enclosing returns the innermost call under way in a frame or its callers, or nil. The frame below has the given address.
+func (r *returns) enclosing(f *Frame, below uint64) *call {
+	for highest := r.highest[f.Thread.ID()]; below < highest; {
+		caller, _ := f.Caller() // if it cannot be found, no more is known
+		if caller == nil {
+			return nil
+		}
+		if c := r.calls[f.cfa]; c != nil && c.back == caller.PC() {
+			return c
+		}
+		f, below = caller, f.cfa
+	}
+	return nil
+}
+
+// forget drops a call, which may be nil, and those inside it.
+func (r *returns) forget(c *call) {
+	if c == nil || r.calls[c.cfa] != c {
+		return
+	}
+	delete(r.calls, c.cfa)
+	if r.highest[c.thread] == c.cfa {
+		delete(r.highest, c.thread)
+	}
+	if c.outer != nil {
+		c.outer.inner = slices.DeleteFunc(c.outer.inner, func(o *call) bool { return o == c })
+	}
+	for _, inner := range c.inner {
+		inner.outer = nil
+		r.forget(inner)
+	}
 }
 
 // leave is the handler of a return address. Tail calls end together.
 func (r *returns) leave(f *Frame) error {
+	const hidden = 4 // an i386 function that returns a struct pops that argument too
 	r.renew()
-	id, sp := f.Thread.ID(), f.regs.Values[f.Program.Arch.SP]
-	// An i386 function that returns a struct pops its hidden argument too.
-	popped := uint64(0)
-	if f.Program.Arch == arch.I386 {
-		popped = 4
+	sp := f.regs.Values[f.Program.Arch.SP]
+	c := r.calls[sp]
+	if (c == nil || c.back != f.PC()) && f.Program.Arch == arch.I386 {
+		c = r.calls[sp-hidden]
 	}
-	for n := len(r.calls[id]); n > 0 && r.calls[id][n-1].cfa <= sp; n = len(r.calls[id]) {
-		c := r.calls[id][n-1]
-		if r.calls[id] = r.calls[id][:n-1]; c.back == f.PC() && sp-c.cfa <= popped {
-			r.target.place = f.Behind()
-			if err := r.handler(&Frame{r.target.place, f.activation}, c.callee); err != nil {
-				return err
-			}
+	if c == nil || c.back != f.PC() {
+		return nil
+	}
+	r.forget(c)
+	madeIt := func(t target.Thread) bool { return t.ID() == c.thread }
+	if !madeIt(f.Thread) && !slices.ContainsFunc(r.target.Process.Threads(), madeIt) { // this one has only inherited its stack
+		return nil
+	}
+	for _, callee := range slices.Backward(c.callees) {
+		r.target.place = f.Behind()
+		if err := r.handler(&Frame{r.target.place, f.activation}, callee); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// abandon forgets the calls that a thread is jumping out of, to a frame whose stack pointer is sp.
-func (r *returns) abandon(thread target.Thread, sp uint64) {
-	r.calls[thread.ID()] = slices.DeleteFunc(r.calls[thread.ID()], func(c call) bool { return c.cfa <= sp })
+// underWay returns the calls on the stack that a frame is on, and whether that reaches an address. If it cannot
+// be unwound to its end, all of the thread's calls above the frame are taken to be on it.
+func (r *returns) underWay(f *Frame, addr uint64) (calls []*call, reaches bool) {
+	if len(r.calls) == 0 {
+		return nil, false
+	}
+	frames, err := f.Stack(0)
+	for _, frame := range frames {
+		if c := r.calls[frame.cfa]; c != nil {
+			calls = append(calls, c)
+		}
+		reaches = reaches || frame.regs.Values[f.Program.Arch.SP] <= addr && addr < frame.cfa
+	}
+	if err == nil || reaches {
+		return calls, reaches
+	}
+	for _, c := range r.calls {
+		if c.thread == f.Thread.ID() && c.cfa >= f.regs.Values[f.Program.Arch.SP] {
+			calls = append(calls, c)
+		}
+	}
+	return calls, true
+}
+
+// abandon forgets those of some calls that a jump leaves, to a frame whose stack pointer is sp.
+func (r *returns) abandon(calls []*call, sp uint64) {
+	for _, c := range calls {
+		if c.cfa <= sp {
+			r.forget(c)
+		}
+	}
 }
 
 // longjmp is the handler of that function. glibc keeps the stack pointer in a
@@ -101,17 +185,26 @@ func (r *returns) longjmp(f *Frame) error {
 	plain := a.ABI.Ptr*8 - rotation
 	for _, sp := range []uint64{f.Model().Ptr.Wrap(saved>>rotation|saved<<plain) ^ key, saved} {
 		if _, unmapped := t.word(sp); unmapped == nil {
-			r.abandon(f.Thread, sp)
+			if calls, sameStack := r.underWay(f, sp); sameStack { // otherwise it is a switch to a coroutine
+				r.abandon(calls, sp)
+			}
 			break
 		}
 	}
 	return err
 }
 
+// throw is the handler of the start of an exception's flight.
+func (r *returns) throw(f *Frame) error {
+	r.thrown[f.Thread.ID()], _ = r.underWay(f, 0)
+	return nil
+}
+
 // caught is the handler of the start of a C++ catch clause.
 func (r *returns) caught(f *Frame) error {
 	cfa, err := f.CFA()
-	r.abandon(f.Thread, cfa)
+	r.abandon(r.thrown[f.Thread.ID()], cfa)
+	delete(r.thrown, f.Thread.ID())
 	return err
 }
 
@@ -144,7 +237,7 @@ func (t *Target) OnReturn(function string, handler func(caller *Frame, callee *d
 	}
 	b.helpers = append(b.helpers, r)
 	for name, leaving := range map[string]Handler{"longjmp": r.longjmp, "siglongjmp": r.longjmp, "_longjmp": r.longjmp,
-		"__longjmp_chk": r.longjmp, "__cxa_begin_catch": r.caught} {
+		"__longjmp_chk": r.longjmp, "_Unwind_RaiseException": r.throw, "__cxa_begin_catch": r.caught} {
 		helper, err := t.set(&Breakpoint{target: t, spec: spec{text: name, function: name}, handler: leaving, internal: true})
 		if err != nil {
 			return nil, errors.Join(err, b.Remove())

@@ -51,12 +51,18 @@ func (tr *Tracer) attach() error {
 		}
 	} else {
 		points := tr.points(provider.Code, provider.Return)
-		err = cmp.Or(tr.breakAt(p, points), tr.fireHere(points))
+		err = tr.breakAt(p, points)
+		if err == nil {
+			err = tr.fireHere(points)
+		}
 		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
 		tr.hookSyscalls(hooks)
 	}
+	if err != nil {
+		return err
+	}
 	for kind, handler := range hooks {
-		h, hookErr := t.On(kind, func(e control.Event) error {
+		h, err := t.On(kind, func(e control.Event) error {
 			tr.mu.Lock()
 			err := handler(e)
 			tr.mu.Unlock()
@@ -66,14 +72,20 @@ func (tr *Tracer) attach() error {
 			}
 			return err
 		})
-		if err = cmp.Or(err, hookErr); h != nil {
+		if h != nil {
 			tr.undo = append(tr.undo, h.Remove)
 		}
+		if err != nil {
+			return err
+		}
 	}
-	if !tr.Embedded {
-		err = cmp.Or(err, t.Follow(true))
+	if tr.Embedded {
+		return nil
 	}
-	return err
+	if err := t.YieldToLeakCheck(func() {}); err != nil {
+		return err
+	}
+	return t.Follow(true)
 }
 
 // detach undoes all that attach and the hooks have done.

@@ -47,7 +47,7 @@ func (l *CallLog) Run(t *control.Target, argv []string) error {
 		l.call(&entered{Call: &syscalls.Call{Signature: syscalls.Signature{Name: "execve"}, Returned: true}, tid: l.root,
 			args: []string{strconv.QuoteToASCII(t.Program.Modules()[0].Path), "[" + strings.Join(argv, ", ") + "]", "..."}}, nil)
 	}
-	err := t.Follow(true)
+	err := errors.Join(t.YieldToLeakCheck(func() {}), t.Follow(true))
 	for kind, handler := range map[control.EventKind]func(control.Event){control.SyscallEntered: l.enter, control.SyscallReturned: l.leave,
 		control.Signalled: l.signal, control.Exited: l.exit} {
 		_, hookErr := t.On(kind, func(e control.Event) error {

@@ -303,25 +303,27 @@ func (tr *Tracer) isOver() bool {
 func (tr *Tracer) Run() error {
 	t := tr.Target
 	if t != nil && !tr.isOver() && tr.processes[t] == nil { // the kernel does it all
-		pid := t.Process.Pid()
 		if err := t.Detach(); err != nil {
 			return err
 		}
-		gone := make(chan struct{})
-		go func() { awaitExit(pid); close(gone) }()
-		select {
-		case <-gone:
-		case <-tr.over:
-		}
-		return nil
 	}
 	for t != nil && t.Ended() == nil && !tr.isOver() {
 		if _, err := control.Run(t); err != nil && !errors.Is(err, target.ErrWoken) {
 			return err
 		}
 	}
-	if t == nil {
-		<-tr.over
+	gone := make(chan struct{})
+	switch {
+	case t == nil:
+	case t.Ended() != nil && t.Ended().Kind == control.Detached:
+		pid := t.Process.Pid()
+		go func() { awaitExit(pid); close(gone) }()
+	default:
+		return nil
+	}
+	select {
+	case <-gone:
+	case <-tr.over:
 	}
 	return nil
 }

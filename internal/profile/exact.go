@@ -44,6 +44,9 @@ func Exact(t *control.Target, libraries []string, o Options) (*Profile, error) {
 	if err := c.watchEnds(); err != nil {
 		return nil, err
 	}
+	if err := t.YieldToLeakCheck(c.read); err != nil {
+		return nil, err
+	}
 	_ = c.tallies[0].Trapping() // it has all the gates made
 	slow := map[*control.Tally]error{}
 	for _, y := range c.tallies {

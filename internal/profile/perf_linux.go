@@ -199,7 +199,7 @@ func beside(pid int, o Options) (finish func() *Profile, _ error) {
 	return func() *Profile { cancel(); defer s.close(); return <-done }, nil
 }
 
-// Launch is Process for a program, from its first instruction. The program is killed if it outlasts the sampling.
+// Launch is Process for a program, from its first instruction. The program is the profile's Child.
 func Launch(ctx context.Context, argv []string, o Options) (*Profile, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -221,12 +221,11 @@ func (s *sampler) launch(ctx context.Context, argv []string) (*Profile, error) {
 		return nil, err
 	}
 	p := s.collect(ctx, cmd.Process.Pid)
-	if accounting.Alive(cmd.Process.Pid) {
-		_, _ = cmd.Process.Kill(), cmd.Wait() // it may have just gone
-	} else if err := cmd.Wait(); err != nil {
-		p.note("%s ended with %v", filepath.Base(argv[0]), err)
+	p.Child = cmd.Process.Pid
+	if status := accounting.Ending(p.Child); status != "" {
+		p.note("%s ended with %s", filepath.Base(argv[0]), status)
 	}
-	return p, nil
+	return p, cmd.Process.Release()
 }
 
 // Machine samples every CPU, the kernel included, while a program runs if argv names one. A stack starts with the name of its process.

@@ -23,6 +23,9 @@ type Profile struct {
 	Arcs     []Arc         `json:"arcs,omitempty"`
 	Notes    []string      `json:"notes,omitempty"`
 
+	// Child is a program that was launched for the profile. It has yet to be waited for, and may still be running.
+	Child int `json:"-"`
+
 	frames map[Frame]int
 	stacks map[string]int
 	arcs   map[[2]int]int

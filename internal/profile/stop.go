@@ -36,6 +36,9 @@ func ByStopping(t *control.Target, wall bool, o Options) (*Profile, error) {
 	}); err != nil {
 		return nil, errors.New("only a live process of this machine's own instruction set can be sampled")
 	}
+	if err := t.YieldToLeakCheck(func() {}); err != nil {
+		return nil, err
+	}
 	if err := t.Follow(true); err != nil {
 		return nil, err
 	}

@@ -257,7 +257,13 @@ func (m *machine) read(addr uint64, size int) (data []byte, err error) {
 
 // run loads the state, and lets the machine run until it stops. It returns the signal, by Linux's numbers.
 func (m *machine) run(limit time.Duration) (signal int, err error) {
-	if err := cmp.Or(m.Do("G%x", m.state), m.Post("c"), m.SetDeadline(time.Now().Add(limit))); err != nil {
+	if err := m.Do("G%x", m.state); err != nil {
+		return 0, err
+	}
+	if err := m.Post("c"); err != nil {
+		return 0, err
+	}
+	if err := m.SetDeadline(time.Now().Add(limit)); err != nil {
 		return 0, err
 	}
 	reply, err := m.Receive()

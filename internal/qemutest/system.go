@@ -93,7 +93,10 @@ func (m *machine) restart(scratch uint64) error {
 	switch err = cmp.Or(err, m.fetch()); {
 	case err != nil:
 	case m.Link == 0:
-		err = cmp.Or(m.enterProtectedMode(), m.fetch(), m.runCode(scratch, slices.Concat(m.board.enable, m.reset)))
+		err = cmp.Or(m.enterProtectedMode(), m.fetch())
+		if err == nil {
+			err = m.runCode(scratch, slices.Concat(m.board.enable, m.reset))
+		}
 	case m.Arch == arch.MIPS64:
 		err = cmp.Or(m.setNumber("status", mipsStatus), m.Do("G%x", m.state))
 	default:

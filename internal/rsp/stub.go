@@ -28,6 +28,7 @@ func Dial(addr string) (*Stub, error) {
 	if command, ok := strings.CutPrefix(strings.TrimSpace(addr), "|"); ok {
 		cmd := exec.Command("sh", "-c", command)
 		cmd.Stderr = os.Stderr
+		shield(cmd, command)
 		return Spawn(cmd)
 	}
 	network := "tcp"
@@ -41,6 +42,16 @@ func Dial(addr string) (*Stub, error) {
 		return nil, err
 	}
 	return &Stub{Conn: &Conn{Stream: conn}}, nil
+}
+
+// shield keeps the terminal's Ctrl-C, which is meant for us, from a stub's command. QEMU ends on that even if it was
+// started ignoring it, so the command loses the terminal. Only ssh keeps it, to ask for a password; it goes on ignoring.
+func shield(cmd *exec.Cmd, command string) {
+	if words := strings.Fields(command); len(words) > 0 && filepath.Base(words[0]) == "ssh" {
+		cmd.Args[len(cmd.Args)-1] = "trap '' INT; " + command
+		return
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 }
 
 // socketPair returns two ends, of which the first has deadlines.

@@ -84,7 +84,10 @@ func Save(path string, p target.Process, threads []target.Thread, mappings []tar
 		}
 		for at := uint64(0); at < s.Filesz; at += uint64(len(block)) {
 			part := block[:min(uint64(len(block)), s.Filesz-at)]
-			if err := cmp.Or(p.Read(m.Start+at, part), writeSparse(f, part, int64(offset+at))); err != nil {
+			if err := p.Read(m.Start+at, part); err != nil {
+				return err
+			}
+			if err := writeSparse(f, part, int64(offset+at)); err != nil {
 				return err
 			}
 		}

@@ -106,8 +106,12 @@ func (p *Process) watched(t *thread, addr uint64) error {
 		return nil
 	}
 	if p.Arch().Link != 0 && !p.backward {
-		if r, err := p.stepAlone(t, p.watches[nearest].removal); err != nil || r.kind != 'T' {
-			return cmp.Or(err, p.digest(r))
+		r, err := p.stepAlone(t, p.watches[nearest].removal)
+		if err != nil {
+			return err
+		}
+		if r.kind != 'T' {
+			return p.digest(r)
 		}
 	}
 	p.queue(target.Stop{Kind: target.Watched, Thread: t, ID: nearest})
@@ -151,5 +155,14 @@ func (p *Process) forked(r report) error {
 		owner = r.thread.name
 	}
 	p.selected = nil
-	return cmp.Or(p.Do("Hg%s", owner), p.lift(), p.Do("D;%s", process), p.choose(r.thread))
+	if err := p.Do("Hg%s", owner); err != nil { // or the parent would lose its breakpoints, and the child die of them
+		return err
+	}
+	if err := p.lift(); err != nil {
+		return err
+	}
+	if err := p.Do("D;%s", process); err != nil {
+		return err
+	}
+	return p.choose(r.thread)
 }

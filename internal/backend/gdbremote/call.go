@@ -1,7 +1,6 @@
 package gdbremote
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -44,9 +43,14 @@ func (p *Process) Call(caller target.Thread, back uint64, prepare, collect func(
 		}
 	}()
 	if _, restarts := p.regs.Find(p.Arch().Numbered(arch.OrigAX).Name); restarts {
-		err = t.SetReg(arch.OrigAX, math.MaxUint64)
+		if err := t.SetReg(arch.OrigAX, math.MaxUint64); err != nil {
+			return err
+		}
 	}
-	for err = cmp.Or(err, p.Break(back), prepare()); err == nil; {
+	if err := p.Break(back); err != nil {
+		return err
+	}
+	for err = prepare(); err == nil; {
 		var stop target.Stop
 		switch stop, err = p.Wait(nil); {
 		case errors.Is(err, target.ErrNudged):

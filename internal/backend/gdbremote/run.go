@@ -1,7 +1,6 @@
 package gdbremote
 
 import (
-	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -296,7 +295,10 @@ func (p *Process) Halt() error {
 // settleInterrupts takes those of ours that are still on their way, which would kill a process that we had left.
 func (p *Process) settleInterrupts() error {
 	for tries := 0; p.owed > 0 && !p.isGone() && tries < 3; tries++ {
-		if err := cmp.Or(p.lift(), p.launch(p.threads[0])); err != nil {
+		if err := p.lift(); err != nil {
+			return err
+		}
+		if err := p.launch(p.threads[0]); err != nil {
 			return err
 		}
 		if r, err := p.await(); err != nil {
@@ -317,7 +319,10 @@ func (p *Process) Wait([]target.Runner) (target.Stop, error) {
 		if p.alarm.take(target.ErrWoken) {
 			return target.Stop{}, target.ErrWoken
 		}
-		if err := cmp.Or(p.Broken(), p.Resume()); err != nil {
+		if err := p.Broken(); err != nil {
+			return target.Stop{}, err
+		}
+		if err := p.Resume(); err != nil {
 			return target.Stop{}, err
 		}
 		if len(p.stops) > 0 {

@@ -169,9 +169,12 @@ func (t *thread) SetWideReg(r arch.Register, value []byte) error {
 		copy(data, value)
 	}
 	for _, part := range parts {
-		err, data = cmp.Or(err, t.setRaw(part, data[:part.Size])), data[part.Size:]
+		if err := t.setRaw(part, data[:part.Size]); err != nil {
+			return err
+		}
+		data = data[part.Size:]
 	}
-	return err
+	return nil
 }
 
 func (t *thread) setRaw(theirs rsp.Register, data []byte) (err error) {

@@ -59,7 +59,12 @@ func (t *thread) runAlone(addr uint64) error {
 	p, tr := t.process, t.process.tracer
 	tr.waiting.Store(int64(tr.tid))
 	defer tr.waiting.Store(0)
+	suspended := false
+	defer func() { t.suspended = suspended }()
 	for {
+		if t.suspended || t.where == atGroupStop { // job control has to wait for the call's end
+			suspended, t.suspended, t.where = true, false, atInterrupt
+		}
 		if err := t.prepare(); err != nil {
 			return err
 		}

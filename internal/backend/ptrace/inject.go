@@ -65,7 +65,8 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 		switch trapped := status.Stopped() && status.StopSignal() == unix.SIGTRAP; {
 		case err != nil:
 			return 0, err
-		case trapped && status>>16 == unix.PTRACE_EVENT_STOP: // an interrupt left over from before
+		case status.Stopped() && status>>16 == unix.PTRACE_EVENT_STOP: // an interrupt left over from before, or job control
+			t.suspended = t.suspended || !trapped
 		case trapped && t.cloning && (status>>16 == unix.PTRACE_EVENT_CLONE || status>>16 == unix.PTRACE_EVENT_FORK):
 			id, _ := unix.PtraceGetEventMsg(t.tid) // as we see it, which a container's own result is not
 			t.clone = int(id)
@@ -192,9 +193,13 @@ func (t *thread) ready() error {
 	if err := t.interrupt(); err != nil || t.canCall() {
 		return err
 	}
+	if t.where == atGroupStop {
+		t.where, t.suspended = atInterrupt, true
+		return nil
+	}
 	saved, number, entering := t.raw, t.callNumber(), t.where == atEntry
 	if t.where != atEvent && !entering || t.vforking {
-		return fmt.Errorf("thread %d is stopped or ending, and cannot run code for us", t.tid)
+		return fmt.Errorf("thread %d is ending or waits for a child of vfork, and cannot run code for us", t.tid)
 	}
 	if entering {
 		confine, err := t.suspendSeccomp() // a filter sees the call that stands for none

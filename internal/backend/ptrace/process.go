@@ -343,11 +343,10 @@ func (p *process) Kill() error {
 
 func (p *process) Close() error {
 	p.tracer.processes = slices.DeleteFunc(p.tracer.processes, func(o *process) bool { return o == p })
-	if p.stray { // still our child, so its id cannot have been reused
+	if p.stray { // it lives on, and is still our child
 		p.stray = false
-		_ = unix.Kill(p.pid, unix.SIGKILL)
-		_, err := waitFor(p.pid, 0)
-		return err
+		go func() { _, _ = waitFor(p.pid, 0) }() // it may have been waited for
+		return nil
 	}
 	if p.launched {
 		return p.Kill()

@@ -34,11 +34,18 @@ func (tr *Tracer) Launch(c Command) (target.Runner, error) {
 	}
 	p := tr.newProcess(pid)
 	p.launched = true
-	if err := errors.Join(reseize(pid), p.load()); err != nil {
+	err = reseize(pid)
+	if err == nil {
+		err = p.load()
+	}
+	if err != nil {
 		p.addThread(pid)
 		return nil, errors.Join(fmt.Errorf("cannot trace %s: %w", c.Argv[0], err), p.Kill())
 	}
-	p.addThread(pid).state = stopped
+	// Until it was seized, only this signal tied it to our life. It would outlast a detach.
+	if _, err := p.addThread(pid).syscall(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, 0); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot trace %s: %w", c.Argv[0], err), p.Kill())
+	}
 	return p, nil
 }
 
@@ -98,7 +105,10 @@ func reseize(pid int) error {
 	if _, err := expect(unix.WUNTRACED); err != nil {
 		return err
 	}
-	if err := errors.Join(ptrace(unix.PTRACE_SEIZE, pid, 0, options|unix.PTRACE_O_EXITKILL), unix.Kill(pid, unix.SIGCONT)); err != nil {
+	if err := ptrace(unix.PTRACE_SEIZE, pid, 0, options|unix.PTRACE_O_EXITKILL); err != nil {
+		return err
+	}
+	if err := unix.Kill(pid, unix.SIGCONT); err != nil {
 		return err
 	}
 	for {

@@ -32,7 +32,7 @@ func (p *process) syscallCode() []byte {
 // compatNumbers has the i386 number of each call that we make or look for, by our own. That of mmap is mmap2.
 var compatNumbers = map[uint64]uint64{
 	unix.SYS_EXIT: 1, unix.SYS_CLOSE: 6, unix.SYS_MUNMAP: 91, unix.SYS_WAIT4: 114, unix.SYS_CLONE: 120, unix.SYS_MPROTECT: 125, unix.SYS_MMAP: 192,
-	unix.SYS_MINCORE: 218, unix.SYS_MADVISE: 219, unix.SYS_MEMFD_CREATE: 356, unix.SYS_CLOSE_RANGE: 436,
+	unix.SYS_PRCTL: 172, unix.SYS_MINCORE: 218, unix.SYS_MADVISE: 219, unix.SYS_MEMFD_CREATE: 356, unix.SYS_CLOSE_RANGE: 436,
 }
 
 // callNumber returns that of the system call that the thread is in, or a negative one.

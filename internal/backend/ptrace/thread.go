@@ -32,6 +32,8 @@ type thread struct {
 	passed   uint64 // a breakpoint whose hit has been reported
 	sleeping bool   // it was waiting in a system call, and will go back to that
 
+	suspended bool // job control has stopped it, and we have borrowed it from that stop
+
 	call   int  // the last system call that it has stopped in
 	spoils bool // it is taking a signal among displaced instructions
 
@@ -207,6 +209,12 @@ func (t *thread) resume() error {
 		request, next = unix.PTRACE_SYSCALL, parked
 	case t.sleeping || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
+	}
+	if t.suspended { // it stops again before its first instruction, and the kernel then says whether it is to stay so
+		t.suspended, t.interrupted = false, true
+		if err := ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0); err != nil {
+			return err
+		}
 	}
 	signal := t.signal
 	t.process.mapped = nil

@@ -95,13 +95,15 @@ func (s *Session) Attach(pid int) (*control.Target, error) {
 type binding struct {
 	domain  *value.Domain
 	threads map[target.Thread]value.Value
+
+	terminal interface{ ApplyMode() error } // its mode when the target last stopped
 }
 
 func bindingOf(t *control.Target) *binding {
 	if t.Binding == nil {
 		space := value.NewSpace(t, t.Name())
 		space.Cache, space.Class, space.Host = t.Cache, targetClass, t
-		t.Binding = &binding{value.NewDomain(value.NewNamespace(t.Program, t.Name()), space, t.Name()), map[target.Thread]value.Value{}}
+		t.Binding = &binding{domain: value.NewDomain(value.NewNamespace(t.Program, t.Name()), space, t.Name()), threads: map[target.Thread]value.Value{}}
 	}
 	return t.Binding.(*binding)
 }
@@ -119,6 +121,7 @@ func (s *Session) view(t *control.Target, names target.Names, name string) *valu
 
 // Drive calls run, which runs t, in such a way that an interrupt ends it.
 func (s *Session) Drive(t *control.Target, run func() error) (err error) {
+	defer s.lendTerminal(t)()
 	for {
 		s.m.Blocking(t.Wake, func() { err = run() })
 		if !errors.Is(err, target.ErrWoken) {

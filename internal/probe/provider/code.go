@@ -173,10 +173,10 @@ var peculiar = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // catchable reports whether the function's return address may be replaced: nothing can throw
-// through it or move its stack, and it cannot be seen to nest deeper than the kernel keeps track of.
+// through it or leave its stack for another, and it cannot be seen to nest deeper than the kernel keeps track of.
 // It is open if it calls other modules, which may call it back.
 func (b body) catchable(p *debuginfo.Program, name string) (ok, open bool) {
-	if isGo(p.Modules()[0]) || isGo(b.module) || peculiar().MatchString(name) {
+	if isGo(p.Modules()[0]) || isGo(b.module) || peculiar().MatchString(name) || slices.ContainsFunc(p.Modules(), hasCoroutines) {
 		return false, false
 	}
 	throws := slices.ContainsFunc(p.Modules(), func(m *debuginfo.Module) bool { return m.File == nil || m.File.Named("_Unwind_RaiseException") != nil })
@@ -186,7 +186,7 @@ func (b body) catchable(p *debuginfo.Program, name string) (ok, open bool) {
 		for in := range pending[0].instructions {
 			leaves := in.Flow == x86.Call || (in.Flow == x86.Jump || in.Flow == x86.Branch) && !pending[0].has(in.Target)
 			switch {
-			case in.Flow == x86.CallIndirect && in.Disp == 0, leaves && in.Target == b.low, len(seen) > mostCallees:
+			case in.Flow == x86.CallIndirect && in.Disp == 0, leaves && in.Target == b.low, len(seen) > mostCallees, in.loadsStackPointer(b.mode()):
 				return false, false
 			case in.Flow == x86.CallIndirect, in.jumpsIndirect() && in.Disp != 0, leaves && b.inPLT(in.Target):
 				if open = true; throws {
@@ -203,7 +203,39 @@ func (b body) catchable(p *debuginfo.Program, name string) (ok, open bool) {
 			}
 		}
 	}
-	return true, open
+	// Another module may switch stacks by code of its own. That risk is run only for the value of a tail call, which is not to be had otherwise.
+	return !open || slices.ContainsFunc(b.exits(), func(e exit) bool { return e.tail }), open
+}
+
+// hasCoroutines reports whether a module uses a known way to switch stacks. The kernel keeps a thread's replaced
+// return addresses as one stack, and kills a thread that comes back to them in another order.
+func hasCoroutines(m *debuginfo.Module) bool {
+	if m.File == nil || m.Matches("libc") || strings.HasPrefix(m.Name(), "ld-") {
+		return false
+	}
+	imported, _ := m.File.Contents(".dynstr") // a static program has none
+	return slices.ContainsFunc([]string{"makecontext", "swapcontext", "jump_fcontext", "co_switch", "coro_transfer", "PyInit__greenlet"}, func(name string) bool {
+		return bytes.Contains(imported, []byte(name+"\x00")) || m.File.Named(name) != nil
+	})
+}
+
+// loadsStackPointer reports whether the instruction sets the stack pointer from anything but itself and the frame pointer.
+func (in instruction) loadsStackPointer(mode int) bool {
+	whole, err := x86asm.Decode(in.code, mode)
+	stack := func(a x86asm.Arg) bool { return a == x86asm.RSP || a == x86asm.ESP }
+	frame := func(a x86asm.Arg) bool { return stack(a) || a == x86asm.RBP || a == x86asm.EBP }
+	switch to, from := whole.Args[0], whole.Args[1]; {
+	case err != nil:
+		return false
+	case whole.Op == x86asm.XCHG:
+		return stack(to) || stack(from)
+	case whole.Op == x86asm.MOV, whole.Op == x86asm.POP:
+		return stack(to) && !frame(from)
+	case whole.Op == x86asm.LEA:
+		place, _ := from.(x86asm.Mem)
+		return stack(to) && !frame(place.Base)
+	}
+	return false
 }
 
 func (b body) inPLT(addr uint64) bool {
