@@ -29,6 +29,7 @@ type Breakpoint struct {
 	inherit  func(child *Target) (*Breakpoint, error) // sets it in a followed child
 	internal bool
 	bare     bool // its handler needs no debug info
+	trapOnly bool
 	removed  bool
 	goal     bool // where a step is running to, which a thread may also reach by returning from a signal handler
 	everSet  bool

@@ -58,8 +58,9 @@ func (t *Target) count(b *Breakpoint, where, holds string) (_ *Breakpoint, err e
 }
 
 // CountAt sets a counting breakpoint of the caller's own at an address. From the hit that StopAt names on, it ends the run.
-func (t *Target) CountAt(addr uint64) (*Breakpoint, error) {
-	b := &Breakpoint{target: t, internal: true, bare: true, counter: &counter{stopAt: Never, alarmAt: Never}}
+// With trap set no gate is made, since the program may jump into the instructions that one would displace.
+func (t *Target) CountAt(addr uint64, trap bool) (*Breakpoint, error) {
+	b := &Breakpoint{target: t, internal: true, bare: true, trapOnly: trap, counter: &counter{stopAt: Never, alarmAt: Never}}
 	if err := b.insert(&site{Site: debuginfo.Site{Place: t.barePlace(addr)}}); err != nil {
 		return nil, err
 	}

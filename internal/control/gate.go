@@ -149,6 +149,8 @@ func (gs *gates) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 		switch {
 		case s.loop != nil || s.looping != nil:
 			err = errors.New("the function starts with a loop")
+		case b.trapOnly:
+			err = errors.New("the program may jump into the instructions that a jump would cover")
 		case b.spec.hardware:
 			err = errors.New("it is a hardware breakpoint")
 		case s.condition != nil:

@@ -36,7 +36,7 @@ func alarmsFirst(sites []*site) []*site {
 		switch b := s.breakpoint; {
 		case b.counter != nil && b.ringsNext():
 			return 1
-		case b.counter == nil && s.test != nil:
+		case b.counter == nil && b.bare:
 			return 0
 		}
 		return 2

@@ -3,15 +3,27 @@
 package replay_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/testbed"
 )
+
+// unreplayable is the cases whose replay must be found to differ, with the reason.
+var unreplayable = map[string]string{
+	"processor/vsyscall_page":          "the kernel emulates that page with no stop",
+	"sandboxes/seccomp_feigns_success": "its munmap is said to have been made",
+}
+
+// disturbed is those that notice a checkpoint, since it interrupts a call that was not expected to block.
+var disturbed = []string{"sandboxes/seccomp_asks_a_supervisor"}
 
 // TestCalls records each case twice. From the program's start, it is replayed to the same registers and memory.
 // From the case's start, with checkpoints at all moments, it is run back from its end and forwards again.
@@ -20,15 +32,36 @@ func TestCalls(t *testing.T) {
 	for _, c := range callCases(t) {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()
+			if why := unreplayable[c.String()]; why != "" {
+				wantDivergence(t, c, why)
+				return
+			}
 			t.Run("whole", func(t *testing.T) {
 				wantOK(t, replaysToSameMemory(t, t.TempDir(), c.program, c.name))
 			})
+			if slices.Contains(disturbed, c.String()) {
+				return
+			}
 			t.Run("back", func(t *testing.T) {
 				dir := t.TempDir()
 				travelThrough(t, launch(t, dir, c.program, c.name))
 				wantOK(t, string(must(os.ReadFile(filepath.Join(dir, "out")))))
 			})
 		})
+	}
+}
+
+func wantDivergence(t *testing.T, c callCase, why string) {
+	dir := t.TempDir()
+	target := launch(t, dir, c.program, c.name)
+	r := must(replay.Start(target, replay.Options{Travel: true}))
+	must(control.Run(target))
+	if strings.HasPrefix(string(must(os.ReadFile(filepath.Join(dir, "out")))), "skip: ") {
+		t.Skip("the kernel lacks it")
+	}
+	_, err := r.Back()
+	if _, diverged := errors.AsType[*replay.Divergence](err); !diverged {
+		t.Errorf("got %v, though %s", err, why)
 	}
 }
 

@@ -61,6 +61,7 @@ func (r *Recording) Fork() (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.At.Trap = r.recorder.Resumes(c.At.PC)
 	return &Checkpoint{Checkpoint: c}, c.Own()
 }
 

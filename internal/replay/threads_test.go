@@ -86,6 +86,7 @@ print("total", len(results))`
 			t.Error(out)
 		}
 	})
+	repeat(t, "go/back", func(t *testing.T, dir string) { goBackAndForth(t, launch(t, dir, workers), 50*time.Millisecond) })
 }
 
 // A protocol says how to store a value in a server, and what it answers.

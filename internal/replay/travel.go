@@ -139,7 +139,8 @@ func (r *Recording) hotSpot(crowd []uint64) (best uint64, err error) {
 	}
 	seen := map[uint64]int{}
 	consider := func(pc uint64) {
-		if seen[pc]++; seen[pc] > seen[best] && r.t.CanFilter(pc) {
+		seen[pc]++
+		if seen[pc] > seen[best] && r.t.CanFilter(pc) && !r.recorder.Resumes(pc) {
 			best = pc
 		}
 	}
@@ -199,7 +200,7 @@ func (r *Recording) countTo(from *Checkpoint, addr uint64, arrival int, goals ..
 	if err := r.restore(from, control.Audience{Away: true}, goals...); err != nil {
 		return 0, err
 	}
-	counter, err := r.t.CountAt(addr)
+	counter, err := r.t.CountAt(addr, false)
 	if err != nil {
 		return 0, err
 	}

@@ -66,6 +66,9 @@ type Point struct {
 	// Count is, AtHit, how many hits the clock has had; and AtCount, how often PC has been passed since the last event.
 	Count int
 	State CheckpointID // of an event AtState
+
+	// Trap says that no gate may go at PC: a signal has been taken among the instructions that it would displace.
+	Trap bool
 }
 
 // A PointKind is a way of finding a point.

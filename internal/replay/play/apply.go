@@ -117,6 +117,11 @@ func (p *Player) changeTask(e *log.Event) error {
 		t.calling = true
 		return nil
 	}
+	if e.Kind == log.Signal {
+		if err := p.uncover(t); err != nil {
+			return err
+		}
+	}
 	t.calling, t.unsettled = false, nil
 	return t.SetContext(contextAfter(e))
 }
@@ -192,7 +197,7 @@ func (p *Player) await(e *log.Event) error {
 	case log.AtHit:
 		return p.Clock.Alarm(e.At.Count+1, arrive)
 	case log.AtCount:
-		counter, err := p.counter(e.At.PC)
+		counter, err := p.counter(e.At)
 		if err != nil {
 			return err
 		}
@@ -207,14 +212,15 @@ func (p *Player) await(e *log.Event) error {
 }
 
 // counter returns one at an address. They stay in place, since the next events are likely to need the same.
-func (p *Player) counter(pc uint64) (*control.Breakpoint, error) {
+func (p *Player) counter(at log.Point) (*control.Breakpoint, error) {
+	pc := at.PC
 	if b := p.counters[pc]; b != nil && len(b.Addresses()) > 0 {
 		return b, nil
 	}
 	if err := p.makeRoom(pc); err != nil {
 		return nil, err
 	}
-	b, err := p.t.CountAt(pc)
+	b, err := p.t.CountAt(pc, at.Trap)
 	if err == nil {
 		p.counters[pc] = b
 	}
@@ -229,6 +235,22 @@ func (p *Player) makeRoom(pc uint64) (err error) {
 		needed := e != nil && e.At.Kind == log.AtCount && e.At.PC == at
 		if at-pc+reach < 2*reach && !needed {
 			delete(p.counters, at)
+			err = errors.Join(err, b.Remove())
+		}
+	}
+	return err
+}
+
+// uncover removes any counter that displaces the instruction at which a task is taking a signal. The real process no longer had it.
+func (p *Player) uncover(t *task) error {
+	const jumpLen = 5
+	regs, err := t.Regs()
+	if err != nil {
+		return err
+	}
+	for pc, b := range p.counters {
+		if regs.Values[log.RIP]-pc-1 < jumpLen-1 {
+			delete(p.counters, pc)
 			err = errors.Join(err, b.Remove())
 		}
 	}

@@ -115,18 +115,26 @@ func (p *Player) meetLeaving() (met bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if now.Passed {
-			if there, err := p.advanceTo(g); there || err != nil {
-				return there, errors.Join(err, p.reach(g))
-			}
+		if !now.Passed || g.passes > 0 { // a trap has just let it pass
+			continue
+		}
+		there, err := p.advanceTo(g)
+		if err != nil {
+			return false, err
+		}
+		if there && !p.overtakes(g) {
+			return true, p.reach(g)
 		}
 	}
 	return false, nil
 }
 
-// test puts first what is likeliest to differ.
+// test puts first what is likeliest to differ. It is nil if every arrival must trap.
 func (g *Goal) test() *term.Term {
 	const vector0 = 17
+	if g.At.Trap {
+		return nil
+	}
 	c, all := g.Context(), term.Of(1)
 	for n := range log.RIP {
 		all = term.Reg(vector0 + n).Is(binary.LittleEndian.Uint64(c.Vectors[firstVector+16*n:])).And(all)

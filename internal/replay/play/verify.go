@@ -83,7 +83,32 @@ func (p *Player) differences(c *log.Checkpoint, limit int) ([]uint64, error) {
 	for _, t := range p.tasks {
 		skip = append(skip, t.unsettled...)
 	}
-	return c.Image.Differences(p.replica, append(skip, p.deadStack(c)...), limit)
+	skip = append(skip, p.deadStack(c)...)
+	for {
+		words, err := c.Image.Differences(p.replica, skip, limit)
+		if err != nil || len(words) == 0 {
+			return nil, err
+		}
+		area, ok := saveArea(p.replica, words[0])
+		if !ok {
+			return words, nil
+		}
+		skip = append(skip, area)
+	}
+}
+
+// saveArea returns the area in which the dynamic linker has saved the vector registers, if there is one around an address.
+// Its xsavec leaves out those that the processor takes for unused, which is not a function of the program's state.
+func saveArea(m target.Memory, addr uint64) (target.Range, bool) {
+	const alignment, header, largest, compacted, sse = 64, 512, 2560, 1 << 63, 2
+	for start := addr &^ (alignment - 1); addr-start < largest; start -= alignment {
+		saved, format := word(m, start+header), word(m, start+header+8)
+		reserved := word(m, start+header+16) | word(m, start+header+24) | word(m, start+header+32)
+		if format&^0xff == compacted && format&sse != 0 && saved&^format == 0 && reserved == 0 {
+			return target.Range{Addr: start, Size: largest}, true
+		}
+	}
+	return target.Range{}, false
 }
 
 // deadStack returns the part of the main stack that is below its red zone, where a function that the user called may have left anything.

@@ -7,20 +7,53 @@ import (
 	"github.com/cqct/cqct/internal/replay/log"
 )
 
-// A baton is the right to run the program's code. Tasks get it in the order in which they asked, so none starves.
-// Processes that share writable memory share one.
+// A baton is the right to run the program's code. Processes that share writable memory share one.
+//
+// It goes to the waiting task that has run least, so none starves, and one that mostly sleeps need not wait
+// out a busy one's slice at each of its system calls. Sleep earns credit for no more than a slice.
 type baton struct {
 	members []*Recorder
 	holder  *task
 	queue   []*task
 
-	since time.Time // when the holder first ran, or zero if it has yet to
-	last  *Recorder // of the latest holder
-	from  int       // where its log ended when its turn began
+	since time.Time     // when the holder first ran, or zero if it has yet to
+	floor time.Duration // how long the latest holder had run
+	last  *Recorder     // of the latest holder
+	from  int           // where its log ended when its turn began
 }
+
+// Two busy tasks take turns of slice. No turn is cut shorter than leastTurn, which is also what yielding costs.
+const slice, leastTurn = 4 * time.Millisecond, 300 * time.Microsecond
 
 // wanted reports whether any task is waiting.
 func (b *baton) wanted() bool { return len(b.queue) > 0 }
+
+// next returns the place in the queue of the task that has run least, and of equals the one that has waited longest.
+func (b *baton) next() int {
+	best := 0
+	for i, t := range b.queue {
+		if t.ran < b.queue[best].ran {
+			best = i
+		}
+	}
+	return best
+}
+
+// expiry returns when the holder's turn ends, or zero if it has not begun or nobody waits.
+func (b *baton) expiry() time.Time {
+	if !b.wanted() || b.since.IsZero() {
+		return time.Time{}
+	}
+	return b.since.Add(max(b.queue[b.next()].ran+slice/2-b.holder.ran, leastTurn))
+}
+
+// used returns how long the holder has run in this turn.
+func (b *baton) used() time.Duration {
+	if b.since.IsZero() {
+		return 0
+	}
+	return time.Since(b.since)
+}
 
 // contended reports whether any but one task could come to want it.
 func (b *baton) contended() bool { return len(b.members) > 1 || len(b.members[0].tasks) > 1 }
@@ -30,12 +63,12 @@ func (b *baton) enqueue(t *task) {
 	if t.waiting || t == b.holder {
 		return
 	}
-	t.waiting = true
+	t.waiting, t.ran = true, max(t.ran, b.floor+b.used()-slice)
 	b.queue = append(b.queue, t)
 	switch {
 	case b.holder == nil:
 		b.pass()
-	case len(b.queue) == 1 && !b.since.IsZero():
+	case !b.since.IsZero():
 		b.holder.recorder.hurry()
 	}
 }
@@ -43,6 +76,8 @@ func (b *baton) enqueue(t *task) {
 // pass takes the baton from any holder, and gives it to the next in the queue.
 func (b *baton) pass() {
 	if last := b.holder; last != nil {
+		last.ran += b.used()
+		b.floor = max(b.floor, last.ran-slice)
 		last.recorder.live.Turn(nil)
 		last.recorder.disarm()
 	}
@@ -50,8 +85,10 @@ func (b *baton) pass() {
 	if !b.wanted() {
 		return
 	}
-	b.holder, b.queue = b.queue[0], b.queue[1:]
-	b.holder.waiting = false
+	i := b.next()
+	b.holder = b.queue[i]
+	b.queue = slices.Delete(b.queue, i, i+1)
+	b.holder.waiting, b.floor = false, max(b.floor, b.holder.ran)
 	r := b.holder.recorder
 	if b.last != r {
 		b.endTurn()
@@ -78,9 +115,10 @@ func (b *baton) lastTurn() log.Turn {
 	return log.Turn{Pid: b.last.live.Pid(), From: b.from, To: b.last.log.End()}
 }
 
-// yield sends the holder to the back of the queue.
+// yield gives another task a turn, and has the holder wait for its next.
 func (b *baton) yield() {
 	t := b.holder
+	t.ran += max(leastTurn-b.used(), 0)
 	b.pass()
 	b.enqueue(t)
 }
@@ -135,7 +173,7 @@ func (r *Recorder) Join(other *Recorder) error {
 		}
 	}
 	for _, t := range waiting {
-		t.waiting = false
+		t.waiting, t.ran = false, own.floor
 		own.enqueue(t)
 	}
 	return nil

@@ -1,12 +1,14 @@
 package record
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/replay/log"
 )
 
@@ -18,6 +20,7 @@ type counter struct {
 	passed     int                 // arrivals since then, while there is no breakpoint
 	rang       int                 // its hits when its alarm last rang, plus 1
 	armed      bool
+	signals    int // that have been taken there
 }
 
 // A site is an instruction at which a task has been stopped.
@@ -76,7 +79,7 @@ func (r *Recorder) plantCounter(at *site) (err error) {
 		p.counters = p.counters[1:]
 	}
 	c := &counter{site: *at, rang: 1}
-	if c.breakpoint, err = r.t.CountAt(at.pc); err != nil {
+	if c.breakpoint, err = r.t.CountAt(at.pc, !at.gated); err != nil {
 		return nil //nolint:nilerr // the code cannot be written to, so the loop goes on taking rule 3
 	}
 	p.counters, p.lastRing = append(p.counters, c), time.Now()
@@ -92,8 +95,27 @@ func (r *Recorder) armCounter(c *counter, after int) error {
 		i := slices.Index(p.counters, c)
 		p.counters = append(slices.Delete(p.counters, i, i+1), c)
 		r.holder().yields = c.spins
-		return r.ring(log.Point{Kind: log.AtCount, Count: b.Hits - c.base})
+		return r.ring(log.Point{Kind: log.AtCount, Count: b.Hits - c.base, Trap: !c.gated})
 	})
+}
+
+// varySignals removes a counter at which many signals have been taken, so that the loop is interrupted elsewhere.
+// A handler may be waiting to find its thread at a place that suits it, as Go's does.
+func (r *Recorder) varySignals(pc uint64) error {
+	const atFirst = 4
+	p := &r.preemption
+	i := slices.IndexFunc(p.counters, func(c *counter) bool { return c.pc == pc })
+	if i < 0 {
+		return nil
+	}
+	c := p.counters[i]
+	c.signals++
+	if c.signals < atFirst+p.variations {
+		return nil
+	}
+	p.variations++
+	p.shunned, p.counters = append(p.shunned, pc), slices.Delete(p.counters, i, i+1)
+	return c.breakpoint.Remove()
 }
 
 // armSpins has a holder that only waits yield soon, without using up its slice.
@@ -139,7 +161,7 @@ func (r *Recorder) replantCounters() {
 		p.counters = nil
 	}
 	p.counters = slices.DeleteFunc(p.counters, func(c *counter) bool {
-		b, err := r.t.CountAt(c.pc)
+		b, err := r.t.CountAt(c.pc, !c.gated)
 		c.breakpoint, c.base, c.rang = b, -c.passed, 1
 		return err != nil // its library has gone
 	})
@@ -148,25 +170,34 @@ func (r *Recorder) replantCounters() {
 // approach steps the holder to an instruction at which a replay can find it cheaply, and for a counter to one that it keeps coming to.
 // It returns nil if the task cannot be brought to one just now.
 func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
-	const maxSteps, maxTries = 256, 48
+	const maxSteps, maxTries, patientVisits = 256, 48, 5
 	p := &r.preemption
-	visits, states, spins := map[uint64]int{}, map[[log.General]uint64]bool{}, false
+	visits, latest, states, paused := map[uint64]int{}, map[uint64]int{}, map[[log.General]uint64]bool{}, -1
 	for steps := 0; ; steps++ {
 		regs, err := t.Regs()
 		if err != nil {
 			return nil, err
 		}
 		pc := regs.Values[log.RIP]
-		code := make([]byte, x86.MaxLen)
-		in, _ := x86.Decode(code[:r.live.Peek(pc, code)], pc, 64) // what cannot be decoded has no length
+		in, pauses := r.instructionAt(pc)
 		visits[pc]++
-		spins = spins || states[general(regs)] || code[0] == 0xf3 && code[1] == 0x90 // pause
+		if pauses {
+			paused = steps
+		}
+		spins := visits[pc] > 1 && (states[general(regs)] || paused > latest[pc])
+		latest[pc] = steps
 		states[general(regs)] = true
 		effort := max(visits[pc], 1+steps/64) // the longer the search, the less it asks for
 		if !forCounter {
 			effort = max(visits[pc]+1, 2+steps/16)
 		}
+		if visits[pc] > patientVisits { // the loop has no other place
+			p.shunned = nil
+		}
 		quality := r.quality(pc, in)
+		if slices.Contains(p.shunned, pc) {
+			quality = 0
+		}
 		if quality > 0 && (effort+quality >= 5 || steps == maxSteps || p.tries > maxTries) {
 			p.tries = 0
 			return &site{pc: pc, gated: quality > 1, spins: spins}, nil
@@ -189,22 +220,45 @@ func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
 	}
 }
 
+// instructionAt decodes one, which has no length if that fails, and reports whether it is pause.
+func (r *Recorder) instructionAt(pc uint64) (in x86.Inst, pauses bool) {
+	code := make([]byte, x86.MaxLen)
+	if r.t.Process.Read(pc, code) != nil { // it may end with its page
+		code = code[:r.live.Peek(pc, code)]
+	}
+	in, _ = x86.Decode(code, pc, 64)
+	return in, bytes.HasPrefix(code, []byte{0xf3, 0x90})
+}
+
 // quality says how good an instruction is to stop at: 0 if it will not do; 1 if only a trap can go there; 2 if a gate can;
 // and 3 if that would displace it alone, so that nothing can ever jump into the gate.
 func (r *Recorder) quality(pc uint64, in x86.Inst) int {
-	const jumpLen = 5
+	displaced := func(c *counter) bool { return c.gated && pc-c.pc < jumpLen }
 	switch {
-	case in.Repeats || r.inClock(pc) || r.t.Breaks(pc):
+	case in.Repeats || r.inClock(pc) || r.t.Breaks(pc) || slices.ContainsFunc(r.preemption.counters, displaced):
 		return 0
-	case !r.t.CanFilter(pc):
+	case !r.t.CanFilter(pc) || r.Resumes(pc):
 		return 1
 	case in.Len >= jumpLen:
 		return 3
 	}
+	return 2
+}
+
+// jumpLen is the length of the jump to a gate.
+const jumpLen = 5
+
+// Resumes reports whether a signal has been taken inside a jump at an address. A handler that switches stacks, as Go's does, may come back there at any time.
+// In a Go program that may have happened anywhere before the recording, so only an instruction as long as the jump is safe.
+func (r *Recorder) Resumes(pc uint64) bool {
+	isGo := func(m *debuginfo.Module) bool { return m.File != nil && m.File.Section(".go.buildinfo") != nil }
+	if in, _ := r.instructionAt(pc); in.Len < jumpLen && slices.ContainsFunc(r.t.Program.Modules(), isGo) {
+		return true
+	}
 	for inside := pc + 1; inside < pc+jumpLen; inside++ {
 		if r.preemption.interrupted[inside] {
-			return 1
+			return true
 		}
 	}
-	return 2
+	return false
 }

@@ -27,6 +27,7 @@ func (r *Recorder) Moment() (*log.Checkpoint, error) {
 			return nil, syscall.ESRCH
 		}
 		c.At.PC = c.Context().Values[log.RIP]
+		c.At.Trap = r.Resumes(c.At.PC)
 	}
 	if !r.broken {
 		c.Image, c.Borrowed = r.live, true

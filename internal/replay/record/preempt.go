@@ -9,7 +9,7 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// When another task has waited for a slice, or a signal is held, the holder is stopped at the first of these:
+// When the holder's turn is over, or a signal is held, the holder is stopped at the first of these:
 //
 //  1. its next event, such as the end of a system call;
 //  2. its next arrival at the clock, or at a counter;
@@ -19,7 +19,6 @@ import (
 // A counter cannot name the moment at which it is planted: it must have been counting since a logged event.
 
 const (
-	slice        = 4 * time.Millisecond
 	signalsApart = 2 * time.Millisecond // at least, if they have to be held
 	retryAfter   = 200 * time.Microsecond
 )
@@ -38,6 +37,8 @@ type preemption struct {
 	tries   int          // to come to such a moment
 
 	counters    []*counter
+	shunned     []uint64 // where counters have been removed for the sake of variety
+	variations  int
 	lastRing    time.Time
 	interrupted map[uint64]bool // where signals have been taken, and so where their handlers may return
 }
@@ -69,9 +70,7 @@ func (r *Recorder) stopPreempting() error {
 
 // wantedAt returns when the holder is to be stopped, or zero if there is no need.
 func (r *Recorder) wantedAt(t *task) (at time.Time) {
-	if r.baton.wanted() && !r.baton.since.IsZero() {
-		at = r.baton.since.Add(slice)
-	}
+	at = r.baton.expiry()
 	if t.heldSince.IsZero() {
 		return at
 	}
@@ -97,7 +96,7 @@ func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
 
 // desperateAt returns when to give up waiting for an alarm, or zero if none is set.
 func (r *Recorder) desperateAt() time.Time {
-	armed, patience := r.preemption.armed, 2*time.Millisecond
+	armed, patience := r.preemption.armed, slice
 	if armed.IsZero() {
 		return armed
 	}
@@ -295,8 +294,7 @@ func (r *Recorder) preempt(t *task) error {
 	if err != nil {
 		return err
 	}
-	expired := !r.baton.since.IsZero() && time.Since(r.baton.since) >= slice
-	if (yields || expired) && t.heldSince.IsZero() && !r.Bare(regs.Values[log.RIP]) {
+	if (yields || passed(r.baton.expiry())) && t.heldSince.IsZero() && !r.Bare(regs.Values[log.RIP]) {
 		r.baton.yield()
 	}
 	return nil

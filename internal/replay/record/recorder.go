@@ -58,7 +58,8 @@ type task struct {
 	target.LiveTask
 	recorder *Recorder
 	guest    bool
-	waiting  bool // for the baton
+	waiting  bool          // for the baton
+	ran      time.Duration // with it, as far as that counts against it
 
 	call        *call // that it is in
 	interrupted *call // that restart_syscall would go on with

@@ -108,10 +108,11 @@ func (r *Recorder) deliver(t *task) error {
 	vectors := r.word(sp + vectorsPointer)
 	end := vectors + max(r.word(vectors+extendedSize)&0xffff, legacySize)
 	r.keep(e, target.Range{Addr: sp, Size: min(end-sp, 1<<16)})
-	r.preemption.noteSignal(r.word(sp + interruptedPC))
+	pc := r.word(sp + interruptedPC)
+	r.preemption.noteSignal(pc)
 	t.point, t.fault, t.restarting, t.handled = nil, 0, false, true
 	r.append(e)
-	return nil
+	return r.varySignals(pc)
 }
 
 // interruptedPC is where a signal's frame has the pc to which its handler returns.
