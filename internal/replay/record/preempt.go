@@ -287,7 +287,8 @@ func (r *Recorder) preempt(t *task) error {
 	}
 	yields := t.yields
 	t.yields = false
-	if !t.still() || !r.baton.wanted() || t.point != nil || len(r.live.Queued()) > 0 {
+	// A task that yielded after each handler could spend all its turns on signals.
+	if !t.still() || t.handled || !r.baton.wanted() || t.point != nil || len(r.live.Queued()) > 0 {
 		return nil
 	}
 	regs, err := t.Regs()

@@ -345,7 +345,7 @@ func (r *Recorder) runTrapped(t *task) error {
 	if err != nil || after.Values[log.RIP] == before.Values[log.RIP] { // the program has made it fault
 		return err
 	}
-	after.Vectors = nil
+	after.Vectors, t.handled = nil, false
 	r.append(&log.Event{Kind: log.Instruction, Task: t.ID(), At: log.Point{Kind: log.AtInstruction, PC: before.Values[log.RIP]}, Context: after})
 	return r.release(t)
 }
