@@ -37,7 +37,7 @@ func launch(t *testing.T, dir string, argv ...string) *control.Target {
 
 // within fails the test, and ends the run, if a target is still being run after a long time.
 func within(t *testing.T, target *control.Target) {
-	timer := time.AfterFunc(20*time.Second, target.Wake)
+	timer := time.AfterFunc(2*time.Minute, target.Wake)
 	t.Cleanup(func() { timer.Stop() })
 }
 

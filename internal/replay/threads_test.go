@@ -34,7 +34,7 @@ func TestThreads(t *testing.T) {
 	for _, level := range []string{"-O0", "-O2"} {
 		program := filepath.Join(t.TempDir(), "threads")
 		testbed.Run(t, ".", "gcc", "-g", level, "-fopenmp", "-pthread", "testdata/threads.c", "-o", program)
-		for _, part := range strings.Fields("race relay spinlocks clocks crowd openmp") {
+		for _, part := range strings.Fields("race relay spinlocks clocks hog crowd openmp") {
 			repeat(t, part+level, func(t *testing.T, dir string) {
 				t.Setenv("OMP_WAIT_POLICY", "active")
 				if out := replaysToSameMemory(t, dir, program, part); out != "done\n" {

@@ -2,6 +2,7 @@ package target
 
 import (
 	"errors"
+	"time"
 
 	"github.com/cqct/cqct/internal/arch"
 )
@@ -73,6 +74,8 @@ type Recorder interface {
 	// Turn makes a task the holder, or with nil nobody. What it has kept back is then reported, or else Scheduled.
 	// The last holder must be stopped or in a system call.
 	Turn(Task)
+	// Await takes in what the tasks in system calls report, until done is true or some time has passed.
+	Await(done func() bool, limit time.Duration) error
 	// Interrupt brings all tasks out of their system calls, which they will make again.
 	Interrupt() error
 	// Unrecord undoes Record, Overlay and Scratch, and lets any held signal through.

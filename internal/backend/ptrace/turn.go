@@ -5,6 +5,7 @@ package ptrace
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -162,4 +163,19 @@ func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State")
 func (p *process) Interrupt() error {
 	p.halted = true
 	return p.stopWhere(func(t *thread) bool { return !t.vforking })
+}
+
+// Await implements target.Recorder.
+func (p *process) Await(done func() bool, limit time.Duration) error {
+	for deadline := time.Now().Add(limit); !done() && time.Now().Before(deadline); {
+		var news unix.Siginfo
+		if unix.Waitid(unix.P_ALL, 0, &news, unix.WEXITED|unix.WNOWAIT|unix.WNOHANG|tracees, nil) != nil || news.Signo == 0 {
+			_ = unix.Nanosleep(&unix.Timespec{Nsec: 1000}, nil) // a thread that shares our CPU needs it
+			continue
+		}
+		if err := p.tracer.next(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -152,6 +152,7 @@ func (r *Recorder) dispatch(t *task) error {
 	if !c.effects.Blocks || r.Bare(c.PC) {
 		return nil
 	}
+	t.preemptions = 0
 	if r.baton.contended() {
 		r.redirect(t)
 	}
@@ -263,7 +264,7 @@ func (r *Recorder) leave(t *task) error {
 	r.shared.noteOwn(e.Writes)
 	r.importShared()
 	r.append(e)
-	return nil
+	return r.handOver(t, c, e.Result)
 }
 
 // noteRestart finds out whether the kernel will have a task make its last system call again, unless a handler comes first.

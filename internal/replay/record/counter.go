@@ -99,25 +99,6 @@ func (r *Recorder) armCounter(c *counter, after int) error {
 	})
 }
 
-// varySignals removes a counter at which many signals have been taken, so that the loop is interrupted elsewhere.
-// A handler may be waiting to find its thread at a place that suits it, as Go's does.
-func (r *Recorder) varySignals(pc uint64) error {
-	const atFirst = 4
-	p := &r.preemption
-	i := slices.IndexFunc(p.counters, func(c *counter) bool { return c.pc == pc })
-	if i < 0 {
-		return nil
-	}
-	c := p.counters[i]
-	c.signals++
-	if c.signals < atFirst+p.variations {
-		return nil
-	}
-	p.variations++
-	p.shunned, p.counters = append(p.shunned, pc), slices.Delete(p.counters, i, i+1)
-	return c.breakpoint.Remove()
-}
-
 // armSpins has a holder that only waits yield soon, without using up its slice.
 func (r *Recorder) armSpins() error {
 	r.preemption.spinArmed = true

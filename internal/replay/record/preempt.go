@@ -37,10 +37,10 @@ type preemption struct {
 	tries   int          // to come to such a moment
 
 	counters    []*counter
-	shunned     []uint64 // where counters have been removed for the sake of variety
-	variations  int
 	lastRing    time.Time
 	interrupted map[uint64]bool // where signals have been taken, and so where their handlers may return
+
+	fairness
 }
 
 func (p *preemption) noteSignal(pc uint64) {
@@ -193,7 +193,7 @@ func (r *Recorder) arm() error {
 			return err
 		}
 	}
-	if r.Clock == nil {
+	if r.Clock == nil || p.skipsClock {
 		return nil
 	}
 	// A task that was stopped just before a hit must get past it in its next turn.
@@ -236,6 +236,9 @@ func (r *Recorder) pause(t *task, at log.Point) error {
 	}
 	r.append(&log.Event{Kind: log.Pause, Task: t.ID(), At: at, Writes: r.ownSharedWrites()})
 	t.handled = false
+	if !t.yields {
+		r.preemption.skipsClock = false
+	}
 	r.disarm()
 	return r.release(t)
 }
@@ -295,9 +298,14 @@ func (r *Recorder) preempt(t *task) error {
 	if err != nil {
 		return err
 	}
-	if (yields || passed(r.baton.expiry())) && t.heldSince.IsZero() && !r.Bare(regs.Values[log.RIP]) {
-		r.baton.yield()
+	if !yields && !passed(r.baton.expiry()) || !t.heldSince.IsZero() || r.Bare(regs.Values[log.RIP]) {
+		return nil
 	}
+	r.baton.yield()
+	if yields {
+		return r.varyTurns()
+	}
+	t.preemptions++
 	return nil
 }
 

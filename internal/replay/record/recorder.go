@@ -56,10 +56,11 @@ type Recorder struct {
 // A task is a thread of the process, or a child that runs in its memory.
 type task struct {
 	target.LiveTask
-	recorder *Recorder
-	guest    bool
-	waiting  bool          // for the baton
-	ran      time.Duration // with it, as far as that counts against it
+	recorder    *Recorder
+	guest       bool
+	waiting     bool          // for the baton
+	ran         time.Duration // with it, as far as that counts against it
+	preemptions int           // since it last waited of its own accord
 
 	call        *call // that it is in
 	interrupted *call // that restart_syscall would go on with

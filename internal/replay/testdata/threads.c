@@ -59,6 +59,22 @@ static void *clocks(void *arg)
 	return NULL;
 }
 
+/* Thread 0 has the lock nearly all the time, and goes on until the others have had it too. */
+static void *hog(void *arg)
+{
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	while (arg && !racy)
+		;
+	for (int over = 0; !over;) {
+		pthread_mutex_lock(&mutex);
+		for (int i = 0; i < 20000; i++)
+			racy++;
+		over = arg ? ++done : done == 2;
+		pthread_mutex_unlock(&mutex);
+	}
+	return NULL;
+}
+
 static void *crowd(void *arg)
 {
 	pthread_barrier_wait(&barrier);
@@ -81,7 +97,7 @@ int main(int argc, char **argv)
 		const char *name;
 		void *(*run)(void *);
 		long count;
-	} parts[] = {{"race", race, 4}, {"relay", relay, 4}, {"spinlocks", spinlocks, 4}, {"clocks", clocks, 3}, {"crowd", crowd, 1000}};
+	} parts[] = {{"race", race, 4}, {"relay", relay, 4}, {"spinlocks", spinlocks, 4}, {"clocks", clocks, 3}, {"hog", hog, 3}, {"crowd", crowd, 1000}};
 	static pthread_t threads[1000];
 	pthread_spin_init(&spinlock, 0);
 	pthread_barrier_init(&barrier, NULL, 1000);
