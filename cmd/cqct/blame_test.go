@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	blamePrograms = flag.Int("blame", 16, "how many programs TestBlame writes")
+	blamePrograms = flag.Int("blame", len(plantedBugs), "how many programs TestBlame writes")
 	blameSeed     = flag.Uint64("blameseed", 1, "the seed of TestBlame's programs")
 	blameDir      = flag.String("blamedir", "", "a directory in which TestBlame keeps its programs, and builds only those that have changed")
 )
@@ -27,7 +27,7 @@ var (
 // plantedBugs are the variants of testdata/blame/program.tmpl.
 var plantedBugs = []string{
 	"stray count", "stray weight", "stray link", "index", "memset", "loop", "wrong count", "wrong total", "freed while linked",
-	"write after free", "count helper", "weight helper", "missing count", "early return", "moved", "none",
+	"write after free", "count helper", "weight helper", "missing count", "early return", "moved", "bad copy", "none",
 }
 
 // A specimen is a program with one bug, or none, amid honest work on the same fields.
@@ -42,6 +42,7 @@ type specimen struct {
 	Amount        int
 	Inline        string
 	Realloc       bool
+	Where         string // a function that is running when the stores are made, or one that has returned
 
 	random *rand.Rand
 }
@@ -56,6 +57,10 @@ func newSpecimen(number int) *specimen {
 		Structure: pick("list", "tree", "hash", "STL"), Compiler: pick("gcc", "clang"), Level: pick("-O0", "-O2"),
 		Operations: 200 + random.IntN(1000), Before: 1 + random.IntN(3), After: 1 + random.IntN(3), Seldom: pick("", "", "", "", "before", "after"),
 		Amount: 1 + random.IntN(3), Inline: pick("static", "APART"), Realloc: random.IntN(2) == 0, random: random,
+		Where: pick("operate", "operate", "operate", "inspect"),
+	}
+	if s.Lasts == "crash" { // inspect's argument is not to be had there
+		s.Where = "operate"
 	}
 	if s.Structure == "STL" && s.Bug == "freed while linked" { // a container's elements are not the program's to free
 		s.Structure = "list"
@@ -151,11 +156,11 @@ func (r *blameReport) blames(source string) bool {
 func (s *specimen) try(t *testing.T, dir string) (first, sure bool) {
 	source := s.build(t, dir)
 	args, when := s.arguments(t, dir)
-	cmd := exec.Command("cqct", append([]string{"check", "--json", "--budget", "5m", "--at", "operate", "p.cqct", "--", "./p"}, args...)...)
+	cmd := exec.Command("cqct", append([]string{"check", "--json", "--budget", "5m", "--at", s.Where, "p.cqct", "--", "./p"}, args...)...)
 	var stderr strings.Builder
 	cmd.Dir, cmd.Stderr = dir, &stderr
 	out, _ := cmd.Output()
-	what := fmt.Sprintf("%s: %s, %s, %s %s, %s %s, ./p %s", filepath.Base(dir), s.Bug, s.Lasts, s.Structure, s.Container, s.Compiler, s.Level, strings.Join(args, " "))
+	what := fmt.Sprintf("%s: %s, %s, %s %s, %s %s, at %s, ./p %s", filepath.Base(dir), s.Bug, s.Lasts, s.Structure, s.Container, s.Compiler, s.Level, s.Where, strings.Join(args, " "))
 	want := 1
 	if s.Bug == "none" {
 		want = 0

@@ -17,7 +17,7 @@ type phase uint8
 
 const (
 	during  phase = iota // or nothing is known
-	cleared              // the invariant held afterwards
+	cleared              // the invariant held afterwards, and read what it had changed
 	opening              // it held just before, and never again
 	closing              // its line used to make it hold again, and now did not
 	beyond               // it came after that one
@@ -64,12 +64,24 @@ func (v *interval) findPhases(suspects []*suspect) error {
 		return err
 	}
 	var states []state
-	if err := v.followStates(v.report.Hit, func(_ *write, now state) { states = append(states, now) }); err != nil {
+	heldRead := v.goodRead
+	err := v.followStates(v.report.Hit, func(w *write, now state) {
+		states = append(states, now)
+		if now != holding {
+			return
+		}
+		if read, _, err := v.observe(v.frameOfWhere(w.frame), true); err == nil {
+			heldRead = read.spans
+		}
+	})
+	if err != nil {
 		return err
+	}
+	for _, s := range suspects {
+		s.latent = s.read && span{s.addr, s.addr + 1}.firstIn(heldRead) == 0
 	}
 	var menders map[lineKey]bool
 	if len(suspects) > 0 && suspects[len(suspects)-1].n < len(states) && !slices.Contains(states, unsaid) {
-		var err error
 		if menders, err = v.findMenders(); err != nil {
 			return err
 		}
@@ -113,6 +125,7 @@ func assignPhases(suspects []*suspect, states []state, menders map[lineKey]bool)
 	closed := -1
 	for _, s := range suspects {
 		switch {
+		case s.n <= held && s.latent:
 		case s.n <= held:
 			s.phase = cleared
 		case menders == nil:

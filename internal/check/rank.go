@@ -60,6 +60,9 @@ func (a accusation) standing() standing {
 	return innocent
 }
 
+// spoiltEarly reports whether it did something new to an object that another store then made part of the structure.
+func (a accusation) spoiltEarly() bool { return a.guilty && a.head().latent && a.novelty() < rare }
+
 func (c culprit) has(p phase) bool {
 	return slices.ContainsFunc(c, func(s *suspect) bool { return s.phase == p })
 }
@@ -100,6 +103,7 @@ func (f *finding) rank(missing *Missing) []accusation {
 		return cmp.Or(
 			prefer(beside(a), beside(b)),
 			cmp.Compare(a.standing(), b.standing()),
+			prefer(a.spoiltEarly(), b.spoiltEarly()),
 			prefer(a.has(opening), b.has(opening)),
 			cmp.Compare(min(a.novelty(), rare), min(b.novelty(), rare)),
 			prefer(matters(a), matters(b)),
@@ -133,7 +137,8 @@ func (f *finding) sure(ranked []accusation) bool {
 	}
 	for _, other := range ranked[1:] {
 		s := other.head()
-		rival := other.guilty || other.novelty() <= newCaller && s.phase != cleared
+		published := s.latent && s.n < first.n && !first.latent // the first may only have linked in what this one got wrong
+		rival := other.guilty || published || other.novelty() <= newCaller && s.phase != cleared
 		if rival && !s.source.sameLine(first.source) && !s.carried {
 			return false
 		}

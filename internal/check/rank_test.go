@@ -12,13 +12,14 @@ type clue struct {
 	novelty  novelty
 	phase    phase
 	guilty   bool
+	latent   bool
 	function string
 }
 
 func findingOf(clues []clue) *finding {
 	f := &finding{}
 	for n, c := range clues {
-		s := &suspect{n: n, read: true, novelty: c.novelty, phase: c.phase, source: source{line: n + 1}, stack: []control.Call{{Function: c.function}}}
+		s := &suspect{n: n, read: true, novelty: c.novelty, phase: c.phase, latent: c.latent, source: source{line: n + 1}, stack: []control.Call{{Function: c.function}}}
 		s.field.Addr = uint64(8 * n)
 		f.suspects = append(f.suspects, s)
 		if c.guilty {
@@ -42,6 +43,8 @@ func TestRank(t *testing.T) {
 		{"a helper is never sure", []clue{{novelty: newCaller, guilty: true}}, nil, 1, false},
 		{"another new line is a rival", []clue{{novelty: newLine, guilty: true}, {novelty: newLine}}, nil, 1, false},
 		{"unless the invariant held after it", []clue{{novelty: newLine, phase: cleared}, {novelty: newLine, guilty: true}}, nil, 2, true},
+		{"it may have linked in a bad object", []clue{{novelty: routine, latent: true}, {novelty: newLine, guilty: true}}, nil, 2, false},
+		{"what spoilt that comes first", []clue{{novelty: newLine, latent: true, guilty: true}, {novelty: newLine, phase: opening, guilty: true}}, nil, 1, false},
 		{"a new line that is not guilty", []clue{{novelty: newLine}, {novelty: routine, guilty: true}}, nil, 1, false},
 		{"the store after which it never held", []clue{{novelty: routine, phase: opening, guilty: true}, {novelty: routine, guilty: true}}, nil, 1, false},
 		{"a line that failed to mend it", []clue{{novelty: routine, phase: opening}, {novelty: routine, phase: closing}, {novelty: newLine, phase: beyond}}, nil, 2, false},

@@ -19,6 +19,7 @@ type suspect struct {
 	split  bool // the write has other parts
 	freed  bool // it is a call of free
 	phase  phase
+	latent bool // what it changed was not part of the structure when the invariant last held
 
 	// read says that it changed what the failing check read, or if not direct, from where that may have been copied. Only then is the rest set.
 	read, direct bool
