@@ -89,7 +89,7 @@ func (r *reads) noteArrays(f *control.Frame) {
 	for o := range r.objects {
 		for _, m := range o.Type.Strip().Fields() {
 			if at := o.Addr + uint64(m.Off); !m.NoOff && isArray(m.Type) && r.has(span{at, at + 1}) {
-				add(typeName(o.Type)+"."+m.Name, f, target.Object{Type: m.Type, Addr: at})
+				add(objectName(f.Target, o)+"."+m.Name, f, target.Object{Type: m.Type, Addr: at})
 			}
 		}
 	}
@@ -135,6 +135,18 @@ func (r *reads) elementAt(addr uint64) (_ field, ok bool) {
 	i := (addr - start) / size
 	at := start + i*size
 	return field{fmt.Sprintf("%s[%d]", nearest.name, i), target.Object{Type: nearest.first.Type, Addr: at}, size}, i < 1<<32 && r.has(span{at, at + size})
+}
+
+// objectName returns the name of an object's type, or if that has none, of the variable that it is.
+func objectName(t *control.Target, o target.Object) string {
+	name := typeName(o.Type)
+	if !strings.Contains(name, "$anon_") {
+		return name
+	}
+	if global := globalAt(t, o.Addr); global != nil && global.Addr == o.Addr {
+		return global.Name
+	}
+	return name
 }
 
 // globalAt returns the variable that holds addr, or nil.

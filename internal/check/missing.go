@@ -40,18 +40,18 @@ func (v *interval) findMissing() (*Missing, error) {
 		return nil, ignoreExpiry(err)
 	}
 	var best *Missing
-	bestScore := 0
+	bestScore, bestInStep := 0, false
 	for _, absent := range keys {
 		e := h.changes[absent].example
 		if !e.fixed && runs[e.instruction] > bad[absent] { // it may have been made where the check did not get to
 			continue
 		}
 		for _, with := range keys {
-			if with.lineKey == absent.lineKey {
-				continue
-			}
-			support := h.support(absent, with, bad)
+			support, inStep := h.support(absent, with, bad), h.inStep(absent, with)
 			score := support
+			if inStep {
+				score *= 1000
+			}
 			if h.changes[with].example.call.Function == e.call.Function {
 				score *= 1000
 			}
@@ -60,7 +60,7 @@ func (v *interval) findMissing() (*Missing, error) {
 			}
 			if score > bestScore {
 				best, bestScore = &Missing{Function: e.call.Function, File: e.call.File, Line: e.call.Line, Field: e.field.name, Intervals: support}, score
-				v.absent = e
+				v.absent, bestInStep = e, inStep
 			}
 		}
 	}
@@ -70,7 +70,7 @@ func (v *interval) findMissing() (*Missing, error) {
 	if err := v.findDetour(best); err != nil {
 		return nil, err
 	}
-	if best.From == 0 && !v.absent.fixed { // it may have stored what was there already
+	if best.From == 0 && (!bestInStep || !v.absent.fixed) { // it may be chance, or have stored what was there already
 		return nil, nil
 	}
 	return best, nil
@@ -125,6 +125,15 @@ func (h *habits) support(absent, with changeKey, bad map[changeKey]int) int {
 		return 0
 	}
 	return more
+}
+
+// inStep reports whether two changes were made in the same ratio in every good interval.
+func (h *habits) inStep(a, b changeKey) bool {
+	allA, allB := 0, 0
+	for _, good := range h.intervals {
+		allA, allB = allA+good[a], allB+good[b]
+	}
+	return !slices.ContainsFunc(h.intervals, func(good map[changeKey]int) bool { return good[a]*allB != good[b]*allA })
 }
 
 // A step is a call's going from one line to another.

@@ -65,11 +65,14 @@ func (v *interval) findPhases(suspects []*suspect) error {
 	}
 	var states []state
 	heldRead := v.goodRead
-	err := v.followStates(v.report.Hit, func(w *write, now state) {
-		states = append(states, now)
-		if now != holding {
+	err := v.widely().followStates(v.report.Hit, func(w *write, now state) { // the failing check may have stopped short of what mends an update
+		if w.touches(v.spans) {
+			states = append(states, now)
+		}
+		if now != holding || states == nil {
 			return
 		}
+		states[len(states)-1] = holding
 		if read, _, err := v.observe(v.frameOfWhere(w.frame), true); err == nil {
 			heldRead = read.spans
 		}

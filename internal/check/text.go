@@ -106,9 +106,12 @@ func (r *Report) lastHeld() string {
 func (r *Report) explainStores(p *page) {
 	first := &r.Stores[0]
 	switch m := r.Missing; {
-	case m != nil:
+	case m != nil && m.Function == first.Function:
 		m.explain(p)
 		p.line("it should have gone with %s, which changed %s", first.place(), first.Change)
+	case m != nil:
+		m.explain(p)
+		p.line("of the stores that were made, the most suspect is %s, which changed %s", first.place(), first.Change)
 	case first.Guilty && (r.Sure || first.novelty < routine || len(r.rivals()) == 0):
 		p.line("%s broke it, changing %s", first.place(), first.Change)
 	case first.Guilty:

@@ -55,6 +55,11 @@ type write struct {
 
 func (w *write) isFree() bool { return w.block != span{} }
 
+func (w *write) touches(spans []span) bool {
+	changes := func(p piece) bool { return span{p.addr, p.addr + uint64(len(p.old))}.firstIn(spans) != 0 }
+	return w.block.firstIn(spans) != 0 || slices.ContainsFunc(w.pieces, changes)
+}
+
 type piece struct {
 	addr     uint64
 	old, now []byte
