@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"flag"
@@ -61,17 +62,52 @@ func TestNoHarm(t *testing.T) {
 	for round := range *harmRounds {
 		r := rand.New(rand.NewPCG(uint64(round), 13))
 		a, mishap := activities[round%len(activities)], []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}[r.IntN(6)]
-		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap), func(t *testing.T) {
-			harm(t, filepath.Join(dir, strconv.Itoa(round)), a, a.threads && r.IntN(2) == 0, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
+		traits := chooseTraits(r, a)
+		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap, "-", strings.Join(traits, "+")), func(t *testing.T) {
+			harm(t, filepath.Join(dir, strconv.Itoa(round)), a, traits, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
 		})
 	}
+}
+
+// chooseTraits returns some of those that victim.c describes. Only root can do everything to a confined program.
+func chooseTraits(r *rand.Rand, a activity) (traits []string) {
+	for _, trait := range []string{"threads", "waiting", "masked", "ignoring", "confined", "fibers"} {
+		possible := a.threads || trait != "threads" && trait != "waiting"
+		if r.IntN(2) == 0 && possible && (trait != "confined" || suspendsSeccomp()) {
+			traits = append(traits, trait)
+		}
+	}
+	return traits
+}
+
+func suspendsSeccomp() bool {
+	status, _ := os.ReadFile("/proc/self/status")
+	able, _ := strconv.ParseUint(target.StatusField(string(status), "CapEff"), 16, 64)
+	return able>>unix.CAP_SYS_ADMIN&1 != 0 && target.StatusField(string(status), "Seccomp") == "0"
+}
+
+// A program in which one thread of several keeps calling exec can be attached to, and let go.
+func TestAttachDuringExec(t *testing.T) {
+	dir := filepath.Join(prepareHarm(t), "work")
+	orFail(t, os.Mkdir(dir, 0o700))
+	v := startVictim(t, dir, []string{"exec"})
+	for round := range *harmRounds {
+		script := []string{"1", `target.at("work", @lambda(f) { target.stop(); }); target.cont();`, "target.resume();"}[round%3]
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		said, err := exec.CommandContext(ctx, "cqct", "-e", script, "-p", strconv.Itoa(v.Process.Pid)).CombinedOutput()
+		cancel()
+		if err != nil {
+			t.Fatalf("round %d: %v: %s", round, err, said)
+		}
+	}
+	v.mustEndWell(t)
 }
 
 // A main thread that is killed while it runs code for us says nothing until the other threads have been reaped.
 func TestKilledWhileWorkingForUs(t *testing.T) {
 	dir := prepareHarm(t)
 	for round := range 10 {
-		harm(t, filepath.Join(dir, strconv.Itoa(round)), activity{args: []string{"-e", "for(;;) target.snap();"}}, true, "target", time.Duration(100+10*round)*time.Millisecond)
+		harm(t, filepath.Join(dir, strconv.Itoa(round)), activity{args: []string{"-e", "for(;;) target.snap();"}}, []string{"threads"}, "target", time.Duration(100+10*round)*time.Millisecond)
 	}
 }
 
@@ -89,9 +125,9 @@ func prepareHarm(t *testing.T) (dir string) {
 }
 
 // harm plays one round, in a new directory beside the victim.
-func harm(t *testing.T, work string, a activity, threads bool, mishap string, delay time.Duration) {
+func harm(t *testing.T, work string, a activity, traits []string, mishap string, delay time.Duration) {
 	orFail(t, os.MkdirAll(filepath.Join(work, "tmp"), 0o700))
-	v := startVictim(t, work, threads)
+	v := startVictim(t, work, traits)
 	before := v.code(t)
 	said := befall(t, work, a, v, mishap, delay)
 	if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") || strings.Contains(said, "DATA RACE") {
@@ -202,11 +238,9 @@ type victim struct {
 	out *bufio.Reader
 }
 
-func startVictim(t *testing.T, dir string, threads bool) *victim {
-	cmd := exec.Command("../victim")
-	if cmd.Dir = dir; threads {
-		cmd.Args = append(cmd.Args, "threads")
-	}
+func startVictim(t *testing.T, dir string, traits []string) *victim {
+	cmd := exec.Command("../victim", traits...)
+	cmd.Dir = dir
 	in, err := cmd.StdinPipe()
 	orFail(t, err)
 	out, err := cmd.StdoutPipe()
@@ -232,7 +266,8 @@ func (v *victim) code(t *testing.T) (all []string) {
 			text = make([]byte, m.End-m.Start)
 			_, _ = mem.ReadAt(text, int64(m.Start))
 		}
-		if (m.Exec || !m.Write) && !strings.HasPrefix(m.Path, "[uprobes") { // the kernel keeps those
+		// The kernel keeps its page of uprobes, and a thread that is in the middle of a write keeps ours.
+		if (m.Exec || !m.Write) && !strings.HasPrefix(m.Path, "[uprobes") && !bytes.HasPrefix(text, []byte("cqctrest")) {
 			all = append(all, fmt.Sprintf("%x-%x %s %.4x\n", m.Start, m.End, m.Path, sha256.Sum256(text)))
 		}
 	}
@@ -243,6 +278,10 @@ func (v *victim) mustBeWell(t *testing.T, before []string) {
 	if !eventually(func() bool { return slices.Equal(v.code(t), before) }) { // the kernel takes its probes out in its own time
 		t.Errorf("its code was\n%v\nand is\n%v", before, v.code(t))
 	}
+	v.mustEndWell(t)
+}
+
+func (v *victim) mustEndWell(t *testing.T) {
 	orFail(t, v.in.Close())
 	stuck := time.AfterFunc(30*time.Second, func() { _ = v.Process.Kill() })
 	defer stuck.Stop()

@@ -76,15 +76,16 @@ func (r *returns) enter(f *Frame) error {
 
 // enclosing returns the innermost call under way in a frame or its callers, or nil. The frame below has the given address.
 func (r *returns) enclosing(f *Frame, below uint64) *call {
-	for highest := r.highest[f.Thread.ID()]; below < highest; {
+	for highest := r.highest[f.Thread.ID()]; below <= highest; {
 		caller, _ := f.Caller() // if it cannot be found, no more is known
 		if caller == nil {
 			return nil
 		}
-		if c := r.calls[f.cfa]; c != nil && c.back == caller.PC() {
+		below, _ = f.CFA() // it has a caller
+		if c := r.calls[below]; c != nil && c.back == caller.PC() {
 			return c
 		}
-		f, below = caller, f.cfa
+		f = caller
 	}
 	return nil
 }
@@ -141,10 +142,11 @@ func (r *returns) underWay(f *Frame, addr uint64) (calls []*call, reaches bool) 
 	}
 	frames, err := f.Stack(0)
 	for _, frame := range frames {
-		if c := r.calls[frame.cfa]; c != nil {
+		cfa, _ := frame.CFA() // one that is not known is that of no call
+		if c := r.calls[cfa]; c != nil {
 			calls = append(calls, c)
 		}
-		reaches = reaches || frame.regs.Values[f.Program.Arch.SP] <= addr && addr < frame.cfa
+		reaches = reaches || frame.regs.Values[f.Program.Arch.SP] <= addr && addr < cfa
 	}
 	if err == nil || reaches {
 		return calls, reaches

@@ -3,9 +3,11 @@
 package ptrace
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +23,7 @@ type breakpoint struct {
 
 	planned bool
 	inst    instruction
+	code    []byte // its bytes
 	copy    uint64 // the address of the copy, or 0
 	slow    bool   // there is nothing for it but to lift the trap and step
 }
@@ -58,6 +61,20 @@ func (p *process) Unbreak(addr uint64) error {
 		return p.assignDebugRegs()
 	}
 	return p.undo(p.journal.code(addr))
+}
+
+// current reports whether the plan is for the instruction that is there now. The program may have rewritten its operands.
+func (b *breakpoint) current(t *thread) bool {
+	if !b.planned || len(b.code) <= len(trap) {
+		return b.planned
+	}
+	var now [2 * 8]byte
+	for at := 0; at < len(b.code); at += 8 { // a peek is the cheapest read
+		if ptraceAt(unix.PTRACE_PEEKTEXT, t.tid, uintptr(b.addr)+uintptr(at), unsafe.Pointer(&now[at])) != nil {
+			return t.process.Read(b.addr, now[:len(b.code)]) == nil && bytes.Equal(now[:len(b.code)], b.code)
+		}
+	}
+	return bytes.Equal(now[len(trap):len(b.code)], b.code[len(trap):])
 }
 
 // slotNear returns the address of a free slot that b can reach, or 0.
@@ -152,7 +169,7 @@ func (t *thread) pass() error {
 		t.passHard()
 		return nil
 	}
-	if !b.planned {
+	if !b.current(t) {
 		b.plan(t)
 	}
 	if b.copy != 0 {
@@ -171,7 +188,7 @@ func (t *thread) pass() error {
 // passAlone gets the thread past a breakpoint while the process is meant to be running.
 func (t *thread) passAlone() error {
 	p := t.process
-	if b := p.breaks[t.passed]; !t.needsTending() && !t.needsTrap() && !t.stepping && (b == nil || b.detour != nil || b.planned && !b.slow && !b.mayFault()) {
+	if b := p.breaks[t.passed]; !t.needsTending() && !t.needsTrap() && !t.needsRest() && !t.stepping && (b == nil || b.detour != nil || b.current(t) && !b.slow && !b.mayFault()) {
 		if err := t.pass(); err != nil {
 			return err
 		}

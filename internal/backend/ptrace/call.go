@@ -19,6 +19,9 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 	if err := t.ready(); err != nil {
 		return err
 	}
+	if t.hasShadowStack() {
+		return errors.New("the thread has a shadow stack, which would take the call's return for an attack")
+	}
 	defer t.borrowTurn()()
 	vectors, err := t.getVectors()
 	if err != nil {
@@ -26,7 +29,8 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 	}
 	saved, passed, sleeping, stepping, stops := t.raw, t.passed, t.sleeping, t.stepping, p.stops
 	restoreSignal, ours := t.keepSignal(), p.breaks[back] == nil
-	t.passed, t.stepping, p.stops = 0, false, nil
+	wait, rest := t.wait, t.rest
+	t.passed, t.stepping, t.wait, t.rest, p.stops = 0, false, nil, nil, nil
 	defer func() {
 		if t.state == dead || !p.usable() {
 			p.stops = append(stops, p.stops...)
@@ -37,6 +41,7 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 		}
 		t.raw, t.fetched, t.dirty, t.signal, t.fault = saved, true, true, 0, 0
 		t.passed, t.sleeping, t.stepping, p.stops = passed, sleeping, stepping, stops
+		t.wait, t.rest = wait, rest
 		restoreSignal()
 		_, regsErr := t.Regs()
 		err = errors.Join(err, regsErr, t.flush(), t.setVectors(vectors))

@@ -3,8 +3,8 @@
 package ptrace
 
 import (
-	"cmp"
 	"errors"
+	"maps"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +16,10 @@ import (
 func (t *thread) spawned(event int) error {
 	p := t.process
 	id, err := unix.PtraceGetEventMsg(t.tid)
-	if err = cmp.Or(err, t.fetch()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := t.fetch(); err != nil {
 		return err
 	}
 	if t.signalCode()>>8 != int32(event) { // it has been killed since, and the message is its exit status
@@ -90,7 +93,9 @@ func (t *thread) adopt(tid int, isClone bool) (*process, error) {
 	p := t.process
 	child := p.tracer.newProcess(tid)
 	child.launched, child.isClone, child.unconfined = p.launched, isClone, isClone && p.unconfined
-	child.addThread(tid).where = atInterrupt
+	first := child.addThread(tid)
+	first.where, first.blocked = atInterrupt, t.blocked
+	child.actions = maps.Clone(p.actions)
 	if err := child.load(); err != nil {
 		return child, err
 	}
@@ -147,7 +152,7 @@ func (t *thread) execed() error {
 		t.unpin()
 		t.forget()
 		child := p.tracer.newProcess(t.tid)
-		child.launched = p.launched
+		child.launched, child.toLearn = p.launched, startUpStops
 		child.addThread(t.tid).where = atEvent
 		err := child.load()
 		return errors.Join(err, p.handOver(target.Stop{Repeat: t.announced}, child, err == nil))
@@ -160,7 +165,10 @@ func (t *thread) execed() error {
 	p.unpin()
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
-	p.journal = journal{}
+	p.journal = journal{ignoredTrap: p.journal[ignoredTrap]}
+	p.signalState = signalState{actions: map[unix.Signal]*sigaction{}, toLearn: startUpStops}
+	p.noteIgnoredTrap(statusText(p.pid))
+	t.noteMask()
 	p.detoured, p.pads, p.arenas, p.spare = nil, nil, nil, nil
 	p.watching, p.recording, p.copying, p.syscallAt = watching{}, recording{}, copying{}, 0
 	p.queue(target.Stop{Kind: target.Execed, Thread: t})

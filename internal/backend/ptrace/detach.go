@@ -16,14 +16,18 @@ func (p *process) Detach() error {
 	p.halted = true
 	// A parent in vfork can stop only once its child is out of the way.
 	err := p.stopWhere(func(t *thread) bool { return !t.vforking })
-	err = errors.Join(err, p.undivertAll(), p.undoAll(breakCode))
+	err = errors.Join(err, p.leaveCalls(), p.undivertAll(), p.undoAll(breakCode))
 	clear(p.breaks)
 	err = errors.Join(err, p.Unrecord(), p.undoAll(pageGuard))
 	p.watching = watching{}
 	for _, t := range slices.Clone(p.guests) {
 		err = errors.Join(err, t.detach())
 	}
-	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.undoJournal())
+	err = errors.Join(err, p.stopWhere(func(*thread) bool { return true }), p.leaveCalls())
+	for _, t := range p.all() {
+		t.leaveRest()
+	}
+	err = errors.Join(err, p.undoJournal())
 	for _, t := range p.all() {
 		err = errors.Join(err, t.detach())
 	}
@@ -34,6 +38,33 @@ func (p *process) Detach() error {
 	}
 	p.stops = nil
 	return err
+}
+
+// leaveCalls gets each thread away from the start of a system call. Detaching wakes a thread as a signal would,
+// so one that went on into its call would have that fail with EINTR, and we would not be there to mend it.
+func (p *process) leaveCalls() (err error) {
+	for _, t := range p.all() {
+		if t.state != stopped {
+			continue
+		}
+		t.exposing = false
+		if t.redo != nil {
+			t.rewindSyscall(*t.redo)
+			t.redo = nil
+		}
+		if t.where == atEntry && errors.Is(t.ready(), errConfined) {
+			err = errors.Join(err, ignoreGone(t.finishCall()))
+		}
+	}
+	return err
+}
+
+// finishCall lets the system call that is starting go ahead, but not sleep.
+func (t *thread) finishCall() error {
+	if err := t.resume(); err != nil {
+		return err
+	}
+	return t.process.stopWhere(func(o *thread) bool { return o == t && !t.vforking })
 }
 
 // reapExiting waits for the threads that were exiting, and would stay zombies of ours. A leader ends only with the rest.

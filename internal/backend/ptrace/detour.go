@@ -36,6 +36,9 @@ func (p *process) Divert(d *target.Detour) error {
 			return errors.New("another breakpoint is among the instructions that a jump would cover")
 		}
 	}
+	if p.breaksShadowStack(d) {
+		return errors.New("a call that a jump would cover cannot be made from elsewhere, since the program has a shadow stack")
+	}
 	var inside []*thread
 	for _, t := range p.all() {
 		if t.state == parked && t.where != atGroupStop {

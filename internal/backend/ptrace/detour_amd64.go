@@ -78,3 +78,20 @@ func (t *thread) leaveAside() {
 	r.Eflags, r.Orig_rax = r.Eflags&^arithmetic|afterXor, math.MaxUint64
 	t.setPC(a.Start)
 }
+
+// breaksShadowStack reports whether a detour would push a return address that the processor has no copy of.
+func (p *process) breaksShadowStack(d *target.Detour) bool {
+	i := slices.IndexFunc(p.threads, func(t *thread) bool { return t.state == stopped })
+	code := make([]byte, d.Len)
+	if i < 0 || !p.threads[i].hasShadowStack() || p.Read(d.Addr, code) != nil {
+		return false
+	}
+	for len(code) > 0 {
+		in, err := x86.Decode(code, 0, 64)
+		if err != nil || in.Flow == x86.Call || in.Flow == x86.CallIndirect {
+			return true
+		}
+		code = code[in.Len:]
+	}
+	return false
+}

@@ -20,6 +20,7 @@ func (t *thread) report(status unix.WaitStatus) error {
 		return nil
 	}
 	previous := t.where
+	t.roused = t.interrupted || t.roused && previous == atEntry
 	t.state, t.where = stopped, atEvent
 	t.interrupted, t.vforking, t.cached, t.fetched, t.dirty = false, false, false, false, false
 	var err error
@@ -43,7 +44,7 @@ func (t *thread) report(status unix.WaitStatus) error {
 	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 || !t.mayRun() {
 		return err
 	}
-	if t.passed != 0 || t.needsTending() || t.needsTrap() {
+	if t.passed != 0 || t.needsTending() || t.needsTrap() || t.needsRest() {
 		return t.passAlone()
 	}
 	return t.resume()
@@ -105,21 +106,6 @@ func (p *process) unreaped() bool {
 	return false
 }
 
-// The results with which the kernel marks a system call that it will restart.
-const restartFirst, restartUnlessHandled, restartLast = 512, 514, 516
-
-// noteSleep finds out whether we woke the thread from a system call. One that
-// fails with EINTR and would not be restarted, such as epoll_wait, is marked
-// for restarting too: the program must not notice us.
-func (t *thread) noteSleep() {
-	errno, inCall := -t.result(), t.callNumber() >= 0
-	if inCall && errno == int64(unix.EINTR) {
-		errno = restartUnlessHandled
-		t.setResult(-errno)
-	}
-	t.sleeping = inCall && errno >= restartFirst && errno <= restartLast
-}
-
 // paused handles a stop that we asked for, or one that stops the whole process.
 func (t *thread) paused(sig unix.Signal) error {
 	if err := t.fetch(); err != nil {
@@ -129,12 +115,14 @@ func (t *thread) paused(sig unix.Signal) error {
 		t.where = atGroupStop
 	} else {
 		t.noteSleep()
+		t.noteCut()
 	}
 	// It may have trapped just before. That signal must be taken now, while its cause is known.
 	if p := t.process; (p.breaks[t.trapAddr()] != nil || t.singleStepped || p.debugRegs.inUse() || len(p.guarded) > 0 || p.ours(t.pc())) && t.trapPending() {
 		t.state, t.interrupted = running, true
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}
+	t.noteMask()
 	t.leavePad()
 	t.leaveAside()
 	if p := t.process; t.where == atGroupStop && p.recorded && t == p.holder {
@@ -178,6 +166,7 @@ func (t *thread) inSyscall(previous position) error {
 		return nil
 	}
 	t.where = atEntry
+	finishes := t.rest != nil && previous == atEntry
 	if t.aside() != nil {
 		if previous == atEntry {
 			t.where = atExit
@@ -188,6 +177,9 @@ func (t *thread) inSyscall(previous position) error {
 	if !t.mayBeEntering() || previous == atEntry {
 		t.where = atExit
 		t.restoreArguments()
+		if t.transferGoesOn() {
+			return nil
+		}
 		t.noteSleep()
 		stop.Kind, stop.Repeat, stop.Compat = target.SyscallExit, t.sleeping, false
 	}
@@ -195,6 +187,7 @@ func (t *thread) inSyscall(previous position) error {
 		stop.ID = t.call
 	}
 	t.call = stop.ID
+	t.noteSignalCall()
 	t.guardSyscall()
 	switch {
 	case t.redo != nil && t.where == atExit:
@@ -202,6 +195,9 @@ func (t *thread) inSyscall(previous position) error {
 		t.recordSyscall(stop)
 	case !stop.Repeat && t.heard():
 		p.offer(stop)
+	}
+	if finishes && t.stepping && !p.recorded {
+		t.stepped(false)
 	}
 	return nil
 }
@@ -221,11 +217,11 @@ func (t *thread) signalled(sig unix.Signal) error {
 	}
 	if b != nil {
 		t.trapped(b)
-		return nil
+		return t.mendSignal(sig)
 	}
 	t.leavePad()
 	if sig == unix.SIGTRAP && t.debugTrap() || sig == unix.SIGSEGV && t.guardFault() {
-		return nil
+		return t.mendSignal(sig)
 	}
 	if p.standsIn != 0 {
 		if t.raised(sig) {
@@ -237,9 +233,19 @@ func (t *thread) signalled(sig unix.Signal) error {
 	if !p.recorded {
 		p.unpin()
 	}
-	if sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel {
+	t.noteMask()
+	meantForUs := sig == unix.SIGINT && p.launched && p.tracer.Interactive && t.signalCode() == fromKernel
+	caught, fatal, ignored := t.disposition(sig)
+	if meantForUs || ignored {
+		t.noteIgnored()
+	} else {
+		t.wait = nil
+		t.endTransfer()
+	}
+	if meantForUs || ignored && (t.rest != nil || sig == unix.SIGTRAP) {
 		return nil
 	}
+	t.caught = caught
 	if t.signal = sig; p.Diverted(t.passed) {
 		if err := t.stepOut(p.breaks[t.passed]); err != nil || t.state != stopped {
 			return err
@@ -256,10 +262,23 @@ func (t *thread) signalled(sig unix.Signal) error {
 	}
 	t.calling, t.redirect = false, nil // we may have taken it back to before a call
 	p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
-	if t.dies() && !t.guest {
+	if fatal && !t.guest {
 		p.queue(target.Stop{Kind: target.Signalled, Thread: t, Signal: int(sig)})
 	}
 	return nil
+}
+
+// noteIgnored keeps from the program that a signal which it ignores has ended its system call.
+func (t *thread) noteIgnored() {
+	if t.process.recorded { // the call's end has been seen
+		t.sleeping = t.rest != nil
+		return
+	}
+	if errno := -t.result(); errno == int64(unix.EINTR) || errno == restartWithState {
+		t.noteSleep()
+	}
+	t.noteCut()
+	t.sleeping = t.sleeping || t.rest != nil
 }
 
 // trapped reports the thread's arrival at a breakpoint.

@@ -30,6 +30,7 @@ type guarding struct {
 	debugRegs debugRegs // as last loaded
 	fault     uint64    // the guarded address at which it has faulted
 	redo      *int      // the system call to make again, with the guards lifted
+	exposing  bool      // or the one that it is starting is to be made so
 	exposed   bool      // it is making that call
 	unguarded bool      // it is being stepped with the guards lifted
 }
@@ -166,11 +167,14 @@ func (t *thread) guardSyscall() {
 		}
 		return
 	}
+	if t.locksUsOut() {
+		t.exposing = true
+		return
+	}
 	regs, _ := t.Regs() // they have been fetched
 	for i, n := range p.arch.SyscallArgs[:5] {
 		if size := regs.Values[p.arch.SyscallArgs[i+1]]; p.guards(regs.Values[n], 256) || size < 1<<31 && p.guards(regs.Values[n], size) && regs.Values[n] >= 1<<16 {
-			t.redo = new(t.callNumber())
-			t.cancelCall()
+			t.exposing = true
 			return
 		}
 	}
@@ -179,7 +183,7 @@ func (t *thread) guardSyscall() {
 // needsTending reports whether the thread can go on only after tendGuards.
 func (t *thread) needsTending() bool {
 	const frameRoom = 1 << 15
-	return t.fault != 0 || t.where == atExit && (t.redo != nil || t.exposed && !t.sleeping) ||
+	return t.fault != 0 || t.exposing || t.where == atExit && (t.redo != nil || t.exposed && !t.sleeping) ||
 		t.signal != 0 && t.process.guards(t.sp()-frameRoom, frameRoom)
 }
 
@@ -188,6 +192,8 @@ func (t *thread) tendGuards() error {
 	switch {
 	case !t.needsTending():
 		return nil
+	case t.exposing:
+		return t.expose()
 	case t.redo != nil:
 		t.rewindSyscall(*t.redo)
 		t.redo, t.exposed = nil, true
@@ -212,6 +218,22 @@ func (t *thread) tendGuards() error {
 		t.stepped(fault == 0)
 	}
 	return t.setGuards(true)
+}
+
+// expose takes the thread back to before the system call that it is starting, and lifts the guards.
+func (t *thread) expose() error {
+	p := t.process
+	final := t.where == atEntry && t.locksUsOut()
+	t.exposing = false
+	if err := t.ready(); err != nil {
+		return err
+	}
+	t.exposed = !final
+	if err := t.setGuards(false); err != nil || !final {
+		return err
+	}
+	p.guarded, p.watches = nil, slices.DeleteFunc(p.watches, func(w *watch) bool { return w.paged })
+	return errors.New("the watches that protect pages have ended: the program is setting a seccomp filter, which only root may suspend to lift their protection")
 }
 
 // stepUnguarded runs one instruction, or enters the handler of the signal at hand.

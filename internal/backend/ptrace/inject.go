@@ -42,7 +42,7 @@ func (t *thread) stepWhole() (unix.WaitStatus, error) {
 	return status, err
 }
 
-// runBriefly resumes the thread by a request that soon ends in a SIGTRAP.
+// runBriefly resumes the thread by a request that soon ends in a SIGTRAP, or at the end of a system call.
 func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 	mask, err := t.mask()
 	if err != nil {
@@ -53,7 +53,7 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 		return 0, err
 	}
 	defer func() { _ = t.setMask(mask) }() // it may have ended
-	for {
+	for entered := false; ; {
 		if err := t.loadDebugRegs(); err != nil {
 			return 0, err
 		}
@@ -70,7 +70,9 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 		case trapped && t.cloning && (status>>16 == unix.PTRACE_EVENT_CLONE || status>>16 == unix.PTRACE_EVENT_FORK):
 			id, _ := unix.PtraceGetEventMsg(t.tid) // as we see it, which a container's own result is not
 			t.clone = int(id)
-		case trapped && status>>16 == 0:
+		case status.StopSignal() == unix.SIGTRAP|0x80 && !entered:
+			entered = true
+		case trapped && status>>16 == 0, status.StopSignal() == unix.SIGTRAP|0x80:
 			return 0, t.fetch()
 		default:
 			return status, nil
@@ -103,6 +105,11 @@ func (p *process) syscallInstruction() (uint64, error) {
 
 // syscall has the thread make a system call, which is named by our own number for it.
 func (t *thread) syscall(number uint64, args ...uint64) (uint64, error) {
+	return t.syscallBy(unix.PTRACE_SINGLESTEP, number, args...)
+}
+
+// syscallBy is syscall with a choice of request. PTRACE_SYSCALL raises no signal, but leaves the thread unable to take the one at hand.
+func (t *thread) syscallBy(request int, number uint64, args ...uint64) (uint64, error) {
 	p := t.process
 	if !t.canCall() {
 		return 0, errors.New("the target cannot make a system call here")
@@ -124,7 +131,7 @@ func (t *thread) syscall(number uint64, args ...uint64) (uint64, error) {
 		return 0, err
 	}
 	defer t.keepSignal()()
-	status, err := t.step()
+	status, err := t.runBriefly(request)
 	result, made := t.result(), t.pc() == at+syscallSize && status == 0
 	t.raw, t.fetched, t.dirty = saved, true, true
 	err = cmp.Or(err, t.flush())

@@ -34,6 +34,7 @@ const (
 	droppedRseq // words[0] is the area's signature
 	scratchMap
 	arenaMap
+	ignoredTrap // the program ignores SIGTRAP, which each trap or step makes the kernel forget
 	changeKinds
 )
 
@@ -80,7 +81,7 @@ func (j *journal) list(kind changeKind) []*change {
 
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
-	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap} {
+	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap} {
 		for _, c := range j[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)

@@ -3,7 +3,6 @@
 package ptrace
 
 import (
-	"cmp"
 	"encoding/binary"
 
 	"github.com/cqct/cqct/internal/target"
@@ -54,8 +53,11 @@ func (t *thread) stepWhile(inside func() bool) error {
 	t.sleeping, t.passed = false, 0
 	for inside() {
 		status, err := t.step()
-		if err != nil || status != 0 {
-			return cmp.Or(err, t.reportIf(status))
+		if err != nil {
+			return err
+		}
+		if status != 0 {
+			return t.report(status)
 		}
 	}
 	return nil

@@ -125,9 +125,3 @@ func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 	}
 	return f, name, err
 }
-
-// dies reports whether the signal at hand would kill the process, and notes whether it has a handler.
-func (t *thread) dies() (fatal bool) {
-	t.caught, fatal = target.Disposition(statusText(t.tid), int(t.signal))
-	return fatal
-}

@@ -49,6 +49,7 @@ type process struct {
 	follow    bool
 	syscallAt uint64 // a system call instruction of the target's own
 	watching
+	signalState
 	recording
 	copying
 }
@@ -230,25 +231,29 @@ func (p *process) Halt() error {
 
 // stopWhere interrupts threads, and waits until there are none left of the kind.
 func (p *process) stopWhere(wanted func(*thread) bool) error {
-	for {
-		waiting := false
-		for _, group := range [2][]*thread{p.threads, p.guests} {
-			for _, t := range group {
-				if t.state != stopped && wanted(t) {
-					if waiting = true; !t.interrupted {
-						t.interrupted = true
-						_ = ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0) // if it is dying, that is what it will report
-					}
-				}
-			}
-		}
-		if !waiting {
-			return nil
-		}
+	for p.interruptWhere(wanted) {
 		if err := p.tracer.next(); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// interruptWhere asks the threads of a kind to stop, and reports whether any has yet to.
+func (p *process) interruptWhere(wanted func(*thread) bool) (waiting bool) {
+	for _, group := range [2][]*thread{p.threads, p.guests} {
+		for _, t := range group {
+			if t.state == stopped || !wanted(t) {
+				continue
+			}
+			waiting = true
+			if !t.interrupted {
+				t.interrupted = true
+				_ = ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0) // if it is dying, that is what it will report
+			}
+		}
+	}
+	return waiting
 }
 
 func (p *process) Resume() error {
@@ -268,6 +273,7 @@ func (p *process) Resume() error {
 		}
 		t.spoils = false
 	}
+	p.learnActions()
 	// Getting past a breakpoint can need the others still, and can bring news.
 	for _, t := range p.all() {
 		if t.state == stopped && len(p.stops) == 0 && t.mayRun() {
@@ -300,6 +306,7 @@ func (t *thread) prepare() error {
 	if err := t.tendGuards(); err != nil {
 		return err
 	}
+	t.prepareRest()
 	return t.pass()
 }
 

@@ -3,7 +3,6 @@
 package ptrace
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -35,6 +34,9 @@ func (p *process) Record(ready func(target.Task)) error {
 	for _, t := range p.all() {
 		if err := t.ready(); err != nil {
 			return err
+		}
+		if t.rest != nil { // the log has it as one call, which starts now
+			t.rewindRest()
 		}
 	}
 	p.recorded, p.ready = true, ready
@@ -196,15 +198,20 @@ func (t *thread) retractStep() {
 // Execute implements target.LiveTask, as does Advance.
 func (t *thread) Execute() error {
 	p := t.process
-	if p.breaks[t.raw.Rip].hard {
+	if p.breaks[t.pc()].hard {
 		if err := t.pass(); err != nil {
 			return err
 		}
 		status, err := t.step()
-		if err == nil && status == 0 && t.stepping {
+		switch {
+		case err != nil:
+			return err
+		case status != 0:
+			return t.report(status)
+		case t.stepping:
 			t.stepped(false)
 		}
-		return cmp.Or(err, t.reportIf(status))
+		return nil
 	}
 	t.passed = 0
 	if err := p.Undivert(t.pc()); err != nil {
@@ -226,19 +233,14 @@ func (t *thread) Advance() (bool, error) {
 	}
 	t.passed = 0
 	status, err := t.stepWhole()
-	if err != nil || status != 0 {
-		return false, ignoreGone(cmp.Or(err, t.reportIf(status)))
+	if err != nil {
+		return false, ignoreGone(err)
+	}
+	if status != 0 {
+		return false, ignoreGone(t.report(status))
 	}
 	t.reportWatches()
 	return len(p.stops) == 0, nil
-}
-
-// reportIf is report, unless the status is 0.
-func (t *thread) reportIf(status unix.WaitStatus) error {
-	if status == 0 {
-		return nil
-	}
-	return t.report(status)
 }
 
 // atSyscall reports whether the thread's next step would be, or end, a system call.

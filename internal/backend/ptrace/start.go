@@ -3,15 +3,12 @@
 package ptrace
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -42,8 +39,12 @@ func (tr *Tracer) Launch(c Command) (target.Runner, error) {
 		p.addThread(pid)
 		return nil, errors.Join(fmt.Errorf("cannot trace %s: %w", c.Argv[0], err), p.Kill())
 	}
+	first := p.addThread(pid)
+	first.noteMask()
+	p.toLearn = startUpStops
+	p.learnActions()
 	// Until it was seized, only this signal tied it to our life. It would outlast a detach.
-	if _, err := p.addThread(pid).syscall(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, 0); err != nil {
+	if _, err := first.syscall(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, 0); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot trace %s: %w", c.Argv[0], err), p.Kill())
 	}
 	return p, nil
@@ -120,102 +121,4 @@ func reseize(pid int) error {
 			return err
 		}
 	}
-}
-
-// Attach stops a running process and returns it.
-func (tr *Tracer) Attach(pid int) (target.Runner, error) {
-	tr.start()
-	if group, err := strconv.Atoi(status(pid, "Tgid")); err == nil {
-		pid = group // a thread's id stands for its process
-	}
-	p := tr.newProcess(pid)
-	err := p.seizeAll()
-	if err == nil {
-		err = p.load()
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot attach to process %d: %w", pid, err), p.Detach())
-	}
-	return p, nil
-}
-
-// seizeAll seizes and stops threads until it finds no new one. Those that a seized thread starts are traced
-// from birth, unless it was inside clone already: such a child is sure to be listed only once its parent has stopped.
-// A listing can skip a thread while another ends, so two in a row must bring nothing.
-func (p *process) seizeAll() error {
-	refusal := error(unix.ESRCH)
-	for tried, quiet := map[int]bool{}, 0; quiet < 2; {
-		entries, _ := os.ReadDir(procPath(p.pid, "task"))
-		// By name, 100 comes before 99; and after ids have wrapped, the main thread's is not the lowest.
-		slices.SortFunc(entries, func(a, b os.DirEntry) int { return cmp.Compare(p.seniority(a.Name()), p.seniority(b.Name())) })
-		quiet++
-		for _, e := range entries {
-			tid, _ := strconv.Atoi(e.Name())
-			known := p.tracer.threads[tid]
-			if known != nil && known.process != p {
-				return errors.New("this script is attached to it already")
-			}
-			if tried[tid] || known != nil {
-				continue
-			}
-			tried[tid], quiet = true, 0
-			if err := ptrace(unix.PTRACE_SEIZE, tid, 0, options); err == nil {
-				p.addThread(tid).state = running
-			} else if tid == p.pid {
-				refusal = err
-			}
-		}
-		if err := p.Halt(); err != nil {
-			return err
-		}
-	}
-	if len(p.threads) == 0 {
-		return explain(p.pid, refusal)
-	}
-	return nil
-}
-
-// explain says why the kernel refused to let us trace a process.
-func explain(pid int, err error) error {
-	if !errors.Is(err, unix.EPERM) {
-		return err
-	}
-	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	owner, _, _ := strings.Cut(status(pid, "Uid"), "\t")
-	return fmt.Errorf("%w: %s", err, refusal(facts{self: pid == os.Getpid(), zombie: zombie(pid),
-		tracer: status(pid, "TracerPid"), foreign: owner != strconv.Itoa(os.Getuid()) && os.Getuid() != 0, yama: strings.TrimSpace(string(scope))}))
-}
-
-type facts struct {
-	self, zombie, foreign bool
-	tracer, yama          string
-}
-
-func refusal(f facts) string {
-	switch {
-	case f.self:
-		return "that is cqct itself"
-	case f.zombie:
-		return "it has exited, and its parent has not waited for it yet"
-	case f.tracer != "0" && f.tracer != "":
-		return "process " + f.tracer + " is tracing it already"
-	case f.foreign:
-		return "it belongs to another user; run cqct as that user or as root (Yama, where it is on, asks for root)"
-	case f.yama == "1":
-		return "Yama (kernel.yama.ptrace_scope = 1) lets you trace only your own descendants; launch the program with " +
-			"-- PROGRAM, run cqct as root, or have the program call prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY)"
-	case f.yama == "2":
-		return "Yama (kernel.yama.ptrace_scope = 2) lets only root trace processes"
-	case f.yama == "3":
-		return "Yama (kernel.yama.ptrace_scope = 3) forbids tracing until the machine restarts"
-	}
-	return "Yama is not the cause; the process may be set-user-ID or not dumpable, or a container may forbid ptrace (add CAP_SYS_PTRACE)"
-}
-
-// seniority orders the names of threads: the main one, and then the rest by number.
-func (p *process) seniority(name string) int {
-	if tid, _ := strconv.Atoi(name); tid != p.pid {
-		return tid
-	}
-	return 0
 }

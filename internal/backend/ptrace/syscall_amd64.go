@@ -3,6 +3,7 @@
 package ptrace
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -32,7 +33,8 @@ func (p *process) syscallCode() []byte {
 // compatNumbers has the i386 number of each call that we make or look for, by our own. That of mmap is mmap2.
 var compatNumbers = map[uint64]uint64{
 	unix.SYS_EXIT: 1, unix.SYS_CLOSE: 6, unix.SYS_MUNMAP: 91, unix.SYS_WAIT4: 114, unix.SYS_CLONE: 120, unix.SYS_MPROTECT: 125, unix.SYS_MMAP: 192,
-	unix.SYS_PRCTL: 172, unix.SYS_MINCORE: 218, unix.SYS_MADVISE: 219, unix.SYS_MEMFD_CREATE: 356, unix.SYS_CLOSE_RANGE: 436,
+	unix.SYS_PRCTL: 172, unix.SYS_RT_SIGACTION: 174, unix.SYS_RT_SIGPROCMASK: 175,
+	unix.SYS_SECCOMP: 354, unix.SYS_RESTART_SYSCALL: 0, unix.SYS_MINCORE: 218, unix.SYS_MADVISE: 219, unix.SYS_MEMFD_CREATE: 356, unix.SYS_CLOSE_RANGE: 436,
 }
 
 // callNumber returns that of the system call that the thread is in, or a negative one.
@@ -48,7 +50,12 @@ func (t *thread) isCall(number uint64, compat bool) bool {
 }
 
 // inCompatCall reports whether a 64-bit program has made a 32-bit call. The syscall instruction leaves its return address in rcx.
-func (t *thread) inCompatCall() bool { return t.process.arch == arch.AMD64 && t.raw.Rcx != t.raw.Rip }
+func (t *thread) inCompatCall() bool {
+	return t.process.arch == arch.AMD64 && t.raw.Rcx != t.raw.Rip
+}
+
+// inNativeCall reports whether the call has our own number and layout.
+func (t *thread) inNativeCall() bool { return t.process.arch == native && !t.inCompatCall() }
 
 // mayBeEntering reports whether the registers are as at the start of a call. They are so at the end of one that does not exist, too.
 func (t *thread) mayBeEntering() bool { return int32(t.raw.Rax) == -int32(unix.ENOSYS) }
@@ -125,4 +132,46 @@ func (t *thread) rewindSyscall(number int) {
 	t.raw.Rax = uint64(number)
 	t.cancelCall()
 	t.setPC(t.raw.Rip - syscallSize)
+}
+
+// skipSyscall undoes rewindSyscall, and gives the call a result.
+func (t *thread) skipSyscall(number int, result int64) {
+	t.raw.Orig_rax = uint64(number)
+	t.setResult(result)
+	t.setPC(t.raw.Rip + syscallSize)
+}
+
+// filterView returns what a seccomp filter is told of restart_syscall, were the thread to make that now: a struct seccomp_data.
+func (t *thread) filterView() []byte {
+	view := struct {
+		Number, Arch uint32
+		PC           uint64
+		Args         [6]uint64
+	}{unix.SYS_RESTART_SYSCALL, unix.AUDIT_ARCH_X86_64, t.pc(), t.arguments()}
+	if t.process.arch == arch.I386 {
+		view.Number, view.Arch = uint32(compatNumbers[unix.SYS_RESTART_SYSCALL]), unix.AUDIT_ARCH_I386
+	}
+	data, _ := binary.Append(nil, binary.NativeEndian, view) // its size is fixed
+	return data
+}
+
+// trampolineCode returns code that makes the system call in the registers, and goes back to the program with its
+// own arguments. The result is the sum of done and the call's, or if that has failed just done.
+func trampolineCode(done uint64, own [6]uint64, back uint64) []byte {
+	const (
+		syscall    = "\x0f\x05"
+		zeroIfLess = "\x48\x85\xc0" + "\x79\x02" + "\x31\xc0" // test rax, rax; jns past the next; xor eax, eax
+		loadRCX    = "\x48\xb9"                               // the call has spoilt that register anyway
+		addRCX     = "\x48\x01\xc8"
+		jumpToRCX  = "\x3e\xff\xe1" // notrack
+	)
+	code := []byte(syscall + zeroIfLess)
+	load := func(opcode string, v uint64) { code = binary.LittleEndian.AppendUint64(append(code, opcode...), v) }
+	load(loadRCX, done)
+	code = append(code, addRCX...)
+	for i, opcode := range []string{"\x48\xbf", "\x48\xbe", "\x48\xba", "\x49\xba"} { // rdi, rsi, rdx and r10
+		load(opcode, own[i])
+	}
+	load(loadRCX, back)
+	return append(code, jumpToRCX...)
 }

@@ -32,6 +32,9 @@ type thread struct {
 	passed   uint64 // a breakpoint whose hit has been reported
 	sleeping bool   // it was waiting in a system call, and will go back to that
 
+	wait *timedWait // the call that it will go back to, if that has a time limit
+	rest *transfer  // or if it had moved some bytes
+
 	suspended bool // job control has stopped it, and we have borrowed it from that stop
 
 	call   int  // the last system call that it has stopped in
@@ -42,11 +45,14 @@ type thread struct {
 	singleStepped bool // it was last resumed so
 	guarding
 
+	blocked uint64 // its signal mask, when we last saw that
+
 	// While it makes a snapshot for us, cloning is set, and clone gets the child's id.
 	cloning bool
 	clone   int
 
 	interrupted bool // a PTRACE_INTERRUPT is on its way
+	roused      bool // one has come with this stop, or with the start of the call that it ends
 	guest       bool
 	announced   bool // it is a guest whose birth has been reported
 	vforking    bool // it cannot be stopped until its child has gone
@@ -175,6 +181,7 @@ func (t *thread) SetReg(n int, v uint64) error {
 	*at, t.dirty = v, true
 	if t.pc() != pc {
 		t.cancelCall() // or the kernel would step back to restart it
+		t.dropRest()
 	}
 	t.regs.Set(n, v)
 	return t.flush()
@@ -203,11 +210,11 @@ func (t *thread) resume() error {
 		request = unix.PTRACE_SYSEMU_SINGLESTEP
 	case p.standsIn != 0:
 		request = unix.PTRACE_SYSEMU
-	case t.stepping && !t.exposed && (!p.recorded || !t.atSyscall()):
+	case t.stepping && t.rest == nil && !t.exposed && (!p.recorded || !t.atSyscall()):
 		request = unix.PTRACE_SINGLESTEP
 	case t.cached, t.where == atEntry && t.sleeping && !p.recorded, t.where == atEntry && p.recorded && t != p.holder:
 		request, next = unix.PTRACE_SYSCALL, parked
-	case t.sleeping || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
+	case t.sleeping || t.wait != nil || t.rest != nil || p.learning() || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
 	}
 	if t.suspended { // it stops again before its first instruction, and the kernel then says whether it is to stay so

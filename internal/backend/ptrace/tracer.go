@@ -130,11 +130,34 @@ func awaitZombie(tid int) {
 func (tr *Tracer) next() error {
 	var status unix.WaitStatus
 	tid, err := unix.Wait4(-1, &status, tracees, nil)
-	switch t := tr.threads[tid]; {
+	switch {
 	case errors.Is(err, unix.EINTR):
 		return nil
 	case err != nil:
 		return fmt.Errorf("cannot wait for the target: %w", err)
+	}
+	return tr.hear(tid, status)
+}
+
+// poll is next, if there is a report to be had at once.
+func (tr *Tracer) poll() (heard bool, err error) {
+	var status unix.WaitStatus
+	tid, _ := unix.Wait4(-1, &status, tracees|unix.WNOHANG, nil) // there may be no thread left
+	if tid <= 0 {
+		return false, nil
+	}
+	return true, tr.hear(tid, status)
+}
+
+func (tr *Tracer) hear(tid int, status unix.WaitStatus) error {
+	t := tr.threads[tid]
+	if t == nil && status>>16 == unix.PTRACE_EVENT_EXEC { // it has taken the id of a leader that we did not have
+		former, _ := unix.PtraceGetEventMsg(tid) // if it has been killed, so has its process
+		if t = tr.threads[int(former)]; t != nil {
+			t.tid = tid
+		}
+	}
+	switch {
 	case t == nil && status>>16 == unix.PTRACE_EVENT_EXIT: // killed with its parent, who will never tell us of it
 		delete(tr.early, tid)
 		return ignoreGone(ptrace(unix.PTRACE_CONT, tid, 0, 0))

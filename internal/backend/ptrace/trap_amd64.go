@@ -46,7 +46,7 @@ func (b *breakpoint) plan(t *thread) {
 	}
 	var err error
 	b.inst, err = x86.Decode(code, b.addr, p.mode())
-	b.planned, b.copy = true, 0
+	b.planned, b.copy, b.code = true, 0, code[:min(b.inst.Len, len(code))]
 	if b.slow = err != nil || b.inst.Flow >= x86.CallIndirect; b.slow || b.inst.Flow != x86.Plain {
 		return
 	}

@@ -123,7 +123,7 @@ func (t *thread) reportEnd() {
 
 // Park implements target.LiveTask, as do the exported methods below.
 func (t *thread) Park() (err error) {
-	if t.state != stopped || t.where != atEntry || t.redo != nil {
+	if t.state != stopped || t.where != atEntry || t.exposing {
 		return nil
 	}
 	t.vectors, err = t.readVectors()
@@ -131,16 +131,32 @@ func (t *thread) Park() (err error) {
 	return ignoreGone(err)
 }
 
-func (t *thread) Redirect(args [6]uint64) { t.redirect = &args }
+func (t *thread) Redirect(args [6]uint64) {
+	t.redirect = &args
+	if t.rest != nil {
+		_ = t.redirectRest(args) // the recording has found all of that memory to be there
+	}
+}
 
-// redirectCall gives the kernel the other arguments, as the call goes ahead. We go on seeing the program's own.
+// redirectCall gives the kernel any other arguments, as the call goes ahead. We go on seeing the program's own.
 func (t *thread) redirectCall() error {
-	if t.redirect == nil || t.where != atEntry || t.redo != nil {
+	if t.where != atEntry {
 		return nil
 	}
 	own := t.arguments()
-	t.process.journal.enter(change{kind: redirection, place: place{tid: t.tid}, words: own[:]})
-	return t.lendArguments(*t.redirect)
+	args := own
+	switch {
+	case t.rest != nil && t.rest.next != nil:
+		args = *t.rest.next
+	case t.redirect != nil:
+		args = *t.redirect
+	}
+	args = t.withTimeLeft(args)
+	if args == own {
+		return nil
+	}
+	t.process.journal.enter(change{kind: redirection, place: place{tid: t.tid}, words: slices.Clone(own[:])})
+	return t.lendArguments(args)
 }
 
 func (t *thread) restoreArguments() {
@@ -162,7 +178,16 @@ func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State")
 // Interrupt implements target.Recorder.
 func (p *process) Interrupt() error {
 	p.halted = true
-	return p.stopWhere(func(t *thread) bool { return !t.vforking })
+	if err := p.stopWhere(func(t *thread) bool { return !t.vforking }); err != nil {
+		return err
+	}
+	for _, t := range p.all() { // what has been read so far must be copied out. The rest then goes straight to the program
+		if r := t.rest; r != nil && t.calling && t.ready() == nil {
+			t.endTransfer()
+			t.rest, t.sleeping = r, true
+		}
+	}
+	return nil
 }
 
 // Await implements target.Recorder.

@@ -66,6 +66,8 @@ func (p *process) reverse(c *change) error {
 		t.restoreRseq(c)
 	case scratchMap, arenaMap:
 		return p.unmapOurs(c)
+	case ignoredTrap:
+		return p.ignoreTrapAgain()
 	}
 	return nil
 }

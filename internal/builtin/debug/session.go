@@ -83,7 +83,9 @@ func (s *Session) Launch(c ptrace.Command) (*control.Target, error) {
 
 // Attach stops a running process.
 func (s *Session) Attach(pid int) (*control.Target, error) {
-	p, err := s.tracer.Attach(pid)
+	var p target.Runner
+	var err error
+	s.m.Blocking(s.tracer.Wake, func() { p, err = s.tracer.Attach(pid) })
 	if err != nil {
 		return nil, err
 	}
