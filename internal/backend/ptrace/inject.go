@@ -227,13 +227,14 @@ func (t *thread) ready() error {
 		return cmp.Or(t.report(status), fmt.Errorf("thread %d was interrupted", t.tid))
 	}
 	t.where, t.fetched, t.cached = atExit, false, false
-	if t.process.standsIn != 0 {
+	switch {
+	case t.process.standsIn != 0:
 		t.raw, t.fetched, t.dirty = saved, true, true
-	} else if entering {
+	case entering:
 		t.raw, t.fetched = saved, true
 		t.rewindSyscall(number)
 		t.sleeping = true // so that its entry is not reported twice
-	} else if t.calling { // a recording must hear of the call's end
+	case t.calling: // a recording must hear of the call's end
 		if err := t.fetch(); err != nil {
 			return err
 		}

@@ -44,7 +44,7 @@ func (p *process) reverse(c *change) error {
 		p.tracer.release(t, c.words)
 		return nil
 	}
-	if p.gone != nil || c.tid != 0 && (t == nil || t.state == dead) {
+	if !p.usable() || c.tid != 0 && (t == nil || t.state == dead) {
 		return nil
 	}
 	switch c.kind {
