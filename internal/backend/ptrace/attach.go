@@ -131,11 +131,18 @@ func (p *process) seize(tid int) error {
 	if !reaper.Stop() {
 		<-reaped
 	}
-	if errno != 0 {
+	// One that we seized by its former id, while it was in exec, is ours already.
+	if errno != 0 && status(tid, "TracerPid") != strconv.Itoa(p.tracer.tid) {
 		return errno
 	}
-	p.addThread(tid).state = running
-	return nil
+	t := p.addThread(tid)
+	t.state = running
+	stop, early := p.tracer.early[tid]
+	if !early {
+		return nil
+	}
+	delete(p.tracer.early, tid)
+	return ignoreGone(t.report(stop))
 }
 
 // haltSeized is Halt for threads that can vanish without a word.

@@ -89,3 +89,16 @@ func (t *thread) detach() error {
 	delete(p.tracer.threads, t.tid)
 	return ignoreGone(errors.Join(err, ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal))))
 }
+
+// reapWhenOver keeps a child from staying a zombie. A plain wait would take the stops that a later attach of ours is owed.
+func reapWhenOver(pid int) {
+	handle, err := unix.PidfdOpen(pid, 0)
+	if err != nil { // it has been waited for
+		return
+	}
+	defer func() { _ = unix.Close(handle) }()
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		_, err = unix.Poll([]unix.PollFd{{Fd: int32(handle), Events: unix.POLLIN}}, -1)
+	}
+	_ = unix.Waitid(unix.P_PIDFD, handle, nil, unix.WEXITED|unix.WNOHANG, nil) // its user may have been first
+}

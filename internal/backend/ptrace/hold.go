@@ -60,6 +60,7 @@ func (t *thread) Deliver() (entered bool, err error) {
 		return false, ignoreGone(err)
 	}
 	sig := t.signal
+	t.maskSeen = false
 	t.signal, t.passed, t.spoils, t.fetched, t.where = 0, 0, false, false, atSignal
 	if err := ptrace(unix.PTRACE_SINGLESTEP, t.tid, 0, uintptr(sig)); err != nil {
 		return false, ignoreGone(err)

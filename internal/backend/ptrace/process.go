@@ -352,7 +352,7 @@ func (p *process) Close() error {
 	p.tracer.processes = slices.DeleteFunc(p.tracer.processes, func(o *process) bool { return o == p })
 	if p.stray { // it lives on, and is still our child
 		p.stray = false
-		go func() { _, _ = waitFor(p.pid, 0) }() // it may have been waited for
+		go reapWhenOver(p.pid)
 		return nil
 	}
 	if p.launched {

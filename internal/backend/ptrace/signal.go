@@ -161,6 +161,11 @@ func (t *thread) mendSignal(sig unix.Signal) error {
 	if p.standsIn != 0 {
 		return nil
 	}
+	p.forced++
+	occasion := p.forced&(p.forced-1) == 0
+	if t.maskSeen && t.blocked&bit(sig) == 0 && !occasion { // as for a busy thread, which is pinned
+		return nil
+	}
 	mask, err := t.mask()
 	if err != nil {
 		return err
@@ -169,17 +174,15 @@ func (t *thread) mendSignal(sig unix.Signal) error {
 	if c := p.journal.ofThread(heldSignals, t.tid); c != nil {
 		own = c.words[0] &^ bit(sig)
 	}
-	p.forced++
 	// Among the signals of faults the kernel's doing is the only difference, or the thread has blocked all the others.
 	seen := t.blocked&faults == own&faults|bit(sig)
 	likely := t.blocked != own && own|bit(sig)|^uint64(faults) == math.MaxUint64
-	occasion := p.forced&(p.forced-1) == 0
 	action := p.actions[sig]
 	reset := action != nil && (seen || likely || occasion) && signalSet(statusText(t.tid), "SigCgt")&bit(sig) == 0
 	if action != nil && !reset && len(p.threads) == 1 { // no other thread can have put the handler back
 		seen = false
 	}
-	t.blocked = own
+	t.blocked, t.maskSeen = own, true
 	if seen || likely && (reset || action == nil) {
 		t.blocked |= bit(sig)
 		if err := t.setMask(mask | bit(sig)); err != nil {

@@ -45,7 +45,8 @@ type thread struct {
 	singleStepped bool // it was last resumed so
 	guarding
 
-	blocked uint64 // its signal mask, when we last saw that
+	blocked  uint64 // its signal mask, when we last saw that
+	maskSeen bool   // and it cannot have changed since
 
 	// While it makes a snapshot for us, cloning is set, and clone gets the child's id.
 	cloning bool
@@ -225,6 +226,7 @@ func (t *thread) resume() error {
 	}
 	signal := t.signal
 	t.process.mapped = nil
+	t.maskSeen = t.maskSeen && request == unix.PTRACE_SYSCALL && signal == 0 && p.arch == native
 	t.state, t.signal, t.passed, t.singleStepped = next, 0, 0, request == unix.PTRACE_SINGLESTEP || request == unix.PTRACE_SYSEMU_SINGLESTEP
 	t.fetched = t.fetched && t.cached
 	return ptrace(request, t.tid, 0, uintptr(signal))
@@ -232,6 +234,7 @@ func (t *thread) resume() error {
 
 // proceed writes the registers back, and resumes the thread for a moment.
 func (t *thread) proceed(request int, signal unix.Signal) error {
+	t.maskSeen = t.maskSeen && signal == 0
 	if err := t.flush(); err != nil {
 		return err
 	}
