@@ -205,7 +205,7 @@ func TestTerminalModeComesBack(t *testing.T) {
 	}
 	testbed.Run(t, home, "gcc", "-g", "p.c")
 	term := openTerminal(t, home, "--", "./a.out")
-	term.enter(`target.at("stop"); target.cont().kind`, `stop\n`)
+	term.enter(`target.at("stop"); target.cont().kind`, `'stop\n`)
 	term.enter(`printf("go\n"); for(;;);`, `go\n`)
 	term.press("\x03")
 	term.expect(`interrupted\n`)

@@ -18,7 +18,7 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// Attach stops a running process and returns it. Wake makes it give up.
+// Attach stops a running process and returns it. Wake makes it give up on threads that will not stop.
 func (tr *Tracer) Attach(pid int) (target.Runner, error) {
 	tr.start()
 	if group, err := strconv.Atoi(status(pid, "Tgid")); err == nil {
@@ -147,7 +147,7 @@ func (p *process) seize(tid int) error {
 
 // haltSeized is Halt for threads that can vanish without a word.
 func (p *process) haltSeized() error {
-	tr := p.tracer
+	tr, start := p.tracer, time.Now()
 	for pause := 10 * time.Microsecond; p.interruptWhere(func(t *thread) bool { return t.state == running }); {
 		heard, err := tr.poll()
 		switch {
@@ -155,7 +155,7 @@ func (p *process) haltSeized() error {
 			return err
 		case heard:
 			continue
-		case tr.woken.Swap(false):
+		case time.Since(start) > 2*time.Second && tr.woken.Swap(false): // a thread that is abandoned may get EINTR, so only one that is stuck is
 			return target.ErrWoken
 		}
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pause)}, nil) // a signal only makes it early
