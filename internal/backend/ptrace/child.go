@@ -165,7 +165,7 @@ func (t *thread) execed() error {
 	p.unpin()
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
-	p.journal = journal{ignoredTrap: p.journal[ignoredTrap]}
+	p.journal.strikeAllBut(ignoredTrap)
 	p.signalState = signalState{actions: map[unix.Signal]*sigaction{}, toLearn: startUpStops}
 	p.noteIgnoredTrap(statusText(p.pid))
 	t.noteMask()

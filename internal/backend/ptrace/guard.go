@@ -106,7 +106,7 @@ func (t *thread) setGuards(on bool) error {
 	}
 	for _, g := range p.guarded {
 		at := place{addr: g.addr, size: g.size}
-		known := p.journal[pageGuard][at] != nil
+		known := p.journal.of(pageGuard)[at] != nil
 		p.journal.enter(change{kind: pageGuard, place: at, words: []uint64{g.original}})
 		err := t.protect(g.addr, g.size, g.lowered)
 		if errors.Is(err, errConfined) && !known {

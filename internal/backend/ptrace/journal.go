@@ -16,7 +16,9 @@ import (
 // lends us for one instruction are not entered: they are back before it runs the program's code.
 
 // A journal is the changes that are in force, by kind.
-type journal [changeKinds]map[place]*change
+type journal struct {
+	changes [changeKinds]map[place]*change
+}
 
 // A changeKind says what has been changed. Kinds are undone in this order: first what a thread's next
 // instruction could depend on, and last what takes a system call.
@@ -54,27 +56,30 @@ type change struct {
 
 // enter records a change that is about to be made, in place of any of its kind at that place.
 func (j *journal) enter(c change) {
-	if j[c.kind] == nil {
-		j[c.kind] = map[place]*change{}
+	if j.changes[c.kind] == nil {
+		j.changes[c.kind] = map[place]*change{}
 	}
-	j[c.kind][c.place] = &c
+	j.changes[c.kind][c.place] = &c
 }
 
 // strike forgets a change that was not made after all, or has been undone.
-func (j *journal) strike(kind changeKind, at place) { delete(j[kind], at) }
+func (j *journal) strike(kind changeKind, at place) { delete(j.changes[kind], at) }
 
 // code returns the change that a breakpoint has made, or nil.
-func (j *journal) code(addr uint64) *change { return j[breakCode][place{addr: addr}] }
+func (j *journal) code(addr uint64) *change { return j.changes[breakCode][place{addr: addr}] }
 
 // ofThread returns the change of some kind that has been made to a thread alone, or nil.
-func (j *journal) ofThread(kind changeKind, tid int) *change { return j[kind][place{tid: tid}] }
+func (j *journal) ofThread(kind changeKind, tid int) *change { return j.changes[kind][place{tid: tid}] }
+
+// of returns the changes of one kind, for reading.
+func (j *journal) of(kind changeKind) map[place]*change { return j.changes[kind] }
 
 // list returns the changes of one kind, in a fixed order.
 func (j *journal) list(kind changeKind) []*change {
-	if len(j[kind]) == 0 {
+	if len(j.changes[kind]) == 0 {
 		return nil
 	}
-	return slices.SortedFunc(maps.Values(j[kind]), func(a, b *change) int {
+	return slices.SortedFunc(maps.Values(j.changes[kind]), func(a, b *change) int {
 		return cmp.Or(cmp.Compare(a.tid, b.tid), cmp.Compare(a.addr, b.addr), cmp.Compare(a.size, b.size))
 	})
 }
@@ -82,7 +87,7 @@ func (j *journal) list(kind changeKind) []*change {
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
 	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap} {
-		for _, c := range j[kind] {
+		for _, c := range j.changes[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)
 			if c.tid == parent {
@@ -101,5 +106,17 @@ func (j *journal) forgetThread(tid int) {
 	for _, kind := range []changeKind{redirection, heldSignals, debugging} {
 		j.strike(kind, place{tid: tid})
 	}
-	maps.DeleteFunc(j[droppedRseq], func(at place, _ *change) bool { return at.tid == tid })
+	maps.DeleteFunc(j.changes[droppedRseq], func(at place, _ *change) bool { return at.tid == tid })
+}
+
+// strikeAllBut forgets the changes to a program that has been replaced.
+func (j *journal) strikeAllBut(kept ...changeKind) {
+	for kind := range changeKinds {
+		if slices.Contains(kept, kind) {
+			continue
+		}
+		for at := range j.changes[kind] {
+			j.strike(kind, at)
+		}
+	}
 }

@@ -32,7 +32,7 @@ func (p *process) Vacate(code target.Range) error {
 // leaveOverlays runs the thread out of code that is about to go. An overlay ends in a return, and does not block.
 func (t *thread) leaveOverlays() error {
 	return t.stepWhile(func() bool {
-		for _, c := range t.process.journal[overlay] {
+		for _, c := range t.process.journal.of(overlay) {
 			if t.pc()-c.addr-1 < uint64(len(c.after)-1) {
 				return true
 			}

@@ -56,7 +56,7 @@ func (t *thread) disposition(sig unix.Signal) (caught, fatal, ignored bool) {
 	return caught, fatal, !caught && !fatal && !stops && text != ""
 }
 
-func (p *process) ignoresTrap() bool { return len(p.journal[ignoredTrap]) > 0 }
+func (p *process) ignoresTrap() bool { return len(p.journal.of(ignoredTrap)) > 0 }
 
 func (t *thread) noteMask() {
 	if c := t.process.journal.ofThread(heldSignals, t.tid); c != nil {

@@ -108,7 +108,7 @@ func (p *process) restoreCode(c *change) error {
 // NoteSemaphore implements target.Journal.
 func (p *process) NoteSemaphore(addr uint64, by int) {
 	at := place{addr: addr}
-	if c := p.journal[semaphore][at]; c != nil {
+	if c := p.journal.of(semaphore)[at]; c != nil {
 		by += int(c.words[0])
 	}
 	if by <= 0 {
