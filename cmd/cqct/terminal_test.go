@@ -217,7 +217,12 @@ func TestTerminalModeComesBack(t *testing.T) {
 // Ctrl-C stops a machine that we have started by a command, and does not end its QEMU.
 func TestInterruptSparesStub(t *testing.T) {
 	testbed.Need(t, "qemu-system-x86_64")
-	term := openTerminal(t, t.TempDir(), "--remote", "| qemu-system-x86_64 -nodefaults -display none -S -gdb stdio")
+	home := t.TempDir()
+	if err := os.WriteFile(filepath.Join(home, "p.c"), []byte("void _start(void) {}"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Run(t, home, "gcc", "-static", "-nostdlib", "p.c")
+	term := openTerminal(t, home, "--exe", "a.out", "--remote", "| qemu-system-x86_64 -nodefaults -display none -S -gdb stdio")
 	for range 2 {
 		term.enter(`printf("go\n"); target.cont()`, `go\n`)
 		term.press("\x03")

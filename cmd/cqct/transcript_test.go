@@ -55,12 +55,15 @@ func (r *reader) leave() {
 	}
 }
 
-// run types a command that must succeed. For check, to find a bug is a success.
+// run types a command that must succeed. For check, to find a bug is a success, and so it is for
+// profile and trace to pass on the status of an example that has one.
 func (r *reader) run(command string) string {
 	r.Helper()
 	r.leave()
 	output := r.line(command)
-	if r.leave(); r.status != "0" && (r.status != "1" || !strings.Contains(output, "the invariant is broken")) {
+	r.leave()
+	expected := regexp.MustCompile(`the invariant is broken|warning: \w+ (ended with exit|exited with) status 1\n|\+\+\+ exited with 1 \+\+\+`)
+	if r.status != "0" && (r.status != "1" || !expected.MatchString(output)) {
 		r.Errorf("%s\nended with status %s:\n%s", command, r.status, output)
 	}
 	return output
