@@ -94,10 +94,6 @@ func (v *interval) accuse(found finding) (err error) {
 			}
 		}
 	}
-	if len(ranked) > 0 && ranked[0].guilty && ranked[0].novelty() == newLine {
-		first := ranked[0].head()
-		first.relays = v.relays(first)
-	}
 	r.list(ranked)
 	r.Sure, r.untried = found.sure(ranked) && !v.narrowed, found.untried
 	r.unlisted += found.dropped
