@@ -113,7 +113,10 @@ func (c *checker) begin() error {
 func (c *checker) follow() error {
 	if !c.NoFollow {
 		c.root.OnChild(c.add)
-		return c.root.Follow(true)
+		if err := c.root.Follow(true); err != nil || !c.Attached {
+			return err
+		}
+		return c.root.FollowExisting(func(err error) { c.warn("a child is not checked: %v", err) })
 	}
 	_, err := c.root.On(control.Forked, func(control.Event) error {
 		c.totals.unfollowed = true

@@ -29,6 +29,32 @@ func (t *Target) Follow(on bool) error {
 	return t.subscribe()
 }
 
+// FollowExisting follows the descendants that a stopped target had before it was attached to. Follow must be on.
+// Refused hears of those that cannot be traced.
+func (t *Target) FollowExisting(refused func(error)) error {
+	parent, ok := t.Process.(target.Parent)
+	if !ok {
+		return nil
+	}
+	children, err := parent.AttachChildren()
+	if errors.Is(err, target.ErrWoken) {
+		return err
+	}
+	if err != nil {
+		refused(err)
+	}
+	for _, p := range children {
+		child, err := t.adopt(p, true)
+		if err != nil {
+			return err
+		}
+		if err := child.FollowExisting(refused); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // OnChild has handler called for each descendant that becomes a followed target, before it runs.
 func (t *Target) OnChild(handler func(child *Target) error) { t.family.onChild = handler }
 

@@ -95,6 +95,12 @@ type Reporter interface {
 	Report(kinds []StopKind, follow bool)
 }
 
+// A Parent is a Runner that may have had children before it was attached to.
+type Parent interface {
+	// AttachChildren stops those that are not traced yet. The error tells of any that refused.
+	AttachChildren() ([]Runner, error)
+}
+
 // A Caller is a Runner that can have a thread call a function while the others stay still.
 type Caller interface {
 	// Call runs prepare, which sets the registers; lets the thread run until it

@@ -260,6 +260,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 	if t.guest && !p.recorded {
 		return nil
 	}
+	t.endRewind()
 	t.calling, t.redirect = false, nil // we may have taken it back to before a call
 	p.offer(target.Stop{Kind: target.Signal, Thread: t, Signal: int(sig)})
 	if fatal && !t.guest {

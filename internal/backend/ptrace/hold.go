@@ -31,6 +31,27 @@ func (t *thread) Pending() bool {
 // Hold relies on the kernel, which queues a signal again if it is blocked by the time that the thread goes on.
 func (t *thread) Hold() error {
 	t.forgive()
+	return t.block(^uint64(faults) | bit(t.signal))
+}
+
+// holdUntilCall keeps signals from a thread that we have taken back to before its system call. A timer could otherwise
+// ring during each checkpoint that is made there, and the call would never be made.
+func (t *thread) holdUntilCall() error {
+	if !t.rewound || t.signal != 0 || !t.atCall() || t.process.breaks[t.pc()] != nil {
+		return nil
+	}
+	return t.block(^uint64(faults))
+}
+
+func (t *thread) endRewind() {
+	if t.rewound {
+		t.rewound = false
+		_ = t.Unhold() // it may have been killed
+	}
+}
+
+// block adds to the thread's mask until Unhold.
+func (t *thread) block(signals uint64) error {
 	mask, err := t.mask()
 	if err != nil {
 		return err
@@ -38,7 +59,7 @@ func (t *thread) Hold() error {
 	if j := &t.process.journal; j.ofThread(heldSignals, t.tid) == nil {
 		j.enter(change{kind: heldSignals, place: place{tid: t.tid}, words: []uint64{mask}})
 	}
-	return t.setMask(mask | ^uint64(faults) | 1<<(t.signal-1))
+	return t.setMask(mask | signals)
 }
 
 func (t *thread) Unhold() error {

@@ -234,6 +234,7 @@ func (t *thread) ready() error {
 		t.raw, t.fetched = saved, true
 		t.rewindSyscall(number)
 		t.sleeping = true // so that its entry is not reported twice
+		t.rewound = t.calling
 	case t.calling: // a recording must hear of the call's end
 		if err := t.fetch(); err != nil {
 			return err

@@ -199,6 +199,9 @@ func (t *thread) resume() error {
 	if err := t.redirectCall(); err != nil {
 		return err
 	}
+	if err := t.holdUntilCall(); err != nil {
+		return err
+	}
 	p := t.process
 	request, next := unix.PTRACE_CONT, running
 	switch {

@@ -23,6 +23,7 @@ type task struct {
 	deferred []target.Stop
 	calling  bool // the start of a system call has been reported, and not its end
 	exits    bool // that call ends the thread
+	rewound  bool // we have taken it back to before that call
 
 	redirect *[6]uint64 // the arguments with which to make that call
 }
@@ -74,7 +75,7 @@ func (t *thread) borrowTurn() func() {
 	}
 	holder, ready, own := p.holder, p.ready, t.task
 	var woken []target.Task
-	p.holder, t.calling, t.redirect = t, false, nil
+	p.holder, t.calling, t.rewound, t.redirect = t, false, false, nil
 	p.ready = func(o target.Task) { woken = append(woken, o) }
 	return func() {
 		if !p.recorded {
@@ -91,6 +92,7 @@ func (t *thread) borrowTurn() func() {
 func (t *thread) recordSyscall(stop target.Stop) {
 	p := t.process
 	if stop.Kind == target.SyscallEntry {
+		t.endRewind()
 		if !t.calling {
 			t.calling = true
 			t.exits = t.isCall(unix.SYS_EXIT, stop.Compat)

@@ -67,12 +67,13 @@ func layOut(buffers []syscalls.Buffer) (offsets []uint64, size uint64) {
 
 // redirect points the call that a task is starting at scratch memory, if it reads data and there is room.
 // If not, a program that looks at the buffer too early has a replay that is found to differ.
+// A call that waits for all of its data is left alone, since another task may be waiting to see the first of it.
 func (r *Recorder) redirect(t *task) {
 	c := t.call
 	buffers := c.effects.Buffers
 	fills := func(b syscalls.Buffer) bool { return b.Unit != 0 && b.Size != 0 && !b.Fixed }
 	refused := func(b syscalls.Buffer) bool { return !r.accessible(target.Range(b.Range), b.Out) } // the program must get its EFAULT
-	if !slices.ContainsFunc(buffers, fills) || slices.ContainsFunc(buffers, refused) || !r.haveScratch() {
+	if c.waitsForAll() || !slices.ContainsFunc(buffers, fills) || slices.ContainsFunc(buffers, refused) || !r.haveScratch() {
 		return
 	}
 	offsets, size := layOut(buffers)
@@ -104,6 +105,11 @@ func (r *Recorder) redirect(t *task) {
 		}
 	}
 	t.Redirect(args)
+}
+
+func (c *call) waitsForAll() bool {
+	const waitAll = 0x100
+	return c.name == "recvfrom" && c.Args[3]&waitAll != 0 || c.name == "recvmsg" && c.Args[2]&waitAll != 0
 }
 
 func (r *Recorder) haveScratch() bool {

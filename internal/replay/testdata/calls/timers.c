@@ -178,3 +178,10 @@ CASE(timerfd_gettime) {
 	OK(timerfd_settime(fd, 0, &soon, &old));
 	CHECK(setting.it_value.tv_sec > 0 && old.it_value.tv_sec > 0);
 }
+CASE(exit_under_a_fast_timer) {
+	struct itimerval every = {{0, 300}, {0, 300}};
+	handle(SIGALRM, note_signal, SA_RESTART);
+	OK(setitimer(ITIMER_REAL, &every, 0));
+	while (caught[SIGALRM] < 3)
+		;
+}
