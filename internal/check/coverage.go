@@ -115,7 +115,7 @@ func (c *checker) conclude() *Report {
 	case t.checked == t.hits:
 		r.Message = "the invariant holds at all " + hits
 	case !c.checksAll() && !t.lastUnchecked:
-		r.Message = fmt.Sprintf("the invariant holds at the %d of %s that were checked, the last among them; damage that healed between checks was not looked for", t.checked, hits)
+		r.Message = fmt.Sprintf("no lasting damage was found: %d of the %s were checked, the last among them; damage that healed between checks was not looked for", t.checked, hits)
 	default:
 		r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found, but only %d of the %s were checked", t.checked, hits)
 		r.Remedy = t.remedy(c.thorough.wall)
@@ -127,9 +127,14 @@ func (c *checker) conclude() *Report {
 	if c.deadlock != "" {
 		trouble = append(trouble, c.deadlock)
 	}
+	if t.checked < t.hits {
+		hits = fmt.Sprintf("%d of the %s", t.checked, hits)
+	} else {
+		hits = "all " + hits
+	}
 	for i, text := range trouble {
 		if i == 0 {
-			r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found at the %d of %s that were checked, but %s", t.checked, hits, text)
+			r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found in checking %s, but %s", hits, text)
 			r.Remedy = cmp.Or(r.Remedy, "cqct triage explains a crash or a deadlock; an invariant that covers what it shows can then find the line")
 		} else {
 			r.note(text)

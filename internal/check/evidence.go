@@ -165,6 +165,7 @@ func (v *interval) weigh(suspects []*suspect, took time.Duration) error {
 			continue
 		}
 		s.novelty = v.habits.judge(s)
+		s.ifGuilty = s.novelty
 		if rewritten[s.field.Addr] && s.depth > 0 && v.from.place != nil && without([]span{{s.addr, s.addr + 1}}, v.goodRead) != nil {
 			s.novelty = routine // the allocator's, or an earlier owner's, before the block became part of the structure
 		}

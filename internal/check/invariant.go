@@ -51,9 +51,14 @@ type invariantError struct{ error }
 
 func (e invariantError) Unwrap() error { return e.error }
 
+// errAssigns is for an invariant that writes to the program, which would hide the damage that it is to find.
+var errAssigns = errors.New("the check would change the program; a comparison is ==")
+
 // try checks the invariant, and returns its message if it is broken.
 func (s *search) try(f *control.Frame, hasty bool) (Broken, error) {
+	s.t.ReadOnly = errAssigns
 	err := s.invariant(f, hasty)
+	s.t.ReadOnly = nil
 	if broken, ok := errors.AsType[Broken](err); ok {
 		if broken = Broken(strings.TrimSuffix(string(broken), "\n")); broken == "" {
 			broken = "the check failed"

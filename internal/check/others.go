@@ -2,6 +2,8 @@ package check
 
 import (
 	"errors"
+	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -42,15 +44,30 @@ func (v *interval) findBusy(f *control.Frame, suspects []*suspect) *Busy {
 			return err == nil && cfa == last.source.cfa && f.Name() == last.stack[last.depth].Function
 		})
 		locks := triage.HeldLocks(v.t, thread)
-		if !inCall && len(locks) == 0 || v.waitsAtHit(top) {
+		stack, _ := stackOf(top)
+		running := stillRunning(last, stack)
+		inWhere := slices.ContainsFunc(running, func(c control.Call) bool { return c.Function == f.Name() })
+		if !inCall && !inWhere && len(locks) == 0 || v.waitsAtHit(top) {
 			continue
 		}
-		first := mine[slices.IndexFunc(mine, func(s *suspect) bool { return s.source.cfa == last.source.cfa })]
-		b := &Busy{Thread: thread.ID(), Locks: append([]string{}, locks...), Place: first.place()}
-		b.Stack, _ = stackOf(top)
+		b := &Busy{Thread: thread.ID(), Stack: stack, Locks: append([]string{}, locks...), Place: last.place()}
+		for _, s := range slices.Backward(mine) { // a helper that has returned may also be called half way through an update
+			if calls := stillRunning(s, stack); len(calls) == len(running) && len(calls) > 0 {
+				b.Place = fmt.Sprintf("%s:%d", filepath.Base(calls[0].File), calls[0].Line)
+			}
+		}
 		return b
 	}
 	return nil
+}
+
+// stillRunning returns the calls that led to a store, from the user's own outwards, and are still on its thread's stack.
+func stillRunning(s *suspect, stack []control.Call) []control.Call {
+	then, shared := s.stack[s.depth:], 0
+	for shared < min(len(then), len(stack)) && then[len(then)-1-shared].Function == stack[len(stack)-1-shared].Function {
+		shared++
+	}
+	return then[len(then)-shared:]
 }
 
 // waitsAtHit reports whether a thread is just about to have a hit of its own, where the invariant is meant to hold.

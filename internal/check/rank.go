@@ -131,7 +131,7 @@ func (f *finding) sure(ranked []accusation) bool {
 	}
 	head := ranked[0]
 	first := head.head()
-	mayBeCopy := first.origins != nil && first.novelty != newLine && first.depth == 0
+	mayBeCopy := first.relays || first.origins != nil && first.novelty != newLine && first.depth == 0
 	if head.novelty() > newField || first.split || first.foreign || first.phase == beyond || mayBeCopy {
 		return false
 	}

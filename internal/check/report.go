@@ -109,6 +109,7 @@ type Store struct {
 	novelty          novelty
 	phase            phase
 	carried, asUsual bool
+	relays           bool
 	n                int // among the writes
 	depth            int // of that line's frame
 	count            int // of the instructions that were skipped together
@@ -164,7 +165,7 @@ func (r *Report) list(ranked []accusation) {
 		}
 		store := storeAt(first.stack, first.depth, first.field.describe(change{first.before, last.after}), a.guilty)
 		store.Thread, store.Pid, store.novelty, store.carried = first.thread, first.pid, a.novelty(), first.carried
-		store.phase = first.phase
+		store.phase, store.relays = first.phase, first.relays
 		if first.freed {
 			store.Old, store.New = "allocated", freed
 		}

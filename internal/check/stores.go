@@ -94,6 +94,10 @@ func (v *interval) accuse(found finding) (err error) {
 			}
 		}
 	}
+	if len(ranked) > 0 && ranked[0].guilty && ranked[0].novelty() == newLine {
+		first := ranked[0].head()
+		first.relays = v.relays(first)
+	}
 	r.list(ranked)
 	r.Sure, r.untried = found.sure(ranked) && !v.narrowed, found.untried
 	r.unlisted += found.dropped
@@ -122,7 +126,9 @@ func (v *interval) lookAtBadHit(read *reads, found finding) error {
 		return nil
 	}
 	r.Busy.Heals, err = v.heals()
-	r.Sure = r.Sure && !r.Busy.Heals
+	if r.Busy.Heals { // the rest of the update was only yet to come
+		r.Sure, r.Missing = false, nil
+	}
 	return err
 }
 

@@ -32,9 +32,11 @@ type suspect struct {
 	instructions []uint64 // at which those are, innermost first
 	wild         bool     // it has made a pointer point to nothing
 	novelty      novelty
+	ifGuilty     novelty // of a call of free that is taken for an earlier owner's
 
 	asUsual bool // the check passes if it changes its field by the usual amount
 
+	relays  bool   // its line is new, and the value may have been made by another
 	origins []span // from which it may have copied the field
 	carried bool   // it did, and an earlier store is to blame
 

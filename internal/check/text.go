@@ -164,6 +164,9 @@ func (r *Report) explainEvidence(p *page, first *Store) {
 	case first.phase == closing:
 		p.line("the check still fails with that store skipped, but it is suspect because its line used to make the invariant hold again, and this time did not")
 	}
+	if first.relays {
+		p.line("if that line is right, look at where the value that it stored was made")
+	}
 	rivals := r.rivals()
 	if len(rivals) == 0 {
 		return

@@ -187,6 +187,9 @@ func (t *trial) eachAsUsual(candidates []culprit) error {
 
 func (t *trial) convict(c culprit) {
 	t.guilty = append(t.guilty, c)
+	if s := c[0]; len(c) == 1 && s.freed { // the block was still in use
+		s.novelty = s.ifGuilty
+	}
 	if c.novelty() < rare && t.convicted.IsZero() {
 		t.convicted = time.Now()
 	}

@@ -76,6 +76,9 @@ func (s *scriptInvariant) check(f *control.Frame, hasty bool) error {
 		}
 		late, err = s.call(f, steps, limit)
 	}
+	if exit, ok := errors.AsType[*interp.Exit](err); ok && exit.Status == 0 { // that status would claim that every hit was checked
+		return errors.New("the check called exit before the run was over; to pass a hit, return")
+	}
 	_, raised := errors.AsType[interp.Raised](err)
 	switch {
 	case raised || target.IsFault(err):

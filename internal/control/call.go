@@ -33,6 +33,8 @@ func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *
 	if err != nil {
 		return nil, err
 	}
+	defer func(readOnly error) { t.ReadOnly = readOnly }(t.ReadOnly)
+	t.ReadOnly = nil
 	if err := t.change(); err != nil {
 		return nil, err
 	}

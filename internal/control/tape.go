@@ -54,6 +54,9 @@ func (t *Target) SetTape(tape Tape) error {
 
 // change asks leave to change the target.
 func (t *Target) change() error {
+	if t.ReadOnly != nil {
+		return t.ReadOnly
+	}
 	if t.playback.tape == nil {
 		return nil
 	}

@@ -27,6 +27,9 @@ type Target struct {
 	// Warn reports something that is not an error.
 	Warn func(text string)
 
+	// ReadOnly, if set, is the error for a write to memory or a register. Functions can still be called.
+	ReadOnly error
+
 	// Probed is the instructions that have uprobes, and so can have no breakpoint.
 	Probed map[uint64]bool
 
