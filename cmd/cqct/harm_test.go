@@ -30,39 +30,42 @@ import (
 	"github.com/cqct/cqct/internal/testbed"
 )
 
-var harmRounds = flag.Int("harm", 36, "how many rounds TestNoHarm runs")
+var harmRounds = flag.Int("harm", 39, "how many rounds TestNoHarm runs")
 
 // An activity is a command that goes on until it is ended.
 type activity struct {
-	name    string
-	threads bool // it can have a program with several
-	args    []string
+	name string
+	args []string
 }
 
 const chatter = `printf("%4096s\n", "")`
 
 var activities = []activity{
-	{"hits", true, []string{"-e", `target.at("work", @lambda(f){ ` + chatter + `; }); target.atreturn("work", list); target.cont();`}},
-	{"patch", true, []string{"-e", `for(;;){ h = target.at("work if n % 200 == 0"); target.cont(); h.remove(); ` + chatter + `; }`}},
-	{"step", true, []string{"-e", `for(;;){ target.next(); target.stepi(); target.step(); ` + chatter + `; }`}},
-	{"watch", true, []string{"-e", "target.watch(&target`mine.sum, list); target.watch(&target`large, @lambda(x...){ " + chatter + "; }); target.cont();"}},
-	{"call", true, []string{"-e", `target.at("work if n % 50 == 0"); for(;;){ target.cont(); target.call("getpid"); s = target.snap(); ` + chatter + `; }`}},
-	{"record", false, []string{"-e", `target.record(); target.at("work if n % 500 == 0"); for(;;){ target.cont(); target.cont(); target.back(); ` + chatter + `; }`}},
-	{"check", true, []string{"check", "--json", "-o", "report", "--at", "work", "-e", "a->calls == n"}},
-	{"search", true, []string{"check", "--json", "-o", "report", "--at", "work", "../check.cqct"}},
-	{"ptrace", true, []string{"trace", "--engine", "ptrace", "-n", "pid$target::work:entry,pid$target::work:return,syscall:::entry { trace(arg0); }"}},
-	{"trace", true, []string{"trace", "-n", "pid$target::work:entry,pid$target::work:return { @[probename] = count(); } syscall:::entry { trace(arg0); }"}},
-	{"exact", true, []string{"profile", "--exact", "--json", "-o", "report"}},
-	{"wall", true, []string{"profile", "--wall", "--json", "-o", "report"}},
+	{"hits", []string{"-e", `target.at("work", @lambda(f){ ` + chatter + `; }); target.atreturn("work", list); target.cont();`}},
+	{"patch", []string{"-e", `for(;;){ h = target.at("work if n % 200 == 0"); target.cont(); h.remove(); ` + chatter + `; }`}},
+	{"step", []string{"-e", `for(;;){ target.next(); target.stepi(); target.step(); ` + chatter + `; }`}},
+	{"watch", []string{"-e", "target.watch(&target`mine.sum, list); target.watch(&target`large, @lambda(x...){ " + chatter + "; }); target.cont();"}},
+	{"call", []string{"-e", `target.at("work if n % 50 == 0"); for(;;){ target.cont(); target.call("getpid"); s = target.snap(); ` + chatter + `; }`}},
+	{"record", []string{"-e", `target.record(); target.at("work if n % 500 == 0"); for(;;){ target.cont(); target.cont(); target.back(); ` + chatter + `; }`}},
+	{"recording", []string{"-e", `target.record(); target.at("work", @lambda(f){ if(f` + "`" + `n % 50 == 0) ` + chatter + `; }); target.cont();`}},
+	{"check", []string{"check", "--json", "-o", "report", "--at", "work", "-e", "a->calls == n"}},
+	{"search", []string{"check", "--json", "-o", "report", "--at", "work", "../check.cqct"}},
+	{"ptrace", []string{"trace", "--engine", "ptrace", "-n", "pid$target::work:entry,pid$target::work:return,syscall:::entry { trace(arg0); }"}},
+	{"trace", []string{"trace", "-n", "pid$target::work:entry,pid$target::work:return { @[probename] = count(); } syscall:::entry { trace(arg0); }"}},
+	{"exact", []string{"profile", "--exact", "--json", "-o", "report"}},
+	{"wall", []string{"profile", "--wall", "--json", "-o", "report"}},
 }
+
+// Half of these leave cqct no say: SIGKILL of it, of its group, or of its guardian and then of it, and a fatal error of Go's.
+var mishaps = []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target", "SIGKILL", "SIGKILL", "SIGKILL", "group", "guardian", "SIGABRT"}
 
 // TestNoHarm ends an activity on an attached process at a random moment, by one mishap or another.
 func TestNoHarm(t *testing.T) {
 	dir := prepareHarm(t)
 	for round := range *harmRounds {
 		r := rand.New(rand.NewPCG(uint64(round), 13))
-		a, mishap := activities[round%len(activities)], []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}[r.IntN(6)]
-		traits := chooseTraits(r, a)
+		a, mishap := activities[round%len(activities)], mishaps[r.IntN(len(mishaps))]
+		traits := chooseTraits(r)
 		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap, "-", strings.Join(traits, "+")), func(t *testing.T) {
 			harm(t, filepath.Join(dir, strconv.Itoa(round)), a, traits, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
 		})
@@ -70,10 +73,9 @@ func TestNoHarm(t *testing.T) {
 }
 
 // chooseTraits returns some of those that victim.c describes. Only root can do everything to a confined program.
-func chooseTraits(r *rand.Rand, a activity) (traits []string) {
+func chooseTraits(r *rand.Rand) (traits []string) {
 	for _, trait := range []string{"threads", "waiting", "masked", "ignoring", "confined", "fibers"} {
-		possible := a.threads || trait != "threads" && trait != "waiting"
-		if r.IntN(2) == 0 && possible && (trait != "confined" || suspendsSeccomp()) {
+		if r.IntN(2) == 0 && (trait != "confined" || suspendsSeccomp()) {
 			traits = append(traits, trait)
 		}
 	}
@@ -130,7 +132,7 @@ func harm(t *testing.T, work string, a activity, traits []string, mishap string,
 	v := startVictim(t, work, traits)
 	before := v.code(t)
 	said := befall(t, work, a, v, mishap, delay)
-	if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") || strings.Contains(said, "DATA RACE") {
+	if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") && mishap != "SIGABRT" || strings.Contains(said, "DATA RACE") {
 		t.Error("it crashed")
 	}
 	if report, _ := os.ReadFile(filepath.Join(work, "report")); len(report) > 0 && !json.Valid(report) {
@@ -176,6 +178,7 @@ func befall(t *testing.T, dir string, a activity, v *victim, mishap string, dela
 	var said bytes.Buffer
 	cmd := exec.Command("cqct", append(slices.Clone(a.args), "-p", strconv.Itoa(v.Process.Pid))...)
 	cmd.Dir, cmd.Stderr, cmd.Env, cmd.WaitDelay = dir, &said, append(os.Environ(), "TMPDIR="+filepath.Join(dir, "tmp")), time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	out, err := cmd.StdoutPipe()
 	orFail(t, err)
 	orFail(t, cmd.Start())
@@ -196,6 +199,11 @@ func befall(t *testing.T, dir string, a activity, v *victim, mishap string, dela
 		_ = cmd.Process.Signal(syscall.SIGINT)
 	case "target":
 		_ = v.Process.Kill()
+	case "group":
+		_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL)
+	case "guardian":
+		killGuardian(t, cmd.Process.Pid)
+		_ = cmd.Process.Kill()
 	default:
 		_ = cmd.Process.Signal(unix.SignalNum(mishap))
 	}
@@ -207,6 +215,31 @@ func befall(t *testing.T, dir string, a activity, v *victim, mishap string, dela
 		t.Errorf("some of the eBPF objects %v are left", objects)
 	}
 	return said.String()
+}
+
+// guardianOf returns the process that traces a thread of cqct's, or 0.
+func guardianOf(pid int) int {
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		if id, _ := strconv.Atoi(target.StatusField(string(text), "TracerPid")); id != 0 {
+			return id
+		}
+	}
+	return 0
+}
+
+// killGuardian waits for there to be one, and then for the next.
+func killGuardian(t *testing.T, pid int) {
+	first := 0
+	if !eventually(func() bool { first = guardianOf(pid); return first != 0 }) {
+		t.Error("it has no guardian")
+		return
+	}
+	_ = unix.Kill(first, unix.SIGKILL)
+	if !eventually(func() bool { return !slices.Contains([]int{0, first}, guardianOf(pid)) }) {
+		t.Error("it has no second guardian")
+	}
 }
 
 // A bpfObject is the command that opens its kind, and its id.
@@ -258,7 +291,9 @@ func (v *victim) code(t *testing.T) (all []string) {
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", v.Process.Pid))
 	orFail(t, err)
 	mem, err := os.Open(fmt.Sprintf("/proc/%d/mem", v.Process.Pid))
-	orFail(t, err)
+	if err != nil {
+		t.Fatalf("%v: it has ended with %v", err, v.Wait())
+	}
 	defer mem.Close() //nolint:errcheck // it is only read
 	for _, m := range target.ParseMaps(string(maps)) {
 		var text []byte
@@ -276,7 +311,11 @@ func (v *victim) code(t *testing.T) (all []string) {
 
 func (v *victim) mustBeWell(t *testing.T, before []string) {
 	if !eventually(func() bool { return slices.Equal(v.code(t), before) }) { // the kernel takes its probes out in its own time
-		t.Errorf("its code was\n%v\nand is\n%v", before, v.code(t))
+		now := v.code(t)
+		without := func(these, those []string) []string {
+			return slices.DeleteFunc(slices.Clone(these), func(s string) bool { return slices.Contains(those, s) })
+		}
+		t.Errorf("process %d has lost\n%v\nand gained\n%v", v.Process.Pid, without(before, now), without(now, before))
 	}
 	v.mustEndWell(t)
 }
@@ -286,6 +325,6 @@ func (v *victim) mustEndWell(t *testing.T) {
 	stuck := time.AfterFunc(30*time.Second, func() { _ = v.Process.Kill() })
 	defer stuck.Stop()
 	if rest, _ := io.ReadAll(v.out); string(rest) != "right\n" {
-		t.Errorf("it said %q, and ended with %v", rest, v.Wait())
+		t.Errorf("process %d said %q, and ended with %v", v.Process.Pid, rest, v.Wait())
 	}
 }

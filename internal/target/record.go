@@ -107,6 +107,8 @@ type LiveTask interface {
 	Park() error
 	// Redirect has that call made with other arguments. The program's own are back when it ends.
 	Redirect(args [6]uint64)
+	// Lend says which buffers of that call are scratch memory, until the function that it returns is called. Should we die, they are copied out.
+	Lend([]Loan) func()
 	// Result returns that of the call, if it has ended and that is yet to be reported.
 	Result() (uint64, bool)
 	// Asleep reports whether it is waiting in the kernel.
@@ -157,6 +159,13 @@ type Aside struct {
 
 	// Frame holds rsp, rbx, rbp and r12 to r15 as they were at the start. The other general registers were 0.
 	Frame uint64
+}
+
+// A Loan is a buffer that a system call has been given in place of the program's own.
+type Loan struct {
+	Own, Lent, Size uint64 // Lent is 0 if there is nothing to copy out
+	Unit            uint64 // the call's result counts what it has filled in these, from one buffer to the next; or 0
+	Before          []byte // without a Unit, what it held at first
 }
 
 // SignalFacts say whether a signal has a handler, and whether an instruction or a timer raised it.

@@ -21,10 +21,22 @@ import (
 // Attach stops a running process and returns it. Wake makes it give up on threads that will not stop.
 func (tr *Tracer) Attach(pid int) (target.Runner, error) {
 	tr.start()
+	tr.guard()
+	p, err := tr.attach(pid)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (tr *Tracer) attach(pid int) (*process, error) {
 	if group, err := strconv.Atoi(status(pid, "Tgid")); err == nil {
 		pid = group // a thread's id stands for its process
 	}
 	p := tr.newProcess(pid)
+	if tr.threads[pid] == nil { // otherwise it is refused, and the mirror has it already
+		p.startMirroring()
+	}
 	err := p.seizeAll()
 	if errors.Is(err, target.ErrWoken) {
 		p.abandonRunning()

@@ -84,7 +84,9 @@ func (p *process) slotNear(b *breakpoint, t *thread) uint64 {
 		i := slices.IndexFunc(pad.owners, func(o *breakpoint) bool { return o == nil || o == b || p.halted && p.breaks[o.addr] != o })
 		if i >= 0 && p.reaches(pad.addr, b.addr) {
 			pad.owners[i] = b
-			return pad.addr + uint64(i)*slotSize
+			slot := pad.addr + uint64(i)*slotSize
+			p.journal.inform(change{kind: copySlot, place: place{addr: slot}, words: []uint64{b.addr}})
+			return slot
 		}
 	}
 	addr, err := p.reserve(t, b.addr, target.PageSize, true)

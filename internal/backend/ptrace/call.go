@@ -22,6 +22,7 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 	if t.hasShadowStack() {
 		return errors.New("the thread has a shadow stack, which would take the call's return for an attack")
 	}
+	p.provideProxy()
 	defer t.borrowTurn()()
 	vectors, err := t.getVectors()
 	if err != nil {
@@ -30,12 +31,17 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 	saved, passed, sleeping, stepping, stops := t.raw, t.passed, t.sleeping, t.stepping, p.stops
 	restoreSignal, ours := t.keepSignal(), p.breaks[back] == nil
 	wait, rest := t.wait, t.rest
+	t.fillNote()
+	call := change{kind: functionCall, place: place{tid: t.tid}, before: vectors, after: slices.Clone(bytesOf(&t.noted))}
+	p.journal.inform(call)
+	defer p.journal.strike(call.kind, call.place)
 	t.passed, t.stepping, t.wait, t.rest, p.stops = 0, false, nil, nil, nil
 	defer func() {
 		if t.state == dead || !p.usable() {
 			p.stops = append(stops, p.stops...)
 			return
 		}
+		p.journal.inform(call)
 		if ours {
 			err = errors.Join(err, p.Unbreak(back))
 		}
@@ -53,6 +59,12 @@ func (p *process) Call(caller target.Thread, back uint64, prepare, collect func(
 	if err := prepare(); err != nil {
 		return err
 	}
+	if err := t.flush(); err != nil {
+		return err
+	}
+	begun := call
+	begun.words = []uint64{back}
+	p.journal.inform(begun)
 	if err := t.runAlone(back); err != nil {
 		return err
 	}

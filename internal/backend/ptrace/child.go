@@ -80,12 +80,14 @@ func (t *thread) announce() {
 
 // sharesMemory reports whether a new child runs in the thread's memory. Without kcmp, only one of vfork is taken to.
 func (t *thread) sharesMemory(child, event int) bool {
-	const sameMemory = 1
-	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(t.tid), uintptr(child), sameMemory, 0, 0, 0)
-	if errno != 0 {
-		return event == unix.PTRACE_EVENT_VFORK
-	}
-	return differ == 0
+	same, known := sameMemory(t.tid, child)
+	return same || !known && event == unix.PTRACE_EVENT_VFORK
+}
+
+func sameMemory(a, b int) (same, known bool) {
+	const memory = 1
+	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), memory, 0, 0, 0)
+	return errno == 0 && differ == 0, errno == 0
 }
 
 // adopt returns the process of a stopped child that has a copy of the thread's memory, cleansed of breakpoints and guards.
@@ -103,6 +105,9 @@ func (t *thread) adopt(tid int, isClone bool) (*process, error) {
 		child.arenas = append(child.arenas, new(*a))
 	}
 	child.syscallAt, child.journal = p.syscallAt, p.journal.inherited(t.tid, tid)
+	if !isClone {
+		child.startMirroring()
+	}
 	return child, child.undoAll(breakCode, pageGuard)
 }
 
@@ -154,6 +159,7 @@ func (t *thread) execed() error {
 		child := p.tracer.newProcess(t.tid)
 		child.launched, child.toLearn = p.launched, startUpStops
 		child.addThread(t.tid).where = atEvent
+		child.startMirroring()
 		err := child.load()
 		return errors.Join(err, p.handOver(target.Stop{Repeat: t.announced}, child, err == nil))
 	}
@@ -162,7 +168,8 @@ func (t *thread) execed() error {
 	for _, o := range p.threads {
 		o.state = dead
 	}
-	p.unpin()
+	_ = p.undoAll(pinning, proxyProcess) // neither can fail
+	p.proxyTried = false
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
 	p.journal.strikeAllBut(ignoredTrap)

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +31,7 @@ func (p *process) duplicate() (*process, []lostMapping, error) {
 	if !p.isClone && t.foundsNamespace() {
 		return nil, nil, fmt.Errorf("%w: the program's next child is to be the first process of a new name space", target.ErrNoCopy)
 	}
-	c, err := t.orphan()
+	c, err := t.orphan(0)
 	var lost []lostMapping
 	if err == nil {
 		if !p.isClone {
@@ -58,44 +60,75 @@ func (t *thread) foundsNamespace() bool {
 
 // fork has the thread clone its process. The child sends no signal when it ends, and wait() does not see it.
 func (t *thread) fork(flags uint64) (child *process, ownID uint64, err error) {
+	p := t.process
 	t.cloning, t.clone = true, 0
-	if !t.process.launched {
-		if err := t.setOptions(t.options()); err != nil {
-			t.cloning = false
-			return nil, 0, err
-		}
-		defer func() { _ = t.setOptions(t.options()) }() // it may have ended
-	}
 	ownID, err = t.syscall(unix.SYS_CLONE, flags, 0, 0, 0, 0)
 	t.cloning = false
 	if err != nil {
+		if !p.launched && !errors.Is(err, errConfined) { // a launched program's are tied to our life from birth
+			p.tracer.lostClones = append(p.tracer.lostClones, p.syscallAt)
+		}
 		return nil, 0, err
 	}
 	if _, err := waitFor(t.clone, 0); err != nil {
 		return nil, 0, err
 	}
-	if c := t.process.journal.ofThread(pinning, t.tid); c != nil {
+	if c := p.journal.ofThread(pinning, t.tid); c != nil {
 		setCPUs(t.clone, c.words)
 	}
-	err = ptrace(unix.PTRACE_SETOPTIONS, t.clone, 0, cloneOptions)
-	child, adoptErr := t.adopt(t.clone, true)
+	tied := ptrace(unix.PTRACE_SETOPTIONS, t.clone, 0, cloneOptions)
+	if flags&unix.CLONE_VM != 0 {
+		child, err = t.adoptProxy(t.clone)
+	} else {
+		child, err = t.adopt(t.clone, true)
+	}
 	child.launched = true
-	return child, ownID, cmp.Or(err, adoptErr)
+	return child, ownID, cmp.Or(tied, err)
+}
+
+// killLostClones ends any that we never heard of, because the target was killed as it made them. They would run as the program.
+func (tr *Tracer) killLostClones() {
+	if len(tr.lostClones) == 0 {
+		return
+	}
+	for _, pid := range tracedBy(tr.tid) {
+		if slices.ContainsFunc(tr.lostClones, func(at uint64) bool { return bornAt(pid, at) }) {
+			_ = unix.Kill(pid, unix.SIGKILL) // it is traced, so the id is still its own
+			for status, err := waitFor(pid, 0); err == nil && status.Stopped(); status, err = waitFor(pid, 0) {
+				_ = ptrace(unix.PTRACE_CONT, pid, 0, 0) // it is on its way out
+			}
+		}
+	}
+	tr.lostClones = nil
+}
+
+// bornAt reports whether a tracee that has yet to run was made by the system call instruction at an address.
+func bornAt(pid int, addr uint64) bool {
+	pollUntil(time.Second, func() bool { return stateOf(pid) != "R" })
+	_, _, pc := whereabouts(pid)
+	return pc == addr+syscallSize
 }
 
 // orphan returns a clone that is no child of the target's, so that the target is left no zombie.
-func (t *thread) orphan() (*process, error) {
-	if p := t.process; p.isClone || p.launched && !p.foreign && !t.guest {
-		clone, _, err := t.fork(unix.CLONE_PARENT)
+func (t *thread) orphan(flags uint64) (*process, error) {
+	p := t.process
+	if p.isClone || p.launched && !p.foreign && !t.guest {
+		clone, _, err := t.fork(flags | unix.CLONE_PARENT)
 		return clone, err
 	}
-	between, id, err := t.fork(0)
+	at, err := p.syscallInstruction()
+	if err != nil {
+		return nil, err
+	}
+	p.journal.inform(change{kind: ownChild, words: []uint64{at}})
+	defer p.journal.strike(ownChild, place{})
+	between, id, err := t.fork(flags)
 	if between == nil {
 		return nil, err
 	}
 	var clone *process
 	if err == nil {
-		clone, _, err = between.threads[0].fork(0)
+		clone, _, err = between.threads[0].fork(flags)
 	}
 	err = cmp.Or(err, between.bequeath())
 	_, waitErr := t.syscall(unix.SYS_WAIT4, id, 0, unix.WALL, 0)

@@ -58,6 +58,7 @@ func (p *process) Divert(d *target.Detour) error {
 	if err := p.writeRaw(d.At, d.Code); err != nil {
 		return err
 	}
+	p.journal.describe(detourCode, d.Addr, d)
 	if err := p.replaceCode(d.Addr, jumpTo(d)); err != nil {
 		return err
 	}
@@ -86,6 +87,7 @@ func (p *process) Undivert(addr uint64) error {
 	if p.gone == nil && p.intact(jump) { // otherwise the code has been unloaded or rewritten, and the jump with it
 		err = p.writeRaw(addr, append([]byte(trap), jump.before[len(trap):]...))
 	}
+	p.journal.strike(detourCode, jump.place)
 	p.journal.enter(change{kind: breakCode, place: jump.place, before: jump.before[:len(trap)], after: []byte(trap)})
 	return err
 }

@@ -38,6 +38,9 @@ func (t *thread) report(status unix.WaitStatus) error {
 	default:
 		err = t.signalled(sig)
 	}
+	if t.state == stopped {
+		t.note()
+	}
 	if err == nil && t.state == stopped && p.recorded && !t.mayRun() {
 		p.ready(t)
 	}
@@ -246,6 +249,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 		return nil
 	}
 	t.caught = caught
+	t.noteSignalInfo()
 	if t.signal = sig; p.Diverted(t.passed) {
 		if err := t.stepOut(p.breaks[t.passed]); err != nil || t.state != stopped {
 			return err

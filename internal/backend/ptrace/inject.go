@@ -29,30 +29,45 @@ func (t *thread) step() (unix.WaitStatus, error) { return t.runBriefly(unix.PTRA
 func (t *thread) stepWhole() (unix.WaitStatus, error) {
 	p, next := t.process, make([]byte, len(trap))
 	end, repeats := t.repeating()
-	if !repeats || p.readRaw(end, next) != nil || p.writeRaw(end, []byte(trap)) != nil {
+	if !repeats || p.readRaw(end, next) != nil {
+		return t.step()
+	}
+	planted := change{kind: stepTrap, place: place{addr: end}, before: next, after: []byte(trap)}
+	p.journal.enter(planted)
+	if p.writeRaw(end, planted.after) != nil {
+		p.journal.strike(stepTrap, planted.place)
 		return t.step()
 	}
 	status, err := t.runBriefly(unix.PTRACE_CONT)
 	if status == 0 && err == nil && t.trapAddr() == end { // a debug register may have stopped it short
 		t.setPC(end)
+		t.note()
 	}
-	if p.usable() {
-		err = cmp.Or(err, p.writeRaw(end, next))
+	return status, errors.Join(err, p.undo(&planted))
+}
+
+// maskBriefly changes the thread's mask until the function that it returns is called.
+func (t *thread) maskBriefly(changed func(own uint64) uint64) (func(), error) {
+	own, err := t.mask()
+	if err != nil {
+		return nil, err
 	}
-	return status, err
+	j, at := &t.process.journal, place{tid: t.tid}
+	j.inform(change{kind: briefMask, place: at, words: []uint64{own}})
+	return func() {
+		_ = t.setMask(own) // it may have ended
+		j.strike(briefMask, at)
+	}, t.setMask(changed(own))
 }
 
 // runBriefly resumes the thread by a request that soon ends in a SIGTRAP, or at the end of a system call.
 func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
-	mask, err := t.mask()
+	// The kernel would take a SIGTRAP that is blocked for a reason to forget the program's handler.
+	unmask, err := t.maskBriefly(func(own uint64) uint64 { return (own | ^uint64(faults)) &^ bit(unix.SIGTRAP) })
 	if err != nil {
 		return 0, err
 	}
-	// The kernel would take a SIGTRAP that is blocked for a reason to forget the program's handler.
-	if err := t.setMask((mask | ^uint64(faults)) &^ (1 << (unix.SIGTRAP - 1))); err != nil {
-		return 0, err
-	}
-	defer func() { _ = t.setMask(mask) }() // it may have ended
+	defer unmask()
 	for entered := false; ; {
 		if err := t.loadDebugRegs(); err != nil {
 			return 0, err
@@ -67,17 +82,29 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 			return 0, err
 		case status.Stopped() && status>>16 == unix.PTRACE_EVENT_STOP: // an interrupt left over from before, or job control
 			t.suspended = t.suspended || !trapped
-		case trapped && t.cloning && (status>>16 == unix.PTRACE_EVENT_CLONE || status>>16 == unix.PTRACE_EVENT_FORK):
-			id, _ := unix.PtraceGetEventMsg(t.tid) // as we see it, which a container's own result is not
-			t.clone = int(id)
+		case t.noteClone(status):
 		case status.StopSignal() == unix.SIGTRAP|0x80 && !entered:
 			entered = true
 		case trapped && status>>16 == 0, status.StopSignal() == unix.SIGTRAP|0x80:
-			return 0, t.fetch()
+			err := t.fetch()
+			if request == unix.PTRACE_SINGLESTEP {
+				t.note()
+			}
+			return 0, err
 		default:
 			return status, nil
 		}
 	}
+}
+
+// noteClone reports whether a stop is for the clone that the thread is making for us.
+func (t *thread) noteClone(status unix.WaitStatus) bool {
+	if !t.cloning || !status.Stopped() || status>>16 != unix.PTRACE_EVENT_CLONE && status>>16 != unix.PTRACE_EVENT_FORK {
+		return false
+	}
+	id, _ := unix.PtraceGetEventMsg(t.tid) // as we see it, which a container's own result is not
+	t.clone = int(id)
+	return true
 }
 
 // canCall reports whether the thread is at a stop from which it can make a system call for us.
@@ -105,11 +132,19 @@ func (p *process) syscallInstruction() (uint64, error) {
 
 // syscall has the thread make a system call, which is named by our own number for it.
 func (t *thread) syscall(number uint64, args ...uint64) (uint64, error) {
-	return t.syscallBy(unix.PTRACE_SINGLESTEP, number, args...)
+	return t.syscallBy(stepped, number, args...)
 }
 
-// syscallBy is syscall with a choice of request. PTRACE_SYSCALL raises no signal, but leaves the thread unable to take the one at hand.
-func (t *thread) syscallBy(request int, number uint64, args ...uint64) (uint64, error) {
+// A callManner is how a thread is taken through a system call of ours.
+type callManner bool
+
+const (
+	stepped callManner = false
+	quietly callManner = true // with no signal
+)
+
+// syscallBy is syscall with a choice of manner.
+func (t *thread) syscallBy(manner callManner, number uint64, args ...uint64) (uint64, error) {
 	p := t.process
 	if !t.canCall() {
 		return 0, errors.New("the target cannot make a system call here")
@@ -126,15 +161,27 @@ func (t *thread) syscallBy(request int, number uint64, args ...uint64) (uint64, 
 	if err := t.fetch(); err != nil {
 		return 0, err
 	}
-	saved := t.raw
-	if err := t.loadCall(at, number, args); err != nil {
-		return 0, err
+	if p.mustNotTrap() || t.cloning && p.journal.mirror != nil { // a clone stops half way, and would trap after our death
+		manner = quietly
 	}
 	defer t.keepSignal()()
-	status, err := t.runBriefly(request)
+	saved, giveBack := t.raw, t.borrow()
+	if err := t.loadCall(at, number, args); err != nil {
+		giveBack()
+		return 0, err
+	}
+	run := t.step
+	if manner == quietly {
+		run = t.callQuietly
+	}
+	status, err := run()
 	result, made := t.result(), t.pc() == at+syscallSize && status == 0
 	t.raw, t.fetched, t.dirty = saved, true, true
 	err = cmp.Or(err, t.flush())
+	if err == nil && status == 0 && manner == quietly {
+		status, err = t.stopAgain()
+	}
+	giveBack()
 	if status != 0 && status.StopSignal() != unix.SIGSYS { // a seccomp filter's signal is ours to drop
 		err = cmp.Or(t.report(status), err)
 	}
@@ -172,7 +219,44 @@ func (t *thread) mapNear(addr, size uint64, protection int) (uint64, error) {
 		}
 		end = m.End
 	}
-	return t.syscall(unix.SYS_MMAP, hint, size, uint64(protection), unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, math.MaxUint64, 0)
+	return t.mapAt(hint, size, protection, 0)
+}
+
+// mapAt maps memory, which the caller enters in the journal. If the hint is free that is where it will be, and the guardian is told so first.
+func (t *thread) mapAt(hint, size uint64, protection, flags int) (uint64, error) {
+	p := t.process
+	if p.journal.mirror != nil && hint != 0 {
+		regions, err := p.regions()
+		if err != nil {
+			return 0, err
+		}
+		if !slices.ContainsFunc(regions, func(m target.Mapping) bool { return m.Range().Overlaps(hint, size) }) {
+			expected := place{addr: hint, size: size}
+			p.journal.enter(change{kind: arenaMap, place: expected})
+			defer p.journal.strike(arenaMap, expected)
+		}
+	}
+	return t.syscall(unix.SYS_MMAP, hint, size, uint64(protection), uint64(flags|unix.MAP_PRIVATE|unix.MAP_ANONYMOUS), math.MaxUint64, 0)
+}
+
+// withStack puts data below the thread's stack for a moment, and reads it back afterwards.
+func (t *thread) withStack(data []byte, use func(addr uint64) error) error {
+	if err := t.fetch(); err != nil {
+		return err
+	}
+	p, saved := t.process, make([]byte, len(data))
+	addr := (t.sp() - uint64(p.arch.RedZone+len(data))) &^ 15
+	if err := p.readRaw(addr, saved); err != nil {
+		return err
+	}
+	defer func() { _ = p.writeRaw(addr, saved) }() // it may have been killed
+	if err := p.writeRaw(addr, data); err != nil {
+		return err
+	}
+	if err := use(addr); err != nil {
+		return err
+	}
+	return p.readRaw(addr, data)
 }
 
 func (t *thread) unmap(addr, size uint64) error {
@@ -187,10 +271,14 @@ func (t *thread) keepSignal() func() {
 	if t.signal = 0; signal == 0 || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) != nil {
 		return func() {}
 	}
+	outer := t.noted.kept
+	t.noted.kept = signal
 	return func() {
 		if ptraceAt(unix.PTRACE_SETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) == nil {
 			t.signal = signal
 		}
+		t.noted.kept = outer
+		t.note()
 	}
 }
 
@@ -214,6 +302,9 @@ func (t *thread) ready() error {
 			return err
 		}
 		defer confine()
+		t.rewindSyscall(number)
+		defer t.borrow()()
+		t.raw = saved
 		t.cancelCall()
 	}
 	if err := t.proceed(unix.PTRACE_SYSCALL, 0); err != nil {

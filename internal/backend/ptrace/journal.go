@@ -4,6 +4,7 @@ package ptrace
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"slices"
 )
@@ -12,12 +13,15 @@ import (
 // An entry is plain data, and is all that it takes to undo the change. So detaching and cleansing a child
 // need know of no feature, and a change that fails half way is undone like any other.
 //
-// A mapping is entered as soon as the kernel has said where it is. The registers and the mask that a thread
-// lends us for one instruction are not entered: they are back before it runs the program's code.
+// The journal of an attached process is mirrored for the guardian, which undoes it if we die (guardian.go).
+// That can be at any instruction, so an entry must be right to undo both before and after its change.
 
 // A journal is the changes that are in force, by kind.
 type journal struct {
 	changes [changeKinds]map[place]*change
+
+	mirror *mirror // or nil
+	pid    int
 }
 
 // A changeKind says what has been changed. Kinds are undone in this order: first what a thread's next
@@ -26,9 +30,11 @@ type changeKind uint8
 
 const (
 	redirection changeKind = iota // of a system call; words are the thread's own arguments
+	briefMask                     // words[0] is the mask that the thread had before it ran for us
 	heldSignals                   // words[0] is the thread's own mask
 	pinning                       // words are the thread's own CPUs
 	debugging                     // the thread's debug registers are in use
+	stepTrap                      // or a loop, at the end of an instruction that is being run
 	breakCode                     // a breakpoint's trap, or its jump to a detour
 	overlay
 	semaphore   // of a static probe; words[0] is by how much it is raised
@@ -36,7 +42,19 @@ const (
 	droppedRseq // words[0] is the area's signature
 	scratchMap
 	arenaMap
-	ignoredTrap // the program ignores SIGTRAP, which each trap or step makes the kernel forget
+	proxyProcess // words are its id and its start time
+	ignoredTrap  // the program ignores SIGTRAP, which each trap or step makes the kernel forget
+
+	// These are no changes, but what the guardian must know to undo them. Only a journal that is mirrored has them.
+	stopState    // after is the thread's stopNote, which only the mirror has
+	functionCall // after is the thread's note from before, and before its vectors; words[0] is where it returns to, once it has begun
+	lentBuffer   // addr counts a call's buffers; words are the call's end and the numbers of a target.Loan
+	ownChild     // the process is cloning itself for us, by the instruction at words[0]
+	knownAction  // after is the program's sigaction for signal number addr
+	copySlot     // words[0] is the instruction whose copy is there
+	detourCode   // after is a target.Detour, in JSON
+	asideCode    // after is a target.Aside, in JSON
+
 	changeKinds
 )
 
@@ -60,10 +78,36 @@ func (j *journal) enter(c change) {
 		j.changes[c.kind] = map[place]*change{}
 	}
 	j.changes[c.kind][c.place] = &c
+	if j.mirror != nil {
+		j.mirror.add(j.pid, entered, &c)
+		j.mirror.commit()
+	}
+}
+
+// inform enters what only the guardian needs.
+func (j *journal) inform(c change) {
+	if j.mirror != nil {
+		j.enter(c)
+	}
+}
+
+// describe informs the guardian of the layout of some code of ours.
+func (j *journal) describe(kind changeKind, addr uint64, layout any) {
+	if j.mirror != nil {
+		text, _ := json.Marshal(layout) // it is plain data
+		j.enter(change{kind: kind, place: place{addr: addr}, after: text})
+	}
 }
 
 // strike forgets a change that was not made after all, or has been undone.
-func (j *journal) strike(kind changeKind, at place) { delete(j.changes[kind], at) }
+// The guardian learns of that along with the next entry or note, which comes before any thread runs.
+func (j *journal) strike(kind changeKind, at place) {
+	mirrored := j.mirror != nil && (kind == stopState || j.changes[kind][at] != nil)
+	delete(j.changes[kind], at)
+	if mirrored {
+		j.mirror.add(j.pid, struck, &change{kind: kind, place: at})
+	}
+}
 
 // code returns the change that a breakpoint has made, or nil.
 func (j *journal) code(addr uint64) *change { return j.changes[breakCode][place{addr: addr}] }
@@ -86,7 +130,7 @@ func (j *journal) list(kind changeKind) []*change {
 
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
-	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap} {
+	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
 		for _, c := range j.changes[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)
@@ -103,10 +147,16 @@ func (j *journal) inherited(parent, child int) (passed journal) {
 
 // forgetThread strikes the changes to a thread that has ended, or has become another program.
 func (j *journal) forgetThread(tid int) {
-	for _, kind := range []changeKind{redirection, heldSignals, debugging} {
+	for _, kind := range []changeKind{redirection, briefMask, heldSignals, debugging, stopState, functionCall} {
 		j.strike(kind, place{tid: tid})
 	}
-	maps.DeleteFunc(j.changes[droppedRseq], func(at place, _ *change) bool { return at.tid == tid })
+	for _, kind := range []changeKind{droppedRseq, lentBuffer} {
+		for at := range j.changes[kind] {
+			if at.tid == tid {
+				j.strike(kind, at)
+			}
+		}
+	}
 }
 
 // strikeAllBut forgets the changes to a program that has been replaced.

@@ -11,6 +11,9 @@ import (
 // Overlay implements target.Recorder, as does Vacate.
 func (p *process) Overlay(addr uint64, code []byte, asides []target.Aside) error {
 	p.asides = append(p.asides, asides...)
+	for _, a := range asides {
+		p.journal.describe(asideCode, a.Start, a)
+	}
 	original := make([]byte, len(code))
 	if err := p.Read(addr, original); err != nil {
 		return err

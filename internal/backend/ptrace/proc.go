@@ -3,6 +3,7 @@
 package ptrace
 
 import (
+	"bytes"
 	"cmp"
 	"debug/elf"
 	"errors"
@@ -26,6 +27,61 @@ func zombie(pid int) bool { return strings.HasPrefix(status(pid, "State"), "Z") 
 func statusText(pid int) string {
 	text, _ := os.ReadFile(procPath(pid, "status"))
 	return string(text)
+}
+
+// The numbers that proc(5) gives to some fields of /proc/PID/stat.
+const statState, statParent, statStartTime, statExitCode = 3, 4, 22, 52
+
+// statText returns a field of a thread's stat, or "".
+func statText(tid, number int) string {
+	text, _ := os.ReadFile(procPath(tid, "task/"+strconv.Itoa(tid)+"/stat")) // one that has gone has none
+	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+	if number-statState >= len(fields) {
+		return ""
+	}
+	return fields[number-statState]
+}
+
+func statField(tid, number int) uint64 {
+	n, _ := strconv.ParseUint(statText(tid, number), 10, 64) // one that has gone has none
+	return n
+}
+
+// stateOf returns the letter for a thread's state, which is X if it has gone.
+func stateOf(tid int) string { return cmp.Or(statText(tid, statState), "X") }
+
+func inState(tid int, letters string) bool { return strings.Contains(letters, stateOf(tid)) }
+
+// whereabouts returns the system call, the stack pointer and the pc of a thread that is not running, whoever traces it.
+func whereabouts(tid int) (call int, sp, pc uint64) {
+	text, _ := os.ReadFile(procPath(tid, "syscall")) // one that has gone has none
+	if fields := strings.Fields(string(text)); len(fields) > 2 {
+		call, _ = strconv.Atoi(fields[0]) // the kernel has written them
+		sp, _ = strconv.ParseUint(fields[len(fields)-2], 0, 64)
+		pc, _ = strconv.ParseUint(fields[len(fields)-1], 0, 64)
+	}
+	return call, sp, pc
+}
+
+// writeMemory writes to a tracee that is not yet a process of ours.
+func writeMemory(pid int, addr uint64, data []byte) error {
+	mem, err := os.OpenFile(procPath(pid, "mem"), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = mem.WriteAt(data, int64(addr))
+	return errors.Join(err, mem.Close())
+}
+
+// tracedBy returns the processes whose first threads have some tracer.
+func tracedBy(tracer int) (pids []int) {
+	entries, _ := os.ReadDir("/proc") // without it there is no tracing
+	for _, e := range entries {
+		if pid, err := strconv.Atoi(e.Name()); err == nil && status(pid, "TracerPid") == strconv.Itoa(tracer) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // member returns the id of a live thread. If the leader has exited, its own files in /proc are empty.

@@ -26,6 +26,9 @@ type process struct {
 	foreign  bool // a followed child, which is its own parent's to reap
 	stray    bool // launched, detached and not yet reaped
 
+	isProxy    bool // it shares another's memory and handlers
+	proxyTried bool
+
 	threads []*thread
 	guests  []*thread // children of vfork, which run in this memory until they exec
 	halted  bool      // no thread is to run
@@ -153,6 +156,7 @@ func (p *process) Write(addr uint64, data []byte) error {
 		if at-addr < uint64(len(data)) && !b.hard {
 			c := p.journal.code(at)
 			copy(c.before, data[at-addr:])
+			p.journal.enter(*c)
 			copy(data[at-addr:], c.after)
 		}
 		if at-addr+maxInstruction < uint64(len(data))+maxInstruction {
@@ -273,6 +277,7 @@ func (p *process) Resume() error {
 		}
 		t.spoils = false
 	}
+	p.provideProxy()
 	p.learnActions()
 	// Getting past a breakpoint can need the others still, and can bring news.
 	for _, t := range p.all() {
@@ -316,8 +321,9 @@ func (p *process) end(why string) {
 		delete(p.tracer.threads, t.tid)
 		t.state = dead
 	}
-	p.unpin()
 	p.threads, p.gone = nil, fmt.Errorf("process %d %s", p.pid, why)
+	_ = p.undoAll(pinning, proxyProcess) // neither can fail
+	p.stopMirroring()
 	p.closeMemory()
 }
 

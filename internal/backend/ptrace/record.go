@@ -5,7 +5,6 @@ package ptrace
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +38,7 @@ func (p *process) Record(ready func(target.Task)) error {
 			t.rewindRest()
 		}
 	}
+	p.provideProxy()
 	p.recorded, p.ready = true, ready
 	for _, t := range p.all() {
 		if _, err := t.DropRseq(); err != nil {
@@ -85,7 +85,7 @@ func (p *process) Unrecord() (err error) {
 		err = errors.Join(err, ignoreGone(t.leaveOverlays()))
 	}
 	if len(p.threads) > 0 { // its last thread may be on the way out
-		err = errors.Join(err, p.undoAll(droppedRseq, overlay, scratchMap))
+		err = errors.Join(err, p.undoAll(droppedRseq, overlay, scratchMap, asideCode))
 	}
 	p.recording, p.copying = recording{}, copying{}
 	for _, t := range p.all() {
@@ -121,7 +121,7 @@ func (p *process) Scratch() (target.Range, error) {
 	}
 	// Far from the heap, which grows up, and from the mappings, which grow down. Locked memory would all be faulted in.
 	const apart = 0x2a00_0000_0000
-	addr, err := t.syscall(unix.SYS_MMAP, apart, scratchSize, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, math.MaxUint64, 0)
+	addr, err := t.mapAt(apart, scratchSize, unix.PROT_NONE, unix.MAP_NORESERVE)
 	if err != nil {
 		return target.Range{}, err
 	}
@@ -179,6 +179,7 @@ func (t *thread) SetContext(c *target.Context) error {
 		t.retractStep()
 	}
 	t.noteDetour()
+	t.note()
 	if c.Vectors != nil {
 		return t.setVectors(c.Vectors)
 	}

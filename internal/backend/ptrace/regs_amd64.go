@@ -40,6 +40,8 @@ func (t *thread) sp() uint64 { return t.raw.Rsp }
 
 func (t *thread) setPC(pc uint64) { t.raw.Rip, t.dirty = pc, true }
 
+func (t *thread) setSP(sp uint64) { t.raw.Rsp, t.dirty = sp, true }
+
 // setCallEnd moves a thread that is leaving a system call to the end of another instruction that makes one.
 func (t *thread) setCallEnd(pc uint64) { t.raw.Rip, t.raw.Rcx, t.dirty = pc, pc, true }
 

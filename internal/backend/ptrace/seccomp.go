@@ -132,9 +132,9 @@ func (t *thread) suspendSeccomp() (func(), error) {
 // options returns those with which the thread is traced.
 func (t *thread) options() uintptr {
 	switch p := t.process; {
-	case p.isClone:
+	case p.isClone || p.isProxy:
 		return cloneOptions
-	case p.launched || t.cloning: // should the target be killed meanwhile, a clone that we never heard of must not outlive us
+	case p.launched:
 		return options | unix.PTRACE_O_EXITKILL
 	}
 	return options

@@ -4,7 +4,6 @@ package ptrace
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -31,6 +30,15 @@ type signalState struct {
 
 // A sigaction is the kernel's, in the program's layout. It starts with the handler.
 type sigaction [32]byte
+
+// The handlers that are none.
+const byDefault, ignore = 0, 1
+
+var ignoring = sigaction{ignore}
+
+func (p *process) handler(action *sigaction) uint64 {
+	return ctype.Uint(action[:p.arch.ABI.Ptr], false)
+}
 
 const startUpStops = 200
 
@@ -82,11 +90,12 @@ func (t *thread) noteSignalCall() {
 }
 
 func (p *process) noteAction(sig unix.Signal, action *sigaction) {
-	const byDefault, ignore = 0, 1
-	handler := ctype.Uint(action[:p.arch.ABI.Ptr], false)
+	handler, at := p.handler(action), place{addr: uint64(sig)}
 	delete(p.actions, sig)
+	p.journal.strike(knownAction, at)
 	if handler != byDefault && handler != ignore {
 		p.actions[sig] = action
+		p.journal.inform(change{kind: knownAction, place: at, after: action[:]})
 	}
 	switch {
 	case sig != unix.SIGTRAP:
@@ -117,7 +126,7 @@ func (p *process) askActions(t *thread) {
 			t, _ = p.helper()
 		}
 		action := &sigaction{}
-		if t != nil && t.sigaction(sig, nil, action, unix.PTRACE_SINGLESTEP) == nil {
+		if t != nil && t.sigaction(sig, nil, action, stepped) == nil {
 			p.noteAction(sig, action)
 		}
 	}
@@ -130,29 +139,20 @@ func (p *process) noteIgnoredTrap(status string) {
 	}
 }
 
-// sigaction has the thread set or get an action, by way of some of its stack that is then put back.
-func (t *thread) sigaction(sig unix.Signal, set, get *sigaction, request int) error {
+// sigaction has the thread set or get an action.
+func (t *thread) sigaction(sig unix.Signal, set, get *sigaction, manner callManner) error {
 	const maskSize = 8
-	if err := t.fetch(); err != nil {
-		return err
+	if set != nil {
+		get = new(*set)
 	}
-	p, saved := t.process, sigaction{}
-	addr := (t.sp() - uint64(p.arch.RedZone+len(saved))) &^ 15
-	if err := p.readRaw(addr, saved[:]); err != nil {
-		return err
-	}
-	defer func() { _ = p.writeRaw(addr, saved[:]) }() // it may have been killed
-	if set == nil {
-		if _, err := t.syscallBy(request, unix.SYS_RT_SIGACTION, uint64(sig), 0, addr, maskSize); err != nil {
-			return err
+	return t.withStack(get[:], func(addr uint64) error {
+		args := []uint64{uint64(sig), 0, addr, maskSize}
+		if set != nil {
+			args[1], args[2] = addr, 0
 		}
-		return p.readRaw(addr, get[:])
-	}
-	if err := p.writeRaw(addr, set[:]); err != nil {
+		_, err := t.syscallBy(manner, unix.SYS_RT_SIGACTION, args...)
 		return err
-	}
-	_, err := t.syscallBy(request, unix.SYS_RT_SIGACTION, uint64(sig), addr, 0, maskSize)
-	return err
+	})
 }
 
 // mendSignal puts back what the kernel has changed to force a signal of our making on the thread.
@@ -192,7 +192,7 @@ func (t *thread) mendSignal(sig unix.Signal) error {
 	switch {
 	case t.guest:
 	case reset && (seen || likely):
-		_ = t.sigaction(sig, action, nil, unix.PTRACE_SINGLESTEP) // a confined thread cannot
+		_ = t.sigaction(sig, action, nil, stepped) // a confined thread cannot
 	case reset:
 		t.mendUnseen(sig, action)
 	case occasion && p.actions != nil:
@@ -205,14 +205,14 @@ func (t *thread) mendSignal(sig unix.Signal) error {
 // of an action, and the program would have. Then the signal was blocked.
 func (t *thread) mendUnseen(sig unix.Signal, action *sigaction) {
 	p, now := t.process, &sigaction{}
-	if t.sigaction(sig, nil, now, unix.PTRACE_SINGLESTEP) != nil {
+	if t.sigaction(sig, nil, now, stepped) != nil {
 		return
 	}
 	if word := p.arch.ABI.Ptr; !bytes.Equal(now[word:2*word], action[word:2*word]) {
 		p.noteAction(sig, now)
 		return
 	}
-	_ = t.sigaction(sig, action, nil, unix.PTRACE_SINGLESTEP) // it has just made such a call
+	_ = t.sigaction(sig, action, nil, stepped) // it has just made such a call
 }
 
 // ignoreTrapAgain is the last call that we have a process make, since the step of any other would undo it.
@@ -220,11 +220,9 @@ func (p *process) ignoreTrapAgain() error {
 	if signalSet(statusText(p.member()), "SigCgt")&bit(unix.SIGTRAP) != 0 {
 		return nil
 	}
-	threads := slices.Clone(p.threads) // the signal at hand would lose its sender, so a thread with none comes first
-	slices.SortStableFunc(threads, func(a, b *thread) int { return cmp.Compare(a.signal, b.signal) })
-	for _, t := range threads {
+	for _, t := range slices.Clone(p.threads) {
 		if t.ready() == nil {
-			if err := t.sigaction(unix.SIGTRAP, &sigaction{1}, nil, unix.PTRACE_SYSCALL); !errors.Is(err, errConfined) {
+			if err := t.sigaction(unix.SIGTRAP, &ignoring, nil, quietly); !errors.Is(err, errConfined) {
 				return err
 			}
 		}

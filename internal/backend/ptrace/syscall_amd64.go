@@ -32,7 +32,7 @@ func (p *process) syscallCode() []byte {
 
 // compatNumbers has the i386 number of each call that we make or look for, by our own. That of mmap is mmap2.
 var compatNumbers = map[uint64]uint64{
-	unix.SYS_EXIT: 1, unix.SYS_CLOSE: 6, unix.SYS_MUNMAP: 91, unix.SYS_WAIT4: 114, unix.SYS_CLONE: 120, unix.SYS_MPROTECT: 125, unix.SYS_MMAP: 192,
+	unix.SYS_EXIT: 1, unix.SYS_CLOSE: 6, unix.SYS_SETSID: 66, unix.SYS_MUNMAP: 91, unix.SYS_WAIT4: 114, unix.SYS_CLONE: 120, unix.SYS_MPROTECT: 125, unix.SYS_MMAP: 192,
 	unix.SYS_PRCTL: 172, unix.SYS_RT_SIGACTION: 174, unix.SYS_RT_SIGPROCMASK: 175,
 	unix.SYS_SECCOMP: 354, unix.SYS_RESTART_SYSCALL: 0, unix.SYS_MINCORE: 218, unix.SYS_MADVISE: 219, unix.SYS_MEMFD_CREATE: 356, unix.SYS_CLOSE_RANGE: 436,
 }
@@ -56,6 +56,13 @@ func (t *thread) inCompatCall() bool {
 
 // inNativeCall reports whether the call has our own number and layout.
 func (t *thread) inNativeCall() bool { return t.process.arch == native && !t.inCompatCall() }
+
+// hasExeced reports whether the thread is at the end of an exec, by either ISA's numbers, that has succeeded.
+func (t *thread) hasExeced() bool {
+	const compatExec, compatExecAt = 11, 358
+	exec := slices.Contains([]int{unix.SYS_EXECVE, unix.SYS_EXECVEAT, compatExec, compatExecAt}, t.callNumber())
+	return exec && t.raw.Rax == 0 && t.raw.Rcx == 0 && t.arguments() == [6]uint64{} // the kernel clears every register
+}
 
 // mayBeEntering reports whether the registers are as at the start of a call. They are so at the end of one that does not exist, too.
 func (t *thread) mayBeEntering() bool { return int32(t.raw.Rax) == -int32(unix.ENOSYS) }

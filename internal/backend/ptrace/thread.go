@@ -66,7 +66,8 @@ type thread struct {
 	// a signal kept from running. When the thread comes back so, it is no new hit.
 	owed []registers
 
-	pin *pin
+	pin   *pin
+	noted stopNote
 	task
 }
 
@@ -102,8 +103,8 @@ func (p *process) addThread(tid int) *thread {
 func (t *thread) forget() {
 	same := func(o *thread) bool { return o == t }
 	p := t.process
-	p.journal.forgetThread(t.tid)
 	t.state, p.threads, p.guests = dead, slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
+	p.journal.forgetThread(t.tid)
 }
 
 func (t *thread) ID() int { return cmp.Or(t.standsFor, t.tid) }
@@ -148,6 +149,9 @@ func (t *thread) fetch() error {
 	}
 	err := t.raw.load(t.tid)
 	t.fetched = err == nil
+	if t.fetched {
+		t.reclaimArguments()
+	}
 	return err
 }
 
@@ -155,8 +159,17 @@ func (t *thread) flush() error {
 	if !t.dirty || t.unmounted() {
 		return nil
 	}
+	t.note()
 	t.dirty = false
 	return t.raw.store(t.tid)
+}
+
+// flushToResume is flush, and leaves the guardian up to date even if there is nothing to write.
+func (t *thread) flushToResume() error {
+	if !t.dirty {
+		t.note()
+	}
+	return t.flush()
 }
 
 func (t *thread) Regs() (*arch.Regs, error) {
@@ -190,7 +203,10 @@ func (t *thread) SetReg(n int, v uint64) error {
 
 // resume lets a stopped thread run.
 func (t *thread) resume() error {
-	if err := t.flush(); err != nil {
+	if err := t.flushToResume(); err != nil {
+		return err
+	}
+	if err := t.lendRest(); err != nil {
 		return err
 	}
 	if err := t.loadDebugRegs(); err != nil {
@@ -238,7 +254,7 @@ func (t *thread) resume() error {
 // proceed writes the registers back, and resumes the thread for a moment.
 func (t *thread) proceed(request int, signal unix.Signal) error {
 	t.maskSeen = t.maskSeen && signal == 0
-	if err := t.flush(); err != nil {
+	if err := t.flushToResume(); err != nil {
 		return err
 	}
 	return ptrace(request, t.tid, 0, uintptr(signal))

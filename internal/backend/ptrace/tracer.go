@@ -32,6 +32,10 @@ type Tracer struct {
 	cpu       int         // the one to which it is pinned, or -1
 	pins      int         // how many threads are pinned there too
 
+	guardian   *guardian // from the first attach on, if there can be one
+	mirror     *mirror
+	lostClones []uint64 // the instructions by which a target was cloning itself for us when it was killed
+
 	scratch [1 << 14]byte // for vector registers
 
 	woken, nudged atomic.Bool
@@ -68,6 +72,8 @@ func (tr *Tracer) Close() (err error) {
 		err = errors.Join(err, p.Close())
 	}
 	tr.reapSnapshots(true)
+	tr.killLostClones()
+	err = errors.Join(err, tr.dismissGuardian())
 	if tr.tid != 0 {
 		tr.unpinAll()
 		tr.tid, tr.processes = 0, nil
@@ -90,6 +96,14 @@ func ptraceAt(request, tid int, addr uintptr, data unsafe.Pointer) error {
 	return nil
 }
 
+// tkill sends a signal to a thread that is traced, so that its id cannot be another's.
+func tkill(tid int, sig unix.Signal) error {
+	if _, _, errno := unix.RawSyscall(unix.SYS_TKILL, uintptr(tid), uintptr(sig), 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
 // waitFor waits for one child, whether or not it is traced.
 func waitFor(tid, options int) (status unix.WaitStatus, err error) {
 	for {
@@ -105,10 +119,11 @@ const tracees = unix.WCLONE | unix.WNOTHREAD
 // await waits for this thread alone, which has been resumed for a moment. A kill may have come first,
 // and a dead leader says nothing until its other threads are reaped. Those do have news, so a leader
 // is waited for only while nobody else has any, and otherwise polled.
-func (t *thread) await() (status unix.WaitStatus, err error) {
-	for t.tid == t.process.pid && len(t.process.tracer.threads) > 1 {
+func (t *thread) await() (unix.WaitStatus, error) {
+	tr := t.process.tracer
+	for t.tid == t.process.pid && len(tr.threads) > 1 {
 		_ = unix.Waitid(unix.P_ALL, 0, nil, unix.WEXITED|unix.WNOWAIT|tracees, nil) // whatever ends the wait, we look
-		if tid, err := unix.Wait4(t.tid, &status, unix.WALL|unix.WNOHANG, nil); tid != 0 {
+		if tid, status, err := tr.wait(t.tid, unix.WALL|unix.WNOHANG); tid != 0 {
 			return status, err
 		}
 		if zombie(t.tid) {
@@ -116,7 +131,11 @@ func (t *thread) await() (status unix.WaitStatus, err error) {
 		}
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 1000}, nil)
 	}
-	return waitFor(t.tid, 0)
+	for {
+		if _, status, err := tr.wait(t.tid, unix.WALL); !errors.Is(err, unix.EINTR) {
+			return status, err
+		}
+	}
 }
 
 // awaitZombie waits for a leader that is exiting ahead of its other threads, of whose end the kernel says nothing.
@@ -128,8 +147,7 @@ func awaitZombie(tid int) {
 
 // next waits for any traced thread and deals with what it reports.
 func (tr *Tracer) next() error {
-	var status unix.WaitStatus
-	tid, err := unix.Wait4(-1, &status, tracees, nil)
+	tid, status, err := tr.wait(-1, tracees)
 	switch {
 	case errors.Is(err, unix.EINTR):
 		return nil
@@ -141,8 +159,7 @@ func (tr *Tracer) next() error {
 
 // poll is next, if there is a report to be had at once.
 func (tr *Tracer) poll() (heard bool, err error) {
-	var status unix.WaitStatus
-	tid, _ := unix.Wait4(-1, &status, tracees|unix.WNOHANG, nil) // there may be no thread left
+	tid, status, _ := tr.wait(-1, tracees|unix.WNOHANG) // there may be no thread left
 	if tid <= 0 {
 		return false, nil
 	}

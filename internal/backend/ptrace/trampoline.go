@@ -66,7 +66,7 @@ func (t *thread) reclaimRest() {
 	}
 	_, _ = binary.Decode(data, binary.NativeEndian, &header) // the sizes agree
 	goesOn := t.sleeping || t.where == atGroupStop
-	r := &transfer{number: int(header.Number), args: header.Args, done: header.Done + uint64(max(t.result(), 0)), total: header.Total}
+	r := &transfer{transferState: transferState{int(header.Number), header.Args, header.Back, header.Done + uint64(max(t.result(), 0)), header.Total}}
 	t.setArguments(r.args)
 	t.setResult(int64(r.done))
 	t.setCallEnd(header.Back)

@@ -23,13 +23,19 @@ import (
 
 // A transfer is a call that we have cut short.
 type transfer struct {
-	number      int
-	args        [6]uint64 // the program's own
-	done, total uint64
+	transferState
 
 	rewound bool       // the thread has been taken back to before the call
 	next    *[6]uint64 // the arguments with which it is to make that
+	lent    bool       // it has been resumed with those, and has not stopped since
 	memory  block      // of ours, that those point to
+}
+
+type transferState struct {
+	number      int
+	args        [6]uint64 // the program's own
+	end         uint64    // of the instruction
+	done, total uint64
 }
 
 // A transferShape says where a call has its data. Each field is the index of an argument, or none.
@@ -113,7 +119,7 @@ func (t *thread) cutShort() *transfer {
 	if !known || t.result() <= 0 || !t.inNativeCall() {
 		return nil
 	}
-	r := &transfer{number: t.callNumber(), args: t.arguments(), done: uint64(t.result())}
+	r := &transfer{transferState: transferState{number: t.callNumber(), args: t.arguments(), end: t.pc(), done: uint64(t.result())}}
 	for _, piece := range shape.pieces(t.process, r.args) {
 		r.total += piece.Size
 	}
@@ -279,6 +285,25 @@ func (t *thread) prepareRest() {
 		}
 	}
 	r.next = &next
+}
+
+// lendRest sends the thread to its call with the arguments for the rest. With its own, and without us, it would move the first bytes twice.
+func (t *thread) lendRest() error {
+	r := t.rest
+	if r == nil || !r.rewound || r.next == nil || t.where == atEntry || t.where == atGroupStop || t.process.journal.mirror == nil {
+		return nil
+	}
+	r.lent = true
+	return t.lendArguments(*r.next)
+}
+
+// reclaimArguments undoes lendRest in the registers that have just been fetched. If the call is starting, the kernel keeps what it has.
+func (t *thread) reclaimArguments() {
+	if r := t.rest; r != nil && r.lent {
+		r.lent = false
+		t.setArguments(r.args)
+		t.dirty = t.callNumber() < 0
+	}
 }
 
 // redirectRest moves a transfer that was under way before the recording to the memory that the recording lends it.

@@ -17,6 +17,7 @@ type instruction = x86.Inst
 
 const (
 	trap           = "\xcc"
+	endlessLoop    = "\xeb\xfe"
 	maxInstruction = x86.MaxLen
 )
 

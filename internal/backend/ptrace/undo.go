@@ -40,21 +40,24 @@ func (p *process) undo(c *change) error {
 
 func (p *process) reverse(c *change) error {
 	t := p.tracer.threads[c.tid]
-	if c.kind == pinning {
+	switch {
+	case c.kind == pinning:
 		p.tracer.release(t, c.words)
 		return nil
-	}
-	if !p.usable() || c.tid != 0 && (t == nil || t.state == dead) {
+	case c.kind == proxyProcess:
+		p.endProxy(c)
+		return nil
+	case !p.usable() || c.tid != 0 && (t == nil || t.state == dead):
 		return nil
 	}
 	switch c.kind {
 	case redirection:
 		t.setArguments([6]uint64(c.words))
-	case heldSignals:
+	case briefMask, heldSignals:
 		return ignoreGone(t.setMask(c.words[0]))
 	case debugging:
 		return t.clearDebugRegs()
-	case breakCode:
+	case stepTrap, breakCode:
 		return p.restoreCode(c)
 	case overlay:
 		return p.Write(c.addr, c.before)

@@ -26,6 +26,7 @@ type redirection struct {
 	block  target.Range
 	places []uint64 // of each buffer; 0 for one that is Fixed
 	before [][]byte // what each was given to start with
+	repaid func()   // ends the loan, if it was made
 }
 
 func (s *scratch) allot(size uint64) (target.Range, bool) {
@@ -44,6 +45,9 @@ func (s *scratch) allot(size uint64) (target.Range, bool) {
 func (s *scratch) free(c *call) {
 	if c != nil && c.redirected != nil {
 		s.used = slices.DeleteFunc(s.used, func(r target.Range) bool { return r == c.redirected.block })
+		if repaid := c.redirected.repaid; repaid != nil {
+			repaid()
+		}
 		c.redirected = nil
 	}
 }
@@ -104,12 +108,24 @@ func (r *Recorder) redirect(t *task) {
 			return
 		}
 	}
+	d.repaid = t.Lend(d.loans(buffers))
 	t.Redirect(args)
 }
 
 func (c *call) waitsForAll() bool {
 	const waitAll = 0x100
 	return c.name == "recvfrom" && c.Args[3]&waitAll != 0 || c.name == "recvmsg" && c.Args[2]&waitAll != 0
+}
+
+func (d *redirection) loans(buffers []syscalls.Buffer) []target.Loan {
+	loans := make([]target.Loan, len(buffers))
+	for i, b := range buffers {
+		loans[i] = target.Loan{Own: b.Addr, Size: b.Size, Unit: b.Unit}
+		if b.Out {
+			loans[i].Lent, loans[i].Before = d.places[i], d.before[i]
+		}
+	}
+	return loans
 }
 
 func (r *Recorder) haveScratch() bool {
