@@ -2,234 +2,200 @@ package cexpr
 
 import (
 	"errors"
-	"math"
+	"math/bits"
+	"slices"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/term"
 )
 
-// Lower returns a term for a scalar expression of a little-endian 64-bit
-// program, given where its variables are. The term has the bits that Value
-// would give, or else faults or refuses. The error says why there is none.
-func (e *Expr) Lower(locate func(name string) (term.Location, error)) (t *term.Term, err error) {
+// Lower returns code for a scalar expression of a little-endian 64-bit
+// program, given where its variables are. The code gives the bits that Value
+// would, or else faults or refuses. The error says why there is none.
+func (e *Expr) Lower(locate func(name string) (ir.Location, error)) (code *ir.Expr, err error) {
 	defer catch(&err)
 	return lowering(locate).value(e), nil
 }
 
-type lowering func(name string) (term.Location, error)
+type lowering func(name string) (ir.Location, error)
 
-var (
-	refuse        = &term.Term{Kind: term.Refuse}
-	errSideEffect = errors.New("it changes the program")
-)
+const pointerSize = 8
 
-func (l lowering) object(e *Expr) term.Location {
+var errSideEffect = errors.New("it changes the program")
+
+// object returns where an object starts. The location may go on past its end.
+func (l lowering) object(e *Expr) ir.Location {
 	switch e.Op {
 	case Var:
 		return must(l(e.Name))
 	case String:
-		return term.Location{Address: &term.Term{Kind: term.Literal, Text: e.Name}}
+		return ir.InBytes(append([]byte(e.Name), 0))
 	case Deref:
-		return term.Location{Address: l.value(e.A)}
+		return l.pointee(e.A)
 	case Member:
-		o := l.object(e.A)
-		if e.Field.NoOff || o.Value != nil && e.Field.Off >= 8 {
+		if e.Field.NoOff {
 			fail("%s has no fixed place", e.Field.Name)
 		}
-		if o.Value != nil {
-			return term.Location{Value: o.Value.Unsigned(ctype.Shr, term.Of(8*uint64(e.Field.Off)))}
-		}
-		return term.Location{Address: o.Address.Plus(uint64(e.Field.Off))}
-	case Element:
-		return term.Location{Address: l.address(e.A).Unsigned(ctype.Add, l.value(e.B).Times(e.Bits))}
+		return l.object(e.A).From(e.Field.Off)
 	}
-	panic(failure{errors.New("it names an object that only the debugger can find")})
+	return element(l.object(e.A), l.value(e.B), int64(e.Bits))
 }
 
-func (l lowering) address(e *Expr) *term.Term {
-	o := l.object(e)
-	if o.Address == nil {
+// pointee returns what a pointer points at, which may be known though the pointer was optimised away.
+func (l lowering) pointee(e *Expr) ir.Location {
+	base, index := e, ir.Int(0)
+	if e.Op == Binary && e.Plan.Op == ctype.Add && e.A.Op == Load {
+		base, index = e.A, l.value(e.B)
+	}
+	if base.Op != Load {
+		return ir.InMemory(l.value(e))
+	}
+	holder := l.object(base.A)
+	if p := holder.Part(0, pointerSize).Pointee(); p != nil {
+		return element(p.Object.From(p.Offset), index, e.Plan.ScaleRight)
+	}
+	address := load(base.A, holder)
+	if base != e {
+		address = ir.Operate(&e.Plan, address, index)
+	}
+	return ir.InMemory(address)
+}
+
+// element returns one of the elements that start at a location. If they are not in memory, it is chosen among them word by word.
+func element(array ir.Location, index *ir.Expr, size int64) (found ir.Location) {
+	const most = 256 // bytes
+	if address := array.Address(); address != nil {
+		return ir.InMemory(ir.Calc(ctype.Add, false, address, index.By(ctype.Mul, size)))
+	}
+	if index.IsInt() {
+		return array.From(index.N * size)
+	}
+	if size == 0 || size > most || array.Bits() > 8*most {
+		fail("it indexes a large array that is not in memory")
+	}
+	for offset := int64(0); offset < size; offset += 8 {
+		length := min(size-offset, 8)
+		word := ir.With(index, func(index *ir.Expr) *ir.Expr {
+			choice := ir.Refuse()
+			for i := range array.Bits() / 8 / size {
+				if value, err := array.Part(i*size+offset, length).Load(); err == nil {
+					choice = ir.If(index.Is(uint64(i)), value, choice)
+				}
+			}
+			return choice
+		})
+		found = slices.Concat(found, ir.InValue(word, 8*length))
+	}
+	return found
+}
+
+func (l lowering) address(e *Expr) *ir.Expr {
+	address := l.object(e).Address()
+	if address == nil {
 		fail("it needs the address of something that is not in memory")
 	}
-	return o.Address
+	return address
 }
 
-func (l lowering) load(e *Expr) *term.Term {
-	o, t := l.object(e), e.Type.Strip()
-	read := func(offset int, rep ctype.Rep) *term.Term {
-		if o.Address != nil {
-			return o.Address.Plus(uint64(offset)).At(rep)
+// load reads the scalar object e, which is at a location.
+func load(e *Expr, at ir.Location) *ir.Expr {
+	read := func(offset, size int) *ir.Expr {
+		value, err := at.Part(int64(offset), int64(size)).Load()
+		if err != nil {
+			fail("%s is %v", e.subject(), err)
 		}
-		return o.Value.Unsigned(ctype.Shr, term.Of(8*uint64(offset))).As(rep)
+		return value
 	}
-	switch stored := target.StoredAs(t); {
-	case stored.BigEndian():
+	t := e.Type.Strip()
+	stored := target.StoredAs(t)
+	if stored.BigEndian() {
 		fail("it reads a big-endian field")
-	case t.Kind == ctype.Bitfield:
-		size, end := 1, t.Pos%8+t.Width
-		for size*8 < end {
-			size *= 2
-		}
-		if size > 8 {
-			fail("it reads a bit-field that spans nine bytes")
-		}
-		top := read(t.Pos/8, ctype.IntRep(size, false, false)).Unsigned(ctype.Shl, term.Of(uint64(64-end)))
-		return apply(top, ctype.Shr, term.Of(uint64(64-t.Width)), stored.Rep)
-	case t.Rep == ctype.F32:
-		return widen(read(0, ctype.U32LE))
-	case t.Rep == ctype.F64:
-		return read(0, ctype.U64LE)
 	}
-	return read(0, t.Rep)
-}
-
-func apply(x *term.Term, op ctype.Op, y *term.Term, rep ctype.Rep) *term.Term {
-	if rep.Signed() {
-		return x.Signed(op, y)
+	if t.Kind != ctype.Bitfield {
+		return read(0, t.Rep.Size()).As(t.Rep)
 	}
-	return x.Unsigned(op, y)
-}
-
-// Floating-point values are the bits of doubles. They are compared as integers,
-// which spares borrowing one of the program's vector registers.
-const signBit, infinity = 1 << 63, 0x7ff << 52
-
-// widen turns the bits of a float that is zero or normal into those of a double.
-func widen(x *term.Term) *term.Term {
-	size := x.Unsigned(ctype.And, term.Of(1<<31-1))
-	normal := size.Plus(1<<64-1<<23).Unsigned(ctype.Lt, term.Of(254<<23))
-	wide := term.If(normal, size.Unsigned(ctype.Shl, term.Of(29)).Plus((1023-127)<<52), term.If(size, refuse, term.Of(0)))
-	return wide.Unsigned(ctype.Or, x.Unsigned(ctype.Shr, term.Of(31)).Unsigned(ctype.Shl, term.Of(63)))
-}
-
-// ordinal maps doubles to signed integers in the same order.
-func ordinal(x *term.Term) *term.Term {
-	size := x.Unsigned(ctype.And, term.Of(signBit-1))
-	signed := term.If(x.Signed(ctype.Lt, term.Of(0)), term.Of(0).Signed(ctype.Sub, size), size)
-	return term.If(size.Unsigned(ctype.Gt, term.Of(infinity)), refuse, signed)
-}
-
-func convert(x *term.Term, from, to ctype.Rep) *term.Term {
-	switch {
-	case x.Kind == term.Const:
-		return term.Of(ctype.Convert(x.N, from, &ctype.Type{Rep: to}))
-	case from.IsInt() && to.IsInt():
-		return x.As(to)
-	case from.IsInt():
-		if !from.Signed() && from.Size() == 8 {
-			x = term.If(x.Signed(ctype.Lt, term.Of(0)), refuse, x)
-		}
-		return &term.Term{Kind: term.FromInt, A: x, Rep: to}
-	case to.IsInt():
-		x = &term.Term{Kind: term.Truncate, A: x}
-		return term.If(x.Is(signBit), refuse, x).As(to)
-	case from == ctype.F64 && to == ctype.F32:
-		return &term.Term{Kind: term.Single, A: x}
+	size := (t.Pos%8 + t.Width + 7) / 8
+	if size > 8 {
+		fail("it reads a bit-field that spans nine bytes")
 	}
-	return x
-}
-
-// test returns a term that is 0 if e is false.
-func (l lowering) test(e *Expr) *term.Term {
-	if e.rep().IsFloat() {
-		return l.value(e).Unsigned(ctype.And, term.Of(signBit-1))
+	if at.Address() != nil && size > 0 { // one load will do; if that reaches too far, the debugger is asked
+		size = 1 << bits.Len(uint(size-1))
 	}
-	return l.value(e)
+	return read(t.Pos/8, size).Field(int64(t.Pos%8), int64(t.Width), stored.Rep.Signed())
 }
 
-func (l lowering) truth(e *Expr) *term.Term { return l.test(e).Unsigned(ctype.Ne, term.Of(0)) }
+// subject names an object in a message.
+func (e *Expr) subject() string {
+	switch e.Op {
+	case Var:
+		return e.Name
+	case Member:
+		return "the member " + e.Field.Name
+	}
+	return "a value that it reads"
+}
 
-func (l lowering) value(e *Expr) *term.Term {
+// test returns code that gives 0 if e is false.
+func (l lowering) test(e *Expr) *ir.Expr { return ir.Test(l.value(e), e.rep()) }
+
+func (l lowering) truth(e *Expr) *ir.Expr { return l.test(e).By(ctype.Ne, 0) }
+
+func (l lowering) value(e *Expr) *ir.Expr {
 	switch e.Op {
 	case Const:
-		return term.Of(e.Bits)
+		return ir.Bits(e.Bits)
 	case Load:
-		return l.load(e.A)
+		return load(e.A, l.object(e.A))
 	case Address:
 		return l.address(e.A)
 	case Convert:
 		return l.conversion(e)
 	case Negate:
-		return l.negation(e)
+		return ir.Negate(l.value(e.A), e.rep())
 	case Complement:
-		return l.value(e.A).Unsigned(ctype.Xor, term.Of(math.MaxUint64)).As(e.rep())
+		return l.value(e.A).By(ctype.Xor, -1).As(e.rep())
 	case Not:
 		return l.test(e.A).Is(0)
 	case And:
 		return l.test(e.A).And(l.truth(e.B))
 	case Or:
-		return term.If(l.test(e.A), term.Of(1), l.truth(e.B))
+		return ir.If(l.test(e.A), ir.Int(1), l.truth(e.B))
 	case Cond:
-		return term.If(l.test(e.A), l.value(e.B), l.value(e.C))
-	case Comma: // the left side may fault
-		return l.value(e.A).Times(0).Unsigned(ctype.Add, l.value(e.B))
+		return ir.If(l.test(e.A), l.value(e.B), l.value(e.C))
+	case Comma:
+		return ir.Sequence(l.value(e.A), l.value(e.B))
 	case Binary:
-		return binary(&e.Plan, l.value(e.A), l.value(e.B))
+		return ir.Operate(&e.Plan, l.value(e.A), l.value(e.B))
 	case Call:
 		return l.call(e)
 	}
 	panic(failure{errSideEffect})
 }
 
-func (l lowering) conversion(e *Expr) *term.Term {
+func (l lowering) conversion(e *Expr) *ir.Expr {
 	if e.A.IsObject() {
 		fail("it reads a value wider than 64 bits")
 	}
 	if e.Type.Strip().Base == ctype.Bool {
 		return l.truth(e.A)
 	}
-	return convert(l.value(e.A), e.A.rep(), e.rep())
+	return ir.Convert(l.value(e.A), e.A.rep(), e.rep())
 }
 
-func (l lowering) negation(e *Expr) *term.Term {
-	switch x := l.value(e.A); {
-	case x.Kind == term.Const:
-		return term.Of(ctype.Negate(x.N, e.rep()))
-	case e.rep().IsFloat():
-		return x.Unsigned(ctype.Xor, term.Of(signBit))
-	default:
-		return term.Of(0).Signed(ctype.Sub, x).As(e.rep())
+func (l lowering) text(e *Expr) ir.CString {
+	if e.Op == String {
+		return ir.CString{Text: e.Name}
 	}
+	return ir.CString{Address: l.value(e)}
 }
 
-func binary(p *ctype.Plan, x, y *term.Term) *term.Term {
-	if x.Kind == term.Const && y.Kind == term.Const {
-		return term.Of(must(p.Apply(x.N, y.N)))
-	}
-	if x = convert(x, p.Left, p.Rep); !p.Op.Shifts() {
-		y = convert(y, p.Right, p.Rep)
-	}
+func (l lowering) call(e *Expr) *ir.Expr {
 	switch {
-	case p.Rep.IsFloat() && !p.Op.Compares():
-		return convert(&term.Term{Kind: term.Float, Op: p.Op, A: x, B: y}, ctype.F64, p.Rep)
-	case p.Rep.IsFloat():
-		return ordinal(x).Signed(p.Op, ordinal(y))
-	case p.Op.Compares():
-		return apply(x, p.Op, y, p.Rep)
-	case p.Op == ctype.Add:
-		x, y = x.Times(uint64(p.ScaleLeft)), y.Times(uint64(p.ScaleRight))
-	case p.Op == ctype.Sub && p.Stride != 0:
-		return x.Signed(ctype.Sub, y).Signed(ctype.Div, term.Of(uint64(p.Stride)))
-	case p.Op == ctype.Sub:
-		y = y.Times(uint64(p.ScaleRight))
+	case e.B == nil:
+		return ir.Strlen(l.text(e.A))
+	case e.C == nil:
+		return ir.Strncmp(l.text(e.A), l.text(e.B), nil)
 	}
-	return apply(x, p.Op, y, p.Rep).As(p.Rep)
-}
-
-func (l lowering) call(e *Expr) *term.Term {
-	text := func(e *Expr) *term.Term {
-		if e.Op == String {
-			return l.address(e)
-		}
-		return l.value(e)
-	}
-	if e.B == nil {
-		return &term.Term{Kind: term.Length, A: text(e.A)}
-	}
-	limit := term.Of(maxString)
-	if e.C != nil {
-		limit = l.value(e.C)
-	}
-	return &term.Term{Kind: term.Compare, A: text(e.A), B: text(e.B), C: limit}
+	return ir.Strncmp(l.text(e.A), l.text(e.B), l.value(e.C))
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/probe"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/whole"
@@ -143,7 +143,7 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 		}
 	}
 	for _, text := range r.options {
-		if err := (ir.Options{}).Set(text, false); err != nil {
+		if err := (tracing.Options{}).Set(text, false); err != nil {
 			return nil, err
 		}
 	}
@@ -329,11 +329,11 @@ func writeTraceJSON(w io.Writer, output string, tr *probe.Tracer) error {
 }
 
 // probes is what -l prints.
-type probes []*ir.Probe
+type probes []*tracing.Probe
 
 func probeList(tr *probe.Tracer) probes {
 	all := append(probes{}, slices.Concat(slices.Collect(maps.Values(tr.Matched()))...)...)
-	slices.SortFunc(all, func(a, b *ir.Probe) int { return a.ID - b.ID })
+	slices.SortFunc(all, func(a, b *tracing.Probe) int { return a.ID - b.ID })
 	return slices.Compact(all)
 }
 

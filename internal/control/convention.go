@@ -22,6 +22,19 @@ func pieces(slots []arch.Slot, stack uint64) (all []dwarf.Piece) {
 	return all
 }
 
+// leavesOut reports whether some of a t is in none of its pieces.
+func leavesOut(pieces []dwarf.Piece, t *ctype.Type) bool {
+	var bits uint64
+	for _, p := range pieces {
+		if p.Kind == dwarf.Missing {
+			return true
+		}
+		bits += p.Bits
+	}
+	size, _ := t.Sizeof() // without one, nothing is known to be left out
+	return bits != 0 && bits < 8*uint64(size)
+}
+
 // byConvention finds a parameter at its function's first instruction, where its location may be missing or not yet good.
 // It returns nil unless the function is sure to follow the calling convention and to be given the argument.
 func (c *context) byConvention(parameter dwarf.Entry) []dwarf.Piece {

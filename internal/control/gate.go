@@ -8,11 +8,12 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/ir"
+	"github.com/cqct/cqct/internal/code/patch"
+	"github.com/cqct/cqct/internal/code/scan"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
-	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/term"
 )
 
 // gates is the code of ours that decides, inside the target, whether an arrival
@@ -26,7 +27,7 @@ type gates struct {
 	made    int             // how many of them have a detour
 	private bool            // there is one thread, and no trace is to be left on its stack
 
-	functions map[uint64]*patch.Function // by their first address
+	functions map[uint64]*scan.Function // by their first address
 	jumps     map[*debuginfo.Module][]uint64
 }
 
@@ -222,19 +223,23 @@ func (gs *gates) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 	}
 	key := ranges[0].Low + m.Bias
 	if gs.functions[key] == nil {
-		var parts []patch.Code
+		var parts []scan.Code
 		var others []uint64
 		for _, r := range ranges {
 			code := m.File.At(r.Low)
-			parts = append(parts, patch.Code{Addr: r.Low + m.Bias, Bytes: code[:min(uint64(len(code)), r.High-r.Low)]})
+			parts = append(parts, scan.Code{Addr: r.Low + m.Bias, Bytes: code[:min(uint64(len(code)), r.High-r.Low)]})
 		}
 		if !described { // it may have parts elsewhere, or share a tail with another
 			others = gs.jumpsIn(m)
 		}
 		if gs.functions == nil {
-			gs.functions = map[uint64]*patch.Function{}
+			gs.functions = map[uint64]*scan.Function{}
 		}
-		gs.functions[key] = patch.NewFunction(parts, t, others)
+		f, err := scan.NewFunction(parts, t, others)
+		if err != nil {
+			return nil, err
+		}
+		gs.functions[key] = f
 	}
 	var after []byte
 	if i := slices.IndexFunc(ranges, func(r dwarf.Range) bool { return r.Contains(addr - m.Bias) }); i >= 0 {
@@ -242,11 +247,11 @@ func (gs *gates) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 			after = m.File.At(ranges[i].High)
 		}
 	}
-	find := gs.functions[key].Site
+	find := patch.NewSite
 	if calls {
-		find = gs.functions[key].Entry
+		find = patch.NewEntry
 	}
-	site, err := find(addr, after)
+	site, err := find(gs.functions[key], addr, after)
 	if err == nil && !site.IsIn(t.Process) {
 		err = errors.New("the code has been changed since it was loaded")
 	}
@@ -261,7 +266,7 @@ func (gs *gates) jumpsIn(m *debuginfo.Module) []uint64 {
 		var all []uint64
 		for _, p := range m.File.Progs {
 			if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
-				all = append(all, patch.Jumps(patch.Code{Addr: p.Vaddr + m.Bias, Bytes: m.File.At(p.Vaddr)})...)
+				all = append(all, scan.Code{Addr: p.Vaddr + m.Bias, Bytes: m.File.At(p.Vaddr)}.FarTargets()...)
 			}
 		}
 		gs.jumps[m] = all
@@ -292,7 +297,7 @@ func (t *Target) Breaks(addr uint64) bool { return len(t.breaks.sites[addr]) > 0
 // When sets a breakpoint of the caller's own, which comes before any others at
 // the address. Its handler runs when test holds, and perhaps when it does not.
 // It gets a frame that has no names or lines.
-func (t *Target) When(addr uint64, test *term.Term, handler Handler) (*Breakpoint, error) {
+func (t *Target) When(addr uint64, test *ir.Expr, handler Handler) (*Breakpoint, error) {
 	return t.when(&Breakpoint{handler: handler}, addr, test)
 }
 
@@ -301,7 +306,7 @@ func (t *Target) WhenHard(addr uint64, handler Handler) (*Breakpoint, error) {
 	return t.when(&Breakpoint{handler: handler, spec: spec{hardware: true}}, addr, nil)
 }
 
-func (t *Target) when(b *Breakpoint, addr uint64, test *term.Term) (*Breakpoint, error) {
+func (t *Target) when(b *Breakpoint, addr uint64, test *ir.Expr) (*Breakpoint, error) {
 	b.target, b.internal, b.bare = t, true, true
 	s := &site{Site: debuginfo.Site{Place: t.barePlace(addr)}, test: test}
 	if err := b.insert(s); err != nil {

@@ -3,6 +3,7 @@ package control
 import (
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/code/scan"
 	"github.com/cqct/cqct/internal/debuginfo"
 )
 
@@ -36,8 +37,9 @@ func decodesJumps(a *arch.Arch) bool { return a == arch.AMD64 || a == arch.I386 
 func jumpsToStart(a *arch.Arch, code []byte, addr uint64) map[uint64]jump {
 	flags, _ := a.Register("eflags")
 	found := map[uint64]jump{}
-	for pc, in := range x86.JumpsTo(code, addr, addr, 8*a.ABI.Ptr) {
-		found[pc] = func(regs *arch.Regs) bool {
+	body := scan.Code{Addr: addr, Bytes: code, I386: a == arch.I386}
+	for _, in := range body.JumpsTo(addr, addr) {
+		found[in.Addr] = func(regs *arch.Regs) bool {
 			return in.Flow == x86.Jump || in.Taken(regs.Values[flags.Number])
 		}
 	}

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/cexpr"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/term"
 )
 
 // A site is one address of a breakpoint.
@@ -15,7 +15,7 @@ type site struct {
 	breakpoint *Breakpoint
 	condition  *cexpr.Expr
 	holds      *cexpr.Expr // of a counter
-	test       *term.Term  // of When
+	test       *ir.Expr    // of When
 	tally      *Tally
 
 	// A function that starts with a loop comes back to its start without being

@@ -5,103 +5,101 @@ import (
 	"fmt"
 
 	"github.com/cqct/cqct/internal/cexpr"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/debuginfo/dwarf"
-	"github.com/cqct/cqct/internal/debuginfo/unwind"
-	"github.com/cqct/cqct/internal/term"
 )
 
-// lower returns the term that gives an expression's value whenever a thread is at a place.
-func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*term.Term, error) {
-	return e.Lower(func(name string) (l term.Location, err error) {
+// lower returns the code that gives an expression's value whenever a thread is at a place.
+func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*ir.Expr, error) {
+	l := debuginfo.Lowering{Access: gateAccess{t, place.PC}, Place: place, AtEntry: place.AtEntry()}
+	return e.Lower(func(name string) (ir.Location, error) {
 		v, err := place.Variable(name)
-		switch r, named := place.NamedRegister(name); {
-		case v == nil && named != nil && r.Number != place.Program.Arch.ThreadPointer: // a patch has only the word that the thread pointer points at
-			return term.Location{Value: term.Reg(r.Number)}, err
-		case err != nil || v == nil || v.InBlock || v.Member != nil:
-			return l, errors.Join(err, fmt.Errorf("%s is not a plain variable", name))
-		case v.Missing != nil:
-			return l, v.Missing
-		case v.Fixed:
-			return term.Location{Address: term.Of(v.Addr)}, nil
-		case place.Doubt(v.Entry) != nil:
-			return l, fmt.Errorf("%s: %w", name, place.Doubt(v.Entry))
-		case variablyModified(v.Type):
-			return l, fmt.Errorf("%s has a variable length", name)
+		if err != nil {
+			return nil, err
 		}
-		if l, err = v.Entry.SymbolicLocation(&anyFrame{t, place, v.Module}, place.PC-v.Module.Bias, place.AtEntry()); err != nil {
-			err = fmt.Errorf("%s: %w", name, err)
+		if v == nil {
+			r, named := place.NamedRegister(name)
+			if named == nil || r.Number == ir.ThreadPointer { // a gate has only the word that the thread pointer points at
+				return nil, fmt.Errorf("%s is not a plain variable", name)
+			}
+			value, err := l.Register(r.Number)
+			return ir.InValue(value, 64), err
 		}
-		return l, err
+		if !v.Fixed && variablyModified(v.Type) {
+			return nil, fmt.Errorf("%s has a variable length", name)
+		}
+		found, err := l.Variable(v)
+		if err != nil && v.Missing == nil {
+			err = fmt.Errorf("%s is %w", name, err)
+		}
+		return found, err
 	})
 }
 
 func variablyModified(t *ctype.Type) bool {
-	if t = t.Strip(); t.Kind == ctype.Array {
+	t = t.Strip()
+	if t.Kind == ctype.Array {
 		return t.Len == ctype.Unknown || variablyModified(t.Sub)
 	}
 	return t.Kind == ctype.Ptr && variablyModified(t.Sub)
 }
 
-// anyFrame stands for every innermost frame at a place, as one module's DWARF expressions see it.
-type anyFrame struct {
+// gateAccess is the debuginfo.Access of a gate.
+type gateAccess struct {
 	target *Target
-	place  *debuginfo.Place
-	home   *debuginfo.Module
+	pc     uint64
 }
 
-func (f *anyFrame) Bias() uint64 { return f.home.Bias }
-
-func (f *anyFrame) CFA() (*term.Term, error) {
-	row, err := f.place.Module.Frames().Row(f.place.PC - f.place.Module.Bias)
-	if err != nil {
-		return nil, err
+func (g gateAccess) Register(n int) (*ir.Expr, error) {
+	if n == ir.PC {
+		return ir.Bits(g.pc), nil
 	}
-	if rule := row.CFARule; rule.Kind == unwind.FromRegister {
-		return term.Reg(rule.Register).Plus(uint64(rule.Offset)), nil
-	}
-	l, err := dwarf.Expr{Code: row.CFARule.Expr}.Symbolic(baseless{f})
-	if err == nil && l.Address == nil {
-		err = dwarf.ErrIntricate
-	}
-	return l.Address, err
+	return ir.Reg(n), nil
 }
 
-func (f *anyFrame) FrameBase() (*term.Term, error) {
-	base := f.place.Function().Attr(dwarf.AttrFrameBase).ExprAt(f.place.PC-f.Bias(), f.place.AtEntry())
-	l, err := base.Symbolic(framed{f})
-	if l.Address == nil {
-		return l.Value, err
-	}
-	return l.Address, err
+func (gateAccess) Address(_ *debuginfo.Module, addr uint64) *ir.Expr { return ir.Bits(addr) }
+
+func (g gateAccess) ThreadBlock(m *debuginfo.Module) (*ir.Expr, error) {
+	return g.target.LowerThreadBlock(m, ir.Reg(ir.ThreadPointer))
 }
 
-// framed and baseless keep a frame base or a frame address from being defined by itself.
-type framed struct{ *anyFrame }
-
-func (framed) FrameBase() (*term.Term, error) { return nil, dwarf.ErrIntricate }
-
-type baseless struct{ *anyFrame }
-
-func (baseless) FrameBase() (*term.Term, error) { return nil, dwarf.ErrIntricate }
-func (baseless) CFA() (*term.Term, error)       { return nil, dwarf.ErrIntricate }
-
-func (f *anyFrame) EntryValue(register int) (*term.Term, error) {
-	if !f.place.AtEntry() {
-		return nil, dwarf.ErrIntricate
+// LowerThreadBlock is ThreadBlock for code that will run in any thread of an x86 program, given
+// the thread pointer there. The code refuses in a thread for which the block has not been allocated.
+func (t *Target) LowerThreadBlock(m *debuginfo.Module, pointer *ir.Expr) (*ir.Expr, error) {
+	distance, err := m.BlockDistance()
+	if err != nil || m == t.Program.Modules()[0] {
+		return pointer.Plus(-int64(distance)), err
 	}
-	return term.Reg(register), nil
-}
-
-// ThreadBlock knows the executable's block, which is as far from every thread's pointer.
-func (f *anyFrame) ThreadBlock() (*term.Term, error) {
-	t := f.target
-	top, err := t.Top(nil)
-	if err != nil || f.home != t.Program.Modules()[0] {
-		return nil, errors.Join(err, errors.New("it is a library's thread-local"))
+	size := int64(t.Program.Arch.ABI.Ptr)
+	vector := pointer.Plus(size).At(size)
+	offsetField, idField, glibc := t.linkMapFields(m)
+	if !glibc {
+		id, musl := t.muslSlot(m)
+		if !musl {
+			return nil, fmt.Errorf("a thread-local of %s, and this C library does not say where those are", m.Name())
+		}
+		block := vector.Plus(int64(id) * size).At(size)
+		return ir.If(block, block, ir.Refuse()), nil
 	}
-	block, err := t.ThreadBlock(top.Thread, f.home)
-	pointer := t.Program.Arch.ThreadPointer
-	return term.Reg(pointer).Plus(block - top.regs.Values[pointer]), err
+
+	// A library is given a fixed distance, if at all, when it is relocated or later.
+	none := int64(t.Program.Model().Ptr.Wrap(1<<64 - 1))
+	isFixed := func(offset *ir.Expr) *ir.Expr { return offset.Plus(-1).By(ctype.Lt, none-2) }
+	known, err := t.word(m.LinkMap + offsetField)
+	if err == nil && isFixed(ir.Bits(known)).N != 0 {
+		return pointer.Plus(-int64(known)), nil
+	}
+	id, err := t.word(m.LinkMap + idField)
+	slot := t.slotAddress(id)
+	if err != nil || id == 0 || slot == 0 {
+		return nil, errors.New("a thread-local of a library that the linker has yet to give a slot")
+	}
+	offset := ir.Bits(m.LinkMap + offsetField).At(size)
+	block := vector.Plus(2 * int64(id) * size).At(size)
+	longEnough := vector.Plus(-2*size).At(size).By(ctype.Ge, int64(id))
+	current := ir.Calc(ctype.Ge, false, vector.At(size), ir.Bits(slot).At(size)) // by their generations
+	allocated := block.Plus(-1).By(ctype.Lt, none-1)
+	dynamic := ir.If(longEnough.And(current).And(allocated), block, ir.Refuse())
+	return ir.If(isFixed(offset), ir.Calc(ctype.Sub, false, pointer, offset), dynamic), nil
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/patch"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/target"
 )
 

@@ -40,8 +40,8 @@ func (t *Target) ThreadBlock(thread target.Thread, m *debuginfo.Module) (uint64,
 	if align := max(segment.Align, 1); a.Link != 0 {
 		return pointer + (uint64(a.ThreadHeader)+align-1)/align*align, nil
 	}
-	// On x86 the executable's block ends at the thread pointer.
-	return pointer - segment.Memsz - -(segment.Vaddr+segment.Memsz)%max(segment.Align, 1), nil
+	distance, err := m.BlockDistance()
+	return pointer - distance, err
 }
 
 // glibcField returns the offset of a field of glibc's own structures, which it publishes for debuggers.
@@ -62,6 +62,9 @@ func (t *Target) linkMapFields(m *debuginfo.Module) (offset, id uint64, ok bool)
 	size := uint64(t.Program.Arch.ABI.Ptr)
 	if id, ok := t.glibcField("_thread_db_link_map_l_tls_modid"); ok {
 		return id - size, id, true
+	}
+	if _, musl := t.muslSlot(m); musl { // whose record repeats the segment too
+		return 0, 0, false
 	}
 	const longest = 256 // words
 	segment := m.File.Segment(elf.PT_TLS)
@@ -118,14 +121,9 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 	}
 	offsetField, idField, glibc := t.linkMapFields(m)
 	if !glibc {
-		if !slices.ContainsFunc(t.Program.Modules(), func(o *debuginfo.Module) bool { return strings.Contains(o.Path+o.LoadedAs, "musl") }) {
+		id, musl := t.muslSlot(m)
+		if !musl {
 			return 0, fmt.Errorf("it is a thread-local of %s, and this C library does not say where those are", m.Name())
-		}
-		id := uint64(0) // musl numbers the modules in order, and never unloads one
-		for _, o := range t.Program.Modules()[:slices.Index(t.Program.Modules(), m)+1] {
-			if o.File != nil && o.File.Segment(elf.PT_TLS) != nil {
-				id++
-			}
 		}
 		if block := read(vector + id*size); block != 0 {
 			return block, nil
@@ -140,21 +138,31 @@ func (t *Target) libraryBlock(pointer uint64, m *debuginfo.Module) (uint64, erro
 	}
 	id := read(m.LinkMap + idField)
 	block := read(vector + 2*id*size)
-	if id == 0 || id > read(vector-2*size) || block == 0 || block == words.Wrap(math.MaxUint64) || read(vector) < t.slotGeneration(id) {
+	if id == 0 || id > read(vector-2*size) || block == 0 || block == words.Wrap(math.MaxUint64) || read(vector) < read(t.slotAddress(id)) {
 		return 0, unallocated
 	}
 	return block, nil
 }
 
-// slotGeneration returns when a module's slot was last given out. A thread's
-// vector that is older than that still has the block of the slot's last owner.
-func (t *Target) slotGeneration(id uint64) uint64 {
+// muslSlot returns a module's slot in a thread's vector, if the C library is musl. That numbers the modules in order, and never unloads one.
+func (t *Target) muslSlot(m *debuginfo.Module) (id uint64, musl bool) {
+	all := t.Program.Modules()
+	for _, o := range all[:slices.Index(all, m)+1] {
+		if o.File != nil && o.File.Segment(elf.PT_TLS) != nil {
+			id++
+		}
+	}
+	return id, slices.ContainsFunc(all, func(o *debuginfo.Module) bool { return strings.Contains(o.Path+o.LoadedAs, "musl") })
+}
+
+// slotAddress returns where glibc notes the generation in which a module's slot was last given out, or 0.
+// A thread's vector that is older than that still has the block of the slot's last owner.
+func (t *Target) slotAddress(id uint64) uint64 {
 	size, list := uint64(t.Program.Arch.ABI.Ptr), t.slotList()
 	for n := 0; list != 0 && n < maxModules; n++ {
 		length, _ := t.word(list)
 		if id < length || length == 0 {
-			generation, _ := t.word(list + 2*size + 2*size*id)
-			return generation
+			return list + 2*size + 2*size*id
 		}
 		id -= length
 		list, _ = t.word(list + size)

@@ -2,7 +2,6 @@ package control
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -114,7 +113,8 @@ func (c *context) object(variable dwarf.Entry, t *ctype.Type) (target.Object, er
 	if doubt := c.Doubt(variable); doubt != nil {
 		pieces, err = nil, doubt
 	}
-	if errors.Is(err, debuginfo.ErrUnstored) || errors.Is(err, dwarf.ErrOptimisedOut) || slices.ContainsFunc(pieces, func(p dwarf.Piece) bool { return p.Kind == dwarf.Missing }) {
+	incomplete := errors.Is(err, dwarf.ErrOptimisedOut) || leavesOut(pieces, t)
+	if errors.Is(err, debuginfo.ErrUnstored) || incomplete && c.GetsEveryArgument() {
 		if passed := c.byConvention(variable); passed != nil {
 			pieces, err = passed, nil
 		}

@@ -32,6 +32,10 @@ func (p *Place) Passed() ([]Argument, bool) {
 	return args, true
 }
 
+// GetsEveryArgument reports whether callers are sure to pass even what the debug info leaves out. LLVM's
+// optimiser passes rubbish for an argument, or a word of a struct, that it sees the function not to use.
+func (p *Place) GetsEveryArgument() bool { return !p.Function().MayBeRewritten() }
+
 // standardPlaces returns where the standard convention puts the arguments, and the address for the result.
 func (p *Place) standardPlaces() (args []Argument, hidden arch.Slot, err error) {
 	f := p.Function()

@@ -8,14 +8,15 @@ import (
 	"strconv"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/bpf"
 	"github.com/cqct/cqct/internal/probe/compile"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -31,7 +32,7 @@ type binder struct {
 }
 
 type siteKey struct {
-	probe *ir.Probe
+	probe *tracing.Probe
 	kind  provider.Kind
 	event string
 	addr  uint64
@@ -260,7 +261,7 @@ func (tr *Tracer) compile() error {
 // group returns the points of some bindings. A function's return is probed either where it is left, or as a whole.
 func (tr *Tracer) group(bindings []*compile.Binding) (points []*provider.Point) {
 	type function struct {
-		probe *ir.Probe
+		probe *tracing.Probe
 		entry uint64
 	}
 	at, tails, whole := map[*provider.Site]*provider.Point{}, map[function]bool{}, map[function]bool{}
@@ -277,9 +278,7 @@ func (tr *Tracer) group(bindings []*compile.Binding) (points []*provider.Point) 
 	}
 	for _, p := range points {
 		if f := (function{p.Probe, p.Entry}); p.Kind == provider.Return {
-			whole[f] = (tr.inside || tails[f]) && !tr.compiler.Stacks && tr.Target != nil && !p.Asks(func(q ir.Question, e *ir.Expr) bool {
-				return q == ir.Aux || q == ir.UserRegister || q == ir.Stop || q == ir.Register && e.Args[0].N != 0 && e.Text != ir.AfterReturn
-			})
+			whole[f] = (tr.inside || tails[f]) && !tr.compiler.Stacks && tr.Target != nil && !p.Has(needsExit)
 		}
 	}
 	points = slices.DeleteFunc(points, func(p *provider.Point) bool {
@@ -302,7 +301,7 @@ func (tr *Tracer) points(first, last provider.Kind) []*provider.Point {
 	return tr.group(slices.DeleteFunc(slices.Clone(tr.bindings), func(b *compile.Binding) bool { return b.Site == nil || b.Site.Kind < first || b.Site.Kind > last }))
 }
 
-func (tr *Tracer) onError(inKernel bool) (bodies []*ir.Body) {
+func (tr *Tracer) onError(inKernel bool) (bodies []*tracing.Body) {
 	for _, b := range tr.bindings {
 		if b.Site != nil && (inKernel && b.Site.Kind == provider.Error || !inKernel && b.Site == tr.inGo) {
 			bodies = append(bodies, b.Body)
@@ -326,12 +325,12 @@ func (tr *Tracer) needsKernel() error {
 }
 
 // Matched returns the probes that the clauses of each source have found, once for each clause.
-func (tr *Tracer) Matched() map[*syntax.Source][]*ir.Probe {
+func (tr *Tracer) Matched() map[*syntax.Source][]*tracing.Probe {
 	type pair struct {
 		clause *compile.Clause
-		probe  *ir.Probe
+		probe  *tracing.Probe
 	}
-	seen, matched := map[pair]bool{}, map[*syntax.Source][]*ir.Probe{}
+	seen, matched := map[pair]bool{}, map[*syntax.Source][]*tracing.Probe{}
 	for _, b := range tr.bindings {
 		if b.Site != nil && !b.Clause.Hidden && !seen[pair{b.Clause, b.Site.Probe}] {
 			source := b.Clause.Patterns[0].Pos.Source
@@ -369,3 +368,11 @@ func (s *Script) NamedProcess() int {
 }
 
 func isNarrow(t *control.Target) bool { return t.Program.Arch == arch.I386 }
+
+// needsExit reports whether e must be evaluated at the instruction that leaves a function, and not once that has returned.
+func needsExit(e *ir.Expr) bool {
+	if e.Op == ir.Register {
+		return e.N != 0 && e.Text != tracing.AfterReturn
+	}
+	return tracing.Asks(e, tracing.Aux) || tracing.Asks(e, tracing.UserRegister) || tracing.Asks(e, tracing.Stop)
+}

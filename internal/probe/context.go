@@ -2,7 +2,6 @@ package probe
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -13,9 +12,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/linux/clock"
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -24,10 +25,14 @@ func wallOffset() int64 { return time.Now().UnixNano() - clock.Kernel() }
 // own is the context of BEGIN, END and tick: the tracer itself, as one thread.
 type own struct{ *Tracer }
 
-var errNoKernel = errors.New("only the eBPF engine can look into the kernel")
+var (
+	errNoKernel    = errors.New("only the eBPF engine can look into the kernel")
+	errNoRegisters = errors.New("this probe has no registers")
+)
 
-func (c own) Thread() int              { return 0 }
-func (c own) Stack(bool, int) []uint64 { return nil }
+func (c own) Register(int) (int64, error) { return 0, errNoRegisters }
+func (c own) Thread() int                 { return 0 }
+func (c own) Stack(bool, int) []uint64    { return nil }
 
 func (c own) Write(addr uint64, p []byte) error {
 	return &target.Fault{Op: "write", Addr: addr, Size: len(p)}
@@ -40,43 +45,43 @@ func (c own) Read(addr uint64, p []byte) (err error) {
 	return err
 }
 
-func (c own) Ask(q ir.Question, text string, a, b int64) (int64, string, error) {
+func (c own) Ask(q tracing.Question, text string, a, b int64) (int64, string, error) {
 	return c.about(os.Getpid(), os.Getpid(), q, text, a, b)
 }
 
 // about answers for a thread what needs none of its registers.
-func (c own) about(pid, tid int, q ir.Question, text string, a, b int64) (n int64, s string, err error) {
+func (c own) about(pid, tid int, q tracing.Question, text string, a, b int64) (n int64, s string, err error) {
 	switch q {
-	case ir.Pid:
+	case tracing.Pid:
 		n = int64(pid)
-	case ir.Tid:
+	case tracing.Tid:
 		n = int64(tid)
-	case ir.UID, ir.GID, ir.CPU, ir.ExecName:
-		return fact(map[ir.Question]string{ir.UID: "pr_uid", ir.GID: "pr_gid", ir.CPU: "cpu", ir.ExecName: "pr_fname"}[q], int64(tid), 0)
-	case ir.Proc:
+	case tracing.UID, tracing.GID, tracing.CPU, tracing.ExecName:
+		return fact(map[tracing.Question]string{tracing.UID: "pr_uid", tracing.GID: "pr_gid", tracing.CPU: "cpu", tracing.ExecName: "pr_fname"}[q], int64(tid), 0)
+	case tracing.Proc:
 		return fact(text, a, b)
-	case ir.Timestamp:
+	case tracing.Timestamp:
 		n = clock.Kernel()
-	case ir.WallOffset:
+	case tracing.WallOffset:
 		n = wallOffset()
-	case ir.Random:
+	case tracing.Random:
 		n = int64(rand.Uint32())
-	case ir.Chill:
+	case tracing.Chill:
 		time.Sleep(time.Duration(a))
-	case ir.Signal:
+	case tracing.Signal:
 		err = syscall.Kill(pid, syscall.Signal(a))
-	case ir.Stop:
+	case tracing.Stop:
 		if pid != os.Getpid() && !c.Embedded {
 			err = syscall.Kill(pid, syscall.SIGSTOP)
 		}
-	case ir.Task:
+	case tracing.Task:
 		if c.kernel == nil {
 			return 0, "", errNoKernel
 		}
 		task, err := c.kernel.Peek(0, nil)
 		return int64(task), "", err
 	default:
-		err = errors.New("this probe has no registers")
+		err = errNoRegisters
 	}
 	return n, "", err
 }
@@ -142,32 +147,56 @@ func (c *stopped) Read(addr uint64, p []byte) error  { return c.target.Read(addr
 func (c *stopped) Write(addr uint64, p []byte) error { return c.target.Write(addr, p) }
 
 // narrowRegisters numbers the registers of i386, by their numbers on x86-64.
-var narrowRegisters = map[int64]int{0: 0, 2: 1, 1: 2, 3: 3, 7: 4, 6: 5, 4: 6, 5: 7, 16: 8, 49: 9, 51: 41, 52: 42, 63: 63}
+var narrowRegisters = map[int]int{0: 0, 2: 1, 1: 2, 3: 3, 7: 4, 6: 5, 4: 6, 5: 7, 16: 8, 49: 9, 51: 41, 52: 42, 63: 63,
+	17: 21, 18: 22, 19: 23, 20: 24, 21: 25, 22: 26, 23: 27, 24: 28, ir.ThreadPointer: 59}
 
-func (c *stopped) Ask(q ir.Question, text string, a, b int64) (int64, string, error) {
-	switch {
-	case q == ir.Register || q == ir.UserRegister:
+func (c *stopped) Register(number int) (int64, error) {
+	n, upper := number&^ir.Upper, number&ir.Upper != 0
+	general := n < ir.Vector0 || n >= ir.Vector0+16 && n != ir.ThreadPointer
+	if isNarrow(c.target) {
+		var ok bool
+		if n, ok = narrowRegisters[n]; !ok {
+			return 0, errors.New("a 32-bit program has no such register")
+		}
+	}
+	if general {
 		regs, err := c.thread.Regs()
-		n, ok := narrowRegisters[a]
-		if !isNarrow(c.target) {
-			n, ok = int(a), true
+		if err != nil {
+			return 0, err
 		}
-		if err != nil || !ok {
-			return 0, "", cmp.Or(err, errors.New("a 32-bit program has no such register"))
-		}
-		return int64(regs.Values[n]), "", nil
-	case q == ir.CPU && c.options.Has("quiet") && !c.compiler.AsksCPU: // it is only for a heading that is not shown
+		return int64(regs.Values[n]), nil
+	}
+	f, err := c.target.Top(c.thread)
+	if err != nil {
+		return 0, err
+	}
+	data, err := f.Register(n)
+	if err != nil {
+		return 0, err
+	}
+	if upper {
+		data = data[8:]
+	}
+	return int64(ctype.Uint(data[:min(len(data), 8)], false)), nil
+}
+
+func (c *stopped) Ask(q tracing.Question, text string, a, b int64) (int64, string, error) {
+	switch {
+	case q == tracing.UserRegister:
+		n, err := c.Register(int(a))
+		return n, "", err
+	case q == tracing.CPU && c.options.Has("quiet") && !c.compiler.AsksCPU: // it is only for a heading that is not shown
 		return 0, "", nil
 	case c.call == nil:
-	case q == ir.SyscallArg:
+	case q == tracing.SyscallArg:
 		return int64(c.call.Args[a]), "", nil
-	case q == ir.SyscallNumber:
+	case q == tracing.SyscallNumber:
 		return int64(syscallNumber(*c.call)), "", nil
-	case q == ir.Word:
+	case q == tracing.Word:
 		return c.call.Result, "", nil
 	}
 	pid := c.target.Process.Pid()
-	if q == ir.Pid && c.thread.ID() != pid && !slices.Contains(c.target.Process.Threads(), c.thread) { // a child of vfork
+	if q == tracing.Pid && c.thread.ID() != pid && !slices.Contains(c.target.Process.Threads(), c.thread) { // a child of vfork
 		pid = c.thread.ID()
 	}
 	return c.about(pid, c.thread.ID(), q, text, a, b)

@@ -17,22 +17,22 @@ import (
 	"github.com/cqct/cqct/internal/probe/bpf"
 	"github.com/cqct/cqct/internal/probe/compile"
 	"github.com/cqct/cqct/internal/probe/eval"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/report"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // A Script is parsed text with its options.
 type Script struct {
 	Files   []*syntax.File
-	Options ir.Options
+	Options tracing.Options
 }
 
 // Parse reads sources that are all of one language. The operands are $0, $1 and so on. The options outrank the script's own.
 func Parse(sources []*syntax.Source, operands, options []string) (*Script, error) {
-	s, used := &Script{Options: ir.Options{}}, 0
+	s, used := &Script{Options: tracing.Options{}}, 0
 	if sources[0].Stap {
 		s.Options["strsize"], s.Options["argref"], s.Options["nspec"] = "511", "on", "1024"
 	}
@@ -82,7 +82,7 @@ type Config struct {
 // A Tracer is one run of a script. Its methods belong to the goroutine that owns the target.
 type Tracer struct {
 	Config
-	options  ir.Options
+	options  tracing.Options
 	catalog  *provider.Catalog
 	compiler *compile.Compiler
 	binder
@@ -121,6 +121,7 @@ func New(s *Script, config Config) (tr *Tracer, err error) {
 			return nil, fmt.Errorf("cannot trace %s: it is behind a stub, and probes need a process of this machine", t.Name())
 		}
 		env.Target, env.Names, env.Exe = t.Process.Pid(), t.Program, t.Program.Modules()[0].Path
+		env.ThreadBlock = t.LowerThreadBlock
 	}
 	if tr.compiler, err = compile.New(s.Files, env); err != nil {
 		return nil, err
@@ -203,7 +204,7 @@ func (tr *Tracer) drain() {
 	tr.synced = false
 }
 
-func (tr *Tracer) ended() bool { return tr.machine.Word(ir.Ended).Load() != 0 }
+func (tr *Tracer) ended() bool { return tr.machine.Word(tracing.Ended).Load() != 0 }
 
 // fire runs those of the tracer's own points that are of a kind.
 func (tr *Tracer) fire(kind provider.Kind) {
@@ -274,10 +275,10 @@ func (tr *Tracer) losses() {
 		tr.kernel.Losses()
 	}
 	tr.report.Losses()
-	for loss, words := range [ir.Losses][2]string{ir.DynamicDrop: {"dynamic variable drop"}, ir.ErrorInError: {"error", " in the ERROR probe"},
-		ir.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, ir.NoFrame: {"missed firing", " (no memory for the clause)"},
-		ir.MissedReturn: {"missed return", " (the kernel follows 64 nested calls; a glob such as [f]unction has them all)"}} {
-		tr.report.Lost(tr.machine.Word(ir.Loss(loss).Counter()).Swap(0), words[0], words[1])
+	for loss, words := range [tracing.Losses][2]string{tracing.DynamicDrop: {"dynamic variable drop"}, tracing.ErrorInError: {"error", " in the ERROR probe"},
+		tracing.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, tracing.NoFrame: {"missed firing", " (no memory for the clause)"},
+		tracing.MissedReturn: {"missed return", " (the kernel follows 64 nested calls; a glob such as [f]unction has them all)"}} {
+		tr.report.Lost(tr.machine.Word(tracing.Loss(loss).Counter()).Swap(0), words[0], words[1])
 	}
 }
 
@@ -334,7 +335,7 @@ func (tr *Tracer) Finish(rest bool) (status int, err error) {
 		return tr.status, nil
 	}
 	tr.finished = true
-	tr.machine.Word(ir.Ended).Store(1)
+	tr.machine.Word(tracing.Ended).Store(1)
 	tr.End()
 	tr.pumps.Wait()
 	err = tr.detach()
@@ -347,7 +348,7 @@ func (tr *Tracer) Finish(rest bool) (status int, err error) {
 	}
 	err = cmp.Or(err, tr.report.Finish(rest))
 	tr.losses()
-	tr.status = int(tr.machine.Word(ir.Status).Load() & 0xff)
+	tr.status = int(tr.machine.Word(tracing.Status).Load() & 0xff)
 	return tr.status, cmp.Or(err, tr.neverBound())
 }
 

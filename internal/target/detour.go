@@ -28,22 +28,34 @@ type Detour struct {
 	At   uint64 // where Code goes
 	Code []byte
 
-	// The frame holds rax, rcx, rdx, rsi and the flags (by lahf and seto). It is at
-	// Frame, or else on the stack, whose pointer is lowered by Depth.
+	// The frame is at Frame, or else on the stack, whose pointer is lowered by Depth.
 	Frame, Depth uint64
 
 	// Offsets in Code, each of the instruction before which something has just become so.
-	Lowered, Saved, Body int
-	Counted              int // the hit has been counted, if the zero flag is set; 0 if there is no counter
-	Passed               int // the decision was to go on
+	Lowered int // the stack pointer has been lowered
+	Counted int // the hit has been counted, if the zero flag is set; 0 if there is no counter
+	Passed  int // the decision was to go on
 
-	// Lent is the ranges of offsets in which the low word of xmm0, and mxcsr, are
-	// not the program's. Its own are in the two words of the frame after the flags.
-	Lent [][2]int
+	// Spills say where the program's registers are while the code uses them.
+	Spills []Spill
 
 	// Copies say which pc of the program each later instruction stands for, in order.
 	Copies []Copy
 }
+
+// A Spill says that the program's value of a register is in a Detour's frame, at offsets in the code from From up to To.
+type Spill struct {
+	Register int // by its DWARF number
+	Slot     int // the offset in the frame
+	From, To int
+}
+
+// The registers that are spilled besides the general ones.
+const (
+	SpilledVector  = 17 // the lower half of xmm0
+	SpilledFlags   = 49 // the arithmetic ones, as lahf and seto leave them in ax
+	SpilledControl = 64 // mxcsr, which is spilled along with xmm0
+)
 
 // A Copy is an instruction of a Detour, at an offset in its code.
 type Copy struct {

@@ -185,22 +185,6 @@ func AppendJump(code []byte, base, target uint64, mode int) ([]byte, bool) {
 	return append(code, 0xe9, byte(disp), byte(disp>>8), byte(disp>>16), byte(disp>>24)), mode == 32 || disp == int64(int32(disp))
 }
 
-// JumpsTo returns the direct jumps and branches to target in code, which is at addr, by their addresses.
-func JumpsTo(code []byte, addr, target uint64, mode int) map[uint64]Inst {
-	found := map[uint64]Inst{}
-	for len(code) > 0 {
-		in, err := Decode(code, addr, mode)
-		if err != nil {
-			break
-		}
-		if (in.Flow == Jump || in.Flow == Branch) && in.Target == target {
-			found[addr] = in
-		}
-		code, addr = code[in.Len:], addr+uint64(in.Len)
-	}
-	return found
-}
-
 // LongestCall is the length of the longest call that compilers make.
 const LongestCall = 8
 

@@ -43,24 +43,40 @@ func (t *thread) leaveDetour() {
 	if offset >= d.Passed || d.Counted != 0 && offset == d.Counted && r.Eflags&zeroFlag != 0 {
 		t.passed = d.Addr
 	}
-	var frame [56]byte
-	_ = t.process.readRaw(cmp.Or(d.Frame, r.Rsp), frame[:]) // what is needed of it has just been written
-	if slices.ContainsFunc(d.Lent, func(r [2]int) bool { return offset >= r[0] && offset < r[1] }) {
-		_ = t.giveBack(frame[40:48], frame[48:52]) // it fails only if the thread has died
-	}
-	if offset >= d.Saved {
-		for i, reg := range []*uint64{&r.Rax, &r.Rcx, &r.Rdx, &r.Rsi} {
-			*reg = binary.LittleEndian.Uint64(frame[8*i:])
-		}
-	}
-	if offset >= d.Body {
-		const arithmetic, overflow = 0xd5, 1 << 11
-		r.Eflags = r.Eflags&^(arithmetic|overflow) | uint64(frame[33])&arithmetic | uint64(frame[32])*overflow
-	}
+	t.unspill(d, offset)
 	if offset >= d.Lowered {
 		r.Rsp += d.Depth
 	}
 	t.setPC(d.Addr)
+}
+
+// unspill gives a thread the registers that a detour has borrowed, at an offset in its code.
+func (t *thread) unspill(d *target.Detour, offset int) {
+	const arithmetic, overflow = 0xd5, 1 << 11
+	spills := slices.DeleteFunc(slices.Clone(d.Spills), func(l target.Spill) bool { return offset < l.From || offset >= l.To })
+	size := 0
+	for _, l := range spills {
+		size = max(size, l.Slot+8)
+	}
+	r, frame := &t.raw, make([]byte, size)
+	_ = t.process.readRaw(cmp.Or(d.Frame, r.Rsp), frame) // it has just been written
+	general := t.fields()
+	var vector, control []byte
+	for _, l := range spills {
+		switch word := frame[l.Slot:][:8]; l.Register {
+		case target.SpilledVector:
+			vector = word
+		case target.SpilledControl:
+			control = word[:4]
+		case target.SpilledFlags:
+			r.Eflags = r.Eflags&^(arithmetic|overflow) | uint64(word[1])&arithmetic | uint64(word[0])*overflow
+		default:
+			*general[l.Register] = binary.LittleEndian.Uint64(word)
+		}
+	}
+	if vector != nil {
+		_ = t.giveBack(vector, control) // it fails only if the thread has died
+	}
 }
 
 // leaveAside takes the thread back to the start of any that it is in.

@@ -3,6 +3,7 @@ package dwarf
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -67,14 +68,14 @@ func (e Entry) Location(f Frame, pc uint64, atEntry bool) ([]Piece, error) {
 	v := e.Attr(AttrLocation)
 	if !v.Present() {
 		if constant := e.Inherited(AttrConstValue); constant.Present() {
-			return []Piece{constant.piece(f)}, nil
+			return []Piece{constant.piece(f.Arch().ABI.Big)}, nil
 		}
 		v = e.Inherited(AttrLocation) // a static in an inlined function
 	}
 	return v.ExprAt(pc, atEntry).Locate(f)
 }
 
-func (v Value) piece(f Frame) Piece {
+func (v Value) piece(big bool) Piece {
 	switch s := v.String(); {
 	case v.IsConstant():
 		word := make([]byte, 16)
@@ -83,10 +84,10 @@ func (v Value) piece(f Frame) Piece {
 			word = bytes.Repeat([]byte{0xff}, 16)
 			low = word[:8]
 		}
-		if f.Arch().ABI.Big {
+		if big {
 			low = word[8:]
 		}
-		ctype.PutUint(low, v.N, f.Arch().ABI.Big)
+		ctype.PutUint(low, v.N, big)
 		return Piece{Kind: Computed, Bytes: word}
 	case s != "":
 		return Piece{Kind: Constant, Bytes: append([]byte(s), 0)}
@@ -183,32 +184,33 @@ func (x Expr) StaticAddress() (addr uint64, ok bool) {
 
 // IsThreadLocal reports whether v is the location of a variable of which each thread has its own.
 func (v Value) IsThreadLocal() bool {
-	return len(v.Block) > 1 && v.Block[0] >= opConst1u && v.Block[0] <= opConst8s && (v.Block[len(v.Block)-1] == opTLSAddress || v.Block[len(v.Block)-1] == opGNUTLSAddress)
-}
-
-// IndexedAddress returns the address that an operand of DW_OP_addrx in x stands for, before relocation.
-func (x Expr) IndexedAddress(index uint64) uint64 { return x.unit.address(index) }
-
-// BaseType returns the type that an operand of a typed operation in x names, or nil for the generic type.
-func (x Expr) BaseType(offset uint64) *ctype.Type {
-	if offset == 0 {
-		return nil
+	if len(v.Block) < 2 {
+		return false
 	}
-	return x.unit.entry(x.unit.start + int(offset)).AsType()
+	first, last := v.Block[0], v.Block[len(v.Block)-1]
+	constant := first >= opConst1u && first <= opConstu || first == opConstx || first == opGNUConstIndex
+	return constant && (last == opTLSAddress || last == opGNUTLSAddress)
 }
 
-// OddInteger reports whether such an operand names one of LLVM's integers of a width that C lacks, such as 1 or 48 bits.
-func (x Expr) OddInteger(offset uint64) (bits int, signed, ok bool) {
+// operandType returns the type that an operand of a typed operation names, or nil for the generic type.
+func (u *Unit) operandType(offset uint64) (*ctype.Type, error) {
+	if offset == 0 {
+		return nil, nil
+	}
+	e := u.entry(u.start + int(offset))
+	t := e.AsType().Strip()
+	if bits := e.Attr(AttrBitSize).N; !t.IsScalar() || bits%8 != 0 || strings.HasSuffix(e.Name(), "signed_1") {
+		return nil, fmt.Errorf("computed in %s, which is not a type of 8 to 64 bits", e.Name())
+	}
+	return t, nil
+}
+
+// oddInteger reports whether such an operand names one of LLVM's integers of a width that C lacks, such as 1 or 48 bits.
+func (u *Unit) oddInteger(offset uint64) (bits int, signed, ok bool) {
 	if offset == 0 {
 		return 0, false, false
 	}
-	kind, width, _ := strings.Cut(strings.TrimPrefix(x.unit.entry(x.unit.start+int(offset)).Name(), "DW_ATE_"), "_")
+	kind, width, _ := strings.Cut(strings.TrimPrefix(u.entry(u.start+int(offset)).Name(), "DW_ATE_"), "_")
 	bits, err := strconv.Atoi(width)
 	return bits, kind == "signed", err == nil && bits > 0 && bits < 64 && bits != 8 && bits != 16 && bits != 32
-}
-
-// Referent reads the operands of DW_OP_implicit_pointer in x: what it points into, and how far.
-func (x Expr) Referent(r *Reader) (Entry, int64) {
-	target := x.unit.source.at(r.Uint(x.unit.size(formRefAddr)))
-	return target, r.SLEB()
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
 )
@@ -306,15 +305,9 @@ func (m *machine) bytes(v operand) []byte {
 
 // baseType reads the type operand of an operation. It returns nil for the generic type.
 func (m *machine) baseType() *ctype.Type {
-	offset := m.r.ULEB()
-	if offset == 0 {
-		return nil
-	}
-	e := m.unit.entry(m.unit.start + int(offset))
-	t := e.AsType().Strip()
-	if bits := e.Attr(AttrBitSize).N; !t.IsScalar() || bits%8 != 0 || strings.HasSuffix(e.Name(), "signed_1") {
-		m.fail(fmt.Errorf("the compiler computes it in %s, which is not a type of 8 to 64 bits", e.Name()))
-		return nil
+	t, err := m.unit.operandType(m.r.ULEB())
+	if err != nil {
+		m.fail(fmt.Errorf("it is %w", err))
 	}
 	return t
 }
@@ -352,7 +345,7 @@ func (m *machine) unitOp(op byte) bool {
 		m.pushRaw(m.baseType(), raw)
 	case opConvert, opGNUConvert:
 		v, after := m.pop(), *r
-		if bits, signed, odd := (Expr{unit: m.unit}).OddInteger(after.ULEB()); odd {
+		if bits, signed, odd := m.unit.oddInteger(after.ULEB()); odd {
 			*r = after
 			top := v.bits << (64 - bits)
 			if signed {

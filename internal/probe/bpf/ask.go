@@ -3,9 +3,10 @@ package bpf
 import (
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // saved has the place in pt_regs of each register, by its DWARF number.
@@ -24,65 +25,71 @@ func (g *generator) userRegisters() {
 	g.do(asm.FnGetCurrentTaskBtf.Call(), asm.Mov.Reg(asm.R1, asm.R0), asm.FnTaskPtRegs.Call())
 }
 
+// register reads one. In a sample that is as it was found, in the kernel or not, unless the process's own is wanted.
+func (g *generator) register(n int64, user bool) {
+	base := context
+	inProcess := g.kind == provider.Code || g.kind == provider.Return
+	if !inProcess && (user || g.kind != provider.Profile) {
+		g.userRegisters()
+		base = asm.R0
+	}
+	g.do(asm.LoadMem(asm.R0, base, saved[n], asm.DWord))
+}
+
 func (g *generator) ask(e *ir.Expr) {
 	var a int64
 	if len(e.Args) > 0 {
 		a = e.Args[0].N
 	}
-	switch q := ir.Question(e.N); q {
-	case ir.Register, ir.UserRegister:
-		base := context
-		if inProcess := g.kind == provider.Code || g.kind == provider.Return; !inProcess && (q == ir.UserRegister || g.kind != provider.Profile) {
-			g.userRegisters()
-			base = asm.R0
-		}
-		g.do(asm.LoadMem(asm.R0, base, saved[a], asm.DWord))
-	case ir.Word:
+	switch q := tracing.Question(e.N); q {
+	case tracing.UserRegister:
+		g.register(a, true)
+	case tracing.Word:
 		g.word(a)
-	case ir.SyscallArg:
+	case tracing.SyscallArg:
 		g.userRegisters()
 		g.do(asm.Mov.Reg(asm.R2, asm.R0), asm.LoadMem(asm.R0, asm.R2, saved[syscallRegisters[a]], asm.DWord))
 		g.get(asm.R1, atSyscall)
 		g.when(asm.R1, asm.JGT, syscalls.Numbers-1, func() { g.do(asm.LoadMem(asm.R0, asm.R2, saved[syscallRegisters32[a]], asm.DWord)) })
-	case ir.SyscallNumber, ir.Aux, ir.ProbeID, ir.Task, ir.FaultArg:
-		g.get(asm.R0, map[ir.Question]int64{ir.SyscallNumber: atSyscall, ir.Aux: atAux, ir.ProbeID: atProbe, ir.Task: atTask, ir.FaultArg: atFaulted + 8*a}[q])
-	case ir.Pid, ir.Tid, ir.UID, ir.GID:
-		if q == ir.Pid || q == ir.Tid {
+	case tracing.SyscallNumber, tracing.Aux, tracing.ProbeID, tracing.Task, tracing.FaultArg:
+		g.get(asm.R0, map[tracing.Question]int64{tracing.SyscallNumber: atSyscall, tracing.Aux: atAux, tracing.ProbeID: atProbe, tracing.Task: atTask, tracing.FaultArg: atFaulted + 8*a}[q])
+	case tracing.Pid, tracing.Tid, tracing.UID, tracing.GID:
+		if q == tracing.Pid || q == tracing.Tid {
 			g.ids()
 		} else {
 			g.do(asm.FnGetCurrentUidGid.Call())
 		}
-		if q == ir.Pid || q == ir.GID {
+		if q == tracing.Pid || q == tracing.GID {
 			g.do(asm.RSh.Imm(asm.R0, 32))
 		}
 		g.do(asm.Mov.Reg32(asm.R0, asm.R0))
-	case ir.Traced:
+	case tracing.Traced:
 		g.traced(e.Args[0])
-	case ir.CPU:
+	case tracing.CPU:
 		g.do(asm.FnGetSmpProcessorId.Call())
-	case ir.Random:
+	case tracing.Random:
 		g.do(asm.FnGetPrandomU32.Call())
-	case ir.WallOffset:
+	case tracing.WallOffset:
 		g.set(asm.R0, g.WallOffset)
-	case ir.Timestamp:
+	case tracing.Timestamp:
 		g.get(asm.R0, atTimestamp)
 		g.when(asm.R0, asm.JEq, 0, func() {
 			g.do(asm.FnKtimeGetNs.Call())
 			g.put(atTimestamp, asm.R0)
 		})
-	case ir.Signal:
+	case tracing.Signal:
 		g.number(e.Args[0])
 		g.do(asm.Mov.Reg(asm.R1, asm.R0), asm.FnSendSignal.Call())
-	case ir.Stop:
+	case tracing.Stop:
 		g.do(asm.Mov.Imm(asm.R1, int32(g.StopSignal)), asm.FnSendSignalThread.Call())
-	case ir.Chill:
+	case tracing.Chill:
 		g.chill(e)
-	case ir.KernelStack:
+	case tracing.KernelStack:
 		g.point(asm.R2, g.offset(a))
 		g.do(asm.Mov.Reg(asm.R1, context), asm.Mov.Imm(asm.R3, int32(8*e.Args[1].N)), asm.Mov.Imm(asm.R4, 0), asm.FnGetStack.Call())
 		g.when(asm.R0, asm.JSLT, 0, func() { g.set(asm.R0, 0) })
 		g.do(asm.RSh.Imm(asm.R0, 3))
-	case ir.UnwindRow:
+	case tracing.UnwindRow:
 		g.unwindRow(e)
 	default:
 		g.refuse(e, "ask this")
@@ -145,7 +152,7 @@ func (g *generator) comm(at int64) {
 
 func (g *generator) askText(at int64, e *ir.Expr) {
 	size := g.Program.StringSize()
-	if ir.Question(e.N) == ir.ExecName {
+	if tracing.Question(e.N) == tracing.ExecName {
 		g.zero(at, size)
 		g.comm(at)
 		return
@@ -164,7 +171,7 @@ func (g *generator) askText(at int64, e *ir.Expr) {
 // name gives the kernel those fields of the probes' names that the program reads.
 func (g *generator) name(stations []station) {
 	keys, texts, size := []uint64{}, []byte{}, g.Program.StringSize()
-	add := func(p *ir.Probe) {
+	add := func(p *tracing.Probe) {
 		for field, read := range g.fields {
 			key, text := uint64(4*p.ID+field), p.Field(int64(field))
 			if read && text != "" && !g.named[key] {

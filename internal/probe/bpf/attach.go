@@ -15,8 +15,8 @@ import (
 
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A Set is programs that have been loaded, and wait to be attached: those of one module's code, or the kernel's.
@@ -96,7 +96,7 @@ func (e *Engine) followTasks() {
 			g.filter(done)
 			g.do(asm.LoadMem(asm.R0, context, 8, asm.DWord))
 			g.onTask(e.family, asm.FnMapUpdateElem)
-			g.when(asm.R0, asm.JNE, 0, func() { g.lose(ir.DynamicDrop) })
+			g.when(asm.R0, asm.JNE, 0, func() { g.lose(tracing.DynamicDrop) })
 		})
 	}
 	if (e.family != nil || e.threads != nil || e.Growing) && !e.seesDeaths {

@@ -9,15 +9,15 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // cells is an aggregation in the kernel. A key is an epoch and a CPU, a bucket, and the script's keys. The kernel only ever adds to a
 // cell, and the tracer takes what is new in it, so no update is lost. Clearing starts a new epoch, and old cells go once nothing can be using them.
 type cells struct {
 	*ebpf.Map
-	agg    *ir.Agg
+	agg    *tracing.Agg
 	narrow []int64
 	seen   map[string][]int64
 }
@@ -26,7 +26,7 @@ const cellHeader = 16
 
 func (c *cells) width(key int) int64 { return max(c.narrow[key], 8) }
 
-func (e *Engine) cellsOf(a *ir.Agg) *cells {
+func (e *Engine) cellsOf(a *tracing.Agg) *cells {
 	for _, c := range e.cells {
 		if c.agg == a && slices.Equal(c.narrow, a.Narrow) {
 			return c
@@ -53,7 +53,7 @@ const grace = 200 * time.Millisecond
 
 // Cleared starts a new epoch.
 func (e *Engine) Cleared() {
-	if epoch := e.word(ir.Epoch).Add(1); e.retiring == 0 {
+	if epoch := e.word(tracing.Epoch).Add(1); e.retiring == 0 {
 		e.retiring, e.retires = epoch, time.Now().Add(grace)
 	}
 }
@@ -82,7 +82,7 @@ func (e *Engine) Sync() {
 }
 
 // nameKey returns a key that is part of a probe's name.
-func (e *Engine) nameKey(s ir.Slot, p *ir.Probe, narrow int64) report.Value {
+func (e *Engine) nameKey(s tracing.Slot, p *tracing.Probe, narrow int64) report.Value {
 	text := p.Field(narrow - 1)
 	return report.Value{Slot: s, S: text[:min(int64(len(text)), e.Program.Options.Number("strsize"))]}
 }
@@ -98,7 +98,7 @@ func (e *Engine) merge(c *cells, key, value []byte) {
 	}
 	c.seen[string(key)] = slices.Clone(words)
 	for i := range last {
-		if c.agg.Words[i] == ir.Sum {
+		if c.agg.Words[i] == tracing.Sum {
 			words[i] -= last[i]
 		}
 	}

@@ -3,8 +3,8 @@ package bpf
 import (
 	"github.com/cilium/ebpf/asm"
 
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // fire runs the bodies of one point.
@@ -25,7 +25,7 @@ func (g *generator) fire(p *provider.Point) {
 			g.reportFault(b)
 			if g.Program.Stap {
 				g.global(asm.R1, 0)
-				g.do(asm.Mov.Imm(asm.R0, 1), asm.StoreMem(asm.R1, ir.Status, asm.R0, asm.DWord), asm.StoreMem(asm.R1, ir.Ended, asm.R0, asm.DWord))
+				g.do(asm.Mov.Imm(asm.R0, 1), asm.StoreMem(asm.R1, tracing.Status, asm.R0, asm.DWord), asm.StoreMem(asm.R1, tracing.Ended, asm.R0, asm.DWord))
 			} else if g.OnError != nil {
 				g.putConstant(atFaulted+16, int64(b.Clause))
 				g.do(asm.Mov.Reg(asm.R1, context), asm.Mov.Reg(asm.R2, frame))
@@ -37,12 +37,12 @@ func (g *generator) fire(p *provider.Point) {
 }
 
 // clause runs a body, unless tracing has ended; and after a fault in it, onFault.
-func (g *generator) clause(b *ir.Body, ended label, onFault func()) {
+func (g *generator) clause(b *tracing.Body, ended label, onFault func()) {
 	end := g.label()
 	g.body, g.failing, g.faults, g.shift = b, g.label(), false, g.labels
 	g.labels += 1 << 24
 	g.open[g.failing] = g.fn
-	g.global(asm.R1, ir.Ended)
+	g.global(asm.R1, tracing.Ended)
 	g.do(asm.LoadMem(asm.R0, asm.R1, 0, asm.DWord))
 	g.jump(asm.JNE.Imm(asm.R0, 0, ""), ended)
 	g.putConstant(atTimestamp, 0)
@@ -67,10 +67,10 @@ func (g *generator) clause(b *ir.Body, ended label, onFault func()) {
 	g.mark(end)
 }
 
-func (g *generator) reportFault(b *ir.Body) {
-	g.putConstant(g.record+ir.RecordHeader, 0)
-	g.copy(g.record+ir.RecordHeader+8, atFault, 24)
-	g.copy(g.record+ir.RecordHeader+32, g.message, g.Program.StringSize())
+func (g *generator) reportFault(b *tracing.Body) {
+	g.putConstant(g.record+tracing.RecordHeader, 0)
+	g.copy(g.record+tracing.RecordHeader+8, atFault, 24)
+	g.copy(g.record+tracing.RecordHeader+32, g.message, g.Program.StringSize())
 	g.putConstant(atLength, 32+g.Program.StringSize())
 	g.body = b
 	g.flush()
@@ -86,7 +86,7 @@ func (g *generator) errorProbe() {
 	g.copy(atFaulted+32, atFault, 16)
 	g.putConstant(atProbe, 3)
 	for _, b := range g.OnError {
-		g.clause(b, end, func() { g.lose(ir.ErrorInError) })
+		g.clause(b, end, func() { g.lose(tracing.ErrorInError) })
 	}
 	g.mark(end)
 	g.copy(atProbe, atFaulted+8, 8)
@@ -112,15 +112,15 @@ func (g *generator) flush() {
 		g.do(asm.Mov.Reg(frame, asm.R2))
 		g.get(asm.R8, atLength)
 		g.jump(asm.JEq.Imm(asm.R8, 0, ""), end)
-		g.jump(asm.JGT.Imm(asm.R8, int32(g.recordEnd-g.record-ir.RecordHeader), ""), end)
+		g.jump(asm.JGT.Imm(asm.R8, int32(g.recordEnd-g.record-tracing.RecordHeader), ""), end)
 		g.point(asm.R9, g.record)
 		g.get(asm.R0, atProbe)
-		g.do(asm.StoreMem(asm.R9, ir.RecordBody, asm.R1, asm.Word), asm.StoreMem(asm.R9, ir.RecordProbe, asm.R0, asm.Word),
-			asm.FnGetSmpProcessorId.Call(), asm.StoreMem(asm.R9, ir.RecordCPU, asm.R0, asm.Word))
+		g.do(asm.StoreMem(asm.R9, tracing.RecordBody, asm.R1, asm.Word), asm.StoreMem(asm.R9, tracing.RecordProbe, asm.R0, asm.Word),
+			asm.FnGetSmpProcessorId.Call(), asm.StoreMem(asm.R9, tracing.RecordCPU, asm.R0, asm.Word))
 		g.ids()
-		g.do(asm.StoreMem(asm.R9, ir.RecordThread, asm.R0, asm.Word), asm.LoadMapPtr(asm.R1, ring.FD()), asm.Mov.Imm(asm.R2, 0), asm.FnRingbufQuery.Call(), asm.Mov.Imm(asm.R4, noWakeup))
+		g.do(asm.StoreMem(asm.R9, tracing.RecordThread, asm.R0, asm.Word), asm.LoadMapPtr(asm.R1, ring.FD()), asm.Mov.Imm(asm.R2, 0), asm.FnRingbufQuery.Call(), asm.Mov.Imm(asm.R4, noWakeup))
 		g.when(asm.R0, asm.JGT, int64(ring.MaxEntries()/8), func() { g.set(asm.R4, forceWakeup) })
-		g.do(asm.LoadMapPtr(asm.R1, ring.FD()), asm.Mov.Reg(asm.R2, asm.R9), asm.Mov.Reg(asm.R3, asm.R8), asm.Add.Imm(asm.R3, ir.RecordHeader), asm.FnRingbufOutput.Call())
+		g.do(asm.LoadMapPtr(asm.R1, ring.FD()), asm.Mov.Reg(asm.R2, asm.R9), asm.Mov.Reg(asm.R3, asm.R8), asm.Add.Imm(asm.R3, tracing.RecordHeader), asm.FnRingbufOutput.Call())
 		g.when(asm.R0, asm.JNE, 0, func() { g.drop(recordDrop) })
 		g.putConstant(atLength, 0)
 		g.mark(end)
@@ -132,7 +132,7 @@ func (g *generator) global(r asm.Register, offset int64) {
 	g.do(asm.LoadMapValue(r, g.globals.FD(), uint32(offset)))
 }
 
-func (g *generator) lose(l ir.Loss) {
+func (g *generator) lose(l tracing.Loss) {
 	g.global(asm.R1, l.Counter())
 	g.do(asm.Mov.Imm(asm.R0, 1), asm.StoreXAdd(asm.R1, asm.R0, asm.DWord))
 }

@@ -8,15 +8,16 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A dense aggregation has only sums, and no keys but parts of the probe's name, so it needs neither a hash nor epochs.
 // Each CPU has an array of cells: one for each probe, or one for each label of quantize, or just one.
 type dense struct {
 	*ebpf.Map
-	agg    *ir.Agg
+	agg    *tracing.Agg
 	narrow []int64
 	seen   []byte
 }
@@ -27,15 +28,15 @@ const spread, spreadBits = 0xcacdcf758d07675, 9
 // The bounds of one CPU's array. The least is a cache line, so that CPUs share none.
 const minDense, maxDense = 64, 64 << 10
 
-func cellSize(a *ir.Agg) int64 { return 8 * int64(len(a.Words)) }
+func cellSize(a *tracing.Agg) int64 { return 8 * int64(len(a.Words)) }
 
 // denseSize returns how many bytes a CPU needs for the cells that an update can reach, or 0 if it needs a hash.
 // It must count something, since a cell that stays zero would make no row.
 func (e *Engine) denseSize(update *ir.Expr) int64 {
-	a := update.Agg
+	a := tracing.AggOf(update)
 	first := update.Args[len(a.Keys)+1]
 	switch {
-	case a.Parms != nil || slices.Contains(a.Words, ir.Greatest) || !first.IsInt() || first.N <= 0:
+	case a.Parms != nil || slices.Contains(a.Words, tracing.Greatest) || !first.IsInt() || first.N <= 0:
 	case len(a.Keys) == 0 && a.Func == "quantize":
 		return 8 << spreadBits
 	case len(a.Keys) == 0:
@@ -49,7 +50,7 @@ func (e *Engine) denseSize(update *ir.Expr) int64 {
 	return 0
 }
 
-func (e *Engine) denseOf(a *ir.Agg, size int64) *dense {
+func (e *Engine) denseOf(a *tracing.Agg, size int64) *dense {
 	for _, d := range e.dense {
 		if d.agg == a && int64(d.ValueSize()) >= size {
 			return d
@@ -85,7 +86,7 @@ func (e *Engine) syncDense(d *dense) {
 	for cpu := range int(d.MaxEntries()) {
 		now, _ := d.LookupBytes(uint32(cpu)) // an array has every element
 		seen, size := d.seen[cpu*len(now):], cellSize(d.agg)
-		take := func(at, label int64, probe *ir.Probe) {
+		take := func(at, label int64, probe *tracing.Probe) {
 			if at+size > int64(len(now)) || slices.Equal(now[at:][:size], seen[at:][:size]) {
 				return
 			}

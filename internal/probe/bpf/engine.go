@@ -18,15 +18,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/probe/eval"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/kernel"
 	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A Config is what an Engine runs.
 type Config struct {
-	Program *ir.Program
-	OnError []*ir.Body
+	Program *tracing.Program
+	OnError []*tracing.Body
 	Report  *report.Consumer
 
 	Root       int  // the process whose descendants the kernel's probes see, or 0 for all
@@ -45,7 +45,7 @@ type Engine struct {
 	globals, family, threads, names *ebpf.Map
 	drops                           int64 // where among the globals each CPU's two counts of drops are
 	namespace                       kernel.Namespace
-	tables                          map[*ir.Var]*ebpf.Map
+	tables                          map[*tracing.Var]*ebpf.Map
 	private                         eval.Maps
 	named                           map[uint64]bool
 	ring                            atomic.Pointer[ring]
@@ -104,9 +104,9 @@ func New(config Config) (e *Engine, err error) {
 		return nil, refusal("eBPF is served only on Linux for x86-64")
 	}
 	p := config.Program
-	e = &Engine{Config: config, tables: map[*ir.Var]*ebpf.Map{}, private: eval.Maps{}, named: map[uint64]bool{}, links: map[attachment][]io.Closer{}}
+	e = &Engine{Config: config, tables: map[*tracing.Var]*ebpf.Map{}, private: eval.Maps{}, named: map[uint64]bool{}, links: map[attachment][]io.Closer{}}
 	// The verifier must see room for the largest copy at the last address.
-	e.drops = 2*(p.GlobalSize+Headroom) + ir.Align(max(p.Options.Number("scratchsize"), p.StringSize(), maxFrame))
+	e.drops = 2*(p.GlobalSize+Headroom) + tracing.Align(max(p.Options.Number("scratchsize"), p.StringSize(), maxFrame))
 	size := e.drops + 16*maxCPUs
 	e.globals = e.array(size, 1, mappable)
 	e.Globals = e.mapped(e.globals, 0, size, writable)

@@ -6,8 +6,9 @@ import (
 
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // effect evaluates an expression for what it does.
@@ -98,21 +99,25 @@ func (g *generator) number(e *ir.Expr) {
 			g.number(e.Args[0])
 		}
 		g.fault(e, ir.Fault(e.N))
-	case ir.Length:
+	case tracing.Length:
 		g.length(g.borrowed(e.Args[0]))
-	case ir.Compare:
+	case tracing.Compare:
 		g.compare(e.Args[0], e.Args[1])
-	case ir.Match:
+	case tracing.Match:
 		g.refuse(e, "match a regular expression")
-	case ir.Ask:
+	case tracing.Catch:
+		g.refuse(e, "catch the text of an error")
+	case ir.Register:
+		g.register(e.N, false)
+	case tracing.Ask:
 		g.ask(e)
-	case ir.Emit:
+	case tracing.Emit:
 		g.emit(e)
 		g.set(asm.R0, 0)
-	case ir.Accumulate:
+	case tracing.Accumulate:
 		g.accumulate(e)
 		g.set(asm.R0, 0)
-	case ir.Peek, ir.Poke, ir.Copy, ir.CopyOut, ir.Alloc:
+	case ir.Peek, ir.Poke, tracing.Copy, tracing.CopyOut, tracing.Alloc:
 		g.access(e)
 	default:
 		g.variable(e)
@@ -138,9 +143,6 @@ func (g *generator) choose(e *ir.Expr, branch func(*ir.Expr)) {
 }
 
 func (g *generator) try(e *ir.Expr, branch func(*ir.Expr)) {
-	if e.Var != nil {
-		g.refuse(e, "catch the text of an error")
-	}
 	outer, faults, end := g.failing, g.faults, g.label()
 	g.failing = g.label()
 	g.open[g.failing] = g.fn
@@ -236,12 +238,12 @@ func (g *generator) binary(e *ir.Expr) {
 }
 
 // fill evaluates an argument into a place, in the form of a slot.
-func (g *generator) fill(e *ir.Expr, at int64, s ir.Slot, arg *ir.Expr) {
+func (g *generator) fill(e *ir.Expr, at int64, s tracing.Slot, arg *ir.Expr) {
 	switch s.Kind {
-	case ir.Integer:
+	case tracing.Integer:
 		g.number(arg)
 		g.put(at, asm.R0)
-	case ir.String:
+	case tracing.String:
 		g.textInto(at, arg)
 	default:
 		defer func(top int64) { g.top = top }(g.top)
@@ -258,19 +260,19 @@ func (g *generator) fill(e *ir.Expr, at int64, s ir.Slot, arg *ir.Expr) {
 
 // emit adds an action to the record, once all of its arguments have been evaluated.
 func (g *generator) emit(e *ir.Expr) {
-	size := actionSize(e.Action)
+	size := actionSize(tracing.ActionOf(e))
 	at := g.temporary(size)
-	g.putConstant(at, int64(e.Action.ID))
-	for i, next := 0, at+8; i < len(e.Args); i, next = i+1, next+e.Action.Slots[i].Size {
-		g.fill(e, next, e.Action.Slots[i], e.Args[i])
+	g.putConstant(at, int64(tracing.ActionOf(e).ID))
+	for i, next := 0, at+8; i < len(e.Args); i, next = i+1, next+tracing.ActionOf(e).Slots[i].Size {
+		g.fill(e, next, tracing.ActionOf(e).Slots[i], e.Args[i])
 	}
-	room, end := g.recordEnd-g.record-ir.RecordHeader, g.label()
+	room, end := g.recordEnd-g.record-tracing.RecordHeader, g.label()
 	g.get(asm.R0, atLength)
 	g.when(asm.R0, asm.JGT, room-size, g.flush) // only in a loop
 	add := func(n int64, isText bool) {
 		g.get(asm.R8, atLength)
 		g.jump(asm.JGT.Imm(asm.R8, int32(room-n), ""), end)
-		g.point(asm.R1, g.record+ir.RecordHeader)
+		g.point(asm.R1, g.record+tracing.RecordHeader)
 		g.point(asm.R3, at)
 		if g.do(asm.Add.Reg(asm.R1, asm.R8)); isText {
 			g.do(asm.Mov.Imm(asm.R2, int32(g.Program.Options.Number("strsize")+1)), asm.FnProbeReadKernelStr.Call(), asm.Add.Imm(asm.R0, 7), asm.And.Imm(asm.R0, -8))
@@ -283,8 +285,8 @@ func (g *generator) emit(e *ir.Expr) {
 		at += n
 	}
 	fixed := int64(8)
-	for _, s := range e.Action.Slots {
-		if s.Kind != ir.String {
+	for _, s := range tracing.ActionOf(e).Slots {
+		if s.Kind != tracing.String {
 			fixed += s.Size
 			continue
 		}

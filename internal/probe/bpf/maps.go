@@ -10,7 +10,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // The flags of a map.
@@ -69,7 +69,7 @@ func (e *Engine) namesMap() *ebpf.Map {
 }
 
 // table returns the map of an associative array. What the tracer's own clauses have stored so far goes in.
-func (e *Engine) table(v *ir.Var) *ebpf.Map {
+func (e *Engine) table(v *tracing.Var) *ebpf.Map {
 	if e.tables[v] == nil {
 		var size int64
 		for _, k := range v.Keys {
@@ -84,7 +84,7 @@ func (e *Engine) table(v *ir.Var) *ebpf.Map {
 }
 
 // Get implements eval.Tables, as do the three methods below. An array that no clause in the kernel uses stays in the tracer.
-func (e *Engine) Get(v *ir.Var, key []byte) []byte {
+func (e *Engine) Get(v *tracing.Var, key []byte) []byte {
 	if m := e.tables[v]; m != nil {
 		value, _ := m.LookupBytes(key) // a key of the right size is there or not
 		return value
@@ -93,7 +93,7 @@ func (e *Engine) Get(v *ir.Var, key []byte) []byte {
 }
 
 // Set adds or changes a row.
-func (e *Engine) Set(v *ir.Var, key, value []byte) bool {
+func (e *Engine) Set(v *tracing.Var, key, value []byte) bool {
 	if m := e.tables[v]; m != nil {
 		return m.Put(key, value) == nil
 	}
@@ -101,7 +101,7 @@ func (e *Engine) Set(v *ir.Var, key, value []byte) bool {
 }
 
 // Delete removes a row.
-func (e *Engine) Delete(v *ir.Var, key []byte) {
+func (e *Engine) Delete(v *tracing.Var, key []byte) {
 	if m := e.tables[v]; m != nil {
 		_ = m.Delete(key) // it need not be there
 	}
@@ -109,7 +109,7 @@ func (e *Engine) Delete(v *ir.Var, key []byte) {
 }
 
 // Keys lists the rows.
-func (e *Engine) Keys(v *ir.Var) (keys [][]byte) {
+func (e *Engine) Keys(v *tracing.Var) (keys [][]byte) {
 	if e.tables[v] == nil {
 		return e.private.Keys(v)
 	}

@@ -5,8 +5,9 @@ import (
 
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 const regionMask = 1<<60 - 1
@@ -15,7 +16,7 @@ var sizes = map[int64]asm.Size{1: asm.Byte, 2: asm.Half, 4: asm.Word, 8: asm.DWo
 
 // offset returns where in the frame an address of the locals or of this-> is.
 func (g *generator) offset(addr int64) int64 {
-	if addr&^regionMask == ir.Locals {
+	if addr&^regionMask == tracing.Locals {
 		return g.locals + addr&regionMask
 	}
 	return atThis + addr&regionMask
@@ -28,10 +29,10 @@ func regions(addr *ir.Expr) (all []int64, known bool) {
 		return regions(addr.Args[len(addr.Args)-1])
 	case addr.Op == ir.Binary && ctype.Op(addr.N) == ctype.Add:
 		return regions(addr.Args[0])
-	case addr.IsInt() && addr.N >= ir.Globals && addr.N < ir.Firing+regionMask:
+	case addr.IsInt() && addr.N >= tracing.Globals && addr.N < tracing.Firing+regionMask:
 		return []int64{addr.N &^ regionMask}, true
 	}
-	return []int64{ir.Globals, ir.Locals, ir.Firing}, false
+	return []int64{tracing.Globals, tracing.Locals, tracing.Firing}, false
 }
 
 // own turns the address in R3 into a pointer and runs body, if R2 bytes there lie in one of some regions.
@@ -39,16 +40,16 @@ func regions(addr *ir.Expr) (all []int64, known bool) {
 func (g *generator) own(among []int64, body func()) {
 	for _, region := range among {
 		next := g.label()
-		size := map[int64]int64{ir.Globals: g.Program.GlobalSize, ir.Locals: g.localsEnd - g.locals, ir.Firing: g.Program.ThisSize}[region]
+		size := map[int64]int64{tracing.Globals: g.Program.GlobalSize, tracing.Locals: g.localsEnd - g.locals, tracing.Firing: g.Program.ThisSize}[region]
 		g.set(asm.R0, -region)
 		g.do(asm.Add.Reg(asm.R0, asm.R3))
 		g.jump(asm.JGT.Imm(asm.R0, int32(size), ""), next)
-		if g.set(asm.R4, size); region == ir.Locals {
+		if g.set(asm.R4, size); region == tracing.Locals {
 			g.get(asm.R4, atTop)
 		}
 		g.do(asm.Sub.Reg(asm.R4, asm.R0))
 		g.jump(asm.JSLT.Reg(asm.R4, asm.R2, ""), next)
-		if region == ir.Globals {
+		if region == tracing.Globals {
 			g.global(asm.R3, 0)
 		} else {
 			g.point(asm.R3, g.offset(region))
@@ -153,7 +154,7 @@ func (g *generator) inOwn(e *ir.Expr, addr int64, body func()) {
 func (g *generator) access(e *ir.Expr) {
 	a := g.kept(e.Args[0])
 	switch _, known := regions(e.Args[0]); {
-	case e.Op == ir.Alloc:
+	case e.Op == tracing.Alloc:
 		g.alloc(e, a)
 		return
 	case e.Op == ir.Peek && known && sizes[e.N].Sizeof() == int(e.N):
@@ -182,13 +183,13 @@ func (g *generator) access(e *ir.Expr) {
 	g.number(e.Args[2])
 	g.when(asm.R0, asm.JGT, e.N, func() { g.fault(e, ir.BadSize) })
 	g.do(asm.Mov.Reg(asm.R2, asm.R0), asm.Mov.Reg(asm.R8, asm.R0))
-	if e.Op == ir.Copy {
+	if e.Op == tracing.Copy {
 		g.inOwn(e, a, func() {
 			g.do(asm.Mov.Reg(asm.R1, asm.R3))
 			g.read(e, b)
 		})
 	} else {
-		buffer := g.temporary(ir.Align(e.N))
+		buffer := g.temporary(tracing.Align(e.N))
 		g.when(asm.R8, asm.JGT, 0, func() {
 			g.point(asm.R1, buffer)
 			g.do(asm.Mov.Reg(asm.R2, asm.R8))
@@ -204,7 +205,7 @@ func (g *generator) access(e *ir.Expr) {
 
 func (g *generator) alloc(e *ir.Expr, size int64) {
 	scratch, full := g.Program.Options.Number("scratchsize"), g.label()
-	g.slack = max(g.slack, ir.Align(scratch+1))
+	g.slack = max(g.slack, tracing.Align(scratch+1))
 	end := g.label()
 	g.get(asm.R2, size)
 	g.get(asm.R8, atTop)
@@ -216,7 +217,7 @@ func (g *generator) alloc(e *ir.Expr, size int64) {
 	g.put(atTop, asm.R0)
 	g.point(asm.R1, g.locals)
 	g.do(asm.Add.Reg(asm.R1, asm.R8), asm.Mov.Imm(asm.R3, 0), asm.FnProbeReadKernel.Call())
-	g.set(asm.R0, ir.Locals)
+	g.set(asm.R0, tracing.Locals)
 	g.do(asm.Add.Reg(asm.R0, asm.R8))
 	g.always(end)
 	g.mark(full)

@@ -9,9 +9,10 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // Two registers are the same throughout. R8 and R9 last for one operation, and R0 has each result.
@@ -61,7 +62,7 @@ type generator struct {
 	shift   label // makes the labels of one body differ from another's
 	open    map[label]*function
 	library map[string]*function
-	body    *ir.Body
+	body    *tracing.Body
 	faults  bool
 	fields  [4]bool // of the probes' names, those that it reads
 
@@ -85,15 +86,15 @@ func recordSize(e *ir.Expr) (size int64) {
 	for _, arg := range e.Args {
 		size += recordSize(arg)
 	}
-	if e.Op == ir.Emit {
-		size += actionSize(e.Action)
+	if e.Op == tracing.Emit {
+		size += actionSize(tracing.ActionOf(e))
 	} else if e.Op == ir.Loop && size > 0 {
 		size += 2048
 	}
 	return size
 }
 
-func actionSize(a *ir.Action) int64 {
+func actionSize(a *tracing.Action) int64 {
 	size := int64(8)
 	for _, s := range a.Slots {
 		size += s.Size
@@ -109,16 +110,16 @@ func (g *generator) layOut(stations []station) {
 			bodies = append(bodies, point.Bodies...)
 		}
 	}
-	locals, record, seen := int64(0), 32+p.StringSize(), map[*ir.Body]bool{}
+	locals, record, seen := int64(0), 32+p.StringSize(), map[*tracing.Body]bool{}
 	for _, b := range bodies {
 		if !seen[b] {
 			seen[b], locals, record = true, max(locals, b.Locals), max(record, recordSize(b.Code))
 		}
 	}
 	g.top = atThis + p.ThisSize
-	g.locals = g.temporary(locals + ir.Align(p.Options.Number("scratchsize")) + 8)
+	g.locals = g.temporary(locals + tracing.Align(p.Options.Number("scratchsize")) + 8)
 	g.localsEnd, g.message = g.top, g.temporary(p.StringSize())
-	g.record = g.temporary(ir.RecordHeader + record)
+	g.record = g.temporary(tracing.RecordHeader + record)
 	g.recordEnd, g.slack = g.top, 2*p.StringSize()
 }
 
@@ -246,7 +247,7 @@ func (g *generator) acquire(done label) (places []int) {
 		g.do(asm.FnGetPrandomU32.Call(), asm.And.Imm(asm.R0, spareFrames-1), asm.Add.Imm(asm.R0, int32(ebpf.MustPossibleCPU())))
 		look()
 	}
-	g.lose(ir.NoFrame)
+	g.lose(tracing.NoFrame)
 	g.always(done)
 	g.mark(found)
 	return places

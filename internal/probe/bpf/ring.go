@@ -10,7 +10,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A ring is the kernel's ring buffer, which is mapped twice over so that no record wraps.
@@ -45,7 +45,7 @@ func (e *Engine) Drain() {
 			return
 		}
 		e.Report.Record(record[header:][:size])
-		at += header + uint64(ir.Align(int64(size)))
+		at += header + uint64(tracing.Align(int64(size)))
 		r.consumer.Store(at)
 	}
 }

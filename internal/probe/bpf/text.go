@@ -5,7 +5,8 @@ import (
 
 	"github.com/cilium/ebpf/asm"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // inline is the most that is copied or cleared without a call.
@@ -49,8 +50,8 @@ func (g *generator) text(e *ir.Expr) int64 {
 
 // borrowed is text, but that it may give a variable's own place, which is good until something is assigned.
 func (g *generator) borrowed(e *ir.Expr) int64 {
-	if e.Op == ir.Load && (e.Var.Scope == ir.Local || e.Var.Scope == ir.This) {
-		return g.offset(e.Var.Address())
+	if e.Op == tracing.Load && (tracing.VarOf(e).Scope == tracing.Local || tracing.VarOf(e).Scope == tracing.This) {
+		return g.offset(tracing.VarOf(e).Address())
 	}
 	return g.text(e)
 }
@@ -71,9 +72,9 @@ func (g *generator) textInto(at int64, e *ir.Expr) {
 		into(g.allButLast(e))
 	case ir.Try:
 		g.try(e, into)
-	case ir.StringAt:
+	case tracing.StringAt:
 		g.stringAt(at, e)
-	case ir.Join:
+	case tracing.Join:
 		into(e.Args[0])
 		b := g.borrowed(e.Args[1])
 		g.length(at)
@@ -83,11 +84,11 @@ func (g *generator) textInto(at int64, e *ir.Expr) {
 			g.point(asm.R3, b)
 			g.do(asm.Add.Reg(asm.R1, asm.R0), asm.Mov.Imm(asm.R2, int32(most+1)), asm.Sub.Reg(asm.R2, asm.R0), asm.FnProbeReadKernelStr.Call())
 		})
-	case ir.Ask:
+	case tracing.Ask:
 		g.askText(at, e)
-	case ir.Load:
+	case tracing.Load:
 		g.load(e, at)
-	case ir.Store:
+	case tracing.Store:
 		g.copy(at, g.store(e), size)
 	default:
 		g.refuse(e, "read a statistic")
@@ -106,10 +107,10 @@ func (g *generator) compare(x, y *ir.Expr) {
 	size, first := g.Program.StringSize(), g.text
 	for _, e := range []*ir.Expr{x, y} {
 		if e.Op == ir.Const {
-			size = min(size, ir.Align(int64(len(e.Text)+1)))
+			size = min(size, tracing.Align(int64(len(e.Text)+1)))
 		}
 	}
-	if y.Op == ir.Const || y.Op == ir.Load && y.Args == nil {
+	if y.Op == ir.Const || y.Op == tracing.Load && y.Args == nil {
 		first = g.borrowed
 	}
 	a, b := first(x), g.borrowed(y)

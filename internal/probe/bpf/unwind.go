@@ -10,9 +10,9 @@ import (
 	"github.com/cilium/ebpf/asm"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/unwind"
-	"github.com/cqct/cqct/internal/probe/ir"
 )
 
 // An unwinder is the call-frame information that the prelude's __unwind walks by. Each page of a file's code

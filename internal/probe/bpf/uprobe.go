@@ -14,9 +14,10 @@ import (
 	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/link"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // fileOffset returns where in its file a module has an address.
@@ -31,16 +32,14 @@ func fileOffset(m *debuginfo.Module, addr uint64) uint64 {
 
 // address returns the instruction at which a point is best probed.
 func (e *Engine) address(p *provider.Point, shared bool) uint64 {
-	needs := map[ir.Question]bool{}
-	p.Asks(func(q ir.Question, x *ir.Expr) bool {
-		needs[q] = true
-		needs[ir.UserRegister] = needs[ir.UserRegister] || q == ir.Register && x.Args[0].N == 16
-		return false
-	})
-	if shared || needs[ir.UserRegister] || needs[ir.Stop] {
+	needsPlace := func(x *ir.Expr) bool {
+		return x.Op == ir.Register && x.N == ir.PC || tracing.Asks(x, tracing.UserRegister) || tracing.Asks(x, tracing.Stop)
+	}
+	if shared || p.Has(needsPlace) {
 		return p.Addr
 	}
-	return p.Cheapest(needs[ir.Register] && p.Kind == provider.Code)
+	readsRegisters := p.Has(func(x *ir.Expr) bool { return x.Op == ir.Register })
+	return p.Cheapest(readsRegisters && p.Kind == provider.Code)
 }
 
 const shapesAtOnce = 16

@@ -6,7 +6,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // onKey calls a helper of a map with a key in the frame.
@@ -32,13 +33,13 @@ func (g *generator) findOrAdd(m *ebpf.Map, key int64) {
 
 // key evaluates the keys of a variable. It returns their place, with its map if it is in one.
 func (g *generator) key(e *ir.Expr) (m *ebpf.Map, at int64) {
-	switch v := e.Var; v.Scope {
-	case ir.Self:
+	switch v := tracing.VarOf(e); v.Scope {
+	case tracing.Self:
 		if v.Offset+v.Size > int64(g.selves().ValueSize()) {
 			panic(refusal("a library's probes declare more variables than there is room for; declare them at the top of the script"))
 		}
 		return g.selves(), atTask
-	case ir.Table:
+	case tracing.Table:
 		m = g.table(v)
 		at = g.temporary(int64(m.KeySize()))
 		for i, next := 0, at; i < len(v.Keys); i, next = i+1, next+v.Keys[i].Size {
@@ -49,8 +50,8 @@ func (g *generator) key(e *ir.Expr) (m *ebpf.Map, at int64) {
 }
 
 // fixed points r at a variable that is in no map.
-func (g *generator) fixed(r asm.Register, v *ir.Var) {
-	if v.Scope == ir.Global {
+func (g *generator) fixed(r asm.Register, v *tracing.Var) {
+	if v.Scope == tracing.Global {
 		g.global(r, v.Offset)
 	} else {
 		g.point(r, g.offset(v.Address()))
@@ -59,7 +60,7 @@ func (g *generator) fixed(r asm.Register, v *ir.Var) {
 
 // load copies a variable to a place in the frame.
 func (g *generator) load(e *ir.Expr, to int64) {
-	v := e.Var
+	v := tracing.VarOf(e)
 	m, key := g.key(e)
 	if m == nil {
 		g.fixed(asm.R3, v)
@@ -81,13 +82,13 @@ func (g *generator) load(e *ir.Expr, to int64) {
 
 // store sets a variable, and returns where in the frame its value is.
 func (g *generator) store(e *ir.Expr) int64 {
-	v, end := e.Var, g.label()
+	v, end := tracing.VarOf(e), g.label()
 	m, key := g.key(e)
 	x := g.temporary(v.Size)
 	g.fill(e, x, v.Slot, e.Args[len(e.Args)-1])
-	if v.Scope == ir.Table && !v.Keeps {
+	if v.Scope == tracing.Table && !v.Keeps {
 		g.get(asm.R0, x)
-		for i := int64(8); i < v.Size && v.Kind != ir.String; i += 8 {
+		for i := int64(8); i < v.Size && v.Kind != tracing.String; i += 8 {
 			g.get(asm.R1, x+i)
 			g.do(asm.Or.Reg(asm.R0, asm.R1))
 		}
@@ -106,48 +107,48 @@ func (g *generator) store(e *ir.Expr) int64 {
 // writable points R1 at a variable. If there is no room for it, it counts that and goes to full.
 func (g *generator) writable(e *ir.Expr, m *ebpf.Map, key int64, full label) {
 	if m == nil {
-		g.fixed(asm.R1, e.Var)
+		g.fixed(asm.R1, tracing.VarOf(e))
 		return
 	}
 	g.findOrAdd(m, key)
 	g.when(asm.R0, asm.JEq, 0, func() {
-		if e.Var.Keeps {
+		if tracing.VarOf(e).Keeps {
 			g.plainFault(e, ir.TupleOverflow)
 		}
-		g.lose(ir.DynamicDrop)
+		g.lose(tracing.DynamicDrop)
 		g.always(full)
 	})
-	g.do(asm.Mov.Reg(asm.R1, asm.R0), asm.Add.Imm(asm.R1, int32(e.Var.Offset)))
+	g.do(asm.Mov.Reg(asm.R1, asm.R0), asm.Add.Imm(asm.R1, int32(tracing.VarOf(e).Offset)))
 }
 
 func (g *generator) variable(e *ir.Expr) {
 	switch {
-	case e.Agg != nil:
+	case tracing.AggOf(e) != nil:
 		g.refuse(e, "read or delete a statistic")
-	case e.Op == ir.Each, slices.Contains(e.Args, nil):
+	case e.Op == tracing.Each, slices.Contains(e.Args, nil):
 		g.refuse(e, "go through an array")
-	case e.Op == ir.Load && e.Var.Kind != ir.Integer:
+	case e.Op == tracing.Load && tracing.VarOf(e).Kind != tracing.Integer:
 		g.load(e, g.offset(e.Args[len(e.Args)-1].N))
 		g.set(asm.R0, 0)
-	case e.Op == ir.Load && (e.Var.Scope == ir.Local || e.Var.Scope == ir.This):
-		g.get(asm.R0, g.offset(e.Var.Address()))
-	case e.Op == ir.Load:
+	case e.Op == tracing.Load && (tracing.VarOf(e).Scope == tracing.Local || tracing.VarOf(e).Scope == tracing.This):
+		g.get(asm.R0, g.offset(tracing.VarOf(e).Address()))
+	case e.Op == tracing.Load:
 		word := g.temporary(8)
 		g.load(e, word)
 		g.get(asm.R0, word)
-	case e.Op == ir.Store && e.Var.Scope == ir.Local && e.Var.Kind == ir.Integer:
+	case e.Op == tracing.Store && tracing.VarOf(e).Scope == tracing.Local && tracing.VarOf(e).Kind == tracing.Integer:
 		g.number(e.Args[0])
-		g.put(g.offset(e.Var.Address()), asm.R0)
-	case e.Op == ir.Store:
+		g.put(g.offset(tracing.VarOf(e).Address()), asm.R0)
+	case e.Op == tracing.Store:
 		g.get(asm.R0, g.store(e))
-	case e.Op == ir.Add:
+	case e.Op == tracing.Add:
 		m, key := g.key(e)
 		by, end := g.kept(e.Args[len(e.Args)-1]), g.label()
 		g.writable(e, m, key, end)
 		g.get(asm.R0, by)
 		g.do(atomically(asm.FetchAdd, asm.R1, asm.R0, 0))
 		g.mark(end)
-	case e.Op == ir.Has:
+	case e.Op == tracing.Has:
 		m, key := g.key(e)
 		g.onKey(m, key, asm.FnMapLookupElem)
 		g.when(asm.R0, asm.JNE, 0, func() { g.set(asm.R0, 1) })
@@ -160,14 +161,14 @@ func (g *generator) variable(e *ir.Expr) {
 // cellKey evaluates the keys of an aggregation into a cell's key.
 func (g *generator) cellKey(e *ir.Expr, c *cells) int64 {
 	key := g.temporary(int64(c.KeySize()) + g.Program.StringSize())
-	for i, at := 0, key+cellHeader; i < len(e.Agg.Keys); i, at = i+1, at+c.width(i) {
+	for i, at := 0, key+cellHeader; i < len(tracing.AggOf(e).Keys); i, at = i+1, at+c.width(i) {
 		switch arg := e.Args[i]; {
 		case c.narrow[i] < 8:
 			g.copy(at, atProbe, 8)
-		case arg.Op == ir.Ask && ir.Question(arg.N) == ir.ExecName && c.narrow[i] == commSize:
+		case arg.Op == tracing.Ask && tracing.Question(arg.N) == tracing.ExecName && c.narrow[i] == commSize:
 			g.comm(at)
 		default:
-			g.fill(e, at, e.Agg.Keys[i], arg)
+			g.fill(e, at, tracing.AggOf(e).Keys[i], arg)
 		}
 	}
 	return key
@@ -175,7 +176,7 @@ func (g *generator) cellKey(e *ir.Expr, c *cells) int64 {
 
 // accumulate merges into a cell of this CPU's. A program can be preempted, so each step is still atomic.
 func (g *generator) accumulate(e *ir.Expr) {
-	a, key, dense := e.Agg, g.temporary(cellHeader), g.denseSize(e)
+	a, key, dense := tracing.AggOf(e), g.temporary(cellHeader), g.denseSize(e)
 	if dense == 0 {
 		key = g.cellKey(e, g.cellsOf(a))
 	}
@@ -189,7 +190,7 @@ func (g *generator) accumulate(e *ir.Expr) {
 		g.denseCell(g.denseOf(a, dense), key+8)
 	} else {
 		g.do(asm.FnGetSmpProcessorId.Call())
-		g.global(asm.R1, ir.Epoch)
+		g.global(asm.R1, tracing.Epoch)
 		g.do(asm.LoadMem(asm.R1, asm.R1, 0, asm.DWord), asm.LSh.Imm(asm.R0, 32), asm.Or.Reg(asm.R0, asm.R1))
 		g.put(key, asm.R0)
 		g.findOrAdd(g.cellsOf(a).Map, key)
@@ -199,7 +200,7 @@ func (g *generator) accumulate(e *ir.Expr) {
 	g.do(asm.Mov.Reg(asm.R8, asm.R0))
 	for i, word := range words {
 		at, merged := int16(8*i), g.label()
-		if g.get(asm.R1, word); a.Words[i] == ir.Sum {
+		if g.get(asm.R1, word); a.Words[i] == tracing.Sum {
 			g.do(atomically(asm.AddAtomic, asm.R8, asm.R1, at))
 			continue
 		}

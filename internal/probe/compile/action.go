@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -54,8 +55,8 @@ func describeKind(kind string) string {
 }
 
 // emit returns what adds an action to the record.
-func (k *checker) emit(a *ir.Action, args ...val) *ir.Expr {
-	e := &ir.Expr{Op: ir.Emit, Action: a}
+func (k *checker) emit(a *tracing.Action, args ...val) *ir.Expr {
+	e := &ir.Expr{Op: tracing.Emit, Ref: a}
 	for _, v := range args {
 		e.Args, a.Slots = append(e.Args, recorded(v).e), append(a.Slots, k.slot(a.Pos, v.t))
 	}
@@ -66,7 +67,7 @@ func (k *checker) emit(a *ir.Action, args ...val) *ir.Expr {
 
 func (k *checker) record(n *syntax.Node, name string, args ...val) *ir.Expr {
 	k.doing(n, "recording")
-	return k.emit(&ir.Action{Name: name, Pos: k.where(n.Pos)}, args...)
+	return k.emit(&tracing.Action{Name: name, Pos: k.where(n.Pos)}, args...)
 }
 
 func (k *checker) trace(n *syntax.Node) *ir.Expr {
@@ -107,7 +108,7 @@ func (k *checker) print(n *syntax.Node) *ir.Expr {
 	return ir.Sequence(append(first, e)...)
 }
 
-func (k *checker) format(n *syntax.Node) []ir.Conversion {
+func (k *checker) format(n *syntax.Node) []tracing.Conversion {
 	text := n.Text
 	if n.Kind != syntax.String {
 		v := k.rvalue(n)
@@ -115,7 +116,7 @@ func (k *checker) format(n *syntax.Node) []ir.Conversion {
 			k.fail(n.Pos, "the format must be a string literal")
 		}
 	}
-	format, err := ir.ParseFormat(text)
+	format, err := tracing.ParseFormat(text)
 	if err != nil {
 		k.failWith(n.Pos, err)
 	}
@@ -123,13 +124,13 @@ func (k *checker) format(n *syntax.Node) []ir.Conversion {
 }
 
 // suits reports whether a conversion can show what a slot has.
-func (k *checker) suits(verb byte, s ir.Slot) bool {
-	verbs := map[ir.SlotKind]string{ir.Integer: "diouxXcCpaAYT", ir.String: "sS", ir.Symbol: "as", ir.USymbol: "As", ir.KStack: "ks", ir.UStack: "ks", ir.SyscallLog: "s"}[s.Kind]
+func (k *checker) suits(verb byte, s tracing.Slot) bool {
+	verbs := map[tracing.SlotKind]string{tracing.Integer: "diouxXcCpaAYT", tracing.String: "sS", tracing.Symbol: "as", tracing.USymbol: "As", tracing.KStack: "ks", tracing.UStack: "ks", tracing.SyscallLog: "s"}[s.Kind]
 	return strings.IndexByte(verbs, verb) >= 0
 }
 
 // formatted checks the arguments of a format.
-func (k *checker) formatted(n *syntax.Node, format []ir.Conversion, nodes []*syntax.Node) (args []val) {
+func (k *checker) formatted(n *syntax.Node, format []tracing.Conversion, nodes []*syntax.Node) (args []val) {
 	next := func() *syntax.Node {
 		if len(nodes) == 0 {
 			k.fail(n.Pos, "the format has more conversions than %s has arguments", n.Text)
@@ -143,7 +144,7 @@ func (k *checker) formatted(n *syntax.Node, format []ir.Conversion, nodes []*syn
 			continue
 		}
 		for _, number := range []int{c.Width, c.Precision} {
-			if number == ir.Starred {
+			if number == tracing.Starred {
 				args = append(args, k.integer(next()))
 			}
 		}
@@ -173,7 +174,7 @@ func (k *checker) printf(n *syntax.Node) *ir.Expr {
 		k.fail(n.Pos, "the format is empty")
 	}
 	e := k.record(n, n.Text, k.formatted(n, format, n.Kids[1:])...)
-	e.Action.Format = format
+	tracing.ActionOf(e).Format = format
 	return e
 }
 
@@ -185,9 +186,9 @@ func (k *checker) exit(n *syntax.Node) *ir.Expr {
 
 func (k *checker) ending(at syntax.Pos, status *ir.Expr) *ir.Expr {
 	set := func(word int64, e *ir.Expr) *ir.Expr {
-		return &ir.Expr{Op: ir.Store, Var: k.word(word), Args: []*ir.Expr{e}}
+		return &ir.Expr{Op: tracing.Store, Ref: k.word(word), Args: []*ir.Expr{e}}
 	}
-	return ir.Sequence(set(ir.Status, status), set(ir.Ended, ir.Int(1)), k.emit(&ir.Action{Name: "exit", Pos: at}))
+	return ir.Sequence(set(tracing.Status, status), set(tracing.Ended, ir.Int(1)), k.emit(&tracing.Action{Name: "exit", Pos: at}))
 }
 
 func (k *checker) setopt(n *syntax.Node) *ir.Expr {
@@ -203,8 +204,8 @@ func (k *checker) stop(n *syntax.Node) *ir.Expr {
 	k.arity(n, 0, 0)
 	// The tracer must have the record by the time that it sees the process stop.
 	asked, keep := k.later(ir.Int(1))
-	k.after = append(k.after, ir.When(asked, k.ask(n.Pos, ir.Stop)))
-	return ir.Sequence(keep, k.emit(&ir.Action{Name: "stop", Pos: n.Pos}))
+	k.after = append(k.after, ir.When(asked, k.ask(n.Pos, tracing.Stop)))
+	return ir.Sequence(keep, k.emit(&tracing.Action{Name: "stop", Pos: n.Pos}))
 }
 
 func (k *checker) refuse(n *syntax.Node) *ir.Expr {
@@ -227,7 +228,7 @@ func (k *checker) speculate(n *syntax.Node) *ir.Expr {
 	var first []*ir.Expr
 	id := k.stable(k.active(n).e, &first)
 	abandon := ir.When(compare(ctype.Eq, id, 0), leave(k.next))
-	return ir.Sequence(append(first, abandon, k.emit(&ir.Action{Name: "speculate", Pos: n.Pos}, k.number(id)))...)
+	return ir.Sequence(append(first, abandon, k.emit(&tracing.Action{Name: "speculate", Pos: n.Pos}, k.number(id)))...)
 }
 
 // release is commit or discard. The buffer is free only once the record is out, so that its next user's records come after.
@@ -235,22 +236,22 @@ func (k *checker) release(n *syntax.Node) *ir.Expr {
 	k.arity(n, 1, 1)
 	k.doing(n, n.Text)
 	id, keep := k.later(k.active(n).e)
-	k.after = append(k.after, ir.When(id, &ir.Expr{Op: ir.Store, Var: k.busy(), Args: []*ir.Expr{id, ir.Int(0)}}))
-	return k.emit(&ir.Action{Name: n.Text, Pos: n.Pos}, k.number(keep))
+	k.after = append(k.after, ir.When(id, &ir.Expr{Op: tracing.Store, Ref: k.busy(), Args: []*ir.Expr{id, ir.Int(0)}}))
+	return k.emit(&tracing.Action{Name: n.Text, Pos: n.Pos}, k.number(keep))
 }
 
 // later returns what reads e once the record is out, or 0 if keep has not run by then.
 func (k *checker) later(e *ir.Expr) (read, keep *ir.Expr) {
-	v := k.variable(fmt.Sprint("this->later ", len(k.Program.Actions)), ir.This, k.long())
-	read = &ir.Expr{Op: ir.Load, Var: v}
-	return read, &ir.Expr{Op: ir.Store, Var: v, Args: []*ir.Expr{e}}
+	v := k.variable(fmt.Sprint("this->later ", len(k.Program.Actions)), tracing.This, k.long())
+	read = &ir.Expr{Op: tracing.Load, Ref: v}
+	return read, &ir.Expr{Op: tracing.Store, Ref: v, Args: []*ir.Expr{e}}
 }
 
 // busy returns the table that says which speculations are in use.
-func (k *checker) busy() *ir.Var {
+func (k *checker) busy() *tracing.Var {
 	const name = "speculations in use"
 	if k.vars[name] == nil {
-		v := k.table(syntax.Pos{}, name, ir.Global, []ir.Slot{k.slot(syntax.Pos{}, k.long())}, k.long())
+		v := k.table(syntax.Pos{}, name, tracing.Global, []tracing.Slot{k.slot(syntax.Pos{}, k.long())}, k.long())
 		v.Keeps, v.Capacity = true, k.Options.Number("nspec")+1
 	}
 	return k.vars[name]

@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // aggregating has how many arguments each aggregating function takes. A histogram's last one is its weight.
@@ -28,9 +29,9 @@ var cellWords = map[string][]string{
 const maxBuckets = 1 << 16
 
 // aggregation returns the aggregation of a name. One that is only mentioned so far has no Func.
-func (k *checker) aggregation(name string) *ir.Agg {
+func (k *checker) aggregation(name string) *tracing.Agg {
 	if k.aggs[name] == nil {
-		k.aggs[name] = &ir.Agg{ID: len(k.Program.Aggs), Name: name}
+		k.aggs[name] = &tracing.Agg{ID: len(k.Program.Aggs), Name: name}
 		k.Program.Aggs = append(k.Program.Aggs, k.aggs[name])
 	}
 	return k.aggs[name]
@@ -91,12 +92,12 @@ func (k *checker) checkBuckets(n *syntax.Node, kind string, p []int64) {
 }
 
 // accumulate merges a value into a cell. A histogram's bucket is known by its label.
-func (k *checker) accumulate(at syntax.Pos, a *ir.Agg, keys []*ir.Expr, x, weight *ir.Expr) *ir.Expr {
+func (k *checker) accumulate(at syntax.Pos, a *tracing.Agg, keys []*ir.Expr, x, weight *ir.Expr) *ir.Expr {
 	k.noteNarrowness(a, keys)
 	var first []*ir.Expr
 	if !x.IsInt() || !weight.IsInt() {
 		for i, key := range keys { // they are evaluated first, but what has no effects can wait
-			if key.Op != ir.Ask {
+			if key.Op != tracing.Ask && key.Op != ir.Register {
 				keys[i] = k.stable(key, &first)
 			}
 		}
@@ -115,12 +116,12 @@ func (k *checker) accumulate(at syntax.Pos, a *ir.Agg, keys []*ir.Expr, x, weigh
 		}
 		bucket = fmt.Sprintf("__log_linear(x, %d, %d, %d, %d)", p[0], low, high, p[3])
 	}
-	e := &ir.Expr{Op: ir.Accumulate, Agg: a, Args: append(keys, k.rvalue(syntax.Expression(bucket)).e), Note: k.note(at, "")}
+	e := &ir.Expr{Op: tracing.Accumulate, Ref: a, Args: append(keys, k.rvalue(syntax.Expression(bucket)).e), Note: k.note(at, "")}
 	a.Words = nil
 	for _, word := range cellWords[a.Func] {
-		merge := ir.Sum
+		merge := tracing.Sum
 		if rest, ok := strings.CutPrefix(word, "max "); ok {
-			merge, word = ir.Greatest, rest
+			merge, word = tracing.Greatest, rest
 		}
 		a.Words, e.Args = append(a.Words, merge), append(e.Args, k.rvalue(syntax.Expression(word)).e)
 	}
@@ -128,16 +129,16 @@ func (k *checker) accumulate(at syntax.Pos, a *ir.Agg, keys []*ir.Expr, x, weigh
 }
 
 // noteNarrowness keeps track of the keys that never need the room of a whole string.
-func (k *checker) noteNarrowness(a *ir.Agg, keys []*ir.Expr) {
+func (k *checker) noteNarrowness(a *tracing.Agg, keys []*ir.Expr) {
 	for i, key := range keys {
 		narrow := a.Keys[i].Size
 		switch {
-		case key.Op == ir.Ask && ir.Question(key.N) == ir.ProbeField:
+		case key.Op == tracing.Ask && tracing.Question(key.N) == tracing.ProbeField:
 			narrow = 1 + key.Args[0].N
-		case key.Op == ir.Ask && ir.Question(key.N) == ir.ExecName:
+		case key.Op == tracing.Ask && tracing.Question(key.N) == tracing.ExecName:
 			narrow = min(narrow, 16)
 		case key.Op == ir.Const && key.String:
-			narrow = ir.Align(int64(len(key.Text) + 1))
+			narrow = tracing.Align(int64(len(key.Text) + 1))
 		}
 		switch {
 		case i == len(a.Narrow):
@@ -150,7 +151,7 @@ func (k *checker) noteNarrowness(a *ir.Agg, keys []*ir.Expr) {
 	}
 }
 
-func (k *checker) aggregationArg(n *syntax.Node) *ir.Agg {
+func (k *checker) aggregationArg(n *syntax.Node) *tracing.Agg {
 	if n.Kind != syntax.Agg {
 		k.fail(n.Pos, "an aggregation is needed here, without keys")
 	}
@@ -206,7 +207,7 @@ func (k *checker) onAggregation(n *syntax.Node) *ir.Expr {
 		operand = k.integer(n.Kids[1])
 	}
 	e := k.record(n, n.Text, operand)
-	e.Action.Aggs = []*ir.Agg{a}
+	tracing.ActionOf(e).Aggs = []*tracing.Agg{a}
 	return e
 }
 
@@ -214,12 +215,12 @@ func (k *checker) printa(n *syntax.Node) *ir.Expr {
 	k.arity(n, 1, maxNodes)
 	e, args := k.record(n, "printa"), n.Kids
 	if args[0].Kind != syntax.Agg {
-		if e.Action.Format, args = k.format(args[0]), args[1:]; len(args) == 0 || e.Action.Format == nil {
+		if tracing.ActionOf(e).Format, args = k.format(args[0]), args[1:]; len(args) == 0 || tracing.ActionOf(e).Format == nil {
 			k.fail(n.Pos, "printa needs an aggregation, and a format that is not empty")
 		}
 	}
 	for _, arg := range args {
-		e.Action.Aggs = append(e.Action.Aggs, k.aggregationArg(arg))
+		tracing.ActionOf(e).Aggs = append(tracing.ActionOf(e).Aggs, k.aggregationArg(arg))
 	}
 	return e
 }
@@ -228,7 +229,7 @@ func (k *checker) printa(n *syntax.Node) *ir.Expr {
 func (c *Compiler) Finish() (err error) {
 	defer syntax.Catch(&err)
 	for _, a := range c.Program.Actions {
-		if a.Name == "printa" && !slices.ContainsFunc(a.Aggs, func(a *ir.Agg) bool { return a.Func == "" }) {
+		if a.Name == "printa" && !slices.ContainsFunc(a.Aggs, func(a *tracing.Agg) bool { return a.Func == "" }) {
 			(&checker{Compiler: c}).checkPrinta(a)
 		}
 	}
@@ -240,10 +241,10 @@ func (c *Compiler) Finish() (err error) {
 	return nil
 }
 
-func (k *checker) checkPrinta(a *ir.Action) {
+func (k *checker) checkPrinta(a *tracing.Action) {
 	keys, values := a.Aggs[0].Keys, 0
 	for _, other := range a.Aggs[1:] {
-		if !slices.EqualFunc(keys, other.Keys, func(a, b ir.Slot) bool { return a.Kind == b.Kind }) {
+		if !slices.EqualFunc(keys, other.Keys, func(a, b tracing.Slot) bool { return a.Kind == b.Kind }) {
 			k.fail(a.Pos, "%s and %s have different keys", a.Aggs[0].Name, other.Name)
 		}
 	}
@@ -258,12 +259,12 @@ func (k *checker) checkPrinta(a *ir.Action) {
 	}
 	for _, c := range a.Format {
 		for _, number := range []int{c.Width, c.Precision} {
-			if number == ir.Starred {
+			if number == tracing.Starred {
 				take('d')
 			}
 		}
 		switch {
-		case c.Has('@') && !k.suits(c.Verb, ir.Slot{Type: k.model.Bases[ctype.Long]}):
+		case c.Has('@') && !k.suits(c.Verb, tracing.Slot{Type: k.model.Bases[ctype.Long]}):
 			k.fail(a.Pos, "%%@%c cannot show the value of an aggregation", c.Verb)
 		case c.Has('@'):
 			values++

@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -59,10 +60,10 @@ var subroutines = map[string]subroutine{
 }
 
 // questions is the intrinsics that ask the engine.
-var questions = map[string]ir.Question{"__reg": ir.Register, "__ureg": ir.UserRegister, "__ctx": ir.Word, "__sys": ir.SyscallArg, "__sysno": ir.SyscallNumber,
-	"__fault": ir.FaultArg, "__aux": ir.Aux, "__id": ir.ProbeID, "__field": ir.ProbeField, "__pid": ir.Pid, "__tid": ir.Tid, "__uid": ir.UID, "__gid": ir.GID,
-	"__cpu": ir.CPU, "__task": ir.Task, "__traced": ir.Traced, "__execname": ir.ExecName, "__timestamp": ir.Timestamp, "__wall": ir.WallOffset, "__random": ir.Random,
-	"__signal": ir.Signal, "__chill": ir.Chill, "__row": ir.UnwindRow}
+var questions = map[string]tracing.Question{"__ureg": tracing.UserRegister, "__ctx": tracing.Word, "__sys": tracing.SyscallArg, "__sysno": tracing.SyscallNumber,
+	"__fault": tracing.FaultArg, "__aux": tracing.Aux, "__id": tracing.ProbeID, "__field": tracing.ProbeField, "__pid": tracing.Pid, "__tid": tracing.Tid, "__uid": tracing.UID, "__gid": tracing.GID,
+	"__cpu": tracing.CPU, "__task": tracing.Task, "__traced": tracing.Traced, "__execname": tracing.ExecName, "__timestamp": tracing.Timestamp, "__wall": tracing.WallOffset, "__random": tracing.Random,
+	"__signal": tracing.Signal, "__chill": tracing.Chill, "__row": tracing.UnwindRow}
 
 var destructive = []string{"stop", "raise", "copyout", "copyoutstr", "system", "freopen", "chill", "breakpoint", "panic"}
 
@@ -191,9 +192,9 @@ func (k *checker) symbolic(n *syntax.Node) (val, bool) {
 }
 
 func (k *checker) symbol(at syntax.Pos, how string, user bool, addr *ir.Expr) val {
-	kind, words := ir.Symbol, []*ir.Expr{addr}
+	kind, words := tracing.Symbol, []*ir.Expr{addr}
 	if user {
-		kind, words, k.Stacks = ir.USymbol, []*ir.Expr{k.builtIn(at, "pid").e, addr}, true
+		kind, words, k.Stacks = tracing.USymbol, []*ir.Expr{k.builtIn(at, "pid").e, addr}, true
 	}
 	v := k.temporary(at, k.opaque(how, kind, 8*int64(len(words))))
 	for i, word := range words {
@@ -205,22 +206,22 @@ func (k *checker) symbol(at syntax.Pos, how string, user bool, addr *ir.Expr) va
 func (k *checker) stack(at syntax.Pos, user bool, depth int64) val {
 	if !user {
 		depth = min(depth, 127)
-		v := k.temporary(at, k.opaque("stack", ir.KStack, 8+8*depth))
+		v := k.temporary(at, k.opaque("stack", tracing.KStack, 8+8*depth))
 		if k.site.Incoming {
 			return k.parked(at, v.t, depth)
 		}
-		return val{t: v.t, mem: true, e: ir.Sequence(k.op(at, ir.Poke, 8, v.e, k.ask(at, ir.KernelStack, add(v.e, 8), ir.Int(depth))), v.e)}
+		return val{t: v.t, mem: true, e: ir.Sequence(k.op(at, ir.Poke, 8, v.e, k.ask(at, tracing.KernelStack, add(v.e, 8), ir.Int(depth))), v.e)}
 	}
 	k.Stacks = true
-	v := k.temporary(at, k.opaque("ustack", ir.UStack, 16+8*depth))
+	v := k.temporary(at, k.opaque("ustack", tracing.UStack, 16+8*depth))
 	if k.site.Incoming {
 		return k.parked(at, v.t, depth)
 	}
-	frames := k.ask(at, ir.UserStack, add(v.e, 16), ir.Int(depth))
+	frames := k.ask(at, tracing.UserStack, add(v.e, 16), ir.Int(depth))
 	if k.kernel {
 		frames = k.builtIn(at, fmt.Sprintf("__unwind(%d, %d)", v.e.N+16, depth)).e
 	}
-	clear := k.op(at, ir.Copy, v.t.Size, v.e, ir.Int(k.zeros(v.t)), ir.Int(v.t.Size))
+	clear := k.op(at, tracing.Copy, v.t.Size, v.e, ir.Int(k.zeros(v.t)), ir.Int(v.t.Size))
 	return val{t: v.t, mem: true, e: ir.Sequence(clear, k.op(at, ir.Poke, 8, v.e, k.builtIn(at, "pid").e), k.op(at, ir.Poke, 8, add(v.e, 8), frames), v.e)}
 }
 
@@ -228,7 +229,7 @@ func (k *checker) stack(at syntax.Pos, user bool, depth int64) val {
 func (k *checker) parked(at syntax.Pos, t *ctype.Type, depth int64) val {
 	name := fmt.Sprint("self->__", t.Name, depth)
 	if k.vars[name] == nil {
-		k.variable(name, ir.Self, t)
+		k.variable(name, tracing.Self, t)
 	}
 	k.need(fmt.Sprintf("sched:::off-cpu { %s = %s(%d); }", name, t.Name, depth))
 	return val{t: t, e: k.reference(at, k.vars[name], nil).e, mem: true}

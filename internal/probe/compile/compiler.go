@@ -15,26 +15,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // An Env is what a script is compiled against.
 type Env struct {
 	Catalog *provider.Catalog
-	Options ir.Options
+	Options tracing.Options
 	Target  int                // $target, or 0
 	Exe     string             // what SystemTap's process means alone
 	Names   *debuginfo.Program // the target's, or nil
+
+	// ThreadBlock, if there is a target, finds a module's thread-locals from a thread's pointer.
+	ThreadBlock func(m *debuginfo.Module, pointer *ir.Expr) (*ir.Expr, error)
 }
 
 // A Compiler holds a script's clauses and declarations.
 type Compiler struct {
 	Env
-	Program *ir.Program
+	Program *tracing.Program
 	Clauses []*Clause
 
 	// Needs is the clauses of D that the tracer must add, to keep what the script reads.
@@ -51,7 +55,7 @@ type Compiler struct {
 	// strings is the variables of SystemTap that have turned out to hold strings.
 	strings map[string]bool
 	declarations
-	bodies map[bodyKey]*ir.Body
+	bodies map[bodyKey]*tracing.Body
 }
 
 // A Clause is a predicate and a body, with the probes that it asks for.
@@ -78,7 +82,7 @@ type Pattern struct {
 type Binding struct {
 	Clause *Clause
 	Site   *provider.Site // nil for a clause that has none yet
-	Body   *ir.Body
+	Body   *tracing.Body
 }
 
 type bodyKey struct {
@@ -177,8 +181,8 @@ type retry struct{}
 // The bindings are in the order of their clauses.
 func (c *Compiler) Compile(bindings []*Binding, inKernel bool) (err error) {
 	for c.inKernel = inKernel; ; {
-		c.Program, c.bodies = &ir.Program{Options: c.Options, Stap: c.files[0].Source.Stap, GlobalSize: ir.Reserved}, map[bodyKey]*ir.Body{}
-		c.Program.Actions, c.Program.Notes = []*ir.Action{{Name: "fault"}}, []ir.Note{{}}
+		c.Program, c.bodies = &tracing.Program{Options: c.Options, Stap: c.files[0].Source.Stap, GlobalSize: tracing.Reserved}, map[bodyKey]*tracing.Body{}
+		c.Program.Actions, c.Program.Notes = []*tracing.Action{{Name: "fault"}}, []tracing.Note{{}}
 		if again, err := c.attempt(bindings, c.declare); !again {
 			return err
 		}
@@ -231,19 +235,19 @@ func putOff() {
 // unbound checks a clause that has no site as far as that can be done, and so declares its variables.
 func (c *Compiler) unbound(clause *Clause) {
 	defer putOff()
-	c.newChecker(clause, &provider.Site{Probe: &ir.Probe{}, Kind: provider.Code, Args: []string{}}).clauseBody()
+	c.newChecker(clause, &provider.Site{Probe: &tracing.Probe{}, Kind: provider.Code, Args: []string{}}).clauseBody()
 }
 
 // body compiles a clause for a site. Sites whose arguments are in the same places share a Body.
 // A clause that looks at more is compiled for each, and shared where it comes out the same.
-func (c *Compiler) body(clause *Clause, s *provider.Site) *ir.Body {
+func (c *Compiler) body(clause *Clause, s *provider.Site) *tracing.Body {
 	shape := fmt.Sprint(s.Kind, s.Args, s.Args == nil, s.Guard, s.Incoming, s.Returns, s.Tail)
 	shared, own := bodyKey{clause, shape}, bodyKey{clause, fmt.Sprint(shape, s.Probe.ID, s.Addr)}
 	if b := cmp.Or(c.bodies[shared], c.bodies[own]); b != nil {
 		return b
 	}
 	k := c.newChecker(clause, s)
-	b := &ir.Body{Clause: clause.Index, Pos: clause.node.Pos, Code: k.clauseBody()}
+	b := &tracing.Body{Clause: clause.Index, Pos: clause.node.Pos, Code: k.clauseBody()}
 	if b.ID, b.Locals = len(c.Program.Bodies), k.high; k.after != nil {
 		b.After = ir.Sequence(k.after...)
 	}
@@ -315,7 +319,7 @@ func (k *checker) clauseBody() *ir.Expr {
 		code = k.statement(n.Kids[1])
 	}
 	if !k.did["statement"] {
-		code = ir.Sequence(code, k.emit(&ir.Action{Name: "default"}))
+		code = ir.Sequence(code, k.emit(&tracing.Action{Name: "default"}))
 	}
 	if k.did["speculate"] {
 		code = block(k.next, code)
@@ -378,7 +382,7 @@ func (k *checker) failWith(at syntax.Pos, err error) {
 
 // note returns the number of a new Note.
 func (k *checker) note(at syntax.Pos, text string) int {
-	notes, n := &k.Program.Notes, ir.Note{Pos: k.where(at), Text: text}
+	notes, n := &k.Program.Notes, tracing.Note{Pos: k.where(at), Text: text}
 	if (*notes)[len(*notes)-1] != n {
 		*notes = append(*notes, n)
 	}
@@ -386,8 +390,10 @@ func (k *checker) note(at syntax.Pos, text string) int {
 }
 
 func (k *checker) op(at syntax.Pos, op ir.Op, n int64, args ...*ir.Expr) *ir.Expr {
-	return &ir.Expr{Op: op, N: n, Args: args, Note: k.note(at, ""), String: op == ir.StringAt || op == ir.Join}
+	return &ir.Expr{Op: op, N: n, Args: args, Note: k.note(at, ""), String: op == tracing.StringAt || op == tracing.Join}
 }
+
+func (k *checker) register(at syntax.Pos, n int) *ir.Expr { return k.op(at, ir.Register, int64(n)) }
 
 func (k *checker) fault(at syntax.Pos, f ir.Fault, value *ir.Expr, text string) *ir.Expr {
 	return &ir.Expr{Op: ir.Fail, N: int64(f), Args: []*ir.Expr{value}, Note: k.note(at, text)}
@@ -395,22 +401,22 @@ func (k *checker) fault(at syntax.Pos, f ir.Fault, value *ir.Expr, text string) 
 
 // declarations is the names that all clauses share.
 type declarations struct {
-	vars        map[string]*ir.Var // with "self->" or "this->" before the name
-	aggs        map[string]*ir.Agg
+	vars        map[string]*tracing.Var // with "self->" or "this->" before the name
+	aggs        map[string]*tracing.Agg
 	types       map[string]*ctype.Type // a tag has its keyword
 	constants   map[string]int64
 	definitions map[string]*syntax.Node // inlines, functions and SystemTap's globals
 	translators []translator
-	special     map[*ctype.Type]ir.SlotKind
+	special     map[*ctype.Type]tracing.SlotKind
 	str         *ctype.Type
 }
 
 func (c *Compiler) declare() {
-	c.declarations = declarations{vars: map[string]*ir.Var{}, aggs: map[string]*ir.Agg{}, types: map[string]*ctype.Type{},
-		constants: maps.Clone(constants()), definitions: map[string]*syntax.Node{}, special: map[*ctype.Type]ir.SlotKind{}}
+	c.declarations = declarations{vars: map[string]*tracing.Var{}, aggs: map[string]*tracing.Agg{}, types: map[string]*ctype.Type{},
+		constants: maps.Clone(constants()), definitions: map[string]*syntax.Node{}, special: map[*ctype.Type]tracing.SlotKind{}}
 	c.predefine()
-	k := c.newChecker(nil, &provider.Site{Probe: &ir.Probe{}})
-	k.variable("self->__looping", ir.Self, k.long())
+	k := c.newChecker(nil, &provider.Site{Probe: &tracing.Probe{}})
+	k.variable("self->__looping", tracing.Self, k.long())
 	for _, f := range c.files {
 		for _, n := range f.Items {
 			switch {

@@ -7,9 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -66,7 +67,7 @@ func (k *checker) constant(n *syntax.Node, what string) int64 {
 func (k *checker) truth(n *syntax.Node) *ir.Expr {
 	v := k.rvalue(n)
 	if k.isString(v.t) && v.nullable && !k.stap {
-		return k.op(n.Pos, ir.Length, 0, v.e)
+		return k.op(n.Pos, tracing.Length, 0, v.e)
 	}
 	if !isScalar(v.t) {
 		k.fail(n.Pos, "%s is neither true nor false", k.describe(v.t))
@@ -130,7 +131,7 @@ func (k *checker) expr(n *syntax.Node) val {
 	case syntax.Xlate:
 		return k.xlate(n)
 	case syntax.In:
-		return k.number(k.rows(n, ir.Has, n.Kids[0], n.Kids[1:]))
+		return k.number(k.rows(n, tracing.Has, n.Kids[0], n.Kids[1:]))
 	}
 	k.fail(n.Pos, "an aggregation cannot be read; only printa, clear, trunc and normalize take one")
 	return val{}
@@ -198,7 +199,7 @@ func (k *checker) unary(n *syntax.Node) val {
 		if k.vars[fullName(operand)] != nil && operand.Kids == nil && !k.stap {
 			k.fail(n.Pos, "a variable of the script has no address; alloca gives memory that has one")
 		}
-		if v.t.Kind == ctype.Bitfield || v.put != nil || !v.mem && (v.v == nil || v.v.Scope == ir.Self || v.v.Scope == ir.Table) {
+		if v.t.Kind == ctype.Bitfield || v.put != nil || !v.mem && (v.v == nil || v.v.Scope == tracing.Self || v.v.Scope == tracing.Table) {
 			k.fail(n.Pos, "the operand of & has no address")
 		}
 		return val{t: k.model.PointerTo(v.t), e: k.address(n.Pos, v)}
@@ -315,7 +316,7 @@ func (k *checker) logic(n *syntax.Node) val {
 		if _, err := regexp.CompilePOSIX(b.Text); err != nil || b.Kind != syntax.String {
 			k.fail(b.Pos, "the pattern must be a literal regular expression")
 		}
-		match := &ir.Expr{Op: ir.Match, Text: b.Text, Args: []*ir.Expr{k.text(a)}, Note: k.note(n.Pos, "")}
+		match := &ir.Expr{Op: tracing.Match, Text: b.Text, Args: []*ir.Expr{k.text(a)}, Note: k.note(n.Pos, "")}
 		return k.number(compare(map[string]ctype.Op{"=~": ctype.Ne, "!~": ctype.Eq}[n.Text], match, 0))
 	}
 	return k.binary(n.Pos, n.Text, k.expr(a), k.expr(b))
@@ -324,10 +325,10 @@ func (k *checker) logic(n *syntax.Node) val {
 func (k *checker) binary(at syntax.Pos, name string, a, b val) val {
 	op := operators[name]
 	if name == "." {
-		return k.string(k.op(at, ir.Join, 0, k.convert(at, a, k.str).e, k.convert(at, b, k.str).e))
+		return k.string(k.op(at, tracing.Join, 0, k.convert(at, a, k.str).e, k.convert(at, b, k.str).e))
 	}
 	if op.Compares() && (k.isString(a.t) || k.isString(b.t)) {
-		return k.boolean(compare(op, k.op(at, ir.Compare, 0, k.convert(at, a, k.str).e, k.convert(at, b, k.str).e), 0))
+		return k.boolean(compare(op, k.op(at, tracing.Compare, 0, k.convert(at, a, k.str).e, k.convert(at, b, k.str).e), 0))
 	}
 	a, b = k.value(at, a), k.value(at, b)
 	if !isScalar(a.t) || !isScalar(b.t) {
@@ -423,9 +424,9 @@ func (k *checker) update(n *syntax.Node, op string, x val) val {
 	v := k.assigned(n.Kids[0], t)
 	var first []*ir.Expr
 	// Threads may share it, so the sum is made in one step where it can be.
-	if shared := v.v != nil && (v.v.Scope == ir.Global || v.v.Keeps); shared && (op == "+" || op == "-") && isInteger(v.t) && v.t.Strip().Rep.Size() == 8 && isInteger(x.t) {
+	if shared := v.v != nil && (v.v.Scope == tracing.Global || v.v.Keeps); shared && (op == "+" || op == "-") && isInteger(v.t) && v.t.Strip().Rep.Size() == 8 && isInteger(x.t) {
 		by := k.stable(ir.Calc(ctype.Mul, false, x.e, ir.Int(map[string]int64{"+": 1, "-": -1}[op])), &first)
-		e := &ir.Expr{Op: ir.Add, Var: v.v, Args: append(v.keys, by), Note: k.note(n.Pos, "")}
+		e := &ir.Expr{Op: tracing.Add, Ref: v.v, Args: append(v.keys, by), Note: k.note(n.Pos, "")}
 		if n.Kind != syntax.Postfix {
 			e = ir.Calc(ctype.Add, false, e, by)
 		}

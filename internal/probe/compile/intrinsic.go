@@ -1,11 +1,12 @@
 package compile
 
 import (
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/kernel"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // intrinsic handles the calls that only the tracer's own text can make.
@@ -24,28 +25,30 @@ func (k *checker) intrinsic(n *syntax.Node) val {
 	var e *ir.Expr
 	switch name := n.Text; name {
 	case "__proc", "__proc_text":
-		e = k.ask(at, ir.Proc, args[1:]...)
+		e = k.ask(at, tracing.Proc, args[1:]...)
 		e.Text, e.String = args[0].Text, name == "__proc_text"
 	case "__u8", "__u16", "__u32", "__u64":
 		e = k.op(at, ir.Peek, map[string]int64{"__u8": 1, "__u16": 2, "__u32": 4, "__u64": 8}[name], args...)
+	case "__reg":
+		e = k.register(at, int(args[0].N))
 	case "__poke":
 		e = k.op(at, ir.Poke, 8, args...)
 	case "__words":
 		e = args[0]
 	case "__alloc":
-		e = k.op(at, ir.Alloc, 0, args...)
+		e = k.op(at, tracing.Alloc, 0, args...)
 	case "__copy", "__copyout":
 		if name == "__copyout" {
 			k.needRunning(at)
 		}
 		var first []*ir.Expr
 		args[0] = k.stable(args[0], &first)
-		e = k.op(at, map[string]ir.Op{"__copy": ir.Copy, "__copyout": ir.CopyOut}[name], max(k.Options.Number("scratchsize"), strsize+1), args...)
+		e = k.op(at, map[string]ir.Op{"__copy": tracing.Copy, "__copyout": tracing.CopyOut}[name], max(k.Options.Number("scratchsize"), strsize+1), args...)
 		e = ir.Sequence(append(first, e, args[0])...)
 	case "__string":
-		e = k.op(at, ir.StringAt, 0, args...)
+		e = k.op(at, tracing.StringAt, 0, args...)
 	case "__length", "__join":
-		e = k.op(at, map[string]ir.Op{"__length": ir.Length, "__join": ir.Join}[name], 0, args...)
+		e = k.op(at, map[string]ir.Op{"__length": tracing.Length, "__join": tracing.Join}[name], 0, args...)
 	case "__udiv", "__umod", "__ushr", "__ult":
 		e = ir.Calc(map[string]ctype.Op{"__udiv": ctype.Div, "__umod": ctype.Mod, "__ushr": ctype.Shr, "__ult": ctype.Lt}[name], false, args[0], args[1])
 	case "__unknown", "__illegal":
@@ -53,8 +56,8 @@ func (k *checker) intrinsic(n *syntax.Node) val {
 	case "__bad":
 		e = k.fault(at, ir.BadAddr, args[0], "")
 	case "__serial", "__no_speculation", "__missed_return":
-		word := map[string]int64{"__serial": ir.Serial, "__no_speculation": ir.SpeculationFailure.Counter(), "__missed_return": ir.MissedReturn.Counter()}[name]
-		e = &ir.Expr{Op: ir.Add, Var: k.word(word), Args: []*ir.Expr{ir.Int(1)}}
+		word := map[string]int64{"__serial": tracing.Serial, "__no_speculation": tracing.SpeculationFailure.Counter(), "__missed_return": tracing.MissedReturn.Counter()}[name]
+		e = &ir.Expr{Op: tracing.Add, Ref: k.word(word), Args: []*ir.Expr{ir.Int(1)}}
 	default:
 		q, ok := questions[name]
 		if !ok {
@@ -69,8 +72,8 @@ func (k *checker) intrinsic(n *syntax.Node) val {
 }
 
 // word returns one of the words at the start of the globals.
-func (k *checker) word(offset int64) *ir.Var {
-	return &ir.Var{Scope: ir.Global, Offset: offset, Slot: k.slot(syntax.Pos{}, k.long())}
+func (k *checker) word(offset int64) *tracing.Var {
+	return &tracing.Var{Scope: tracing.Global, Offset: offset, Slot: k.slot(syntax.Pos{}, k.long())}
 }
 
 // foregone handles the intrinsics that are settled while compiling.
@@ -99,7 +102,7 @@ func (k *checker) foregone(n *syntax.Node) (val, bool) {
 		}
 		return val{t: k.model.PointerTo(t), e: k.scalar(n.Kids[0]).e}, true
 	case "__scratch_start":
-		return k.number(ir.Int(ir.Locals)), true
+		return k.number(ir.Int(tracing.Locals)), true
 	case "__try":
 		return k.number(&ir.Expr{Op: ir.Try, Args: []*ir.Expr{k.rvalue(n.Kids[0]).e, ir.Int(0)}}), true
 	}

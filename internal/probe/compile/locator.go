@@ -1,102 +1,137 @@
 package compile
 
 import (
-	"cmp"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
-	"github.com/cqct/cqct/internal/debuginfo/unwind"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
-// A locator turns where the debug info says that a variable is into an expression.
+// A locator makes a value of the script out of a variable of the program. It is the debuginfo.Access of a clause.
 type locator struct {
 	*checker
-	at       syntax.Pos
-	module   *debuginfo.Module
-	subject  *debuginfo.Variable
-	nested   bool
-	indirect bool // it follows an implicit pointer
-}
-
-// A piece is some bytes of a variable: in memory at e, or else e itself.
-type piece struct {
-	e    *ir.Expr
-	mem  bool
-	size int64
-	err  error // why they cannot be read
-
-	// pointee is set for a pointer that has no value, though what it points at is known. It is the address of a copy.
-	pointee *ir.Expr
-}
-
-func constantPieces(data []byte) (pieces []piece) {
-	for word := range slices.Chunk(data, 8) {
-		pieces = append(pieces, piece{e: ir.Int(int64(ctype.Uint(word, false))), size: int64(len(word))})
-	}
-	return pieces
+	at      syntax.Pos
+	subject *debuginfo.Variable
 }
 
 var (
-	errUnreadable = errors.New("kept in a way that a probe cannot follow")
-	errWithCaller = fmt.Errorf("%w: only the caller's frame has it", dwarf.ErrOptimisedOut)
+	errTooLarge = errors.New("too large to be put together from its pieces")
+	errFloating = errors.New("computed in floating point, which eBPF lacks; use --engine ptrace")
 )
 
+// Register implements debuginfo.Access, as do Address and ThreadBlock.
+func (l *locator) Register(n int) (*ir.Expr, error) {
+	if n > ir.PC && l.kernel {
+		return nil, errors.New("in a vector register, which eBPF cannot read; use --engine ptrace")
+	}
+	return l.register(l.at, n), nil
+}
+
+// Address allows for a module that has no process yet. The site's own address then tells how far it has moved.
+func (l *locator) Address(m *debuginfo.Module, addr uint64) *ir.Expr {
+	if l.Target != 0 || m != l.site.Module {
+		return ir.Bits(addr)
+	}
+	return add(l.register(l.at, ir.PC), int64(addr-l.site.Addr))
+}
+
+func (l *locator) ThreadBlock(m *debuginfo.Module) (*ir.Expr, error) {
+	pointer := l.register(l.at, ir.ThreadPointer)
+	if l.kernel {
+		if m.File.Arch == arch.I386 {
+			return nil, errors.New("a thread-local of a 32-bit program, which eBPF cannot find; use --engine ptrace")
+		}
+		pointer = l.builtIn(l.at, `__in_kernel(__task(), "task_struct")->thread.fsbase`).e
+	}
+	if l.Env.ThreadBlock != nil {
+		return l.Env.ThreadBlock(m, pointer)
+	}
+	if !isExecutable(m) {
+		return nil, errors.New("a library's thread-local, which can be found only in a target; give one with -p, -c or --")
+	}
+	distance, err := m.BlockDistance()
+	return pointer.Plus(-int64(distance)), err
+}
+
+func isExecutable(m *debuginfo.Module) bool {
+	flags, _ := m.File.DynValue(elf.DT_FLAGS_1) // a static program has none
+	return m.File.Type == elf.ET_EXEC || len(flags) > 0 && elf.DynFlag1(flags[0])&elf.DF_1_PIE != 0
+}
+
+func (l *locator) lowering() debuginfo.Lowering {
+	return debuginfo.Lowering{Access: l, Place: l.site.Place(), AtEntry: l.site.Module != nil && l.site.PC == l.site.Entry}
+}
+
 func (l *locator) variable(v *debuginfo.Variable) (val, error) {
-	s := l.site
-	switch {
-	case v.Missing != nil:
+	if v.Missing != nil {
 		return val{}, v.Missing
-	case v.Fixed && v.Type.Kind == ctype.Const:
-		return val{t: v.Type.Sub, e: ir.Int(int64(v.Addr))}, nil
-	case v.Fixed:
-		return val{t: v.Type, e: l.moved(l.at, v.Module, v.Addr), mem: true}, nil
-	case v.Member != nil:
-		out := l.located(l.at, v.Member.This)
-		for _, f := range v.Member.Path {
-			out = l.field(l.at, l.deref(l.at, out), f)
-		}
-		return out, nil
-	case s.Module == nil:
-		return val{}, errors.New("local to a thread, which a probe cannot follow")
 	}
-	location, constant := v.Entry.Attr(dwarf.AttrLocation), v.Entry.Inherited(dwarf.AttrConstValue)
-	atEntry := s.Entry == s.PC && !s.Returns
-	doubt := s.Place().Doubt(v.Entry)
-	var pieces []piece
-	var err error
-	switch {
-	case constant.IsConstant():
-		pieces = []piece{{e: ir.Int(int64(constant.N))}}
-	case s.Returns && !location.IsList():
-		err = errors.New("gone when its function returns; keep it at entry in a thread's variable")
-	case constant.Block != nil:
-		pieces = constantPieces(constant.Block)
-	case doubt != nil && !errors.Is(doubt, debuginfo.ErrUnstored):
-		err = fmt.Errorf("unknown: %w", doubt)
-	case doubt != nil:
-		pieces, err = l.passed(v) // the prologue has yet to put it where the debug info says
-	case s.Entry != 0 && v.Entry.Tag() == dwarf.TagVariable && location.InFrame():
-		err = errors.New("not yet set when its function is entered")
-	default:
-		pieces, err = l.run(location.ExprAt(s.PC-s.Module.Bias, atEntry))
-		// gcc leaves out members of a struct that came in registers.
-		if atEntry && location.IsList() && (err != nil || slices.ContainsFunc(pieces, func(p piece) bool { return p.err != nil })) {
-			if passed, unknown := l.passed(v); unknown == nil {
-				pieces, err = passed, nil
-			}
-		}
+	if v.Fixed && v.Type.Kind == ctype.Const {
+		return val{t: v.Type.Sub, e: ir.Bits(v.Addr)}, nil
 	}
+	if err := l.untimely(v); err != nil {
+		return val{}, err
+	}
+	found, err := l.lowering().Variable(v)
 	if err != nil {
 		return val{}, err
 	}
-	return l.assemble(v.Type, pieces)
+	return l.value(v.Type, l.adopt(found))
+}
+
+// untimely returns why a variable has no value at the entry or the return that the site is, or nil.
+func (l *locator) untimely(v *debuginfo.Variable) error {
+	if v.Member != nil {
+		v = v.Member.This
+	}
+	location := v.Entry.Attr(dwarf.AttrLocation)
+	switch {
+	case v.Fixed, v.IsThreadLocal(), v.Entry.Inherited(dwarf.AttrConstValue).IsConstant():
+	case l.site.Returns && !location.IsList():
+		return errors.New("gone when its function returns; keep it at entry in a thread's variable")
+	case l.site.Entry != 0 && v.Entry.Tag() == dwarf.TagVariable && location.InFrame():
+		return errors.New("not yet set when its function is entered")
+	}
+	return nil
+}
+
+// adopt makes a location the clause's own: its faults get their place in the script, and what the engine cannot run becomes unknown.
+func (l *locator) adopt(found ir.Location) ir.Location {
+	found = slices.Clone(found)
+	for i, p := range found {
+		ir.Sequence(p.Address, p.Value).Walk(func(e *ir.Expr) {
+			switch e.Op {
+			case ir.Peek, ir.Binary:
+				e.Note = l.note(l.at, "")
+			case ir.Fail:
+				e.Note = l.note(l.at, l.subject.Name+l.refusal())
+			case ir.Let, ir.Float, ir.FromInt, ir.Truncate, ir.Narrow, ir.Widen:
+				if l.kernel {
+					found[i] = ir.Piece{Bits: p.Bits, Err: errFloating}
+				}
+			}
+		})
+		if p.Pointee != nil {
+			found[i].Pointee = &ir.Pointee{Object: l.adopt(p.Pointee.Object), Offset: p.Pointee.Offset}
+		}
+	}
+	return found
+}
+
+// refusal says why the code that finds the subject may give up.
+func (l *locator) refusal() string {
+	if l.subject.IsThreadLocal() {
+		return " is not allocated, since the thread has not yet used the thread-local storage of " + l.subject.Module.Name()
+	}
+	return " is computed from a number that is out of range"
 }
 
 // unreadable returns a t whose every use is a fault.
@@ -107,175 +142,84 @@ func (l *locator) unreadable(t *ctype.Type, why error) val {
 	return val{t: t, mem: true, e: l.fault(l.at, ir.Unknown, ir.Int(0), why.Error())}
 }
 
-// passed finds a parameter by the calling convention.
-func (l *locator) passed(v *debuginfo.Variable) (pieces []piece, err error) {
-	args, standard := l.site.Place().Passed()
-	i := slices.IndexFunc(args, func(a debuginfo.Argument) bool { return a.Parameter == v.Entry })
-	if !standard || i < 0 || l.site.PC != l.site.Entry {
-		return nil, fmt.Errorf("unknown here: %w", cmp.Or(l.site.Place().Doubt(v.Entry), dwarf.ErrOptimisedOut))
+// value returns the t that starts at a location.
+func (l *locator) value(t *ctype.Type, at ir.Location) (val, error) {
+	if address := at.Address(); address != nil {
+		return val{t: t, e: address, mem: true}, nil
 	}
-	a := l.module.File.Arch
-	for _, slot := range args[i].Slots {
-		p := piece{size: int64(slot.Size), mem: slot.Register == arch.Stack}
-		if p.mem {
-			p.e, p.err = l.register(uint64(a.SP))
-			p.e = add(p.e, int64(a.ABI.Ptr+slot.Offset))
-		} else {
-			p.e, p.err = l.register(uint64(slot.Register))
-		}
-		pieces = append(pieces, p)
+	size, err := t.Sizeof()
+	if t.Kind == ctype.Bitfield {
+		size, err = int64(t.Pos+t.Width+7)/8, nil
 	}
-	if args[i].Indirect {
-		address := pieces[0].e
-		if pieces[0].mem {
-			address = l.op(l.at, ir.Peek, int64(a.ABI.Ptr), address)
-		}
-		pieces = []piece{{e: address, mem: true}}
+	if err != nil {
+		return val{}, errors.Join(at.Err(), err)
 	}
-	return pieces, nil
+	at = at.Part(0, size)
+	anyKnown := slices.ContainsFunc(at, func(p ir.Piece) bool { return p.Err == nil || p.Pointee != nil })
+	switch {
+	case at.Pointee() != nil && isPointer(t):
+		out := l.unreadable(t, at.Err())
+		out.pointee = l.pointee(at.Pointee())
+		return out, nil
+	case at.Err() != nil && anyKnown && t.Strip().IsAggregate():
+		return l.partial(t, at), nil
+	case at.Err() != nil:
+		return val{}, at.Err()
+	case len(at) == 1 && at[0].Start() != nil:
+		return val{t: t, e: at[0].Start(), mem: true}, nil
+	case isScalar(t) && t.Kind != ctype.Bitfield:
+		return val{t: t, e: wrap(l.word(at), t)}, nil
+	case size > maxObject-8:
+		return val{}, errTooLarge
+	}
+	return val{t: t, e: l.gather(at, size), mem: true}, nil
 }
 
-// slice returns the pieces that hold some bytes of a value.
-func slice(pieces []piece, offset, size int64) (part []piece) {
-	for _, p := range pieces {
-		if offset < p.size && size > 0 {
-			q := piece{mem: p.mem, size: min(p.size-offset, size), err: p.err}
-			if p.err == nil && p.mem {
-				q.e = add(p.e, offset)
-			} else if p.err == nil {
-				q.e = ir.Calc(ctype.Shr, false, p.e, ir.Int(8*offset))
-			}
-			if q.size == p.size {
-				q.pointee = p.pointee
-			}
-			part, size = append(part, q), size-q.size
+// word reads a location of at most 64 bits, all of which are known.
+func (l *locator) word(at ir.Location) *ir.Expr {
+	e, _ := at.Load()
+	return l.adopt(ir.InValue(e, 64))[0].Value
+}
+
+// gather returns the address of a copy of an object that is in pieces.
+func (l *locator) gather(at ir.Location, size int64) *ir.Expr {
+	room := l.temporary(l.at, ctype.ArrayOf(l.model.Bases[ctype.Char], size+8))
+	var steps []*ir.Expr
+	for offset := int64(0); offset < size; {
+		rest, to := at.Part(offset, size-offset), add(room.e, offset)
+		length := rest[0].Bits / 8
+		if from := rest[0].Start(); from != nil && length > 8 {
+			steps = append(steps, l.op(l.at, tracing.Copy, length, to, from, ir.Int(length)))
+		} else {
+			length = min(size-offset, 8)
+			steps = append(steps, l.op(l.at, ir.Poke, 8, to, l.word(rest.Part(0, length))))
 		}
-		offset = max(offset-p.size, 0)
+		offset += length
 	}
-	if size > 0 {
-		part = append(part, piece{size: size, err: dwarf.ErrOptimisedOut})
-	}
-	return part
+	return ir.Sequence(append(steps, room.e)...)
 }
 
 // partial returns an aggregate of which only some pieces can be read.
-func (l *locator) partial(t *ctype.Type, pieces []piece, why error) val {
-	out := l.unreadable(t, why)
+func (l *locator) partial(t *ctype.Type, at ir.Location) val {
+	out := l.unreadable(t, fmt.Errorf("partly %w", at.Err()))
 	out.members = func(f ctype.Field) val {
-		stored := f.Type
-		if f.Type.Kind == ctype.Bitfield {
-			stored = ctype.ArrayOf(l.model.Bases[ctype.Char], int64(f.Type.Pos+f.Type.Width+7)/8)
-		}
-		size, _ := stored.Sizeof() // assemble reports it
-		member, err := l.assemble(stored, slice(pieces, f.Off, size))
+		member, err := l.value(f.Type, at.From(f.Off))
 		if err != nil {
 			return l.unreadable(f.Type, err)
 		}
-		member.t = f.Type
 		return member
 	}
 	return out
 }
 
-func (l *locator) assemble(t *ctype.Type, pieces []piece) (val, error) {
-	size, err := t.Sizeof()
-	if err == nil && len(pieces) > 0 && pieces[0].size != 0 {
-		pieces = slice(pieces, 0, size)
+// pointee returns the address of what an implicit pointer points at, or of a copy. It is nil if that cannot be read.
+func (l *locator) pointee(p *ir.Pointee) *ir.Expr {
+	if address := p.Object.Address(); address != nil {
+		return add(address, p.Offset)
 	}
-	missing := slices.IndexFunc(pieces, func(p piece) bool { return p.err != nil })
-	switch {
-	case len(pieces) == 1 && pieces[0].pointee != nil && isPointer(t):
-		out := l.unreadable(t, dwarf.ErrImplicitPointer)
-		out.pointee = pieces[0].pointee
-		return out, nil
-	case missing >= 0 && t.Strip().IsAggregate() && pieces[0].size != 0:
-		return l.partial(t, pieces, fmt.Errorf("partly %w", pieces[missing].err)), nil
-	case missing >= 0:
-		return val{}, pieces[missing].err
-	case len(pieces) == 1 && pieces[0].mem && (pieces[0].size == 0 || pieces[0].size >= size):
-		return val{t: t, e: pieces[0].e, mem: true}, nil
-	case len(pieces) == 1 && isScalar(t) && (pieces[0].size == 0 || pieces[0].size >= size):
-		return val{t: t, e: wrap(pieces[0].e, t)}, nil
-	case err != nil || size > maxObject-8:
-		return val{}, errUnreadable
-	}
-	room := l.temporary(l.at, ctype.ArrayOf(l.model.Bases[ctype.Char], size+8))
-	var steps []*ir.Expr
-	var offset int64
-	for _, p := range pieces {
-		if p.size == 0 {
-			p.size = size
-		}
-		switch {
-		case offset+p.size > size || !p.mem && p.size > 8:
-			return val{}, errUnreadable
-		case p.mem:
-			steps = append(steps, l.op(l.at, ir.Copy, p.size, add(room.e, offset), p.e, ir.Int(p.size)))
-		default:
-			steps = append(steps, l.op(l.at, ir.Poke, 8, add(room.e, offset), p.e))
-		}
-		offset += p.size
-	}
-	return val{t: t, e: ir.Sequence(append(steps, room.e)...), mem: true}, nil
-}
-
-// pointee returns the address of a copy of what an implicit pointer points at, or nil.
-func (l *locator) pointee(referent dwarf.Entry, offset int64) *ir.Expr {
-	if l.indirect || !referent.Valid() {
+	size := p.Object.Bits() / 8
+	if p.Object.Err() != nil || size == 0 || size > maxObject-8 {
 		return nil
 	}
-	inner := *l
-	inner.indirect = true
-	pieces, err := inner.run(referent.Attr(dwarf.AttrLocation).ExprAt(l.site.PC-l.module.Bias, l.site.PC == l.site.Entry))
-	if err != nil {
-		return nil
-	}
-	var size int64
-	for _, p := range pieces {
-		size += p.size
-	}
-	if size == 0 {
-		size, _ = referent.Type().Sizeof() // then nothing can be read
-	}
-	copied, err := inner.assemble(ctype.ArrayOf(l.model.Bases[ctype.Char], size), pieces)
-	if err != nil || size == 0 {
-		return nil
-	}
-	return add(copied.e, offset)
-}
-
-func (l *locator) register(n uint64) (*ir.Expr, error) {
-	numbers := []int64{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
-	if l.module.File.Arch == arch.I386 {
-		numbers = []int64{0, 2, 1, 3, 7, 6, 4, 5, 16}
-	}
-	if n >= uint64(len(numbers)) {
-		return nil, errors.New("in a vector register, which a probe cannot read")
-	}
-	return l.ask(l.at, ir.Register, ir.Int(numbers[n])), nil
-}
-
-func (l *locator) cfa() (*ir.Expr, error) {
-	row, err := l.module.Frames().Row(l.site.PC - l.module.Bias)
-	if err != nil || row.CFARule.Kind != unwind.FromRegister {
-		return nil, errUnreadable
-	}
-	base, err := l.register(uint64(row.CFARule.Register))
-	if err != nil {
-		return nil, err
-	}
-	return add(base, row.CFARule.Offset), nil
-}
-
-func (l *locator) frameBase() (*ir.Expr, error) {
-	if l.nested {
-		return nil, errUnreadable
-	}
-	inner := *l
-	inner.nested = true
-	pieces, err := inner.run(l.site.Place().Function().Attr(dwarf.AttrFrameBase).ExprAt(l.site.PC-l.module.Bias, false))
-	if err != nil {
-		return nil, err
-	}
-	return pieces[0].e, pieces[0].err
+	return add(l.gather(p.Object, size), p.Offset)
 }

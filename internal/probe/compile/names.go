@@ -9,11 +9,12 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/kernel"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
@@ -108,11 +109,11 @@ func (k *checker) known(n *syntax.Node) (val, bool) {
 		return k.stapName(n)
 	}
 	if k.caller != nil && strings.HasPrefix(name, "self->__") && k.vars[name] == nil {
-		k.variable(name, ir.Self, k.long())
+		k.variable(name, tracing.Self, k.long())
 	}
 	number, isConstant := k.constants[name]
 	switch i, isArg := argNumber(name); {
-	case k.vars[name] != nil && k.vars[name].Scope == ir.Table, variables[name] == "[]", k.definitions[name] != nil && len(k.definitions[name].Kids) > 1:
+	case k.vars[name] != nil && k.vars[name].Scope == tracing.Table, variables[name] == "[]", k.definitions[name] != nil && len(k.definitions[name].Kids) > 1:
 		k.fail(n.Pos, "%s is an array, and needs an index", name)
 	case k.vars[name] != nil:
 		return k.reference(n.Pos, k.vars[name], nil), true
@@ -187,7 +188,7 @@ func (k *checker) assigned(n *syntax.Node, t *ctype.Type) val {
 	if n.Kind == syntax.Index {
 		base = n.Kids[0]
 	}
-	scope, named := map[syntax.Kind]ir.Scope{syntax.Name: ir.Global, syntax.Self: ir.Self, syntax.This: ir.This}[base.Kind]
+	scope, named := map[syntax.Kind]tracing.Scope{syntax.Name: tracing.Global, syntax.Self: tracing.Self, syntax.This: tracing.This}[base.Kind]
 	name := fullName(base)
 	_, constant := k.constants[name]
 	_, isArg := argNumber(name)
@@ -229,7 +230,7 @@ func (k *checker) datum(n *syntax.Node) val {
 }
 
 // keyed checks the keys of a table or an aggregation.
-func (k *checker) keyed(nodes []*syntax.Node) (values []val, slots []ir.Slot) {
+func (k *checker) keyed(nodes []*syntax.Node) (values []val, slots []tracing.Slot) {
 	for _, n := range nodes {
 		v := recorded(k.value(n.Pos, k.datum(n)))
 		values, slots = append(values, v), append(slots, k.slot(n.Pos, v.t))
@@ -238,7 +239,7 @@ func (k *checker) keyed(nodes []*syntax.Node) (values []val, slots []ir.Slot) {
 }
 
 // keys returns values as the keys that something was first used with. An integer keeps all of its bits.
-func (k *checker) keys(at syntax.Pos, name string, slots []ir.Slot, values []val) (keys []*ir.Expr) {
+func (k *checker) keys(at syntax.Pos, name string, slots []tracing.Slot, values []val) (keys []*ir.Expr) {
 	if len(values) != len(slots) {
 		k.fail(at, "%s has %d keys elsewhere, and %d here", name, len(slots), len(values))
 	}
@@ -258,7 +259,7 @@ func (k *checker) keys(at syntax.Pos, name string, slots []ir.Slot, values []val
 	return keys
 }
 
-func (k *checker) row(n *syntax.Node, v *ir.Var, values []val) val {
+func (k *checker) row(n *syntax.Node, v *tracing.Var, values []val) val {
 	if n.Kids[0].Kind != syntax.Self {
 		return k.reference(n.Pos, v, k.keys(n.Pos, v.Name, v.Keys, values))
 	}
@@ -277,7 +278,7 @@ func (k *checker) element(n *syntax.Node) (val, bool) {
 		return k.stapElement(n), true
 	}
 	switch v, def := k.vars[name], k.definitions[name]; {
-	case v != nil && v.Scope == ir.Table:
+	case v != nil && v.Scope == tracing.Table:
 		values, _ := k.keyed(n.Kids[1:])
 		return k.row(n, v, values), true
 	case def != nil && len(def.Kids) > 1:
@@ -297,16 +298,16 @@ func (k *checker) element(n *syntax.Node) (val, bool) {
 	if i < 0 || i >= int64(len(numbers)) {
 		k.fail(n.Pos, "there is no register %d", i)
 	}
-	return val{t: k.ulong(), e: k.ask(n.Pos, ir.UserRegister, ir.Int(numbers[i]))}, true
+	return val{t: k.ulong(), e: k.ask(n.Pos, tracing.UserRegister, ir.Int(numbers[i]))}, true
 }
 
-func (k *checker) ask(at syntax.Pos, q ir.Question, args ...*ir.Expr) *ir.Expr {
-	if q == ir.UserRegister || q == ir.Signal || q == ir.Stop {
+func (k *checker) ask(at syntax.Pos, q tracing.Question, args ...*ir.Expr) *ir.Expr {
+	if q == tracing.UserRegister || q == tracing.Signal || q == tracing.Stop {
 		k.needRunning(at)
 	}
-	e := k.op(at, ir.Ask, int64(q), args...)
-	k.AsksCPU = k.AsksCPU || q == ir.CPU
-	e.String = q == ir.ProbeField || q == ir.ExecName
+	e := k.op(at, tracing.Ask, int64(q), args...)
+	k.AsksCPU = k.AsksCPU || q == tracing.CPU
+	e.String = q == tracing.ProbeField || q == tracing.ExecName
 	return e
 }
 

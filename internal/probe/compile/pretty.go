@@ -4,11 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // targetVariable returns $name, or with dollars after it the text of its value.
@@ -107,7 +108,7 @@ func (k *checker) listed(at syntax.Pos, kind string, depth int) val {
 type prettier struct {
 	*checker
 	at     syntax.Pos
-	format []ir.Conversion
+	format []tracing.Conversion
 	args   []val
 	plain  bool // it is for the list of calls, and not in the style of SystemTap
 }
@@ -118,13 +119,13 @@ func (k *checker) pretty(n *syntax.Node, write func(*prettier)) val {
 	return k.sprintf(n, p.format, p.args)
 }
 
-func (p *prettier) text(s string) { p.format = append(p.format, ir.Conversion{Text: s}) }
+func (p *prettier) text(s string) { p.format = append(p.format, tracing.Conversion{Text: s}) }
 
 // conversion adds a value, or a question mark if it cannot be read.
 func (p *prettier) conversion(verb byte, v val) {
-	text := p.sprintf(&syntax.Node{Pos: p.at}, []ir.Conversion{{Verb: verb, Width: ir.Absent, Precision: ir.Absent}}, []val{v})
+	text := p.sprintf(&syntax.Node{Pos: p.at}, []tracing.Conversion{{Verb: verb, Width: tracing.Absent, Precision: tracing.Absent}}, []val{v})
 	text.e = &ir.Expr{Op: ir.Try, String: true, Args: []*ir.Expr{text.e, ir.Text("?")}}
-	p.format, p.args = append(p.format, ir.Conversion{Verb: 's', Width: ir.Absent, Precision: ir.Absent}), append(p.args, text)
+	p.format, p.args = append(p.format, tracing.Conversion{Verb: 's', Width: tracing.Absent, Precision: tracing.Absent}), append(p.args, text)
 }
 
 // value adds v: as a number at depth 0, with its members at depth 1, and with theirs at depth 2.
@@ -148,7 +149,7 @@ func (p *prettier) nonNull(v val, depth int, outermost bool) {
 		p.text("{...}")
 	case depth > 0 && isText(t):
 		quote := ir.Text(`"`)
-		p.conversion('s', p.string(p.op(p.at, ir.Join, 0, p.op(p.at, ir.Join, 0, quote, p.stringOf(p.at, v)), quote)))
+		p.conversion('s', p.string(p.op(p.at, tracing.Join, 0, p.op(p.at, tracing.Join, 0, quote, p.stringOf(p.at, v)), quote)))
 	case depth > 0 && outermost && t.Kind == ctype.Ptr && t.Sub.Strip().IsAggregate() && t.Sub.Strip().Defined():
 		p.value(p.deref(p.at, v), depth, true)
 	case t.IsAggregate() && (depth > 1 || depth > 0 && outermost) && len(p.format) < 200:

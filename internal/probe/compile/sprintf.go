@@ -5,18 +5,19 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // sprintf builds a string in the clause itself, which may be in the kernel. A test holds it to the tracer's printf.
-func (k *checker) sprintf(n *syntax.Node, format []ir.Conversion, args []val) val {
+func (k *checker) sprintf(n *syntax.Node, format []tracing.Conversion, args []val) val {
 	e := ir.Text("")
 	join := func(s *ir.Expr) {
 		if e.Op == ir.Const && e.Text == "" {
 			e = s
 		} else if s.Op != ir.Const || s.Text != "" {
-			e = k.op(n.Pos, ir.Join, 0, e, s)
+			e = k.op(n.Pos, tracing.Join, 0, e, s)
 		}
 	}
 	for _, c := range format {
@@ -30,7 +31,7 @@ func (k *checker) sprintf(n *syntax.Node, format []ir.Conversion, args []val) va
 			return v
 		}
 		number := func(given int) val {
-			if given == ir.Starred {
+			if given == tracing.Starred {
 				return next()
 			}
 			return k.number(ir.Int(int64(given)))
@@ -50,19 +51,19 @@ func (k *checker) sprintf(n *syntax.Node, format []ir.Conversion, args []val) va
 }
 
 // padded returns an expression of D for the text of a conversion, whose value is x, its width w and its precision p.
-func padded(c ir.Conversion) (text string) {
+func padded(c tracing.Conversion) (text string) {
 	switch {
 	case c.Verb == 'c':
 		text = "__char(x)"
 	case c.Verb != 's':
 		text = numeral(c)
-	case c.Precision != ir.Absent:
+	case c.Precision != tracing.Absent:
 		text = "p < 0 ? x : substr(x, 0, p)"
 	default:
 		text = "x"
 	}
 	switch {
-	case c.Width == ir.Absent:
+	case c.Width == tracing.Absent:
 		return text
 	case c.Has('-'):
 		return fmt.Sprintf("__pad(%s, w < 0 ? w : -w, ' ')", text)
@@ -71,7 +72,7 @@ func padded(c ir.Conversion) (text string) {
 }
 
 // numeral is padded for an integer, but for the spaces.
-func numeral(c ir.Conversion) string {
+func numeral(c tracing.Conversion) string {
 	prefix, magnitude := `""`, "x"
 	switch signed := c.Verb == 'd' || c.Verb == 'i'; {
 	case signed:
@@ -82,14 +83,14 @@ func numeral(c ir.Conversion) string {
 	digits := fmt.Sprintf("__digits(%s, %d)", magnitude, c.Base())
 	if c.Has('#') && c.Verb == 'o' {
 		digits = fmt.Sprintf(`strjoin(x ? "0" : "", %s)`, digits)
-	} else if c.Precision != ir.Absent {
+	} else if c.Precision != tracing.Absent {
 		digits = `x == 0 && p == 0 ? "" : ` + digits
 	}
 	least := ""
-	if c.Has('0') && !c.Has('-') && c.Width != ir.Absent {
+	if c.Has('0') && !c.Has('-') && c.Width != tracing.Absent {
 		least = fmt.Sprintf("w > (long)strlen(%s) ? w - (long)strlen(%[1]s) : 0", prefix)
 	}
-	if c.Precision != ir.Absent {
+	if c.Precision != tracing.Absent {
 		least = "p >= 0 ? p : " + cmp.Or(least, "0")
 	}
 	if least != "" {

@@ -6,16 +6,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
 // declareStatistics finds the globals of SystemTap that are statistics, and the histograms that they keep.
 func (k *checker) declareStatistics() {
-	global := func(n *syntax.Node) *ir.Agg {
+	global := func(n *syntax.Node) *tracing.Agg {
 		keys := 0
 		if n != nil && n.Kind == syntax.Index {
 			n, keys = n.Kids[0], len(n.Kids)-1
@@ -51,14 +52,14 @@ func (k *checker) declareStatistics() {
 	})
 }
 
-func (k *checker) guessedKeys(name string, n int) (keys []ir.Slot) {
+func (k *checker) guessedKeys(name string, n int) (keys []tracing.Slot) {
 	for i := range n {
 		keys = append(keys, k.guessedSlot(fmt.Sprint(name, " key ", i)))
 	}
 	return keys
 }
 
-func (k *checker) guessedSlot(guess string) ir.Slot {
+func (k *checker) guessedSlot(guess string) tracing.Slot {
 	if k.strings[guess] {
 		return k.slot(syntax.Pos{}, k.str)
 	}
@@ -66,7 +67,7 @@ func (k *checker) guessedSlot(guess string) ir.Slot {
 }
 
 // global returns a global of SystemTap that has so many keys. Its first use makes it.
-func (k *checker) global(n *syntax.Node, keys int) *ir.Var {
+func (k *checker) global(n *syntax.Node, keys int) *tracing.Var {
 	def := k.definitions[n.Text]
 	if k.caller != nil && n.Text == "busy" {
 		return k.busy()
@@ -80,9 +81,9 @@ func (k *checker) global(n *syntax.Node, keys int) *ir.Var {
 	v := k.vars[n.Text]
 	switch {
 	case v == nil && keys == 0:
-		v = k.variable(n.Text, ir.Global, k.guessedSlot(n.Text).Type)
+		v = k.variable(n.Text, tracing.Global, k.guessedSlot(n.Text).Type)
 	case v == nil:
-		v = k.table(n.Pos, n.Text, ir.Global, k.guessedKeys(n.Text, keys), k.guessedSlot(n.Text).Type)
+		v = k.table(n.Pos, n.Text, tracing.Global, k.guessedKeys(n.Text, keys), k.guessedSlot(n.Text).Type)
 		if v.Keeps, v.Capacity = true, k.Options.Number("maxmapentries"); def.Kids[1] != nil {
 			v.Capacity = min(max(k.constant(def.Kids[1], "the size of an array"), 1), maxObject)
 		}
@@ -111,7 +112,7 @@ func (k *checker) stapName(n *syntax.Node) (val, bool) {
 			t = k.str
 		}
 		if k.vars[name] == nil {
-			k.variable(name, ir.This, t)
+			k.variable(name, tracing.This, t)
 		}
 		return k.reference(n.Pos, k.vars[name], nil), true
 	case k.definitions[name] != nil:
@@ -169,13 +170,13 @@ func (k *checker) stapElement(n *syntax.Node) val {
 
 // rows returns an operation on some rows of an array or a statistic. A key that is a wildcard is nil.
 func (k *checker) rows(n *syntax.Node, op ir.Op, array *syntax.Node, keys []*syntax.Node) *ir.Expr {
-	e := &ir.Expr{Op: op, Agg: k.aggs[array.Text], Note: k.note(n.Pos, "")}
-	var slots []ir.Slot
-	if e.Agg != nil && array.Kind == syntax.Name {
-		slots = e.Agg.Keys
+	e := &ir.Expr{Op: op, Ref: k.aggs[array.Text], Note: k.note(n.Pos, "")}
+	var slots []tracing.Slot
+	if tracing.AggOf(e) != nil && array.Kind == syntax.Name {
+		slots = tracing.AggOf(e).Keys
 	} else {
-		e.Agg, e.Var = nil, k.global(array, len(keys))
-		slots = e.Var.Keys
+		e.Ref = k.global(array, len(keys))
+		slots = tracing.VarOf(e).Keys
 	}
 	if len(slots) != len(keys) {
 		k.fail(n.Pos, "%s has %d keys elsewhere, and %d here", array.Text, len(slots), len(keys))
@@ -194,10 +195,10 @@ func (k *checker) rows(n *syntax.Node, op ir.Op, array *syntax.Node, keys []*syn
 
 func (k *checker) delete(n *syntax.Node) *ir.Expr {
 	if n.Kind == syntax.Index {
-		return k.rows(n, ir.Delete, n.Kids[0], n.Kids[1:])
+		return k.rows(n, tracing.Delete, n.Kids[0], n.Kids[1:])
 	}
 	if _, local := k.locals[n.Text]; !local && (k.aggs[n.Text] != nil || k.keyCount(n.Text) > 0) {
-		return k.rows(n, ir.Delete, n, make([]*syntax.Node, k.keyCount(n.Text)))
+		return k.rows(n, tracing.Delete, n, make([]*syntax.Node, k.keyCount(n.Text)))
 	}
 	v := k.expr(n)
 	if k.isString(v.t) {
@@ -208,17 +209,17 @@ func (k *checker) delete(n *syntax.Node) *ir.Expr {
 
 func (k *checker) foreach(n *syntax.Node) *ir.Expr {
 	array, keys := n.Kids[0], n.Kids[4:]
-	e := k.rows(n, ir.Each, array, make([]*syntax.Node, len(keys)))
+	e := k.rows(n, tracing.Each, array, make([]*syntax.Node, len(keys)))
 	e.N, e.Text, e.Args = int64(n.N), n.Text, []*ir.Expr{ir.Int(1 << 62), nil, nil}
 	if n.Kids[1] != nil {
-		e.Args[ir.EachLimit] = k.integer(n.Kids[1]).e
+		e.Args[tracing.EachLimit] = k.integer(n.Kids[1]).e
 	}
-	set := func(name *syntax.Node, s ir.Slot, guess string) *ir.Expr {
+	set := func(name *syntax.Node, s tracing.Slot, guess string) *ir.Expr {
 		v := k.expr(name)
 		if k.isString(v.t) {
 			k.learn(guess)
 		}
-		k.store(name.Pos, v, val{t: s.Type, e: &ir.Expr{String: s.Kind == ir.String}})
+		k.store(name.Pos, v, val{t: s.Type, e: &ir.Expr{String: s.Kind == tracing.String}})
 		return k.load(name.Pos, v).e
 	}
 	slots := k.keysOf(e)
@@ -226,18 +227,18 @@ func (k *checker) foreach(n *syntax.Node) *ir.Expr {
 		e.Args = append(e.Args, set(key, slots[i], fmt.Sprint(array.Text, " key ", i)))
 	}
 	if n.Kids[3] != nil {
-		e.Args[ir.EachValue] = set(n.Kids[3], k.global(array, len(keys)).Slot, array.Text)
+		e.Args[tracing.EachValue] = set(n.Kids[3], k.global(array, len(keys)).Slot, array.Text)
 	}
 	body, broken := k.loopBody(n.Kids[2])
-	e.Args[ir.EachBody] = body
+	e.Args[tracing.EachBody] = body
 	return block(broken, e)
 }
 
-func (k *checker) keysOf(e *ir.Expr) []ir.Slot {
-	if e.Agg != nil {
-		return e.Agg.Keys
+func (k *checker) keysOf(e *ir.Expr) []tracing.Slot {
+	if tracing.AggOf(e) != nil {
+		return tracing.AggOf(e).Keys
 	}
-	return e.Var.Keys
+	return tracing.VarOf(e).Keys
 }
 
 // statisticAt returns an operation on the statistic that n names.
@@ -249,12 +250,12 @@ func (k *checker) statisticAt(n *syntax.Node) *ir.Expr {
 	if k.aggs[array.Text] == nil || array.Kind != syntax.Name || slices.Contains(keys, nil) {
 		k.fail(n.Pos, "a statistic is needed here: a global to which <<< adds values")
 	}
-	return k.rows(n, ir.Statistic, array, keys)
+	return k.rows(n, tracing.Statistic, array, keys)
 }
 
 func (k *checker) statistic(n *syntax.Node) *ir.Expr {
 	e := k.statisticAt(n.Kids[0])
-	return k.accumulate(n.Pos, e.Agg, e.Args, k.integer(n.Kids[1]).e, ir.Int(1))
+	return k.accumulate(n.Pos, tracing.AggOf(e), e.Args, k.integer(n.Kids[1]).e, ir.Int(1))
 }
 
 // initial adds the clause that gives SystemTap's globals their first values.

@@ -6,10 +6,11 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 //go:embed prelude.stp
@@ -65,10 +66,12 @@ func (k *checker) statement(n *syntax.Node) *ir.Expr {
 		return k.delete(n.Kids[0])
 	case syntax.Try:
 		e := &ir.Expr{Op: ir.Try, Args: []*ir.Expr{ir.Sequence(k.statement(n.Kids[0]), ir.Int(0))}, Note: k.note(n.Pos, "")}
+		var message *ir.Expr
 		if n.Kids[2] != nil {
-			e.Var = k.store(n.Pos, k.expr(n.Kids[2]), k.string(ir.Text(""))).e.Var
+			assignment := k.store(n.Pos, k.expr(n.Kids[2]), k.string(ir.Text("")))
+			message = &ir.Expr{Op: tracing.Catch, Ref: assignment.e.Ref, Note: e.Note}
 		}
-		e.Args = append(e.Args, ir.Sequence(k.statement(n.Kids[1]), ir.Int(0)))
+		e.Args = append(e.Args, ir.Sequence(message, k.statement(n.Kids[1]), ir.Int(0)))
 		return e
 	}
 	k.did["statement"] = k.did["statement"] || k.caller == nil && (n.Kind != syntax.Call || n.Text != "speculate")

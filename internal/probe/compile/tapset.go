@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // tapset defines SystemTap's functions in D.
@@ -78,7 +79,7 @@ func (k *checker) stapCall(n *syntax.Node) val {
 		return k.symbol(n.Pos, "caller", false, k.builtIn(n.Pos, "caller").e)
 	case "speculate":
 		k.arity(n, 2, 2)
-		return k.void(k.emit(&ir.Action{Name: "hold", Pos: n.Pos}, k.active(n), k.string(k.text(n.Kids[1]))))
+		return k.void(k.emit(&tracing.Action{Name: "hold", Pos: n.Pos}, k.active(n), k.string(k.text(n.Kids[1]))))
 	}
 	known := slices.AppendSeq(strings.Fields("printf print println log warn system sprintf exit error target pp caller speculate returnval"), maps.Keys(tapset))
 	for name := range k.definitions {
@@ -141,7 +142,7 @@ func (k *checker) pointName() string {
 }
 
 // plain returns the format by which print and its like show their arguments.
-func (k *checker) plain(n *syntax.Node) (format []ir.Conversion, args []val) {
+func (k *checker) plain(n *syntax.Node) (format []tracing.Conversion, args []val) {
 	nodes, between := n.Kids, ""
 	if strings.HasPrefix(n.Text, "printd") {
 		if k.arity(n, 2, maxNodes); nodes[0].Kind != syntax.String {
@@ -151,7 +152,7 @@ func (k *checker) plain(n *syntax.Node) (format []ir.Conversion, args []val) {
 	}
 	for i, arg := range nodes {
 		v := k.rvalue(arg)
-		c := ir.Conversion{Verb: 's', Width: ir.Absent, Precision: ir.Absent}
+		c := tracing.Conversion{Verb: 's', Width: tracing.Absent, Precision: tracing.Absent}
 		if isScalar(v.t) {
 			c.Verb = 'd'
 		}
@@ -164,7 +165,7 @@ func (k *checker) plain(n *syntax.Node) (format []ir.Conversion, args []val) {
 		format, args = append(format, c), append(args, v)
 	}
 	if strings.HasSuffix(n.Text, "ln") || n.Text == "log" || n.Text == "warn" {
-		format = append(format, ir.Conversion{Text: "\n"})
+		format = append(format, tracing.Conversion{Text: "\n"})
 	}
 	return format, args
 }
@@ -174,7 +175,7 @@ func (k *checker) printed(n *syntax.Node) *ir.Expr {
 		e := k.statisticAt(n.Kids[0].Kids[0])
 		e.Text, e.String = "hist", true
 		emit := k.record(n, "printf", k.string(e))
-		emit.Action.Format = []ir.Conversion{{Verb: 's', Width: ir.Absent, Precision: ir.Absent}}
+		tracing.ActionOf(emit).Format = []tracing.Conversion{{Verb: 's', Width: tracing.Absent, Precision: tracing.Absent}}
 		return emit
 	}
 	format, args := k.plain(n)
@@ -187,13 +188,13 @@ func (k *checker) printed(n *syntax.Node) *ir.Expr {
 			format = k.format(n.Kids[0].Kids[0])
 			args = k.formatted(n, format, n.Kids[0].Kids[1:])
 		} else if n.Kids[0].Kind == syntax.String {
-			format, args = []ir.Conversion{{Text: n.Kids[0].Text}}, nil
+			format, args = []tracing.Conversion{{Text: n.Kids[0].Text}}, nil
 		} else {
 			k.fail(n.Pos, "system takes a literal or a call of sprintf, so that the strings of a traced program can be quoted")
 		}
 	}
 	e := k.record(n, name, args...)
-	e.Action.Format = format
+	tracing.ActionOf(e).Format = format
 	return e
 }
 
@@ -222,7 +223,7 @@ func (k *checker) operator(n *syntax.Node) val {
 		if k.isString(v.t) {
 			text = `"%s"`
 		}
-		format, _ := ir.ParseFormat(text) // both are good
+		format, _ := tracing.ParseFormat(text) // both are good
 		return k.sprintf(n, format, []val{v})
 	case "@var":
 		name, _, _ := strings.Cut(n.Kids[0].Text, "@")

@@ -5,12 +5,13 @@ import (
 	"fmt"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // programVariable finds a parameter, a local or a global of the traced program.
@@ -93,17 +94,9 @@ func (k *checker) returned(at syntax.Pos) val {
 	return val{t: f.Type(), e: wrap(v.e, f.Type())}
 }
 
-// moved returns an address of a module as it is in the process. Without one, the site's own address tells how far it has moved.
-func (k *checker) moved(at syntax.Pos, m *debuginfo.Module, addr uint64) *ir.Expr {
-	if k.Target != 0 || m != k.site.Module {
-		return ir.Int(int64(addr))
-	}
-	return add(k.ask(at, ir.Register, ir.Int(16)), int64(addr-k.site.Addr))
-}
-
 // located returns a variable of the program. If its place is not known here, reading it is a fault that says why.
 func (k *checker) located(at syntax.Pos, v *debuginfo.Variable) val {
-	l := locator{checker: k, at: at, module: v.Module, subject: v}
+	l := locator{checker: k, at: at, subject: v}
 	out, err := l.variable(v)
 	if err != nil {
 		out = l.unreadable(v.Type, err)
@@ -143,15 +136,15 @@ func (k *checker) returnSlot(at syntax.Pos) *ir.Expr {
 		return ir.Int(0)
 	}
 	word := int64(s.Module.File.Arch.ABI.Ptr)
-	top := k.ask(at, ir.Register, ir.Int(sp))
+	top := k.register(at, sp)
 	switch {
 	case s.Kind == provider.Return:
-		top.Text = ir.AfterReturn
+		top.Text = tracing.AfterReturn
 		return add(top, -word)
 	case s.Returns || s.PC == s.Entry:
 		return top
 	}
-	cfa, err := (&locator{checker: k, at: at, module: s.Module}).cfa()
+	cfa, err := (&locator{checker: k, at: at}).lowering().CFA()
 	if err != nil {
 		return ir.Int(0)
 	}

@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A translator makes one type's members out of a value of another.
@@ -71,7 +72,7 @@ func (k *checker) whole(at syntax.Pos, v val) val {
 		k.fail(at, "a translation to a pointer can only be followed by ->")
 	}
 	object := k.temporary(at, v.t)
-	steps := []*ir.Expr{k.op(at, ir.Copy, k.sizeof(at, v.t), object.e, ir.Int(k.zeros(v.t)), ir.Int(k.sizeof(at, v.t)))}
+	steps := []*ir.Expr{k.op(at, tracing.Copy, k.sizeof(at, v.t), object.e, ir.Int(k.zeros(v.t)), ir.Int(k.sizeof(at, v.t)))}
 	for _, f := range v.t.Strip().Fields() {
 		if member, ok := v.translated(at, f.Name); ok {
 			steps = append(steps, k.store(at, k.field(at, object, f), member).e)
@@ -85,7 +86,7 @@ func (k *checker) whole(at syntax.Pos, v val) val {
 func (k *checker) zeros(t *ctype.Type) int64 {
 	name := fmt.Sprint("zeros ", k.slot(syntax.Pos{}, t).Size)
 	if k.vars[name] == nil {
-		k.variable(name, ir.Global, t)
+		k.variable(name, tracing.Global, t)
 	}
 	return k.vars[name].Address()
 }
@@ -93,7 +94,7 @@ func (k *checker) zeros(t *ctype.Type) int64 {
 // unused checks an inline or a translator by itself, as far as that can be done without a site.
 func (c *Compiler) unused(n *syntax.Node) {
 	defer func(needs []string, stacks bool) { c.Needs, c.Stacks = needs, stacks }(c.Needs, c.Stacks)
-	k := c.newChecker(&Clause{source: n.Pos.Source, node: n}, &provider.Site{Probe: &ir.Probe{}, Kind: provider.Code, Args: []string{}})
+	k := c.newChecker(&Clause{source: n.Pos.Source, node: n}, &provider.Site{Probe: &tracing.Probe{}, Kind: provider.Code, Args: []string{}})
 	defer putOff()
 	k.locals = map[string]val{}
 	for _, p := range n.Kids {

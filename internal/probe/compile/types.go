@@ -11,8 +11,8 @@ import (
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // maxObject bounds a variable.
@@ -54,7 +54,7 @@ func (c *Compiler) predefine() {
 }
 
 // opaque returns a type that only the tracer can look into.
-func (c *Compiler) opaque(name string, kind ir.SlotKind, size int64) *ctype.Type {
+func (c *Compiler) opaque(name string, kind tracing.SlotKind, size int64) *ctype.Type {
 	key := fmt.Sprint(name, " ", kind, " ", size)
 	if c.types[key] == nil {
 		t := &ctype.Type{Kind: ctype.Struct, Name: name, Size: size, Class: &ctype.Class{}}
@@ -65,7 +65,7 @@ func (c *Compiler) opaque(name string, kind ir.SlotKind, size int64) *ctype.Type
 }
 
 func (c *Compiler) syscallLog(name string) *ctype.Type {
-	return c.opaque(name, ir.SyscallLog, syscalls.LogSize)
+	return c.opaque(name, tracing.SyscallLog, syscalls.LogSize)
 }
 
 func (c *Compiler) long() *ctype.Type  { return c.types["int64_t"] }
@@ -92,20 +92,20 @@ func (k *checker) sizeof(at syntax.Pos, t *ctype.Type) int64 {
 }
 
 // slot returns the form in which values of a type are kept.
-func (k *checker) slot(at syntax.Pos, t *ctype.Type) ir.Slot {
+func (k *checker) slot(at syntax.Pos, t *ctype.Type) tracing.Slot {
 	switch kind, special := k.special[t]; {
 	case k.isString(t):
-		return ir.Slot{Kind: ir.String, Size: k.Program.StringSize(), Type: t}
+		return tracing.Slot{Kind: tracing.String, Size: k.Program.StringSize(), Type: t}
 	case isScalar(t):
-		return ir.Slot{Size: 8, Type: t}
+		return tracing.Slot{Size: 8, Type: t}
 	case special:
-		return ir.Slot{Kind: kind, Size: t.Size, Type: t}
+		return tracing.Slot{Kind: kind, Size: t.Size, Type: t}
 	}
 	size := k.sizeof(at, t)
 	if size > maxObject {
 		k.fail(at, "%s has %d bytes, and an object may have at most %d", t, size, maxObject)
 	}
-	return ir.Slot{Kind: ir.Blob, Size: ir.Align(size), Type: t}
+	return tracing.Slot{Kind: tracing.Blob, Size: tracing.Align(size), Type: t}
 }
 
 func (k *checker) baseType(n *syntax.Type) *ctype.Type {
@@ -298,8 +298,8 @@ func (k *checker) declaration(n *syntax.Node) {
 		}
 		return
 	}
-	name, scope, element := []string{"", "self->", "this->"}[n.N]+n.Text, []ir.Scope{ir.Global, ir.Self, ir.This}[n.N], n.Type
-	var keys []ir.Slot
+	name, scope, element := []string{"", "self->", "this->"}[n.N]+n.Text, []tracing.Scope{tracing.Global, tracing.Self, tracing.This}[n.N], n.Type
+	var keys []tracing.Slot
 	if element.Keys != nil {
 		for _, key := range element.Keys {
 			keys = append(keys, k.slot(key.Pos, k.resolve(key)))
@@ -324,10 +324,10 @@ func (k *checker) declaration(n *syntax.Node) {
 }
 
 // sameKeys reports whether a variable has been declared with these keys. That of a thread has one more, before them.
-func sameKeys(v *ir.Var, keys []ir.Slot) bool {
+func sameKeys(v *tracing.Var, keys []tracing.Slot) bool {
 	own := v.Keys
 	if own != nil && strings.HasPrefix(v.Name, "self->") {
 		own = own[1:]
 	}
-	return slices.EqualFunc(own, keys, func(a, b ir.Slot) bool { return ctype.Equal(a.Type, b.Type) })
+	return slices.EqualFunc(own, keys, func(a, b tracing.Slot) bool { return ctype.Equal(a.Type, b.Type) })
 }

@@ -1,9 +1,10 @@
 package compile
 
 import (
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/syntax"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A val is a checked expression: a value, a variable, or an object in memory.
@@ -15,7 +16,7 @@ type val struct {
 	own bool     // it may be assigned to
 	put *ir.Expr // stores the copy of a thread's or a table's object back
 
-	v    *ir.Var // a variable that holds a number or a string
+	v    *tracing.Var // a variable that holds a number or a string
 	keys []*ir.Expr
 
 	foreign  bool   // a pointer that is known not to lead into the script's own memory
@@ -48,25 +49,25 @@ func wrap(e *ir.Expr, t *ctype.Type) *ir.Expr {
 }
 
 // variable declares one that is not a table.
-func (k *checker) variable(name string, scope ir.Scope, t *ctype.Type) *ir.Var {
+func (k *checker) variable(name string, scope tracing.Scope, t *ctype.Type) *tracing.Var {
 	p := k.Program
-	v := &ir.Var{Name: name, Scope: scope, Slot: k.slot(syntax.Pos{}, t)}
-	size := [...]*int64{ir.Global: &p.GlobalSize, ir.Self: &p.SelfSize, ir.This: &p.ThisSize, ir.Local: &k.top}[scope]
-	if v.Offset, *size = *size, *size+v.Size; scope != ir.Local {
+	v := &tracing.Var{Name: name, Scope: scope, Slot: k.slot(syntax.Pos{}, t)}
+	size := [...]*int64{tracing.Global: &p.GlobalSize, tracing.Self: &p.SelfSize, tracing.This: &p.ThisSize, tracing.Local: &k.top}[scope]
+	if v.Offset, *size = *size, *size+v.Size; scope != tracing.Local {
 		k.vars[name], p.Vars = v, append(p.Vars, v)
 	}
 	k.high = max(k.high, k.top)
 	return v
 }
 
-func (k *checker) table(at syntax.Pos, name string, scope ir.Scope, keys []ir.Slot, t *ctype.Type) *ir.Var {
-	if scope == ir.This {
+func (k *checker) table(at syntax.Pos, name string, scope tracing.Scope, keys []tracing.Slot, t *ctype.Type) *tracing.Var {
+	if scope == tracing.This {
 		k.fail(at, "a clause-local variable cannot be an associative array")
 	}
-	if scope == ir.Self {
-		keys = append([]ir.Slot{k.slot(at, k.long())}, keys...)
+	if scope == tracing.Self {
+		keys = append([]tracing.Slot{k.slot(at, k.long())}, keys...)
 	}
-	v := &ir.Var{Name: name, Scope: ir.Table, Slot: k.slot(at, t), Keys: keys, Capacity: max(k.Options.Number("dynvarsize")/16, 1)}
+	v := &tracing.Var{Name: name, Scope: tracing.Table, Slot: k.slot(at, t), Keys: keys, Capacity: max(k.Options.Number("dynvarsize")/16, 1)}
 	k.vars[name], k.Program.Vars = v, append(k.Program.Vars, v)
 	return v
 }
@@ -74,15 +75,15 @@ func (k *checker) table(at syntax.Pos, name string, scope ir.Scope, keys []ir.Sl
 // temporary returns a local that lasts as long as the statement.
 func (k *checker) temporary(at syntax.Pos, t *ctype.Type) val {
 	k.slot(at, t)
-	return k.reference(at, k.variable("", ir.Local, t), nil)
+	return k.reference(at, k.variable("", tracing.Local, t), nil)
 }
 
 // reference returns a variable, or the row of a table.
-func (k *checker) reference(at syntax.Pos, v *ir.Var, keys []*ir.Expr) val {
+func (k *checker) reference(at syntax.Pos, v *tracing.Var, keys []*ir.Expr) val {
 	switch {
-	case v.Kind < ir.Symbol:
+	case v.Kind < tracing.Symbol:
 		return val{t: v.Type, v: v, keys: keys, own: true, nullable: true}
-	case v.Scope != ir.Self && v.Scope != ir.Table:
+	case v.Scope != tracing.Self && v.Scope != tracing.Table:
 		return val{t: v.Type, e: ir.Int(v.Address()), mem: true, own: true}
 	}
 	var first []*ir.Expr
@@ -91,8 +92,8 @@ func (k *checker) reference(at syntax.Pos, v *ir.Var, keys []*ir.Expr) val {
 	}
 	object := k.temporary(at, v.Type)
 	args := append(keys, object.e) //nolint:gocritic // keys is not used again
-	object.put = &ir.Expr{Op: ir.Store, Var: v, Args: args, Note: k.note(at, "")}
-	object.e = ir.Sequence(append(first, &ir.Expr{Op: ir.Load, Var: v, Args: args}, object.e)...)
+	object.put = &ir.Expr{Op: tracing.Store, Ref: v, Args: args, Note: k.note(at, "")}
+	object.e = ir.Sequence(append(first, &ir.Expr{Op: tracing.Load, Ref: v, Args: args}, object.e)...)
 	return object
 }
 
@@ -105,9 +106,9 @@ func (k *checker) stable(e *ir.Expr, first *[]*ir.Expr) *ir.Expr {
 	if e.String {
 		t = k.str
 	}
-	v := k.variable("", ir.Local, t)
-	*first = append(*first, &ir.Expr{Op: ir.Store, Var: v, Args: []*ir.Expr{e}, String: e.String})
-	return &ir.Expr{Op: ir.Load, Var: v, String: e.String}
+	v := k.variable("", tracing.Local, t)
+	*first = append(*first, &ir.Expr{Op: tracing.Store, Ref: v, Args: []*ir.Expr{e}, String: e.String})
+	return &ir.Expr{Op: tracing.Load, Ref: v, String: e.String}
 }
 
 // settled makes v such that it can be both read and written.
@@ -126,12 +127,12 @@ func (k *checker) address(at syntax.Pos, v val) *ir.Expr {
 	if v.mem {
 		return v.e
 	}
-	if v.v != nil && v.v.Scope != ir.Self && v.v.Scope != ir.Table {
+	if v.v != nil && v.v.Scope != tracing.Self && v.v.Scope != tracing.Table {
 		return ir.Int(v.v.Address())
 	}
 	var first []*ir.Expr
 	held := k.stable(ir.Sequence(ir.Int(0), k.load(at, v).e), &first)
-	return ir.Sequence(first[0], ir.Int(held.Var.Address()))
+	return ir.Sequence(first[0], ir.Int(tracing.VarOf(held).Address()))
 }
 
 // unit returns how many bytes hold a bit-field.
@@ -155,10 +156,10 @@ func (k *checker) load(at syntax.Pos, v val) val {
 	case t.Rep.IsFloat() || t.Wide != ctype.Narrow:
 		k.fail(at, "a value of type %s cannot be computed with", v.t)
 	case v.v != nil:
-		out.e = &ir.Expr{Op: ir.Load, Var: v.v, Args: v.keys, String: v.v.Kind == ir.String}
+		out.e = &ir.Expr{Op: tracing.Load, Ref: v.v, Args: v.keys, String: v.v.Kind == tracing.String}
 	case !v.mem:
 	case k.isString(v.t):
-		out.e = k.op(at, ir.StringAt, 0, v.e, ir.Int(t.Len-1))
+		out.e = k.op(at, tracing.StringAt, 0, v.e, ir.Int(t.Len-1))
 	case t.Kind == ctype.Array:
 		out.t = k.model.PointerTo(t.Sub)
 	case t.Kind == ctype.Func:
@@ -189,7 +190,7 @@ func isNull(v val) bool { return v.v == nil && !v.mem && isInteger(v.t) && v.e.I
 func (k *checker) stringOf(at syntax.Pos, v val) *ir.Expr {
 	most := k.Options.Number("strsize")
 	if v.pointee != nil {
-		return k.op(at, ir.StringAt, 0, v.pointee, ir.Int(most))
+		return k.op(at, tracing.StringAt, 0, v.pointee, ir.Int(most))
 	}
 	if t := v.t.Strip(); !k.isString(v.t) && t.Kind == ctype.Array && t.Len > 0 {
 		most = min(most, k.sizeof(at, t))
@@ -197,7 +198,7 @@ func (k *checker) stringOf(at syntax.Pos, v val) *ir.Expr {
 	if v = k.load(at, v); k.isString(v.t) {
 		return v.e
 	}
-	return k.op(at, ir.StringAt, 0, v.e, ir.Int(most))
+	return k.op(at, tracing.StringAt, 0, v.e, ir.Int(most))
 }
 
 // learn records that a variable of SystemTap holds strings, and starts again.
@@ -291,7 +292,7 @@ func (k *checker) store(at syntax.Pos, v, x val) val {
 	t, first := v.t.Strip(), []*ir.Expr{}
 	if v.v != nil {
 		x = k.convert(at, x, v.t)
-		return val{t: v.t, e: &ir.Expr{Op: ir.Store, Var: v.v, Args: append(v.keys, x.e), String: x.e.String, Note: k.note(at, "")}, guess: v.guess}
+		return val{t: v.t, e: &ir.Expr{Op: tracing.Store, Ref: v.v, Args: append(v.keys, x.e), String: x.e.String, Note: k.note(at, "")}, guess: v.guess}
 	}
 	out := val{t: v.t}
 	var write *ir.Expr
@@ -317,7 +318,7 @@ func (k *checker) store(at syntax.Pos, v, x val) val {
 		}
 		source := k.stable(k.address(at, from), &first)
 		v = k.settled(v, &first)
-		write, out = k.op(at, ir.Copy, size, v.e, source, ir.Int(size)), k.load(at, v)
+		write, out = k.op(at, tracing.Copy, size, v.e, source, ir.Int(size)), k.load(at, v)
 	}
 	out.e = ir.Sequence(append(first, write, v.put, out.e)...)
 	return out

@@ -5,28 +5,29 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // Tables is where associative arrays are kept. A key is its slots, one after another.
 type Tables interface {
 	// Get returns nil for a row that is not there.
-	Get(v *ir.Var, key []byte) []byte
+	Get(v *tracing.Var, key []byte) []byte
 	// Set reports whether there was room.
-	Set(v *ir.Var, key, value []byte) bool
-	Delete(v *ir.Var, key []byte)
-	Keys(v *ir.Var) [][]byte
+	Set(v *tracing.Var, key, value []byte) bool
+	Delete(v *tracing.Var, key []byte)
+	Keys(v *tracing.Var) [][]byte
 }
 
 // Maps is Tables in the tracer's own memory.
-type Maps map[*ir.Var]map[string][]byte
+type Maps map[*tracing.Var]map[string][]byte
 
 // Get implements Tables, as do the methods below.
-func (t Maps) Get(v *ir.Var, key []byte) []byte { return t[v][string(key)] }
+func (t Maps) Get(v *tracing.Var, key []byte) []byte { return t[v][string(key)] }
 
 // Set adds or changes a row.
-func (t Maps) Set(v *ir.Var, key, value []byte) bool {
+func (t Maps) Set(v *tracing.Var, key, value []byte) bool {
 	if t[v] == nil {
 		t[v] = map[string][]byte{}
 	}
@@ -38,17 +39,17 @@ func (t Maps) Set(v *ir.Var, key, value []byte) bool {
 }
 
 // Delete removes a row.
-func (t Maps) Delete(v *ir.Var, key []byte) { delete(t[v], string(key)) }
+func (t Maps) Delete(v *tracing.Var, key []byte) { delete(t[v], string(key)) }
 
 // Keys lists the rows.
-func (t Maps) Keys(v *ir.Var) (keys [][]byte) {
+func (t Maps) Keys(v *tracing.Var) (keys [][]byte) {
 	for key := range maps.Keys(t[v]) {
 		keys = append(keys, []byte(key))
 	}
 	return keys
 }
 
-func (m *Machine) key(e *ir.Expr, v *ir.Var, args []value) (key []byte) {
+func (m *Machine) key(e *ir.Expr, v *tracing.Var, args []value) (key []byte) {
 	for i, s := range v.Keys {
 		key = m.encode(e, key, s, args[i])
 	}
@@ -56,8 +57,8 @@ func (m *Machine) key(e *ir.Expr, v *ir.Var, args []value) (key []byte) {
 }
 
 // place returns the bytes of a variable that is no table.
-func (m *Machine) place(v *ir.Var) []byte {
-	if v.Scope != ir.Self {
+func (m *Machine) place(v *tracing.Var) []byte {
+	if v.Scope != tracing.Self {
 		return m.own(v.Address(), v.Size)
 	}
 	thread := m.context.Thread()
@@ -70,8 +71,8 @@ func (m *Machine) place(v *ir.Var) []byte {
 	return m.selves[thread][v.Offset:][:v.Size]
 }
 
-func (m *Machine) load(v *ir.Var, key []byte) []byte {
-	if v.Scope != ir.Table {
+func (m *Machine) load(v *tracing.Var, key []byte) []byte {
+	if v.Scope != tracing.Table {
 		return m.place(v)
 	} else if data := m.Tables.Get(v, key); data != nil {
 		return data
@@ -79,42 +80,42 @@ func (m *Machine) load(v *ir.Var, key []byte) []byte {
 	return make([]byte, v.Size)
 }
 
-func (m *Machine) store(e *ir.Expr, v *ir.Var, key []byte, x value) {
+func (m *Machine) store(e *ir.Expr, v *tracing.Var, key []byte, x value) {
 	switch data := m.encode(e, nil, v.Slot, x); {
-	case m.leaving != 0:
-	case v.Scope != ir.Table:
+	case m.core.Leaving():
+	case v.Scope != tracing.Table:
 		copy(m.place(v), data)
 	case !v.Keeps && slices.Max(data) == 0:
 		m.Tables.Delete(v, key)
 	case m.Tables.Set(v, key, data):
 	case v.Keeps:
-		m.fail(e, ir.TupleOverflow, 0)
+		m.core.Fail(e, ir.TupleOverflow, 0)
 	default:
-		m.lose(ir.DynamicDrop)
+		m.lose(tracing.DynamicDrop)
 	}
 }
 
 func (m *Machine) variable(e *ir.Expr, args []value) value {
-	if e.Agg != nil || e.Op == ir.Has || e.Op == ir.Delete {
+	if tracing.AggOf(e) != nil || e.Op == tracing.Has || e.Op == tracing.Delete {
 		return m.onRows(e, args)
 	}
-	v, key, last := e.Var, m.key(e, e.Var, args), value{}
+	v, key, last := tracing.VarOf(e), m.key(e, tracing.VarOf(e), args), value{}
 	if len(args) > len(v.Keys) {
 		last = args[len(v.Keys)]
 	}
 	switch {
-	case m.leaving != 0:
-	case e.Op == ir.Store:
+	case m.core.Leaving():
+	case e.Op == tracing.Store:
 		m.store(e, v, key, last)
-	case v.Kind > ir.String:
-		copy(m.own(last.n, v.Size), m.load(v, key))
-	case e.Op == ir.Load:
+	case v.Kind > tracing.String:
+		copy(m.own(last.N, v.Size), m.load(v, key))
+	case e.Op == tracing.Load:
 		return m.decode(v.Slot, m.load(v, key))
-	case v.Scope == ir.Global:
-		return value{n: m.Word(v.Offset).Add(last.n) - last.n}
+	case v.Scope == tracing.Global:
+		return value{N: m.Word(v.Offset).Add(last.N) - last.N}
 	default:
 		old := m.decode(v.Slot, m.load(v, key))
-		m.store(e, v, key, value{n: old.n + last.n})
+		m.store(e, v, key, value{N: old.N + last.N})
 		return old
 	}
 	return last
@@ -129,16 +130,16 @@ type row struct {
 }
 
 func (m *Machine) allRows(e *ir.Expr) (rows []row) {
-	if e.Agg != nil {
+	if tracing.AggOf(e) != nil {
 		m.Report.Sync()
-		for _, r := range m.Report.Table(e.Agg).Rows {
+		for _, r := range m.Report.Table(tracing.AggOf(e)).Rows {
 			rows = append(rows, row{keys: r.Keys, stat: r})
 		}
 		return rows
 	}
-	for _, key := range m.Tables.Keys(e.Var) {
-		r, rest := row{key: key, value: m.decode(e.Var.Slot, m.load(e.Var, key))}, key
-		for _, s := range e.Var.Keys {
+	for _, key := range m.Tables.Keys(tracing.VarOf(e)) {
+		r, rest := row{key: key, value: m.decode(tracing.VarOf(e).Slot, m.load(tracing.VarOf(e), key))}, key
+		for _, s := range tracing.VarOf(e).Keys {
 			r.keys, rest = append(r.keys, m.Report.Decode(s, rest[:s.Size])), rest[s.Size:]
 		}
 		rows = append(rows, r)
@@ -152,20 +153,20 @@ func (m *Machine) matching(e *ir.Expr, args []value) []row {
 	case slices.Contains(e.Args, nil):
 		return slices.DeleteFunc(m.allRows(e), func(r row) bool {
 			for i, k := range r.keys {
-				if e.Args[i] != nil && (value{k.N, k.S}) != args[i] {
+				if e.Args[i] != nil && (value{N: k.N, S: k.S}) != args[i] {
 					return true
 				}
 			}
 			return false
 		})
-	case e.Agg != nil:
+	case tracing.AggOf(e) != nil:
 		m.Report.Sync()
 		keys := m.tuple(e, args)
-		if r := m.Report.Table(e.Agg).Rows[report.Identity(keys)]; r != nil {
+		if r := m.Report.Table(tracing.AggOf(e)).Rows[report.Identity(keys)]; r != nil {
 			return []row{{keys: keys, stat: r}}
 		}
 	default:
-		if key := m.key(e, e.Var, args); m.Tables.Get(e.Var, key) != nil {
+		if key := m.key(e, tracing.VarOf(e), args); m.Tables.Get(tracing.VarOf(e), key) != nil {
 			return []row{{key: key}}
 		}
 	}
@@ -175,39 +176,38 @@ func (m *Machine) matching(e *ir.Expr, args []value) []row {
 func (m *Machine) onRows(e *ir.Expr, args []value) value {
 	rows := m.matching(e, args)
 	switch {
-	case e.Op == ir.Has:
+	case e.Op == tracing.Has:
 		return truth(len(rows) > 0)
-	case e.Op == ir.Delete && e.Agg != nil:
+	case e.Op == tracing.Delete && tracing.AggOf(e) != nil:
 		for _, r := range rows {
-			delete(m.Report.Table(e.Agg).Rows, report.Identity(r.keys))
+			delete(m.Report.Table(tracing.AggOf(e)).Rows, report.Identity(r.keys))
 		}
 		m.Report.Cleared()
-	case e.Op == ir.Delete:
+	case e.Op == tracing.Delete:
 		for _, r := range rows {
-			m.Tables.Delete(e.Var, r.key)
+			m.Tables.Delete(tracing.VarOf(e), r.key)
 		}
 	case len(rows) > 0 && e.Text == "hist":
-		return value{s: m.Report.Table(e.Agg).Histogram(rows[0].stat)}
+		return value{S: m.Report.Table(tracing.AggOf(e)).Histogram(rows[0].stat)}
 	case len(rows) > 0:
-		return value{n: m.Report.Table(e.Agg).Value(rows[0].stat, e.Text)}
+		return value{N: m.Report.Table(tracing.AggOf(e)).Value(rows[0].stat, e.Text)}
 	case e.Text != "count" && e.Text != "sum":
-		m.fail(e, ir.Unknown, 0)
-		m.failure.message = "the statistic is empty"
+		return m.core.Refuse(e, "the statistic is empty")
 	}
 	return value{}
 }
 
 // each runs through the rows as they are at its start. Without an order, that of the keys is taken.
 func (m *Machine) each(e *ir.Expr) {
-	limit, rows := m.eval(e.Args[ir.EachLimit]).n, m.allRows(e)
+	limit, rows := m.core.Eval(e.Args[tracing.EachLimit]).N, m.allRows(e)
 	by := func(r row) value {
 		switch {
 		case e.Text == "":
 			return value{}
 		case e.N > 0:
-			return value{r.keys[e.N-1].N, r.keys[e.N-1].S}
+			return value{N: r.keys[e.N-1].N, S: r.keys[e.N-1].S}
 		case r.stat != nil:
-			return value{n: m.Report.Table(e.Agg).Value(r.stat, cmp.Or(e.Text[1:], "count"))}
+			return value{N: m.Report.Table(tracing.AggOf(e)).Value(r.stat, cmp.Or(e.Text[1:], "count"))}
 		}
 		return r.value
 	}
@@ -216,18 +216,18 @@ func (m *Machine) each(e *ir.Expr) {
 		if e.Text != "" && e.Text[0] == '-' {
 			x, y = y, x
 		}
-		return cmp.Or(cmp.Compare(x.n, y.n), cmp.Compare(x.s, y.s), report.CompareKeys(a.keys, b.keys, 0))
+		return cmp.Or(cmp.Compare(x.N, y.N), cmp.Compare(x.S, y.S), report.CompareKeys(a.keys, b.keys, 0))
 	})
 	for _, r := range rows[:min(max(limit, 0), int64(len(rows)))] {
-		if m.leaving != 0 {
+		if m.core.Leaving() {
 			return
 		}
 		for i, k := range r.keys {
-			m.store(e, e.Args[ir.EachKeys+i].Var, nil, value{k.N, k.S})
+			m.store(e, tracing.VarOf(e.Args[tracing.EachKeys+i]), nil, value{N: k.N, S: k.S})
 		}
-		if v := e.Args[ir.EachValue]; v != nil {
-			m.store(e, v.Var, nil, r.value)
+		if v := e.Args[tracing.EachValue]; v != nil {
+			m.store(e, tracing.VarOf(v), nil, r.value)
 		}
-		m.eval(e.Args[ir.EachBody])
+		m.core.Eval(e.Args[tracing.EachBody])
 	}
 }

@@ -2,7 +2,6 @@ package provider
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"regexp"
 	"slices"
@@ -11,22 +10,17 @@ import (
 
 	"golang.org/x/arch/x86/x86asm"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/code/scan"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/unwind"
 )
 
 // A body is the machine code of a function, at the addresses of its file.
 type body struct {
-	module    *debuginfo.Module
-	low, high uint64
-}
-
-// An instruction is one of a body's.
-type instruction struct {
-	x86.Inst
-	addr uint64
-	code []byte
+	scan.Code
+	module *debuginfo.Module
 }
 
 func newBody(m *debuginfo.Module, addr, size uint64) body {
@@ -34,82 +28,26 @@ func newBody(m *debuginfo.Module, addr, size uint64) body {
 		r, _ := m.Frames().Function(addr)
 		size = max(r.High, addr) - addr
 	}
-	most := uint64(len(m.File.At(addr)))
+	rest := m.File.At(addr)
+	first := func(n uint64) body {
+		return body{scan.Code{Addr: addr, Bytes: rest[:min(n, uint64(len(rest)))], I386: m.File.Arch == arch.I386}, m}
+	}
 	if size > 0 {
-		return body{m, addr, addr + min(size, most)}
+		return first(size)
 	}
 	// Nothing says where it ends, as with the C library's start-up code. It does at the first exit that no branch passes.
-	b, reach := body{m, addr, addr + min(256, most)}, addr
-	for in := range b.instructions {
-		if in.Flow == x86.Branch && b.has(in.Target) {
+	b, reach := first(256), addr
+	for in := range b.Instructions {
+		if in.Flow == x86.Branch && b.Holds(in.Target) {
 			reach = max(reach, in.Target)
-		} else if in.addr >= reach && (in.returns() || in.Flow == x86.Jump || in.jumpsIndirect()) {
-			return body{m, addr, in.addr + uint64(in.Len)}
+		} else if in.Addr >= reach && in.Ends {
+			return first(in.End() - addr)
 		}
 	}
-	return body{m, addr, addr}
+	return first(0)
 }
 
-// jumpsTo returns the jumps and branches to a range. Most functions have none, which their bytes show without being decoded.
-func (b body) jumpsTo(low, high uint64) (found []instruction) {
-	code, may := b.module.File.At(b.low)[:b.high-b.low], false
-	for i := 0; i+1 < len(code) && !may; i++ {
-		target := uint64(0)
-		if op := code[i]; op == 0xeb || op&0xf0 == 0x70 {
-			target = b.low + uint64(i+2+int(int8(code[i+1])))
-		} else if (op == 0xe9 || op&0xf0 == 0x80) && i+5 <= len(code) {
-			target = b.low + uint64(i+5+int(int32(binary.LittleEndian.Uint32(code[i+1:]))))
-		}
-		may = low <= target && target <= high
-	}
-	for in := range b.instructions {
-		if !may {
-			break
-		} else if (in.Flow == x86.Jump || in.Flow == x86.Branch) && low <= in.Target && in.Target <= high {
-			found = append(found, in)
-		}
-	}
-	return found
-}
-
-func (b body) mode() int { return 8 * b.module.File.Arch.ABI.Ptr }
-
-func (b body) has(addr uint64) bool { return b.low <= addr && addr < b.high }
-
-func (b body) instructions(yield func(instruction) bool) {
-	code := b.module.File.At(b.low)[:b.high-b.low]
-	for at := b.low; len(code) > 0; {
-		in, err := x86.Decode(code, at, b.mode())
-		if err != nil || !yield(instruction{in, at, code[:in.Len]}) {
-			return
-		}
-		code, at = code[in.Len:], at+uint64(in.Len)
-	}
-}
-
-func (b body) starts(addr uint64) bool {
-	for in := range b.instructions {
-		if in.addr == addr {
-			return true
-		}
-	}
-	return false
-}
-
-// bare returns the instruction without the prefixes that say nothing of what it does.
-func (in instruction) bare() []byte {
-	code := in.code
-	for len(code) > 1 && (code[0] == 0xf2 || code[0] == 0xf3 || code[0] == 0x3e) {
-		code = code[1:]
-	}
-	if len(code) > 1 && code[0]&0xf0 == 0x40 {
-		code = code[1:]
-	}
-	return append(slices.Clip(code), 0, 0)
-}
-
-func (in instruction) returns() bool       { return in.bare()[0]&^1 == 0xc2 }
-func (in instruction) jumpsIndirect() bool { return in.bare()[0] == 0xff && in.bare()[1]>>3&7 == 4 }
+func (b body) spans(low, high uint64) bool { return b.Addr == low && b.End() == high }
 
 // An exit is an instruction by which a function is left.
 type exit struct {
@@ -131,23 +69,25 @@ func (b body) unframed(addr uint64) bool {
 // exits returns the returns and tail calls of the function, and of the cold parts that it jumps to.
 func (b body) exits() (all []exit) {
 	for parts := []body{b}; len(parts) > 0; parts = parts[1:] {
-		var before, last instruction
-		for in := range parts[0].instructions {
-			jumps := (in.Flow == x86.Jump || in.Flow == x86.Branch) && !b.has(in.Target) && !parts[0].has(in.Target)
+		var before, last scan.Instruction
+		for in := range parts[0].Instructions {
+			jumps := in.Jumps() && !b.Holds(in.Target) && !parts[0].Holds(in.Target)
 			switch {
-			case in.returns():
-				all = append(all, exit{addr: in.addr})
-			case in.jumpsIndirect() && b.unframed(in.addr) && !switches(in, last, before):
-				all = append(all, exit{addr: in.addr, tail: true})
+			case in.Returns():
+				all = append(all, exit{addr: in.Addr})
+			case in.JumpsIndirect() && b.unframed(in.Addr) && !in.Switches(last, before):
+				all = append(all, exit{addr: in.Addr, tail: true})
 			case !jumps:
-			case !b.unframed(in.addr) || b.isCold(in.Target):
-				if r, ok := b.module.Frames().Function(in.Target); ok && parts[0] == b && !slices.Contains(parts, body{b.module, r.Low, r.High}) {
+			case !b.unframed(in.Addr) || b.isCold(in.Target):
+				r, ok := b.module.Frames().Function(in.Target)
+				known := slices.ContainsFunc(parts, func(part body) bool { return part.spans(r.Low, r.High) })
+				if ok && parts[0].spans(b.Addr, b.End()) && !known {
 					parts = append(parts, newBody(b.module, r.Low, r.High-r.Low))
 				}
 			case in.Flow == x86.Jump:
-				all = append(all, exit{addr: in.addr, tail: true})
+				all = append(all, exit{addr: in.Addr, tail: true})
 			default:
-				all = append(all, exit{in.addr, true, taken(in)})
+				all = append(all, exit{in.Addr, true, taken(in)})
 			}
 			before, last = last, in
 		}
@@ -158,13 +98,6 @@ func (b body) exits() (all []exit) {
 func (b body) isCold(addr uint64) bool {
 	s := b.module.File.Below(addr)
 	return s != nil && addr-s.Addr < s.Size && (strings.Contains(s.Name, ".cold") || strings.Contains(s.Name, ".part."))
-}
-
-// switches reports whether an indirect jump goes through the table of a switch: it is marked notrack,
-// or indexes a table at a fixed address, or its register was just made by adding a table's base.
-func switches(jump, last, before instruction) bool {
-	adds := func(in instruction) bool { return in.Len > 0 && in.bare()[0]&^2 == 0x01 && in.bare()[1] >= 0xc0 }
-	return jump.code[0] == 0x3e || jump.bare()[1] == 0x24 && jump.bare()[2]&7 == 5 || jump.bare()[1] >= 0xc0 && (adds(last) || adds(before))
 }
 
 // peculiar matches the functions that look at their return address, or return twice.
@@ -181,22 +114,23 @@ func (b body) catchable(p *debuginfo.Program, name string) (ok, open bool) {
 	}
 	throws := slices.ContainsFunc(p.Modules(), func(m *debuginfo.Module) bool { return m.File == nil || m.File.Named("_Unwind_RaiseException") != nil })
 	const mostCallees = 200
-	seen := map[uint64]bool{b.low: true}
+	seen := map[uint64]bool{b.Addr: true}
 	for pending := []body{b}; len(pending) > 0; pending = pending[1:] {
-		for in := range pending[0].instructions {
-			leaves := in.Flow == x86.Call || (in.Flow == x86.Jump || in.Flow == x86.Branch) && !pending[0].has(in.Target)
+		for in := range pending[0].Instructions {
+			leaves := in.Flow == x86.Call || in.Jumps() && !pending[0].Holds(in.Target)
 			switch {
-			case in.Flow == x86.CallIndirect && in.Disp == 0, leaves && in.Target == b.low, len(seen) > mostCallees, in.loadsStackPointer(b.mode()):
+			case in.Flow == x86.CallIndirect && in.Disp == 0, leaves && in.Target == b.Addr, len(seen) > mostCallees, b.loadsStackPointer(in):
 				return false, false
-			case in.Flow == x86.CallIndirect, in.jumpsIndirect() && in.Disp != 0, leaves && b.inPLT(in.Target):
+			case in.Flow == x86.CallIndirect, in.JumpsIndirect() && in.Disp != 0, leaves && b.inPLT(in.Target):
 				if open = true; throws {
 					return false, false
 				}
-			case in.jumpsIndirect() && in.code[0] != 0x3e && pending[0].unframed(in.addr):
+			case in.JumpsIndirect() && !in.Untracked() && pending[0].unframed(in.Addr):
 				return false, false
 			case leaves && !seen[in.Target]:
 				callee := newBody(b.module, in.Target, 0)
-				if seen[in.Target] = true; callee.high == callee.low {
+				seen[in.Target] = true
+				if len(callee.Bytes) == 0 {
 					return false, false
 				}
 				pending = append(pending, callee)
@@ -220,8 +154,8 @@ func hasCoroutines(m *debuginfo.Module) bool {
 }
 
 // loadsStackPointer reports whether the instruction sets the stack pointer from anything but itself and the frame pointer.
-func (in instruction) loadsStackPointer(mode int) bool {
-	whole, err := x86asm.Decode(in.code, mode)
+func (b body) loadsStackPointer(in scan.Instruction) bool {
+	whole, err := x86asm.Decode(in.Bytes, b.Mode())
 	stack := func(a x86asm.Arg) bool { return a == x86asm.RSP || a == x86asm.ESP }
 	frame := func(a x86asm.Arg) bool { return stack(a) || a == x86asm.RBP || a == x86asm.EBP }
 	switch to, from := whole.Args[0], whole.Args[1]; {
@@ -250,20 +184,20 @@ func (b body) inPLT(addr uint64) bool {
 // pastStackCheck returns where a function of Go has found room on its stack, or its start if it needs none. Until
 // then it may start over, in another thread. The check leaves the arguments and the stack pointer alone.
 func (b body) pastStackCheck() uint64 {
-	if b.jumpsTo(b.low, b.low) == nil {
-		return b.low
+	if b.JumpsTo(b.Addr, b.Addr) == nil {
+		return b.Addr
 	}
 	const belowOrEqual, longest = 6, 32
-	var last instruction
-	for in := range b.instructions {
-		if in.addr > b.low+longest {
+	var last scan.Instruction
+	for in := range b.Instructions {
+		if in.Addr > b.Addr+longest {
 			break
-		} else if in.Flow == x86.Branch && in.Cond == belowOrEqual && bytes.HasSuffix(last.code, []byte{0x66, 0x10}) { // cmp 16(%r14), with %rsp or %r12
-			return in.addr + uint64(in.Len)
+		} else if in.Flow == x86.Branch && in.Cond == belowOrEqual && bytes.HasSuffix(last.Bytes, []byte{0x66, 0x10}) { // cmp 16(%r14), with %rsp or %r12
+			return in.End()
 		}
 		last = in
 	}
-	return b.low
+	return b.Addr
 }
 
 // Cheapest returns the address at which the kernel best probes a function's entry. It emulates a push, a nop, a jump
@@ -274,13 +208,12 @@ func (s *Site) Cheapest(arguments bool) uint64 {
 		return s.Addr
 	}
 	b, n := newBody(s.Module, s.Addr-s.Module.Bias, 0), 0
-	for in := range b.instructions {
-		pushes := in.bare()[0]&0xf8 == 0x50 && in.Len <= 2
-		if pushes || in.Flow == x86.Jump || in.Flow == x86.Branch || in.Flow == x86.Call || in.Flow == x86.Nop && (in.Len == 1 || in.Len == 5) {
-			if n > 0 && b.jumpsTo(b.low+1, in.addr) != nil {
+	for in := range b.Instructions {
+		if in.PushesRegister() || in.Jumps() || in.Flow == x86.Call || in.Flow == x86.Nop && (in.Len == 1 || in.Len == 5) {
+			if n > 0 && b.JumpsTo(b.Addr+1, in.Addr) != nil {
 				break
 			}
-			return in.addr + s.Module.Bias
+			return in.Addr + s.Module.Bias
 		}
 		if n++; n > 6 || in.Flow != x86.Nop && !b.harmless(in, arguments) {
 			break
@@ -290,8 +223,8 @@ func (s *Site) Cheapest(arguments bool) uint64 {
 }
 
 // harmless reports whether an instruction touches no memory and changes no register that a script could miss.
-func (b body) harmless(in instruction, arguments bool) bool {
-	x, err := x86asm.Decode(in.code, b.mode())
+func (b body) harmless(in scan.Instruction, arguments bool) bool {
+	x, err := x86asm.Decode(in.Bytes, b.Mode())
 	if err != nil || x.Op != x86asm.LEA && x.MemBytes != 0 {
 		return false
 	}
@@ -300,7 +233,7 @@ func (b body) harmless(in instruction, arguments bool) bool {
 		return true
 	case x86asm.MOV, x86asm.MOVZX, x86asm.MOVSXD, x86asm.LEA, x86asm.XOR, x86asm.ADD, x86asm.SUB, x86asm.AND, x86asm.OR, x86asm.SHL, x86asm.SHR, x86asm.SAR:
 		free := []x86asm.Arg{x86asm.EAX, x86asm.RAX, x86asm.R10L, x86asm.R10, x86asm.R11L, x86asm.R11}
-		if arguments && (b.mode() == 32 || isGo(b.module)) { // Go passes arguments in those too, and so does a static function of i386
+		if arguments && (b.I386 || isGo(b.module)) { // Go passes arguments in those too, and so does a static function of i386
 			return false
 		}
 		if !arguments {
@@ -317,11 +250,11 @@ func (s *Site) Reentries() (sites []*Site) {
 		return nil
 	}
 	b, start := newBody(s.Module, s.Entry-s.Module.Bias, 0), s.Addr-s.Module.Bias
-	for _, in := range b.jumpsTo(start, start) {
-		if in.addr < start {
+	for _, in := range b.JumpsTo(start, start) {
+		if in.Addr < start {
 			continue
 		}
-		jump := &Site{Probe: s.Probe, Kind: Code, Module: s.Module, Addr: in.addr + s.Module.Bias, Args: []string{}}
+		jump := &Site{Probe: s.Probe, Kind: Code, Module: s.Module, Addr: in.Addr + s.Module.Bias, Args: []string{}}
 		if in.Flow == x86.Branch {
 			jump.Guard = taken(in)
 		}
@@ -331,6 +264,6 @@ func (s *Site) Reentries() (sites []*Site) {
 }
 
 // taken returns the test of whether a branch is about to be taken.
-func taken(in instruction) string {
+func taken(in scan.Instruction) string {
 	return fmt.Sprintf("!(%s) == %d", strings.ReplaceAll(conditions[in.Cond/2], "F", "__reg(49)"), in.Cond&1)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // marks adds the module's static probes, which .note.stapsdt lists.
@@ -25,7 +25,7 @@ func (s *search) marks() {
 		if section := m.File.Section(".stapsdt.base"); section != nil && base != 0 { // prelink may have moved it
 			pc += section.Addr - base
 		}
-		probe := ir.Probe{Provider: fmt.Sprint(provider, s.Pid), Module: m.Name(), Name: strings.ReplaceAll(name, "__", "-")}
+		probe := tracing.Probe{Provider: fmt.Sprint(provider, s.Pid), Module: m.Name(), Name: strings.ReplaceAll(name, "__", "-")}
 		if r.Bad || note.Name != "stapsdt" || !m.File.IsCode(pc) || s.Provider != "mark" && !matches(s.Provider, probe.Provider) ||
 			!matches(s.Name, probe.Name) && !matches(s.Name, name) {
 			continue

@@ -19,7 +19,7 @@ import (
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A Process is where probes in code are looked for.
@@ -83,7 +83,7 @@ func (s *search) wanted() bool {
 }
 
 func (s *search) add(function, name string, site *Site) {
-	site.Probe = s.probe(ir.Probe{Provider: fmt.Sprint("pid", s.Pid), Module: s.module.Name(), Function: function, Name: name})
+	site.Probe = s.probe(tracing.Probe{Provider: fmt.Sprint("pid", s.Pid), Module: s.module.Name(), Function: function, Name: name})
 	site.Module, s.sites = s.module, append(s.sites, site)
 }
 
@@ -107,8 +107,8 @@ func (s *search) lines() {
 	for _, f := range s.symbols() {
 		start := s.Program.PlaceAt(f.Addr + m.Bias).Outermost()
 		file, first, last := start.File(), math.MaxInt, 0
-		for in := range newBody(m, f.Addr, f.Size).instructions {
-			place := s.Program.PlaceAt(in.addr + m.Bias)
+		for in := range newBody(m, f.Addr, f.Size).Instructions {
+			place := s.Program.PlaceAt(in.Addr + m.Bias)
 			if _, line := place.Line(); line > 0 && place.File() == file {
 				first, last = min(first, line), max(last, line)
 			}
@@ -213,7 +213,7 @@ func (s *search) functions() error {
 			}
 		}
 		if notOffset == nil {
-			if !b.starts(f.Addr + offset) {
+			if !b.Starts(f.Addr + offset) {
 				return fmt.Errorf("no instruction of %s starts at offset %#x", f.name, offset)
 			}
 			s.add(f.name, s.Name, &Site{Kind: Code, Addr: entry + offset, PC: entry + offset, Args: callArgs(m)})

@@ -9,10 +9,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/kernel"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A Kind is the mechanism that makes a site fire.
@@ -37,7 +38,7 @@ const (
 
 // A Site is one place at which a probe fires. What depends on the place is given as expressions of D.
 type Site struct {
-	Probe *ir.Probe
+	Probe *tracing.Probe
 	Kind  Kind
 
 	Args   []string // arg0 and so on
@@ -171,7 +172,7 @@ func matches(pattern, s string) bool {
 }
 
 // Matches reports whether the pattern names a probe.
-func (p Pattern) Matches(probe ir.Probe) bool {
+func (p Pattern) Matches(probe tracing.Probe) bool {
 	return matches(p.Provider, probe.Provider) && matches(p.Module, probe.Module) && matches(p.Function, probe.Function) && matches(p.Name, probe.Name)
 }
 
@@ -180,26 +181,26 @@ type Catalog struct {
 	Kernel kernel.Kernel
 	Warn   func(text string)
 	Wants  Wants
-	Probes []*ir.Probe
-	ids    map[ir.Probe]*ir.Probe
+	Probes []*tracing.Probe
+	ids    map[tracing.Probe]*tracing.Probe
 }
 
 // NewCatalog returns a catalog of just BEGIN, END and ERROR.
 func NewCatalog(warn func(string)) *Catalog {
 	said := map[string]bool{} // several clauses may have the same description
-	c := &Catalog{ids: map[ir.Probe]*ir.Probe{}, Warn: func(text string) {
+	c := &Catalog{ids: map[tracing.Probe]*tracing.Probe{}, Warn: func(text string) {
 		if !said[text] {
 			said[text] = true
 			warn(text)
 		}
 	}}
 	for _, name := range []string{"BEGIN", "END", "ERROR"} {
-		c.probe(ir.Probe{Provider: "dtrace", Name: name})
+		c.probe(tracing.Probe{Provider: "dtrace", Name: name})
 	}
 	return c
 }
 
-func (c *Catalog) probe(name ir.Probe) *ir.Probe {
+func (c *Catalog) probe(name tracing.Probe) *tracing.Probe {
 	if c.ids[name] == nil {
 		p := name
 		p.ID, c.ids[name], c.Probes = len(c.Probes)+1, &p, append(c.Probes, &p)
@@ -210,13 +211,13 @@ func (c *Catalog) probe(name ir.Probe) *ir.Probe {
 // A Point is a site with the bodies that run there, in order.
 type Point struct {
 	*Site
-	Bodies []*ir.Body
+	Bodies []*tracing.Body
 }
 
-// Asks reports whether any of the bodies asks a question for which wanted is true.
-func (p *Point) Asks(wanted func(q ir.Question, e *ir.Expr) bool) (found bool) {
+// Has reports whether any of the bodies has an expression for which wanted is true.
+func (p *Point) Has(wanted func(*ir.Expr) bool) (found bool) {
 	for _, b := range p.Bodies {
-		ir.Sequence(b.Code, b.After).Walk(func(e *ir.Expr) { found = found || e.Op == ir.Ask && wanted(ir.Question(e.N), e) })
+		ir.Sequence(b.Code, b.After).Walk(func(e *ir.Expr) { found = found || wanted(e) })
 	}
 	return found
 }

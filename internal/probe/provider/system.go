@@ -8,8 +8,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
 	"github.com/cqct/cqct/internal/probe/kernel"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // minPeriod is how close two firings of a timer may be.
@@ -58,37 +58,37 @@ func typed(site *Site, values string) *Site {
 
 // System returns the sites that a pattern names outside the code of processes.
 func (c *Catalog) System(p Pattern) (sites []*Site, err error) {
-	add := func(probe ir.Probe, s *Site) {
+	add := func(probe tracing.Probe, s *Site) {
 		if p.Matches(probe) {
 			s.Probe, sites = c.probe(probe), append(sites, s)
 		}
 	}
-	add(ir.Probe{Provider: "dtrace", Name: "BEGIN"}, &Site{Kind: Begin})
-	add(ir.Probe{Provider: "dtrace", Name: "END"}, &Site{Kind: End})
-	add(ir.Probe{Provider: "dtrace", Name: "ERROR"}, &Site{Kind: Error, Args: faultArgs})
+	add(tracing.Probe{Provider: "dtrace", Name: "BEGIN"}, &Site{Kind: Begin})
+	add(tracing.Probe{Provider: "dtrace", Name: "END"}, &Site{Kind: End})
+	add(tracing.Probe{Provider: "dtrace", Name: "ERROR"}, &Site{Kind: Error, Args: faultArgs})
 	if p.Provider == "stap" {
-		add(ir.Probe{Provider: "stap", Name: "error"}, &Site{Kind: Fatal})
+		add(tracing.Probe{Provider: "stap", Name: "error"}, &Site{Kind: Fatal})
 	}
 	if matches(p.Provider, "syscall") && (matches(p.Name, "entry") || matches(p.Name, "return")) {
 		for _, name := range syscalls.Names() {
 			if matches(p.Function, name) {
 				aux := syscalls.Describe(name).Captures()
-				add(ir.Probe{Provider: "syscall", Module: "vmlinux", Function: name, Name: "entry"}, &Site{Kind: SyscallEntry, Event: name, Args: syscallArgs, Aux: aux})
-				add(ir.Probe{Provider: "syscall", Module: "vmlinux", Function: name, Name: "return"}, &Site{Kind: SyscallReturn, Event: name, Args: syscallEnds, Aux: aux})
+				add(tracing.Probe{Provider: "syscall", Module: "vmlinux", Function: name, Name: "entry"}, &Site{Kind: SyscallEntry, Event: name, Args: syscallArgs, Aux: aux})
+				add(tracing.Probe{Provider: "syscall", Module: "vmlinux", Function: name, Name: "return"}, &Site{Kind: SyscallReturn, Event: name, Args: syscallEnds, Aux: aux})
 			}
 		}
 	}
 	for _, e := range events {
-		add(ir.Probe{Provider: e.provider, Module: "vmlinux", Name: e.name}, typed(&Site{Kind: Tracepoint, Event: e.event, Guard: e.guard, Incoming: e.name == "on-cpu"}, e.args))
+		add(tracing.Probe{Provider: e.provider, Module: "vmlinux", Name: e.name}, typed(&Site{Kind: Tracepoint, Event: e.event, Guard: e.guard, Incoming: e.name == "on-cpu"}, e.args))
 	}
 	for i, call := range []string{"execve", "execveat"} {
 		exec := typed(&Site{Kind: SyscallEntry, Event: call}, fmt.Sprintf("copyinstr(__sys(%d))", i))
 		exec.Args = syscallArgs[i : i+1]
-		add(ir.Probe{Provider: "proc", Module: "vmlinux", Name: "exec"}, exec)
-		add(ir.Probe{Provider: "proc", Module: "vmlinux", Name: "exec-failure"}, typed(&Site{Kind: SyscallReturn, Event: call, Guard: "__failed()"}, "errno"))
+		add(tracing.Probe{Provider: "proc", Module: "vmlinux", Name: "exec"}, exec)
+		add(tracing.Probe{Provider: "proc", Module: "vmlinux", Name: "exec-failure"}, typed(&Site{Kind: SyscallReturn, Event: call, Guard: "__failed()"}, "errno"))
 	}
 	kind, rate, _ := strings.Cut(p.Name, "-")
-	if period, ok := ir.ParseRate(rate); ok && (kind == "tick" || kind == "profile") {
+	if period, ok := tracing.ParseRate(rate); ok && (kind == "tick" || kind == "profile") {
 		if period < minPeriod {
 			return nil, fmt.Errorf("%s fires too often: the least period is %v", p.Name, minPeriod)
 		}
@@ -96,7 +96,7 @@ func (c *Catalog) System(p Pattern) (sites []*Site, err error) {
 		if kind == "profile" {
 			site.Kind, site.Args = Profile, sampleArgs
 		}
-		add(ir.Probe{Provider: "profile", Name: p.Name}, site)
+		add(tracing.Probe{Provider: "profile", Name: p.Name}, site)
 	}
 	if p.Provider == "fbt" || p.Provider == "rawtp" {
 		err = c.described(p, add)
@@ -105,7 +105,7 @@ func (c *Catalog) System(p Pattern) (sites []*Site, err error) {
 }
 
 // described adds the kernel's functions or tracepoints, which its BTF lists.
-func (c *Catalog) described(p Pattern, add func(ir.Probe, *Site)) error {
+func (c *Catalog) described(p Pattern, add func(tracing.Probe, *Site)) error {
 	spec, err := c.Kernel.Spec()
 	if err != nil {
 		return err
@@ -129,9 +129,9 @@ func (c *Catalog) described(p Pattern, add func(ir.Probe, *Site)) error {
 		if f, ok := t.(*btf.Func); ok && p.Provider == "fbt" && matches(p.Function, f.Name) {
 			proto := f.Type.(*btf.FuncProto)
 			entry := c.withParams(&Site{Kind: KernelEntry, Event: f.Name}, proto.Params)
-			add(ir.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "entry"}, entry)
+			add(tracing.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "entry"}, entry)
 			result := Param{Value: "__ctx(-1)", Type: c.Kernel.Type(proto.Return)}
-			add(ir.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "return"}, &Site{Kind: KernelReturn, Event: f.Name,
+			add(tracing.Probe{Provider: "fbt", Module: "vmlinux", Function: f.Name, Name: "return"}, &Site{Kind: KernelReturn, Event: f.Name,
 				Args: []string{"0", result.Value}, Params: []Param{{Value: "0"}, result}, Result: &result})
 		} else if name, ok := strings.CutPrefix(t.TypeName(), prefix); ok && p.Provider == "rawtp" && matches(p.Name, name) {
 			params := btf.UnderlyingType(t).(*btf.Pointer).Target.(*btf.FuncProto).Params
@@ -139,7 +139,7 @@ func (c *Catalog) described(p Pattern, add func(ir.Probe, *Site)) error {
 			if f := kernel.Named[*btf.Func](&c.Kernel, "__traceiter_"+name); f != nil {
 				params = f.Type.(*btf.FuncProto).Params
 			}
-			add(ir.Probe{Provider: "rawtp", Module: "vmlinux", Name: name}, c.withParams(&Site{Kind: Tracepoint, Event: name}, params[1:]))
+			add(tracing.Probe{Provider: "rawtp", Module: "vmlinux", Name: name}, c.withParams(&Site{Kind: Tracepoint, Event: name}, params[1:]))
 		}
 	}
 	return nil

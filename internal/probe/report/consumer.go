@@ -11,14 +11,15 @@ import (
 	"os"
 	"strings"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/show"
 )
 
 // A Consumer carries out what clauses leave for the tracer to do.
 type Consumer struct {
 	Config
-	Program *ir.Program
+	Program *tracing.Program
 
 	// Failed says that a fault has ended a script of SystemTap's.
 	Failed bool
@@ -28,7 +29,7 @@ type Consumer struct {
 	err     error
 	started bool           // the heading is out
 	depth   map[uint32]int // of each thread, for flowindent
-	tables  map[*ir.Agg]*Table
+	tables  map[*tracing.Agg]*Table
 
 	held     map[int64]*speculation
 	specLost int64
@@ -50,9 +51,9 @@ type Config struct {
 }
 
 // New returns a consumer of a program's records.
-func New(p *ir.Program, config Config) *Consumer {
+func New(p *tracing.Program, config Config) *Consumer {
 	return &Consumer{Config: config, Program: p, out: bufio.NewWriterSize(config.Out, 1<<16),
-		depth: map[uint32]int{}, tables: map[*ir.Agg]*Table{}, held: map[int64]*speculation{}}
+		depth: map[uint32]int{}, tables: map[*tracing.Agg]*Table{}, held: map[int64]*speculation{}}
 }
 
 // Flush writes out what is waiting, and returns the first error of any write.
@@ -97,13 +98,13 @@ func (r *cursor) word() int64 {
 	return n
 }
 
-func (r *cursor) next() (*ir.Action, []Value) {
+func (r *cursor) next() (*tracing.Action, []Value) {
 	a := r.Program.Actions[r.word()]
 	values := make([]Value, len(a.Slots))
 	for i, s := range a.Slots {
 		size := s.Size
-		if s.Kind == ir.String {
-			size = ir.Align(int64(bytes.IndexByte(r.data, 0) + 1))
+		if s.Kind == tracing.String {
+			size = tracing.Align(int64(bytes.IndexByte(r.data, 0) + 1))
 		}
 		values[i], r.data = r.Decode(s, r.data[:size]), r.data[size:]
 	}
@@ -136,7 +137,7 @@ func (c *Consumer) Settle() {
 
 func (c *Consumer) record(data []byte, fresh bool) {
 	field := func(at int) uint32 { return binary.LittleEndian.Uint32(data[at:]) }
-	probe, r := c.Program.Probes[field(ir.RecordProbe)-1], &cursor{c, data[ir.RecordHeader:]}
+	probe, r := c.Program.Probes[field(tracing.RecordProbe)-1], &cursor{c, data[tracing.RecordHeader:]}
 	first := c.Program.Actions[binary.LittleEndian.Uint64(r.data)]
 	switch {
 	case first.ID == 0:
@@ -157,9 +158,9 @@ func (c *Consumer) record(data []byte, fresh bool) {
 		a, values := r.next()
 		if !headed && a.Name != "commit" && a.Name != "discard" {
 			headed = true
-			c.head(probe, field(ir.RecordCPU), field(ir.RecordThread))
+			c.head(probe, field(tracing.RecordCPU), field(tracing.RecordThread))
 		}
-		c.act(a, values, int(field(ir.RecordThread)))
+		c.act(a, values, int(field(tracing.RecordThread)))
 	}
 	if headed && !c.quiet() {
 		c.write("\n")
@@ -168,7 +169,7 @@ func (c *Consumer) record(data []byte, fresh bool) {
 
 func (c *Consumer) quiet() bool { return c.Program.Stap || c.Program.Options.Has("quiet") }
 
-func (c *Consumer) head(p *ir.Probe, cpu, thread uint32) {
+func (c *Consumer) head(p *tracing.Probe, cpu, thread uint32) {
 	if c.quiet() && !c.Program.Options.Has("flowindent") {
 		return
 	}
@@ -215,7 +216,7 @@ func (c *Consumer) hold(id int64, size int) *speculation {
 	return nil
 }
 
-func (c *Consumer) act(a *ir.Action, values []Value, thread int) {
+func (c *Consumer) act(a *tracing.Action, values []Value, thread int) {
 	switch a.Name {
 	case "printf":
 		c.write(c.format(a.Format, values, c.safe))
@@ -289,7 +290,7 @@ func Cause(f ir.Fault, value int64, text string) string {
 	return cause + text
 }
 
-func (c *Consumer) fault(p *ir.Probe, f ir.Fault, value int64, note ir.Note, message []byte) {
+func (c *Consumer) fault(p *tracing.Probe, f ir.Fault, value int64, note tracing.Note, message []byte) {
 	message, _, _ = bytes.Cut(message, []byte{0})
 	if !c.Failed {
 		c.warn("error on probe ID %d (%s): %s at %s", p.ID, p, Cause(f, value, cmp.Or(string(message), note.Text)), note.Pos)

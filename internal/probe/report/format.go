@@ -9,11 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/code/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // format applies a format. Each string goes through clean.
-func (c *Consumer) format(format []ir.Conversion, values []Value, clean func(string) string) string {
+func (c *Consumer) format(format []tracing.Conversion, values []Value, clean func(string) string) string {
 	var b strings.Builder
 	for _, conversion := range format {
 		if b.WriteString(conversion.Text); conversion.Verb != 0 {
@@ -26,20 +27,20 @@ func (c *Consumer) format(format []ir.Conversion, values []Value, clean func(str
 }
 
 // starred takes a conversion's width and precision from the values, if it says so.
-func starred(c *ir.Conversion, values []Value) []Value {
-	if c.Width == ir.Starred {
+func starred(c *tracing.Conversion, values []Value) []Value {
+	if c.Width == tracing.Starred {
 		n := int(int32(values[0].N))
-		if c.Width, values = min(max(n, -n), ir.MaxWidth), values[1:]; n < 0 {
+		if c.Width, values = min(max(n, -n), tracing.MaxWidth), values[1:]; n < 0 {
 			c.Flags += "-"
 		}
 	}
-	if c.Precision == ir.Starred {
-		c.Precision, values = min(max(int(int32(values[0].N)), ir.Absent), ir.MaxWidth), values[1:]
+	if c.Precision == tracing.Starred {
+		c.Precision, values = min(max(int(int32(values[0].N)), tracing.Absent), tracing.MaxWidth), values[1:]
 	}
 	return values
 }
 
-func (c *Consumer) convert(f ir.Conversion, v Value, clean func(string) string) string {
+func (c *Consumer) convert(f tracing.Conversion, v Value, clean func(string) string) string {
 	text := v.S
 	switch f.Verb {
 	case 'k':
@@ -52,7 +53,7 @@ func (c *Consumer) convert(f ir.Conversion, v Value, clean func(string) string) 
 		}
 		text = escaped(text)
 	case 'a', 'A':
-		if v.Kind == ir.Integer {
+		if v.Kind == tracing.Integer {
 			text = c.address(0, uint64(v.N), "addr", false)
 		}
 	case 'Y':
@@ -61,7 +62,7 @@ func (c *Consumer) convert(f ir.Conversion, v Value, clean func(string) string) 
 		text = time.Unix(0, v.N).Format(time.RFC1123)
 	case 's':
 	default:
-		text, f.Precision = c.digits(f, v), ir.Absent
+		text, f.Precision = c.digits(f, v), tracing.Absent
 	}
 	if f.Precision >= 0 && f.Verb != 'c' {
 		text = text[:min(len(text), f.Precision)]
@@ -89,7 +90,7 @@ func escaped(s string) string {
 }
 
 // digits writes an integer as C does, but that its size is the argument's, and %d shows an unsigned type as such.
-func (c *Consumer) digits(f ir.Conversion, v Value) string {
+func (c *Consumer) digits(f tracing.Conversion, v Value) string {
 	size, signed := v.width()
 	if f.Size != 0 {
 		size, signed = int(f.Size), true
@@ -122,7 +123,7 @@ func (c *Consumer) digits(f ir.Conversion, v Value) string {
 }
 
 // system runs a command. A string is no part of the text that the shell reads: it is an argument, to which the text refers.
-func (c *Consumer) system(a *ir.Action, values []Value) {
+func (c *Consumer) system(a *tracing.Action, values []Value) {
 	var command string
 	args, quote, escaping := []string{"sh"}, byte(0), false
 	for _, f := range a.Format {

@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // A Table is the rows of an aggregation.
 type Table struct {
-	*ir.Agg
+	*tracing.Agg
 	Rows    map[string]*Row
 	normal  int64
 	printed bool
@@ -28,7 +28,7 @@ type Row struct {
 }
 
 // Table returns the rows of an aggregation, as of the last Sync.
-func (c *Consumer) Table(a *ir.Agg) *Table {
+func (c *Consumer) Table(a *tracing.Agg) *Table {
 	if c.tables[a] == nil {
 		c.tables[a] = &Table{Agg: a, Rows: map[string]*Row{}, normal: 1}
 	}
@@ -56,7 +56,7 @@ func (t *Table) Merge(keys []Value, bucket int64, words []int64) {
 		t.Rows[id] = r
 	}
 	for i, w := range words {
-		if t.Words[i] == ir.Sum {
+		if t.Words[i] == tracing.Sum {
 			r.Words[i] += w
 		} else {
 			r.Words[i] = int64(max(uint64(r.Words[i]), uint64(w)))
@@ -95,9 +95,9 @@ func (t *Table) Value(r *Row, function string) int64 {
 	case function == "avg" && t.Func == "stat":
 		return w[1] / w[0]
 	case function == "min":
-		return ^(w[len(w)/2] ^ ir.SignBit)
+		return ^(w[len(w)/2] ^ tracing.SignBit)
 	case function == "max":
-		return w[len(w)-1] ^ ir.SignBit
+		return w[len(w)-1] ^ tracing.SignBit
 	}
 	n, sum := big.NewInt(w[0]), joined(w[1:3])
 	if function == "avg" {
@@ -173,7 +173,7 @@ func (c *Consumer) lines(tables []*Table, byKey bool) []*line {
 	})
 }
 
-func (c *Consumer) onAggregations(a *ir.Action, values []Value) {
+func (c *Consumer) onAggregations(a *tracing.Action, values []Value) {
 	t := c.Table(a.Aggs[0])
 	switch a.Name {
 	case "printa":
@@ -213,13 +213,13 @@ func (c *Consumer) onAggregations(a *ir.Action, values []Value) {
 	}
 }
 
-func (c *Consumer) rows(format []ir.Conversion, tables []*Table) {
+func (c *Consumer) rows(format []tracing.Conversion, tables []*Table) {
 	lines := c.lines(tables, c.Program.Options.Has("aggsortkey"))
 	if c.Program.Options.Has("aggsortrev") {
 		slices.Reverse(lines)
 	}
 	for _, l := range lines {
-		value := func(i int, f ir.Conversion) string {
+		value := func(i int, f tracing.Conversion) string {
 			t := tables[i]
 			if t.IsHistogram() {
 				return t.distribution(cmp.Or(l.rows[i], &Row{}))
@@ -236,7 +236,7 @@ func (c *Consumer) rows(format []ir.Conversion, tables []*Table) {
 				if !t.IsHistogram() {
 					c.write(" ")
 				}
-				c.write(value(i, ir.Conversion{Verb: 'd', Width: 16, Precision: ir.Absent}))
+				c.write(value(i, tracing.Conversion{Verb: 'd', Width: 16, Precision: tracing.Absent}))
 			}
 			c.write("\n")
 		}
@@ -258,10 +258,10 @@ func (c *Consumer) rows(format []ir.Conversion, tables []*Table) {
 func (c *Consumer) defaultKeys(keys []Value) {
 	for _, k := range keys {
 		switch {
-		case k.Kind == ir.Integer:
+		case k.Kind == tracing.Integer:
 			size, _ := k.width() // one of 8 bytes is shown signed, as it is sorted
 			c.print(" %*d", map[int]int{1: 3, 2: 5, 4: 8, 8: 16}[size], k.N)
-		case k.isStack(), k.Kind == ir.Blob:
+		case k.isStack(), k.Kind == tracing.Blob:
 			c.trace(k)
 		default:
 			c.write("  " + pad(c.safe(k.S), -50))

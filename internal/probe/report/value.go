@@ -9,13 +9,13 @@ import (
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/linux/syscalls"
-	"github.com/cqct/cqct/internal/probe/ir"
+	"github.com/cqct/cqct/internal/probe/tracing"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // A Value is a number, a text, or the bytes of an object. A stack or a symbol has been made a text.
 type Value struct {
-	ir.Slot
+	tracing.Slot
 	N     int64
 	S     string
 	Bytes []byte
@@ -55,29 +55,29 @@ func (c *Consumer) address(pid int, addr uint64, how string, returnsThere bool) 
 }
 
 // Decode reads a slot's bytes.
-func (c *Consumer) Decode(s ir.Slot, data []byte) Value {
+func (c *Consumer) Decode(s tracing.Slot, data []byte) Value {
 	v := Value{Slot: s}
 	word := func(i int) uint64 { return binary.LittleEndian.Uint64(data[8*i:]) }
 	switch s.Kind {
-	case ir.Integer:
+	case tracing.Integer:
 		v.N = int64(word(0))
-	case ir.String:
+	case tracing.String:
 		text, _, _ := bytes.Cut(data, []byte{0})
 		v.S = string(text)
-	case ir.Blob:
+	case tracing.Blob:
 		v.Bytes = bytes.Clone(data)
-	case ir.Symbol:
+	case tracing.Symbol:
 		v.S = c.address(0, word(0), s.Type.Name, s.Type.Name == "caller")
-	case ir.USymbol:
+	case tracing.USymbol:
 		v.S = c.address(int(word(0)), word(1), s.Type.Name, s.Type.Name == "caller")
-	case ir.SyscallLog:
+	case tracing.SyscallLog:
 		call := syscalls.FromLog(data)
 		if v.S = call.Outcome(); s.Type.Name == "argstr" {
 			v.S = strings.Join(call.Arguments(0, len(call.Values)), ", ")
 		}
 	default:
 		pid := 0
-		if s.Kind == ir.UStack {
+		if s.Kind == tracing.UStack {
 			pid, data = int(word(0)), data[8:]
 		}
 		for i := 1; i <= int(min(word(0), uint64(len(data)/8-1))); i++ {
@@ -90,7 +90,7 @@ func (c *Consumer) Decode(s ir.Slot, data []byte) Value {
 	return v
 }
 
-func (v Value) isStack() bool { return v.Kind == ir.KStack || v.Kind == ir.UStack }
+func (v Value) isStack() bool { return v.Kind == tracing.KStack || v.Kind == tracing.UStack }
 
 func (v Value) width() (size int, signed bool) {
 	if v.Type == nil {
@@ -115,16 +115,16 @@ func (c *Consumer) trace(v Value) {
 	switch {
 	case v.isStack():
 		c.write(c.stack(v, int(c.Program.Options.Number("stackindent"))))
-	case v.Kind == ir.Blob:
+	case v.Kind == tracing.Blob:
 		size, _ := v.Type.Sizeof()
 		c.dump(v.Bytes[:size])
-	case v.Kind == ir.String && c.Program.Options.Has("rawbytes"):
+	case v.Kind == tracing.String && c.Program.Options.Has("rawbytes"):
 		c.dump(append([]byte(v.S), make([]byte, max(c.Program.Options.Number("strsize")-int64(len(v.S)), 1))...))
-	case v.Kind == ir.String && c.quiet(), v.Kind != ir.Integer && c.Program.Stap:
+	case v.Kind == tracing.String && c.quiet(), v.Kind != tracing.Integer && c.Program.Stap:
 		c.write(c.safe(v.S))
-	case v.Kind == ir.String:
+	case v.Kind == tracing.String:
 		c.write("  " + pad(c.safe(v.S), -33))
-	case v.Kind != ir.Integer:
+	case v.Kind != tracing.Integer:
 		c.write("  " + pad(c.safe(v.S), -50))
 	default:
 		size, signed := v.width()
@@ -210,7 +210,7 @@ func (c *Consumer) object(addr int64, v Value) {
 
 // Plain returns v as an int64 or a string.
 func (v Value) Plain() any {
-	if v.Kind == ir.Integer {
+	if v.Kind == tracing.Integer {
 		return v.N
 	}
 	return v.S + string(v.Bytes)

@@ -7,12 +7,11 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/code/ir"
+	"github.com/cqct/cqct/internal/code/patch"
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
-	"github.com/cqct/cqct/internal/term"
 )
 
 // A Goal is a moment that a replay is to find again, with no instruction counter. Between two events
@@ -130,23 +129,22 @@ func (p *Player) meetLeaving() (met bool, err error) {
 }
 
 // test puts first what is likeliest to differ. It is nil if every arrival must trap.
-func (g *Goal) test() *term.Term {
-	const vector0 = 17
+func (g *Goal) test() *ir.Expr {
 	if g.At.Trap {
 		return nil
 	}
-	c, all := g.Context(), term.Of(1)
+	c, all := g.Context(), ir.Int(1)
 	for n := range log.RIP {
-		all = term.Reg(vector0 + n).Is(binary.LittleEndian.Uint64(c.Vectors[firstVector+16*n:])).And(all)
+		all = ir.Reg(ir.Vector0 + n).Is(binary.LittleEndian.Uint64(c.Vectors[firstVector+16*n:])).And(all)
 	}
 	for n := log.RIP - 1; n >= 0; n-- {
 		if !g.repeats || !changesInString(n) {
-			all = term.Reg(n).Is(c.Values[n]).And(all)
+			all = ir.Reg(n).Is(c.Values[n]).And(all)
 		}
 	}
 	for addr, v := range g.words {
 		if !g.repeats {
-			all = term.Of(addr).At(ctype.U64LE).Is(v).And(all)
+			all = ir.Bits(addr).At(8).Is(v).And(all)
 		}
 	}
 	return all

@@ -11,8 +11,8 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/code/patch"
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )

@@ -7,8 +7,9 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/code/patch"
+	"github.com/cqct/cqct/internal/code/scan"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/patch"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -75,7 +76,11 @@ func (r *Recorder) bufferClocks(vdso *debuginfo.Module) (map[string]uint64, erro
 		return nil, nil
 	}
 	addr, code := symbols[0].Addr+vdso.Bias, vdso.File.At(symbols[0].Addr)
-	site, err := patch.NewFunction([]patch.Code{{Addr: addr, Bytes: code[:min(uint64(len(code)), symbols[0].Size)]}}, r.t, nil).Site(addr, nil)
+	f, err := scan.NewFunction([]scan.Code{{Addr: addr, Bytes: code[:min(uint64(len(code)), symbols[0].Size)]}}, r.t, nil)
+	if err != nil {
+		return nil, nil //nolint:nilerr // system calls will do
+	}
+	site, err := patch.NewSite(f, addr, nil)
 	if err != nil {
 		return nil, nil //nolint:nilerr // system calls will do
 	}

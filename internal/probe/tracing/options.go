@@ -1,4 +1,4 @@
-package ir
+package tracing
 
 import (
 	"fmt"

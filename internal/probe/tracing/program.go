@@ -1,6 +1,7 @@
-package ir
+package tracing
 
 import (
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/probe/syntax"
 )
@@ -68,9 +69,9 @@ type Body struct {
 	ID     int
 	Clause int // its place among the script's clauses
 	Pos    syntax.Pos
-	Code   *Expr // the predicate is part of it
-	After  *Expr // runs once the record is out
-	Locals int64 // the end of its locals, where scratch starts
+	Code   *ir.Expr // the predicate is part of it
+	After  *ir.Expr // runs once the record is out
+	Locals int64    // the end of its locals, where scratch starts
 }
 
 // A Note is where in the script something can fault, and what more is to be said of that.
