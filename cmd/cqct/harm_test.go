@@ -56,6 +56,9 @@ var activities = []activity{
 	{"wall", []string{"profile", "--wall", "--json", "-o", "report"}},
 }
 
+// outlastExec names the activities that go on in a new program.
+var outlastExec = []string{"hits", "check", "search", "ptrace", "wall"}
+
 // Half of these leave cqct no say: SIGKILL of it, of its group, or of its guardian and then of it, and a fatal error of Go's.
 var mishaps = []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target", "SIGKILL", "SIGKILL", "SIGKILL", "group", "guardian", "SIGABRT"}
 
@@ -65,7 +68,7 @@ func TestNoHarm(t *testing.T) {
 	for round := range *harmRounds {
 		r := rand.New(rand.NewPCG(uint64(round), 13))
 		a, mishap := activities[round%len(activities)], mishaps[r.IntN(len(mishaps))]
-		traits := chooseTraits(r)
+		traits := chooseTraits(r, a)
 		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap, "-", strings.Join(traits, "+")), func(t *testing.T) {
 			harm(t, filepath.Join(dir, strconv.Itoa(round)), a, traits, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
 		})
@@ -73,11 +76,17 @@ func TestNoHarm(t *testing.T) {
 }
 
 // chooseTraits returns some of those that victim.c describes. Only root can do everything to a confined program.
-func chooseTraits(r *rand.Rand) (traits []string) {
-	for _, trait := range []string{"threads", "waiting", "masked", "ignoring", "confined", "fibers"} {
+func chooseTraits(r *rand.Rand, a activity) (traits []string) {
+	if slices.Contains(outlastExec, a.name) && r.IntN(4) == 0 {
+		return []string{"exec"}
+	}
+	for _, trait := range []string{"threads", "waiting", "masked", "ignoring", "confined", "fibers", "relaying"} {
 		if r.IntN(2) == 0 && (trait != "confined" || suspendsSeccomp()) {
 			traits = append(traits, trait)
 		}
+	}
+	if !slices.Contains(traits, "confined") && r.IntN(2) == 0 {
+		traits = append(traits, "spawning")
 	}
 	return traits
 }
@@ -130,7 +139,10 @@ func prepareHarm(t *testing.T) (dir string) {
 func harm(t *testing.T, work string, a activity, traits []string, mishap string, delay time.Duration) {
 	orFail(t, os.MkdirAll(filepath.Join(work, "tmp"), 0o700))
 	v := startVictim(t, work, traits)
-	before := v.code(t)
+	var before []string
+	if !slices.Contains(traits, "exec") { // its mappings come and go
+		before = v.code(t)
+	}
 	said := befall(t, work, a, v, mishap, delay)
 	if strings.Contains(said, "internal error") || strings.Contains(said, "goroutine ") && mishap != "SIGABRT" || strings.Contains(said, "DATA RACE") {
 		t.Error("it crashed")
@@ -310,7 +322,7 @@ func (v *victim) code(t *testing.T) (all []string) {
 }
 
 func (v *victim) mustBeWell(t *testing.T, before []string) {
-	if !eventually(func() bool { return slices.Equal(v.code(t), before) }) { // the kernel takes its probes out in its own time
+	if before != nil && !eventually(func() bool { return slices.Equal(v.code(t), before) }) { // the kernel takes its probes out in its own time
 		now := v.code(t)
 		without := func(these, those []string) []string {
 			return slices.DeleteFunc(slices.Clone(these), func(s string) bool { return slices.Contains(those, s) })

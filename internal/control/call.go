@@ -114,12 +114,29 @@ func (c *injection) prepare(addr uint64, result *ctype.Type, args []Argument, la
 		c.place(layout.Args[i], arg.Bytes, stack)
 	}
 	c.push(stack)
+	if c.err != nil {
+		return c.err
+	}
 	if a.Link != 0 {
-		return cmp.Or(c.err, c.link(addr))
+		return c.link(addr)
 	}
 	c.sp -= uint64(a.ABI.Ptr)
-	return cmp.Or(c.err, c.Write(c.sp, c.word(c.Target.linker.entry)), c.SetRegister(a.SP, c.sp),
-		c.SetRegister(c.Target.resultRegister(), uint64(layout.Vectors)), c.SetRegister(a.PC, addr))
+	if err := c.Write(c.sp, c.word(c.Target.linker.entry)); err != nil {
+		return err
+	}
+	return c.enter(addr, c.Target.resultRegister(), uint64(layout.Vectors))
+}
+
+// enter sets the stack pointer, one other register, and last the pc.
+func (c *injection) enter(pc uint64, register int, value uint64) error {
+	a := c.Target.Arch
+	if err := c.SetRegister(a.SP, c.sp); err != nil {
+		return err
+	}
+	if err := c.SetRegister(register, value); err != nil {
+		return err
+	}
+	return c.SetRegister(a.PC, pc)
 }
 
 // link ends prepare on a machine with a link register.
@@ -135,8 +152,11 @@ func (c *injection) link(addr uint64) error {
 	} else if a == arch.MIPS64 {
 		c.err = c.SetRegister(t9, addr)
 	}
+	if c.err != nil {
+		return c.err
+	}
 	back := c.Target.linker.entry | c.Program.Modules()[0].File.Entry&1
-	return cmp.Or(c.err, c.SetRegister(a.SP, c.sp), c.SetRegister(a.Link, back), c.SetRegister(a.PC, a.CodeAddress(addr)))
+	return c.enter(a.CodeAddress(addr), a.Link, back)
 }
 
 // Resolve returns the implementation that the IFUNC at addr picks, and any other function's address as it is.

@@ -5,6 +5,8 @@
    ignoring   SIGTRAP is ignored
    confined   a seccomp filter kills it for the calls that a debugger likes to make
    fibers     the work is done on another stack
+   relaying   two threads pass numbers to and fro, by several kinds of call
+   spawning   a thread keeps making children, by fork and by vfork, that work too
    exec       a second thread runs it afresh every millisecond or so */
 #define _GNU_SOURCE
 #include <linux/filter.h>
@@ -21,6 +23,7 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -170,6 +173,46 @@ static void serve_waiters(void)
 	}
 }
 
+/* Each side adds one to the number that it gets. The first side ends the game. */
+static int relay_ends[2];
+
+static void *relay(void *second)
+{
+	int fd = relay_ends[second != NULL];
+	sigset_t set;
+	sigemptyset(&set), sigaddset(&set, SIGALRM), pthread_sigmask(SIG_BLOCK, &set, NULL);
+	started++;
+	for (long n = second != NULL; second || !ended(); n += 2) {
+		long got = -1, next = second ? n : n + 2, size;
+		struct iovec parts[] = {{&got, 3}, {(char *)&got + 3, sizeof got - 3}};
+		struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+		if (!second)
+			EXPECT(write(fd, &n, sizeof n) == sizeof n);
+		size = n % 3 == 0 ? read(fd, &got, sizeof got) : n % 3 == 1 ? readv(fd, parts, 2) : recvmsg(fd, &message, 0);
+		if (second && size == 0)
+			break;
+		EXPECT(size == sizeof got && got == next - 1 && message.msg_iov == parts);
+		if (second)
+			EXPECT(write(fd, &n, sizeof n) == sizeof n);
+	}
+	shutdown(fd, SHUT_RDWR);
+	return NULL;
+}
+
+static void *spawn(void *arg)
+{
+	sigset_t set;
+	sigemptyset(&set), sigaddset(&set, SIGALRM), pthread_sigmask(SIG_BLOCK, &set, NULL);
+	started++;
+	for (volatile int n = 0; !ended(); n++) {
+		int status, pid = n % 2 ? fork() : vfork();
+		if (pid == 0)
+			_exit(work(&(struct account){0}, 0) + 6);
+		EXPECT(waitpid(pid, &status, 0) == pid && status == 7 << 8);
+	}
+	return NULL;
+}
+
 static void confine(void)
 {
 #define KILL(test, number) BPF_JUMP(BPF_JMP | test | BPF_K, number, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)
@@ -194,7 +237,7 @@ static void *again(void *arg)
 
 int main(int argc, char **argv)
 {
-	pthread_t threads[2];
+	pthread_t threads[5];
 	sigset_t own, blocked;
 	arguments = argv;
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -216,6 +259,13 @@ int main(int argc, char **argv)
 	int n = has("threads") ? 2 : 0;
 	for (int i = 0; i < n; i++)
 		pthread_create(&threads[i], NULL, loop, NULL);
+	if (has("relaying")) {
+		EXPECT(!socketpair(AF_UNIX, SOCK_STREAM, 0, relay_ends));
+		pthread_create(&threads[n++], NULL, relay, NULL);
+		pthread_create(&threads[n++], NULL, relay, "second");
+	}
+	if (has("spawning"))
+		pthread_create(&threads[n++], NULL, spawn, NULL);
 	if (has("waiting"))
 		start_waiters();
 	while (started < n + WAITERS * has("waiting"))

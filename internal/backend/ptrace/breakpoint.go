@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +27,10 @@ type breakpoint struct {
 	code    []byte // its bytes
 	copy    uint64 // the address of the copy, or 0
 	slow    bool   // there is nothing for it but to lift the trap and step
+
+	// What is known since the process's count of openings was last different.
+	openings, hits int
+	readOnly       bool
 }
 
 // A pad is a page of an arena, for copies of instructions.
@@ -65,7 +70,7 @@ func (p *process) Unbreak(addr uint64) error {
 
 // current reports whether the plan is for the instruction that is there now. The program may have rewritten its operands.
 func (b *breakpoint) current(t *thread) bool {
-	if !b.planned || len(b.code) <= len(trap) {
+	if !b.planned || len(b.code) <= len(trap) || b.unwritable(t.process) {
 		return b.planned
 	}
 	var now [2 * 8]byte
@@ -75,6 +80,24 @@ func (b *breakpoint) current(t *thread) bool {
 		}
 	}
 	return bytes.Equal(now[len(trap):len(b.code)], b.code[len(trap):])
+}
+
+// unwritable reports whether the instruction cannot have changed since the last hit: it is in memory that the program
+// could not write to without a system call, and it has made none. That is worth finding out for a busy breakpoint.
+func (b *breakpoint) unwritable(p *process) bool {
+	const busy = 256
+	if b.openings != p.openings || !p.halted {
+		b.openings, b.hits, b.readOnly = p.openings, 0, false
+	}
+	b.hits++
+	if b.hits != busy {
+		return b.readOnly
+	}
+	regions, err := p.Regions()
+	b.readOnly = err == nil && !slices.ContainsFunc(regions, func(m target.Mapping) bool {
+		return m.Range().Overlaps(b.addr, uint64(len(b.code))) && (m.Write || m.Shared || !strings.HasPrefix(m.Path, "/") || strings.HasPrefix(m.Path, "/memfd:"))
+	})
+	return false
 }
 
 // slotNear returns the address of a free slot that b can reach, or 0.

@@ -161,6 +161,7 @@ func (t *thread) inSyscall(previous position) error {
 	if err := t.fetch(); err != nil {
 		return err
 	}
+	p.openings++
 	compat := t.inCompatCall()
 	t.leavePad()
 	t.pinForSyscall()

@@ -48,6 +48,8 @@ type process struct {
 
 	mapped []target.Mapping // as Open last saw them, if no thread has been resumed since
 
+	openings int // counts the system calls that the program has made, and its chances to make one unseen
+
 	reports   uint32 // a bit for each optional target.StopKind
 	follow    bool
 	syscallAt uint64 // a system call instruction of the target's own

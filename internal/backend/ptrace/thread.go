@@ -243,6 +243,9 @@ func (t *thread) resume() error {
 			return err
 		}
 	}
+	if request != unix.PTRACE_SYSCALL {
+		p.openings++
+	}
 	signal := t.signal
 	t.process.mapped = nil
 	t.maskSeen = t.maskSeen && request == unix.PTRACE_SYSCALL && signal == 0 && p.arch == native
