@@ -129,7 +129,7 @@ func (c *injection) prepare(addr uint64, result *ctype.Type, args []Argument, la
 
 // enter sets the stack pointer, one other register, and last the pc.
 func (c *injection) enter(pc uint64, register int, value uint64) error {
-	a := c.Target.Arch
+	a := c.Program.Arch
 	if err := c.SetRegister(a.SP, c.sp); err != nil {
 		return err
 	}
