@@ -107,7 +107,7 @@ type LiveTask interface {
 	Park() error
 	// Redirect has that call made with other arguments. The program's own are back when it ends.
 	Redirect(args [6]uint64)
-	// Lend says which buffers of that call are scratch memory, until the function that it returns is called. Should we die, they are copied out.
+	// Lend says which buffers of that call are scratch memory, until the function that it returns is called. If the recording ends first, or we die, they are copied out.
 	Lend([]Loan) func()
 	// Result returns that of the call, if it has ended and that is yet to be reported.
 	Result() (uint64, bool)

@@ -30,6 +30,7 @@ type changeKind uint8
 
 const (
 	redirection changeKind = iota // of a system call; words are the thread's own arguments
+	lentBuffer                    // addr counts a call's buffers; words are the call's end and the numbers of a target.Loan
 	briefMask                     // words[0] is the mask that the thread had before it ran for us
 	heldSignals                   // words[0] is the thread's own mask
 	pinning                       // words are the thread's own CPUs
@@ -48,7 +49,6 @@ const (
 	// These are no changes, but what the guardian must know to undo them. Only a journal that is mirrored has them.
 	stopState    // after is the thread's stopNote, which only the mirror has
 	functionCall // after is the thread's note from before, and before its vectors; words[0] is where it returns to, once it has begun
-	lentBuffer   // addr counts a call's buffers; words are the call's end and the numbers of a target.Loan
 	ownChild     // the process is cloning itself for us, by the instruction at words[0]
 	knownAction  // after is the program's sigaction for signal number addr
 	copySlot     // words[0] is the instruction whose copy is there

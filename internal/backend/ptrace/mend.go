@@ -222,39 +222,6 @@ func (t *thread) resumeTransfer(state transferState) {
 	}
 }
 
-// repayLoans copies what the thread's call has written to a recording's memory to where the program wanted it.
-func (t *thread) repayLoans() (err error) {
-	p, left := t.process, uint64(max(t.result(), 0))
-	for _, c := range p.journal.list(lentBuffer) {
-		end, own, lent, size, unit := c.words[0], c.words[1], c.words[2], c.words[3], c.words[4]
-		if c.tid != t.tid || t.pc() != end {
-			continue
-		}
-		if unit != 0 {
-			size = min(size, left*unit)
-			left -= size / unit
-		}
-		if lent != 0 && size != 0 {
-			err = errors.Join(err, p.copyChanged(own, lent, size, c.before))
-		}
-	}
-	return err
-}
-
-// copyChanged copies memory. If it is known what that started as, only the bytes that differ are copied.
-func (p *process) copyChanged(to, from, size uint64, before []byte) error {
-	now, own := make([]byte, size), make([]byte, size)
-	if err := errors.Join(p.readRaw(from, now), p.readRaw(to, own)); err != nil {
-		return err
-	}
-	for i := range now {
-		if i >= len(before) || before[i] != now[i] {
-			own[i] = now[i]
-		}
-	}
-	return p.writeRaw(to, own)
-}
-
 // restoreActions puts back the handlers that the proxy has taken, and those that the kernel has reset for a blocked signal.
 func (a *abandoned) restoreActions() (err error) {
 	wanted := maps.Clone(a.ignored)

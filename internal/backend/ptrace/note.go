@@ -6,8 +6,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cqct/cqct/internal/target"
 )
 
 // A stopNote is what we know of a stopped thread and the kernel does not. It goes to the mirror at each stop, and
@@ -93,23 +91,6 @@ func (t *thread) borrow() func() {
 	return func() {
 		t.noted.borrowed = false
 		t.note()
-	}
-}
-
-// Lend implements target.LiveTask.
-func (t *thread) Lend(loans []target.Loan) func() {
-	j := &t.process.journal
-	if j.mirror == nil {
-		return func() {}
-	}
-	at := func(i int) place { return place{tid: t.tid, addr: uint64(i)} }
-	for i, loan := range loans {
-		j.enter(change{kind: lentBuffer, place: at(i), before: loan.Before, words: []uint64{t.pc(), loan.Own, loan.Lent, loan.Size, loan.Unit}})
-	}
-	return func() {
-		for i := range loans {
-			j.strike(lentBuffer, at(i))
-		}
 	}
 }
 

@@ -82,6 +82,9 @@ func (p *process) Unrecord() (err error) {
 	p.ready = func(target.Task) {}
 	err = p.undoAll(heldSignals)
 	for _, t := range p.all() {
+		if t.state == stopped && t.fetch() == nil {
+			err = errors.Join(err, t.repayLoans())
+		}
 		err = errors.Join(err, ignoreGone(t.leaveOverlays()))
 	}
 	if len(p.threads) > 0 { // its last thread may be on the way out
