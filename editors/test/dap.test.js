@@ -6,6 +6,7 @@ const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
 const { after, test } = require("node:test");
+const { setTimeout: sleep } = require("node:timers/promises");
 const { DebugClient } = require("@vscode/debugadapter-testsupport");
 
 const cqct = process.env.CQCT ?? "cqct";
@@ -219,7 +220,18 @@ session("a remote stub", async (e) => {
   assert.equal(await e.value("total"), "3");
 });
 
-for (const how of ["disconnect", "hang up", "SIGTERM"]) {
+session("a launched program outlives a disconnect that asks for it, and can still write", async (e) => {
+  await e.open("launch", { program: "/bin/sh", args: ["-c", "until [ -e gone ]; do sleep 0.01; done; echo unheard; touch survived"], cwd: dir, stopOnEntry: true });
+  await e.move("configurationDone");
+  const gone = once(e.adapter, "exit");
+  await e.ask("disconnect", { terminateDebuggee: false });
+  await gone;
+  fs.writeFileSync(path.join(dir, "gone"), "");
+  for (let i = 0; i < 3000 && !fs.existsSync(path.join(dir, "survived")); i++) await sleep(10);
+  assert.ok(fs.existsSync(path.join(dir, "survived")));
+});
+
+for (const how of ["disconnect", "hang up", "SIGTERM", "SIGKILL"]) {
   session(`an attached process outlives ${how}`, async (e, t) => {
     const child = spawn(program, ["spin"]);
     t.after(() => child.kill("SIGKILL"));
@@ -238,7 +250,7 @@ for (const how of ["disconnect", "hang up", "SIGTERM"]) {
     }
     const gone = once(e.adapter, "exit");
     if (how === "disconnect") await e.ask("disconnect");
-    else if (how === "SIGTERM") e.adapter.kill();
+    else if (how === "SIGTERM" || how === "SIGKILL") e.adapter.kill(how);
     else e.adapter.stdin.end();
     await gone;
     // A trap left behind would end it now.

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cqct/cqct/internal/automata/debugger"
 	"github.com/cqct/cqct/internal/backend/gdbremote"
@@ -166,7 +168,7 @@ func (p *process) launch(c configuration) (err error) {
 		if err != nil {
 			return err
 		}
-		command.Files[i+1] = w
+		command.Files[i+1], p.pipes = w, append(p.pipes, r)
 		p.copying.Go(func() {
 			_, _ = io.Copy(&output{wire: p.s.wire, category: category}, r)
 			_ = r.Close()
@@ -175,4 +177,16 @@ func (p *process) launch(c configuration) (err error) {
 	p.launched = true
 	p.Target, err = debug.SessionOf(p.s.m).Launch(command)
 	return err
+}
+
+// discardOutput gives the pipes of a program that outlives us another reader, or its next write would kill it.
+func (p *process) discardOutput() error {
+	for _, pipe := range p.pipes {
+		reader := exec.Command("cat")
+		reader.Stdin, reader.Dir, reader.SysProcAttr = pipe, "/", &syscall.SysProcAttr{Setsid: true}
+		if err := reader.Start(); err != nil && !errors.Is(err, syscall.EBADF) { // the program may have closed its end, and we ours
+			return fmt.Errorf("the program's output will have no reader: %w", err)
+		}
+	}
+	return nil
 }

@@ -28,6 +28,7 @@ type process struct {
 	s         *session
 	launched  bool
 	copying   sync.WaitGroup // its output
+	pipes     []*os.File     // from which that is read
 	watchable map[string]target.Object
 
 	// Of the present move:

@@ -174,7 +174,7 @@ func (s *session) disconnect(args farewell) (_ any, err error) {
 		if kill {
 			err = p.Kill()
 		} else {
-			err = p.Detach()
+			err = errors.Join(p.Detach(), p.discardOutput())
 		}
 	}
 	s.done = true

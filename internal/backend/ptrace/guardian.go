@@ -102,6 +102,8 @@ func (g *guardian) tryStart() error {
 		return err
 	}
 	_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(cmd.Process.Pid), 0, 0, 0) // only Yama needs it, or knows it
+	stuck := time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }) // in the init of a program that embeds us
+	defer stuck.Stop()
 	signal := []byte{0}
 	_, err = ours.Write(signal)
 	if err == nil {
