@@ -24,6 +24,7 @@ var reported = map[EventKind]target.StopKind{Signalled: target.Signal, Exited: t
 type hooks struct {
 	all       []*Hook
 	toldOfEnd bool // they have heard that it is exiting
+	yields    bool // some of them have it detached for a leak check
 }
 
 // stops returns what the back end must report for the hooks to hear of their events.

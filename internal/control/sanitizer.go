@@ -3,11 +3,60 @@ package control
 import (
 	"slices"
 	"strings"
+
+	"github.com/cqct/cqct/internal/target"
 )
 
 // leakCheck is the function with which a sanitizer looks for leaks as the program exits. It stops the threads by
 // ptrace, and if another tracer has them it gives up with status 1.
 const leakCheck = "_ZN6__lsan11DoLeakCheckEv"
+
+// leakChecks returns its addresses. A sanitizer that is linked into the program starts from .preinit_array.
+func (t *Target) leakChecks() (addrs []uint64) {
+	for i, m := range t.Program.Modules() {
+		if m.File == nil || !strings.Contains(m.Name(), "san") && (i > 0 || m.File.Section(".preinit_array") == nil) {
+			continue
+		}
+		for _, s := range m.File.Named(leakCheck) {
+			addrs = append(addrs, s.Addr+m.Bias)
+		}
+	}
+	return addrs
+}
+
+// finishAtLeakCheck has a launched program run untraced from its leak check to its end, of which we still hear.
+// Only the C library's last steps come after that check. A recording, and a hook that would miss those, keep it traced.
+func (t *Target) finishAtLeakCheck() error {
+	finisher, ok := t.Process.(target.Finisher)
+	if !ok {
+		return nil
+	}
+	needsEnd := func(h *Hook) bool { return h.kind == Exited || h.kind == SyscallEntered || h.kind == SyscallReturned }
+	finish := func(f *Frame) error {
+		if t.hooks.yields || t.playback.tape != nil || slices.ContainsFunc(t.hooks.all, needsEnd) || !f.inExit() {
+			return nil
+		}
+		return finisher.Finish()
+	}
+	for _, addr := range t.leakChecks() {
+		if _, err := t.trap(addr, finish); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inExit reports whether the frame is one of exit's handlers. A program can also ask for a leak check, and go on.
+func (f *Frame) inExit() bool {
+	const depth = 16
+	for i := 0; f != nil && i < depth; i++ {
+		if slices.Contains([]string{"exit", "__GI_exit", "__run_exit_handlers"}, f.Name()) {
+			return true
+		}
+		f, _ = f.Caller() // the stack ends where it cannot be followed
+	}
+	return false
+}
 
 // YieldToLeakCheck has the target, and each child that is followed, detached when that starts. It calls last just before.
 func (t *Target) YieldToLeakCheck(last func()) error {
@@ -17,21 +66,16 @@ func (t *Target) YieldToLeakCheck(last func()) error {
 		return f.Target.Detach()
 	}
 	prepare := func(p *Target) error {
-		for _, m := range p.Program.Modules() {
-			if m.File == nil || m != p.Program.Modules()[0] && !strings.Contains(m.Name(), "san") {
+		p.hooks.yields = true
+		for _, addr := range p.leakChecks() {
+			if slices.ContainsFunc(p.breaks.sites[addr], func(s *site) bool { return slices.Contains(set, s.breakpoint) }) {
 				continue
 			}
-			for _, s := range m.File.Named(leakCheck) {
-				addr := s.Addr + m.Bias
-				if slices.ContainsFunc(p.breaks.sites[addr], func(s *site) bool { return slices.Contains(set, s.breakpoint) }) {
-					continue
-				}
-				b, err := p.trap(addr, yield)
-				if err != nil {
-					return err
-				}
-				set = append(set, b)
+			b, err := p.trap(addr, yield)
+			if err != nil {
+				return err
 			}
+			set = append(set, b)
 		}
 		return nil
 	}

@@ -89,7 +89,11 @@ func Launched(p target.Process, opts Options) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := t.RunToEntry(); err != nil {
+	err = t.RunToEntry()
+	if err == nil {
+		err = t.finishAtLeakCheck()
+	}
+	if err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return t, nil

@@ -114,6 +114,12 @@ type Journal interface {
 	NoteSemaphore(addr uint64, by int)
 }
 
+// A Finisher is a Runner that can let a program run to its end untraced.
+type Finisher interface {
+	// Finish detaches, and waits for the end, which is the next stop. It does nothing unless the program is our own child.
+	Finish() error
+}
+
 // A Reverser is a Runner that may be able to run backwards.
 type Reverser interface {
 	// Reverse sets the direction in which it runs and steps from now on.

@@ -40,6 +40,23 @@ func (p *process) Detach() error {
 	return err
 }
 
+// Finish implements target.Finisher.
+func (p *process) Finish() error {
+	if !p.launched || p.foreign || !p.usable() {
+		return nil
+	}
+	if err := p.Detach(); err != nil || !p.stray {
+		return err
+	}
+	status, err := waitFor(p.pid, 0)
+	if err != nil {
+		return err
+	}
+	p.stray = false
+	p.reportExit(status)
+	return nil
+}
+
 // leaveCalls gets each thread away from the start of a system call. Detaching wakes a thread as a signal would,
 // so one that went on into its call would have that fail with EINTR, and we would not be there to mend it.
 func (p *process) leaveCalls() (err error) {

@@ -90,6 +90,10 @@ func (t *thread) ended(status unix.WaitStatus) {
 		t.reportEnd()
 		return
 	}
+	p.reportExit(status)
+}
+
+func (p *process) reportExit(status unix.WaitStatus) {
 	if status.Exited() {
 		p.end("has exited")
 		p.queue(target.Stop{Kind: target.Exited, Status: status.ExitStatus()})
