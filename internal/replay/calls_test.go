@@ -27,26 +27,31 @@ var disturbed = []string{"sandboxes/seccomp_asks_a_supervisor"}
 
 // TestCalls records each case twice. From the program's start, it is replayed to the same registers and memory.
 // From the case's start, with checkpoints at all moments, it is run back from its end and forwards again.
+// In one of the two, by turns, its calls are left to the agent.
 func TestCalls(t *testing.T) {
 	testbed.Need(t, "ptrace", "gcc")
-	for _, c := range callCases(t) {
+	ways := [2]string{"cold", "hot"}
+	for i, c := range callCases(t) {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()
 			if why := unreplayable[c.String()]; why != "" {
 				wantDivergence(t, c, why)
 				return
 			}
-			t.Run("whole", func(t *testing.T) {
-				wantOK(t, replaysToSameMemory(t, t.TempDir(), c.program, c.name))
-			})
-			if slices.Contains(disturbed, c.String()) {
-				return
+			for turn := i; turn < i+*rounds; turn++ {
+				whole, back := ways[turn%2], ways[1-turn%2]
+				t.Run("whole/"+whole, func(t *testing.T) {
+					wantOK(t, replaysToSameMemory(t, t.TempDir(), c.program, c.name, whole))
+				})
+				if slices.Contains(disturbed, c.String()) {
+					continue
+				}
+				t.Run("back/"+back, func(t *testing.T) {
+					dir := t.TempDir()
+					travelThrough(t, launch(t, dir, c.program, c.name, back))
+					wantOK(t, string(must(os.ReadFile(filepath.Join(dir, "out")))))
+				})
 			}
-			t.Run("back", func(t *testing.T) {
-				dir := t.TempDir()
-				travelThrough(t, launch(t, dir, c.program, c.name))
-				wantOK(t, string(must(os.ReadFile(filepath.Join(dir, "out")))))
-			})
 		})
 	}
 }

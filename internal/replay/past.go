@@ -141,8 +141,9 @@ func (r *Recording) HandOver() error {
 		return err
 	}
 	p.arrived = there
+	pos, _ := r.player.Pos()
 	for _, mark := range r.history.marks { // those that cost nothing to find are compared on the way
-		if mark.Pos > r.player.Pos() && mark.At.Kind == log.Immediately {
+		if mark.Pos > pos && mark.At.Kind == log.Immediately {
 			err = errors.Join(err, r.player.AddGoal(&play.Goal{Checkpoint: mark.Checkpoint, Found: func() error { return nil }}))
 		}
 	}
@@ -163,7 +164,7 @@ func (r *Recording) Matches(c *Checkpoint) error {
 func (r *Recording) Confirm(done func() bool) error {
 	head := r.past.head
 	if head == nil || head.At.Kind == log.AtState && (head.Image == nil || !r.canFind(head)) { // it is followed as far as the log goes
-		return r.runToGoal(&log.Checkpoint{Moment: log.Moment{Pos: r.log.End()}}, done)
+		return r.runToGoal(&log.Checkpoint{Moment: log.Moment{Pos: r.log.End(), Taken: len(r.log.Packed)}}, done)
 	}
 	return r.runToGoal(head, done)
 }
@@ -171,7 +172,7 @@ func (r *Recording) Confirm(done func() bool) error {
 // RestoreEvent is Restore, from the latest mark that is not past a numbered event.
 func (r *Recording) RestoreEvent(pos int) error {
 	for _, c := range slices.Backward(r.history.marks) {
-		if c.Pos <= pos {
+		if c.Pos < pos || c.Pos == pos && c.Taken == 0 {
 			return r.Restore(c)
 		}
 	}
@@ -187,7 +188,7 @@ func (r *Recording) RunToEvent(pos int, done func() bool) error {
 }
 
 func (r *Recording) runToGoal(c *log.Checkpoint, done func() bool) error {
-	if c.At.Kind == log.Immediately && c.Image == nil && c.Pos == r.player.Pos() {
+	if pos, taken := r.player.Pos(); c.At.Kind == log.Immediately && c.Image == nil && c.Pos == pos && c.Taken == taken {
 		return nil
 	}
 	goal := &play.Goal{Checkpoint: c, Found: func() error {

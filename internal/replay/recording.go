@@ -93,7 +93,7 @@ func (r *Recording) start() (err error) {
 	}
 	r.live, r.generated = live, generated{t: r.t, live: live, stale: true}
 	traps := func(pc uint64) bool { return r.outside.has(pc) || r.generated.has(pc) }
-	r.player = play.New(r.t, r.log, play.Options{Clock: r.Clock, Traps: r.outside.has, Wrote: r.tellWatches})
+	r.player = play.New(r.t, r.log, play.Options{Clock: r.Clock, Traps: r.outside.has, Wrote: r.tellWatches, Minds: func() bool { return r.Wrote != nil }})
 	if r.recorder, err = record.New(r.t, live, r.log, record.Options{Clock: r.Clock, Traps: traps, Fail: r.cutOn}); err != nil {
 		return err
 	}

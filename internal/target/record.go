@@ -88,6 +88,17 @@ type Recorder interface {
 	// Scratch returns memory that the program does not know of, and that no copy or child has.
 	Scratch() (Range, error)
 
+	Host
+	// StartAgent gives it an agent, or says why there can be none.
+	StartAgent(Lender) error
+	// StopAgent sends all calls to the tracer from now on.
+	StopAgent() error
+	// Lent reports whether the agent has the baton, so that any task in it may be running.
+	Lent() bool
+	// Packed returns the agent's records, which stay its own. ClearPacked has it forget them.
+	Packed() []byte
+	ClearPacked()
+
 	// Regions is Mappings, with those that cannot be read.
 	Regions() ([]Mapping, error)
 	// Peek reads as much of a range as there is memory behind, whatever its protection.
@@ -111,6 +122,14 @@ type LiveTask interface {
 	Lend([]Loan) func()
 	// Result returns that of the call, if it has ended and that is yet to be reported.
 	Result() (uint64, bool)
+	// Offered reports whether the call that it is starting has come by way of the agent.
+	Offered() bool
+	// Entrust lets that call go ahead as the agent's, if it can, and reports whether it did. Its end is then
+	// reported only if the agent gives it back.
+	Entrust() (bool, error)
+	// Entrusted describes the call that it was last making in the agent.
+	Entrusted() AgentCall
+
 	// Asleep reports whether it is waiting in the kernel.
 	Asleep() bool
 	// Inode returns that of the file behind a descriptor, or 0.
@@ -142,6 +161,14 @@ type Replica interface {
 	RemoveTask(Task)
 	// Mount makes a task the holder.
 	Mount(Task) error
+
+	Host
+	// Feed gives its agent the records up to the next event.
+	Feed(packed []byte)
+	// Seek says how many bytes of those have been replayed. The record that ends at limit or later is left to the caller.
+	Seek(taken, limit int)
+	// Taken returns how many have been replayed now, and the holder, which the agent may have changed.
+	Taken() (int, Task)
 
 	// Syscall makes a system call of ours.
 	Syscall(number uint64, args ...uint64) (uint64, error)

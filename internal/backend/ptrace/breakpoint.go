@@ -47,6 +47,9 @@ func (p *process) Break(addr uint64) error {
 	}
 	err := p.undivertRange(addr, 0)
 	if err == nil {
+		err = p.undelegate(addr, 1)
+	}
+	if err == nil {
 		err = p.replaceCode(addr, []byte(trap))
 	}
 	if err != nil {

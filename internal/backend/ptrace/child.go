@@ -108,7 +108,7 @@ func (t *thread) adopt(tid int, isClone bool) (*process, error) {
 	if !isClone {
 		child.startMirroring()
 	}
-	return child, child.undoAll(breakCode, pageGuard)
+	return child, child.undoAll(breakCode, agentSite, pageGuard, agentMap)
 }
 
 // forked deals with a child that has memory of its own: it is followed, or let go.
@@ -170,6 +170,7 @@ func (t *thread) execed() error {
 	}
 	_ = p.undoAll(pinning, proxyProcess) // neither can fail
 	p.proxyTried = false
+	p.forgetAgent()
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
 	p.journal.strikeAllBut(ignoredTrap)

@@ -84,10 +84,17 @@ func (p *process) Mount(task target.Task) (err error) {
 	if !slices.Contains(p.threads, last) && !slices.Contains(p.guests, last) {
 		last.state = dead
 	}
-	t.where, t.debugRegs, t.singleStepped = last.where, last.debugRegs, last.singleStepped
-	t.cached, t.dirty = false, true
-	p.holder, p.tracer.threads[p.pid] = t, t
+	t.vacateSlot()
+	t.takeOver(last)
+	t.dirty = true
 	return t.setVectors(t.vectors)
+}
+
+// takeOver makes the task the one that the kernel's thread stands for.
+func (t *thread) takeOver(last *thread) {
+	p := t.process
+	t.where, t.debugRegs, t.singleStepped, t.cached = last.where, last.debugRegs, last.singleStepped, false
+	p.holder, p.tracer.threads[p.pid] = t, t
 }
 
 func (p *process) Syscall(number uint64, args ...uint64) (uint64, error) {

@@ -39,6 +39,9 @@ func (p *process) Divert(d *target.Detour) error {
 	if p.breaksShadowStack(d) {
 		return errors.New("a call that a jump would cover cannot be made from elsewhere, since the program has a shadow stack")
 	}
+	if err := p.clearForDetour(d.Addr, uint64(d.Len)); err != nil {
+		return err
+	}
 	var inside []*thread
 	for _, t := range p.all() {
 		if t.state == parked && t.where != atGroupStop {

@@ -24,7 +24,14 @@ func (t *thread) report(status unix.WaitStatus) error {
 	t.state, t.where = stopped, atEvent
 	t.interrupted, t.vforking, t.cached, t.fetched, t.dirty = false, false, false, false, false
 	var err error
+	absorbed := false
+	if p.agent != nil {
+		if t, absorbed, err = t.meetAgent(status); err != nil {
+			return err
+		}
+	}
 	switch sig, event := status.StopSignal(), int(status>>16); {
+	case absorbed:
 	case event == unix.PTRACE_EVENT_EXIT:
 		return t.exiting()
 	case event == unix.PTRACE_EVENT_EXEC:

@@ -23,7 +23,12 @@ const faults = 1<<(unix.SIGTRAP-1) | 1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 
 
 // step runs one instruction, with other signals held back. If something else
 // stops the thread, step returns that status for the caller to report.
-func (t *thread) step() (unix.WaitStatus, error) { return t.runBriefly(unix.PTRACE_SINGLESTEP) }
+func (t *thread) step() (unix.WaitStatus, error) {
+	if err := t.clearForStep(); err != nil {
+		return 0, err
+	}
+	return t.runBriefly(unix.PTRACE_SINGLESTEP)
+}
 
 // stepWhole is step, but does all the rounds of a repeated string instruction. The other threads must be still.
 func (t *thread) stepWhole() (unix.WaitStatus, error) {

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+
+	"github.com/cqct/cqct/internal/target"
 )
 
 // Whatever we change in a process, and that is still so when it next runs, is entered in its journal first.
@@ -18,7 +20,8 @@ import (
 
 // A journal is the changes that are in force, by kind.
 type journal struct {
-	changes [changeKinds]map[place]*change
+	changes   [changeKinds]map[place]*change
+	codePages map[uint64]bool // in which code has ever been changed, by number
 
 	mirror *mirror // or nil
 	pid    int
@@ -32,16 +35,19 @@ const (
 	redirection changeKind = iota // of a system call; words are the thread's own arguments
 	lentBuffer                    // addr counts a call's buffers; words are the call's end and the numbers of a target.Loan
 	briefMask                     // words[0] is the mask that the thread had before it ran for us
+	dispatch                      // of the thread's system calls, for the agent; words[0] is its own mask
 	heldSignals                   // words[0] is the thread's own mask
 	pinning                       // words are the thread's own CPUs
 	debugging                     // the thread's debug registers are in use
 	stepTrap                      // or a loop, at the end of an instruction that is being run
 	breakCode                     // a breakpoint's trap, or its jump to a detour
 	overlay
+	agentSite   // the jump to a stub; words[0] is the end of the syscall instruction
 	semaphore   // of a static probe; words[0] is by how much it is raised
 	pageGuard   // words[0] is the program's own protection
 	droppedRseq // words[0] is the area's signature
 	scratchMap
+	agentMap
 	arenaMap
 	proxyProcess // words are its id and its start time
 	ignoredTrap  // the program ignores SIGTRAP, which each trap or step makes the kernel forget
@@ -78,6 +84,7 @@ func (j *journal) enter(c change) {
 		j.changes[c.kind] = map[place]*change{}
 	}
 	j.changes[c.kind][c.place] = &c
+	j.noteCode(&c)
 	if j.mirror != nil {
 		j.mirror.add(j.pid, entered, &c)
 		j.mirror.commit()
@@ -99,6 +106,16 @@ func (j *journal) describe(kind changeKind, addr uint64, layout any) {
 	}
 }
 
+func (j *journal) noteCode(c *change) {
+	if c.kind != breakCode && c.kind != agentSite {
+		return
+	}
+	if j.codePages == nil {
+		j.codePages = map[uint64]bool{}
+	}
+	j.codePages[c.addr/target.PageSize], j.codePages[(c.addr+uint64(len(c.after)))/target.PageSize] = true, true
+}
+
 // strike forgets a change that was not made after all, or has been undone.
 // The guardian learns of that along with the next entry or note, which comes before any thread runs.
 func (j *journal) strike(kind changeKind, at place) {
@@ -111,6 +128,16 @@ func (j *journal) strike(kind changeKind, at place) {
 
 // code returns the change that a breakpoint has made, or nil.
 func (j *journal) code(addr uint64) *change { return j.changes[breakCode][place{addr: addr}] }
+
+// hasCodeNear reports whether a breakpoint or a site may have changed any of a range.
+func (j *journal) hasCodeNear(addr, size uint64) bool {
+	for page := addr / target.PageSize; page <= (addr+size)/target.PageSize; page++ {
+		if j.codePages[page] {
+			return true
+		}
+	}
+	return false
+}
 
 // ofThread returns the change of some kind that has been made to a thread alone, or nil.
 func (j *journal) ofThread(kind changeKind, tid int) *change { return j.changes[kind][place{tid: tid}] }
@@ -130,7 +157,7 @@ func (j *journal) list(kind changeKind) []*change {
 
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
-	for _, kind := range []changeKind{breakCode, overlay, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
+	for _, kind := range []changeKind{breakCode, overlay, agentSite, semaphore, pageGuard, droppedRseq, agentMap, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
 		for _, c := range j.changes[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)
@@ -147,7 +174,7 @@ func (j *journal) inherited(parent, child int) (passed journal) {
 
 // forgetThread strikes the changes to a thread that has ended, or has become another program.
 func (j *journal) forgetThread(tid int) {
-	for _, kind := range []changeKind{redirection, briefMask, heldSignals, debugging, stopState, functionCall} {
+	for _, kind := range []changeKind{redirection, briefMask, dispatch, heldSignals, debugging, stopState, functionCall} {
 		j.strike(kind, place{tid: tid})
 	}
 	for _, kind := range []changeKind{droppedRseq, lentBuffer} {

@@ -29,12 +29,19 @@ func (t *thread) considerPinning() {
 	if t.pin == nil {
 		t.pin = &pin{}
 	}
-	pin, p, tr := t.pin, t.process, t.process.tracer
-	pin.hits++
-	if t.pinned() || pin.hits < worthwhile+pin.patience {
+	t.pin.hits++
+	if t.pin.hits >= worthwhile+t.pin.patience {
+		t.pinAtOnce()
+	}
+}
+
+// pinAtOnce pins the thread, if it is not and may be. It must have been considered.
+func (t *thread) pinAtOnce() {
+	p, tr := t.process, t.process.tracer
+	if t.pinned() {
 		return
 	}
-	pin.hits = 0
+	t.pin.hits = 0
 	if !t.runsAlone() {
 		return
 	}

@@ -57,6 +57,8 @@ type process struct {
 	signalState
 	recording
 	copying
+	feeding
+	agent *hosted
 }
 
 func (tr *Tracer) newProcess(pid int) *process {
@@ -122,15 +124,22 @@ func (p *process) Read(addr uint64, data []byte) error {
 
 // hideBreaks puts the program's own code in what has been read.
 func (p *process) hideBreaks(addr uint64, data []byte) {
+	if !p.journal.hasCodeNear(addr, uint64(len(data))) {
+		return
+	}
+	p.hideSites(addr, data)
 	for at := range p.breaksNear(addr, len(data)) {
-		c := p.journal.code(at)
-		if c == nil {
-			continue
+		if c := p.journal.code(at); c != nil {
+			c.hide(addr, data)
 		}
-		for i, own := range c.before {
-			if offset := at + uint64(i) - addr; offset < uint64(len(data)) && data[offset] == c.after[i] {
-				data[offset] = own
-			}
+	}
+}
+
+// hide takes a change of code out of what has been read from an address.
+func (c *change) hide(addr uint64, data []byte) {
+	for i, own := range c.before {
+		if offset := c.addr + uint64(i) - addr; offset < uint64(len(data)) && data[offset] == c.after[i] {
+			data[offset] = own
 		}
 	}
 }
@@ -151,6 +160,9 @@ func (p *process) breaksNear(addr uint64, size int) map[uint64]*breakpoint {
 
 func (p *process) Write(addr uint64, data []byte) error {
 	if err := p.undivertRange(addr, uint64(len(data))); err != nil {
+		return err
+	}
+	if err := p.undelegate(addr, uint64(len(data))); err != nil {
 		return err
 	}
 	data = bytes.Clone(data)
@@ -232,6 +244,9 @@ func (p *process) take() (target.Stop, bool) {
 // get back to the program's code without our leave.
 func (p *process) Halt() error {
 	p.halted = true
+	if err := p.reclaimBaton(); err != nil {
+		return err
+	}
 	return p.stopWhere(func(t *thread) bool { return t.state == running })
 }
 
@@ -305,6 +320,7 @@ func (p *process) Resume() error {
 			}
 		}
 	}
+	p.lend()
 	return nil
 }
 
@@ -357,6 +373,7 @@ func (p *process) Kill() error {
 }
 
 func (p *process) Close() error {
+	defer p.forgetAgent()
 	p.tracer.processes = slices.DeleteFunc(p.tracer.processes, func(o *process) bool { return o == p })
 	if p.stray { // it lives on, and is still our child
 		p.stray = false

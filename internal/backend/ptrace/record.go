@@ -14,9 +14,10 @@ import (
 
 // recording is what a process needs to be a target.Recorder.
 type recording struct {
-	recorded bool
-	holder   *thread
-	ready    func(target.Task)
+	recorded   bool
+	holder     *thread
+	ready      func(target.Task)
+	calledInto bool // the holder is running a function for the user
 
 	asides  []target.Aside
 	scratch target.Range
@@ -79,8 +80,9 @@ func (p *process) Unrecord() (err error) {
 	if !p.recorded {
 		return nil
 	}
+	err = errors.Join(p.reclaimBaton(), p.recallAll())
 	p.ready = func(target.Task) {}
-	err = p.undoAll(heldSignals)
+	err = errors.Join(err, p.undoAll(heldSignals))
 	for _, t := range p.all() {
 		if t.state == stopped && t.fetch() == nil {
 			err = errors.Join(err, t.repayLoans())
@@ -88,8 +90,9 @@ func (p *process) Unrecord() (err error) {
 		err = errors.Join(err, ignoreGone(t.leaveOverlays()))
 	}
 	if len(p.threads) > 0 { // its last thread may be on the way out
-		err = errors.Join(err, p.undoAll(droppedRseq, overlay, scratchMap, asideCode))
+		err = errors.Join(err, p.undoAll(droppedRseq, overlay, scratchMap, asideCode), p.dropAgent())
 	}
+	p.forgetAgent()
 	p.recording, p.copying = recording{}, copying{}
 	for _, t := range p.all() {
 		p.stops = append(p.stops, t.deferred...)

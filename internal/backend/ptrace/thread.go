@@ -69,6 +69,7 @@ type thread struct {
 	pin   *pin
 	noted stopNote
 	task
+	visiting
 }
 
 type state uint8
@@ -219,6 +220,11 @@ func (t *thread) resume() error {
 		return err
 	}
 	p := t.process
+	if p.agent != nil && t == p.holder {
+		if err := t.admit(); err != nil {
+			return err
+		}
+	}
 	request, next := unix.PTRACE_CONT, running
 	switch {
 	case t.where == atGroupStop:

@@ -185,6 +185,7 @@ func (tr *Tracer) hear(tid int, status unix.WaitStatus) error {
 		tr.snapshotReported(tid, status)
 		return nil
 	default:
+		defer t.process.tendBaton()
 		return ignoreGone(t.report(status))
 	}
 }

@@ -75,13 +75,14 @@ func (t *thread) borrowTurn() func() {
 	}
 	holder, ready, own := p.holder, p.ready, t.task
 	var woken []target.Task
+	p.calledInto = true
 	p.holder, t.calling, t.rewound, t.redirect = t, false, false, nil
 	p.ready = func(o target.Task) { woken = append(woken, o) }
 	return func() {
 		if !p.recorded {
 			return
 		}
-		p.holder, p.ready, t.task = holder, ready, own
+		p.holder, p.ready, t.task, p.calledInto = holder, ready, own, false
 		for _, o := range woken {
 			ready(o)
 		}
@@ -179,7 +180,9 @@ func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State")
 
 // Interrupt implements target.Recorder.
 func (p *process) Interrupt() error {
-	p.halted = true
+	if err := p.Halt(); err != nil {
+		return err
+	}
 	if err := p.stopWhere(func(t *thread) bool { return !t.vforking }); err != nil {
 		return err
 	}

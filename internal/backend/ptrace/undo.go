@@ -57,7 +57,9 @@ func (p *process) reverse(c *change) error {
 		return ignoreGone(t.setMask(c.words[0]))
 	case debugging:
 		return t.clearDebugRegs()
-	case stepTrap, breakCode:
+	case dispatch:
+		return ignoreGone(t.stopDispatch(c.words[0]))
+	case stepTrap, breakCode, agentSite:
 		return p.restoreCode(c)
 	case overlay:
 		return p.Write(c.addr, c.before)
@@ -67,7 +69,7 @@ func (p *process) reverse(c *change) error {
 		return p.restoreProtection(c)
 	case droppedRseq:
 		t.restoreRseq(c)
-	case scratchMap, arenaMap:
+	case scratchMap, agentMap, arenaMap:
 		return p.unmapOurs(c)
 	case ignoredTrap:
 		return p.ignoreTrapAgain()

@@ -30,6 +30,9 @@ func (p *process) BreakHard(addr uint64) error {
 	if p.breaks[addr] != nil {
 		return nil
 	}
+	if err := p.undelegate(addr, 1); err != nil {
+		return err
+	}
 	p.breaks[addr] = &breakpoint{addr: addr, hard: true}
 	if err := p.assignDebugRegs(); err != nil {
 		return errors.Join(err, p.Unbreak(addr))

@@ -6,7 +6,7 @@ import "math/bits"
 type encoding struct {
 	prefix byte   // that SSE makes part of the opcode, or 0
 	size   int    // of the operation: 2 and 8 need a prefix
-	opcode uint16 // of one byte, or of 0x0f and another
+	opcode uint16 // of one byte, or of 0x0f or 0x38 and another. 0x38 stands for 0x0f 0x38
 	reg    any    // a Reg, an XMM or an extension
 	rm     any    // a Reg, an XMM or a Mem
 	imm    []byte
@@ -61,6 +61,9 @@ func (a *Assembler) opcode(size int, prefix byte, opcode uint16) {
 	}
 	if prefix != 0 {
 		a.Bytes(prefix)
+	}
+	if opcode>>8 == 0x38 {
+		a.Bytes(0x0f)
 	}
 	if opcode > 0xff {
 		a.Bytes(byte(opcode >> 8))

@@ -54,6 +54,15 @@ func (a *Assembler) Movsx(dst Reg, src RegMem) {
 	a.encode(encoding{size: a.sizeOf("movsx", 2*size, dst), opcode: opcode, reg: dst, rm: src})
 }
 
+// Crc32 adds 1 or 8 bytes to the CRC-32C in a register of 64 bits. It needs SSE4.2.
+func (a *Assembler) Crc32(sum Reg, src RegMem) {
+	size := a.sizeOf("crc32", 1, src)
+	if size != 1 && size != 8 {
+		a.Errorf("crc32: an operand cannot have %d bytes", size)
+	}
+	a.encode(encoding{prefix: 0xf2, size: a.sizeOf("crc32", 8, sum), opcode: wide(0x38f0, size), reg: sum, rm: src})
+}
+
 // Lea puts the address of src in dst.
 func (a *Assembler) Lea(dst Reg, src Mem) {
 	a.encode(encoding{size: a.sizeOf("lea", 2, dst), opcode: 0x8d, reg: dst, rm: src})

@@ -30,9 +30,10 @@ type CheckpointID int
 
 // A Moment is all that a checkpoint has but memory.
 type Moment struct {
-	Pos  int   // how many events had happened
-	At   Point // Immediately, AtFault or AtState
-	Hits int   // of the clock
+	Pos   int   // how many events had happened
+	Taken int   // and how many bytes of the records that come before the next
+	At    Point // Immediately, AtFault or AtState
+	Hits  int   // of the clock
 
 	Tasks   []Task
 	Current int // the id of the one that ran last

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -17,12 +18,15 @@ const (
 
 // An Event is something that a replay cannot work out by running the program.
 //
-// Between two events only the task of the first runs, so the program is then a function of its
-// registers and memory. An event of another task always comes Immediately.
+// Between two events the program is a function of its registers, its memory and the records that are Packed with the second.
+// Only those can make another task run than that of the first. An event of any other always comes Immediately.
 type Event struct {
 	Kind Kind
 	Task int // the id of the thread
 	At   Point
+
+	// Packed is the agent's records of the system calls since the event before.
+	Packed []byte
 
 	Call             *Call           // of Enter and Return
 	Result, RCX, R11 uint64          // of Return
@@ -76,7 +80,7 @@ type PointKind uint8
 
 // The kinds of Point.
 const (
-	Immediately   PointKind = iota // no instruction has run since the last event
+	Immediately   PointKind = iota // no instruction has run since the last event, or for a moment since the last record
 	AtCall                         // at the next system call
 	AtInstruction                  // at the next instruction that reads the processor's clock or state
 	AtFault                        // at the next fault
@@ -96,6 +100,15 @@ type Call struct {
 	// Sends is the start of what it sends out, and Sent is a checksum of that.
 	Sends target.Range
 	Sent  uint32
+}
+
+// CallOf returns the call that a stopped thread is starting.
+func CallOf(stop target.Stop, regs *arch.Regs) *Call {
+	c := &Call{Number: stop.ID, Compat: stop.Compat, PC: regs.Values[RIP], SP: regs.Values[RSP]}
+	for i, n := range arch.AMD64.SyscallArgs {
+		c.Args[i] = regs.Values[n]
+	}
+	return c
 }
 
 // Name returns the name of the call.
@@ -152,7 +165,7 @@ func (e *Event) String() string {
 // size returns about how much memory the event takes.
 func (e *Event) size() int {
 	const overhead = 200
-	n := overhead + len(e.Readings)
+	n := overhead + len(e.Readings) + len(e.Packed)
 	for _, w := range e.Writes {
 		n += len(w.Data) + overhead/4
 	}

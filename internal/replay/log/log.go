@@ -7,8 +7,8 @@ import (
 
 // A Log is events in order, and the checkpoints that they refer to. The oldest can be dropped. The zero Log is empty.
 type Log struct {
-	// Readings are those of the clocks that no event has yet.
-	Readings []byte
+	// Readings are those of the clocks that no event has yet, and Packed likewise the agent's records.
+	Readings, Packed []byte
 
 	events []*Event
 	first  int // the number of events[0]
@@ -65,6 +65,14 @@ func (l *Log) ReadingsFrom(pos int) []byte {
 		}
 	}
 	return l.Readings
+}
+
+// PackedBefore returns the records that come before an event, or at End after the last.
+func (l *Log) PackedBefore(pos int) []byte {
+	if e := l.At(pos); e != nil {
+		return e.Packed
+	}
+	return l.Packed
 }
 
 // Drop drops the events before one, and closes their checkpoints.

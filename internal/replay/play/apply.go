@@ -16,6 +16,9 @@ import (
 
 // apply does to the replay what the next event did.
 func (p *Player) apply(e *log.Event) error {
+	if p.hasRecords() {
+		return p.diverged("come to its next event")
+	}
 	if err := p.disarm(); err != nil {
 		return err
 	}
@@ -27,7 +30,7 @@ func (p *Player) apply(e *log.Event) error {
 	if i := slices.IndexFunc(p.goals, func(g *Goal) bool { return g.Pos < p.pos && !g.Reached }); i >= 0 && !p.Altered {
 		return p.missed(p.goals[i])
 	}
-	if next := p.next(); p.t.Stepping() && (next == nil || next.At.Kind != log.Immediately) {
+	if p.t.Stepping() && p.immediate() == nil {
 		if err := p.prepare(); err != nil { // the step may end at a counter
 			return err
 		}
@@ -69,6 +72,7 @@ func (p *Player) change(e *log.Event) error {
 	}
 	p.pos++
 	p.arrivals = nil
+	p.feed(0)
 	if e.Readings != nil {
 		return p.refill()
 	}

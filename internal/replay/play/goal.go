@@ -53,8 +53,8 @@ func (p *Player) DropGoals() error {
 	return err
 }
 
-// ahead reports whether a goal is yet to be found, and comes before the next event.
-func (p *Player) ahead(g *Goal) bool { return g.Pos == p.pos && !g.Reached }
+// ahead reports whether a goal is yet to be found, and comes before the next event or record.
+func (p *Player) ahead(g *Goal) bool { return g.Pos == p.pos && g.Taken == p.taken && !g.Reached }
 
 func (p *Player) reach(g *Goal) error {
 	g.Reached = true
@@ -63,9 +63,8 @@ func (p *Player) reach(g *Goal) error {
 
 // meetImmediate finds the goals that lie between the last event and the next with no instruction run.
 func (p *Player) meetImmediate() (met bool, err error) {
-	e := p.next()
 	for _, g := range p.goals {
-		if !p.ahead(g) || g.At.Kind != log.Immediately && (e == nil || e.At.Kind != log.Immediately) {
+		if !p.ahead(g) || g.At.Kind != log.Immediately && p.immediate() == nil {
 			continue
 		}
 		if err := p.Compare(g.Checkpoint); err != nil {
@@ -261,8 +260,9 @@ func leadsTo(from, to []uint64) bool {
 
 // IsAt reports whether the replay is at a goal.
 func (p *Player) IsAt(g *Goal) (bool, error) {
+	p.follow()
 	switch {
-	case g.Pos != p.pos:
+	case g.Pos != p.pos || g.Taken != p.taken:
 		return false, nil
 	case g.At.Kind == log.AtFault:
 		return p.fault == g.At.PC, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/code/patch"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/hot"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -25,6 +26,8 @@ type Options struct {
 
 	// Wrote is called after each event that may have changed memory.
 	Wrote func(*log.Event) error
+	// Minds reports whether Wrote must hear of records too, though no watch has been touched.
+	Minds func() bool
 }
 
 // A Player replays a log.
@@ -39,7 +42,10 @@ type Player struct {
 	replica  target.Replica
 	audience control.Audience
 
-	pos     int // the number of the next event
+	pos     int    // the number of the next event
+	packed  []byte // the records before it
+	taken   int    // how many bytes of those have been replayed
+	sites   hot.Sites
 	tasks   map[int]*task
 	current int
 	unmoved bool   // no instruction has run since the last event
@@ -69,8 +75,11 @@ func New(t *control.Target, l *log.Log, opts Options) *Player {
 // Playing reports whether a replay has the real process's place.
 func (p *Player) Playing() bool { return p.replica != nil }
 
-// Pos returns the number of the next event.
-func (p *Player) Pos() int { return p.pos }
+// Pos returns the number of the next event, and how many bytes of the records before that have been replayed.
+func (p *Player) Pos() (pos, taken int) {
+	p.follow()
+	return p.pos, p.taken
+}
 
 // Start makes the target a replay that is at a checkpoint, and is to look out for some goals.
 func (p *Player) Start(c *log.Checkpoint, audience control.Audience, goals ...*Goal) error {
@@ -98,6 +107,8 @@ func (p *Player) load(c *log.Checkpoint) error {
 	p.replica, p.tasks = replica, map[int]*task{}
 	p.pos, p.program, p.clockData, p.arrivals = c.Pos, c.Program, c.ClockData, c.Arrivals
 	p.unmoved, p.fault, p.prepared = c.At.Kind == log.Immediately, 0, false
+	p.sites = hot.Sites{}
+	p.feed(c.Taken)
 	if last != nil {
 		err = last.Close()
 	}
@@ -157,8 +168,9 @@ func (p *Player) Stop() error {
 
 // Moment describes where the replay is. The image is borrowed.
 func (p *Player) Moment() (*log.Checkpoint, error) {
+	p.follow()
 	c := &log.Checkpoint{Image: p.replica, Borrowed: true,
-		Moment: log.Moment{Pos: p.pos, Current: p.current, Arrivals: p.arrivals, Program: p.program, ClockData: p.clockData}}
+		Moment: log.Moment{Pos: p.pos, Taken: p.taken, Current: p.current, Arrivals: p.arrivals, Program: p.program, ClockData: p.clockData}}
 	if p.Clock != nil {
 		c.Hits = p.Clock.Hits
 	}
@@ -186,9 +198,18 @@ func (p *Player) Moment() (*log.Checkpoint, error) {
 // next returns the event that is to come, or nil.
 func (p *Player) next() *log.Event { return p.log.At(p.pos) }
 
+// immediate returns that event if it comes with no instruction run, and otherwise nil.
+func (p *Player) immediate() *log.Event {
+	if e := p.next(); e != nil && e.At.Kind == log.Immediately && !p.hasRecords() {
+		return e
+	}
+	return nil
+}
+
 // Resuming does what is left to do before the replay runs. Nothing must be queued.
 func (p *Player) Resuming() error {
-	if e := p.next(); !p.prepared || e != nil && e.At.Kind == log.Immediately {
+	p.follow()
+	if !p.prepared || p.immediate() != nil || p.awaitsRecord() {
 		p.replica.Requeue(target.Stop{Kind: target.Scheduled}) // what is next may run handlers, or end the run
 		return nil
 	}
@@ -202,6 +223,7 @@ func (p *Player) Resuming() error {
 		return err
 	}
 	p.unmoved, p.fault = false, 0
+	p.replica.Seek(p.taken, p.limit())
 	return p.skipTrapped(t)
 }
 
@@ -237,6 +259,7 @@ func (p *Player) trapped(pc uint64) bool {
 
 // Intercept is that of a control.Tape.
 func (p *Player) Intercept(stop target.Stop) (taken bool, err error) {
+	p.follow()
 	switch stop.Kind {
 	case target.Scheduled:
 		return true, p.proceed()
@@ -257,14 +280,21 @@ func (p *Player) proceed() error {
 		if err != nil {
 			return err
 		}
-		e := p.next()
-		if e == nil || e.At.Kind != log.Immediately {
-			return p.prepare()
+		e := p.immediate()
+		if e == nil {
+			if err := p.prepare(); err != nil || !p.awaitsRecord() {
+				return err
+			}
 		}
-		if met || p.t.Stopping() || slices.ContainsFunc(p.replica.Queued(), isNews) {
+		switch {
+		case met || p.t.Stopping() || slices.ContainsFunc(p.replica.Queued(), isNews):
 			return nil
+		case e == nil:
+			err = p.unpack(nil)
+		default:
+			err = p.apply(e)
 		}
-		if err := p.apply(e); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -285,9 +315,12 @@ func (p *Player) called(stop target.Stop) error {
 	if err != nil {
 		return err
 	}
-	now := &log.Call{Number: stop.ID, Compat: stop.Compat, PC: regs.Values[log.RIP], SP: regs.Values[log.RSP]}
-	for i, n := range arch.AMD64.SyscallArgs {
-		now.Args[i] = regs.Values[n]
+	now := log.CallOf(stop, regs)
+	if p.hasRecords() {
+		if err := p.unpack(now); err != nil {
+			return err
+		}
+		return p.proceed()
 	}
 	e, how := p.next(), ""
 	switch {

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cqct/cqct/internal/agent"
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -22,6 +24,9 @@ func (p *Player) diverged(did string) error {
 			return p.missed(g)
 		}
 	}
+	if r, err := agent.Decode(p.packed[p.taken:]); err == nil && r.Number != agent.NoCall {
+		return &Divergence{did, "called " + syscalls.Name(r.Number)}
+	}
 	if e := p.next(); e != nil {
 		return &Divergence{did, e.String()}
 	}
@@ -38,7 +43,8 @@ func (p *Player) missed(g *Goal) error {
 
 // Compare fails unless the replay's registers and memory are those of a checkpoint. One that has no image is compared as far as it can be.
 func (p *Player) Compare(c *log.Checkpoint) error {
-	if p.pos != c.Pos {
+	p.follow()
+	if p.pos != c.Pos || p.taken != c.Taken {
 		return p.diverged("was stopped")
 	}
 	if c.Image == nil || p.Altered {

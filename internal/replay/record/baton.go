@@ -97,6 +97,12 @@ func (b *baton) pass() {
 	r.live.Turn(b.holder.LiveTask)
 }
 
+// seize gives the baton, which nobody holds, to a task that has come by it in the agent.
+func (b *baton) seize(t *task) {
+	b.holder, b.since = t, time.Now()
+	t.ran = max(t.ran, b.floor)
+}
+
 // endTurn tells the other processes that the latest holder's has had a turn.
 func (b *baton) endTurn() {
 	const remembered = 64

@@ -40,10 +40,12 @@ var exclusive = []string{"mmap", "mmap2", "munmap", "mremap", "mprotect", "madvi
 
 // describe returns the call that a task is starting.
 func (r *Recorder) describe(t *task, stop target.Stop, regs *arch.Regs) *call {
-	c := &call{Call: &log.Call{Number: stop.ID, Compat: stop.Compat, PC: regs.Values[log.RIP], SP: regs.Values[log.RSP]}}
-	for i, n := range arch.AMD64.SyscallArgs {
-		c.Args[i] = regs.Values[n]
-	}
+	return r.describeCall(t, log.CallOf(stop, regs))
+}
+
+// describeCall works out the effects of a task's call.
+func (r *Recorder) describeCall(t *task, made *log.Call) *call {
+	c := &call{Call: made}
 	c.name = c.Name()
 	switch {
 	case c.Compat:
@@ -93,6 +95,7 @@ func (r *Recorder) enter(t *task, stop target.Stop) error {
 		e.Readings = r.readings()
 	}
 	r.append(e)
+	r.noteCall(t, c)
 	if r.Bare(c.PC) { // no handler must ever return to code of ours
 		return nil
 	}
@@ -149,6 +152,9 @@ func (r *Recorder) dispatch(t *task) error {
 	}
 	c.started = time.Now()
 	r.keepFreedPages(t)
+	if entrusted, err := r.entrust(t); entrusted || err != nil {
+		return err
+	}
 	if !c.effects.Blocks || r.Bare(c.PC) {
 		return nil
 	}
@@ -243,7 +249,7 @@ func (r *Recorder) leave(t *task) error {
 	if e.Result, err = r.copyOut(t, e.Result); err != nil {
 		return err
 	}
-	t.call, t.interrupted = nil, nil
+	t.call, t.interrupted, t.entrusted = nil, nil, false
 	r.noteRestart(t, regs)
 	if t.restarting {
 		t.interrupted = c

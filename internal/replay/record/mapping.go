@@ -220,8 +220,7 @@ func (r *Recorder) changesMappedFile(t *task, c *call, result uint64) bool {
 	if r.maps.ownMemory && t.Inode(fd) != 0 {
 		return true
 	}
-	isData := func(m target.Mapping) bool { return !m.Installed() && r.t.Program.ModuleAt(m.Start) == nil }
-	if !slices.ContainsFunc(r.backed(), isData) {
+	if !r.mapsData() {
 		return false
 	}
 	if fd < 0 {
@@ -229,6 +228,11 @@ func (r *Recorder) changesMappedFile(t *task, c *call, result uint64) bool {
 	}
 	inode := t.Inode(fd)
 	return inode != 0 && slices.ContainsFunc(r.backed(), func(m target.Mapping) bool { return m.File.Inode == inode })
+}
+
+// mapsData reports whether the process has mapped a file that it could be writing to.
+func (r *Recorder) mapsData() bool {
+	return slices.ContainsFunc(r.backed(), func(m target.Mapping) bool { return !m.Installed() && r.t.Program.ModuleAt(m.Start) == nil })
 }
 
 func (r *Recorder) opensMemory(c *call) bool {

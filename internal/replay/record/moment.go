@@ -37,7 +37,7 @@ func (r *Recorder) Moment() (*log.Checkpoint, error) {
 
 // Outline is Moment without tasks or memory, which can be had even after the process has gone.
 func (r *Recorder) Outline() *log.Checkpoint {
-	c := &log.Checkpoint{Moment: log.Moment{Pos: r.log.End(), Current: r.current, Arrivals: r.preemption.arrivals(),
+	c := &log.Checkpoint{Moment: log.Moment{Pos: r.log.End(), Taken: len(r.live.Packed()), Current: r.current, Arrivals: r.preemption.arrivals(),
 		Program: r.t.Execs(), ClockData: r.clocks.data}}
 	if r.Clock != nil {
 		c.Hits = r.Clock.Hits

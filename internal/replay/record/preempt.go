@@ -171,6 +171,12 @@ func (r *Recorder) fail(err error) error {
 func (r *Recorder) wake() error {
 	p, t := &r.preemption, r.holder()
 	switch {
+	case r.live.Lent() && (p.request != nil || passed(p.idleAt())):
+		_, _ = r.t.Threads()
+		return nil
+	case r.live.Lent():
+		r.wakeAt(p.idleAt())
+		return nil
 	case t == nil || r.away || r.dying || r.broken:
 		return nil
 	case t.call != nil:
@@ -329,7 +335,11 @@ func (r *Recorder) WhenFindable(do func() error) {
 }
 
 // Asleep reports whether none of the process's tasks is running its code, or about to.
+// To find that out it stops a process whose agent has the baton.
 func (r *Recorder) Asleep() bool {
+	if r.live.Lent() {
+		_, _ = r.t.Threads() // if it has ended, that is yet to be reported
+	}
 	t := r.holder()
 	return t == nil || t.call != nil && !t.call.started.IsZero()
 }

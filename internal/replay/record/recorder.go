@@ -51,6 +51,7 @@ type Recorder struct {
 	scratch    scratch
 	shared     sharing
 	preemption preemption
+	delegation delegation
 }
 
 // A task is a thread of the process, or a child that runs in its memory.
@@ -64,6 +65,7 @@ type task struct {
 
 	call        *call // that it is in
 	interrupted *call // that restart_syscall would go on with
+	entrusted   bool  // the agent has its call, and may have made others for it since
 
 	// These say that it has run no instruction since its last event: it has not been let go, or will first make a call again.
 	unmoved, restarting bool
@@ -88,7 +90,7 @@ func (r *Recorder) begin() error {
 		return err
 	}
 	r.tasks, r.current = map[int]*task{}, current.ID()
-	r.clocks, r.maps, r.scratch, r.shared = clocks{}, mappings{}, scratch{}, sharing{}
+	r.clocks, r.maps, r.scratch, r.shared, r.delegation = clocks{}, mappings{}, scratch{}, sharing{}, delegation{}
 	if err := r.refuseDevices(); err != nil {
 		return err
 	}
@@ -154,6 +156,7 @@ func (r *Recorder) Close() error {
 // Leave is called before a replay takes the process's place, and Return after it has given that back.
 func (r *Recorder) Leave() error {
 	r.away = true
+	r.log.Packed = slices.Clone(r.live.Packed())
 	if !r.dying {
 		r.log.Readings = r.readings()
 	}
@@ -258,7 +261,7 @@ func (r *Recorder) Resuming() error {
 }
 
 func (r *Recorder) prepare(t *task) error {
-	for _, step := range []func(*task) error{r.deliver, r.serveRequest, r.dispatch, r.preempt, r.runTrapped} {
+	for _, step := range []func(*task) error{r.deliver, r.delegate, r.serveRequest, r.dispatch, r.preempt, r.runTrapped} {
 		if err := step(t); err != nil {
 			return err
 		}
@@ -293,6 +296,10 @@ func (t *task) still() bool { return t.unmoved || t.restarting || t.call != nil 
 
 // append logs an event, at which its task then is.
 func (r *Recorder) append(e *log.Event) {
+	if packed := r.live.Packed(); len(packed) > 0 {
+		e.Packed = slices.Clone(packed)
+		r.live.ClearPacked()
+	}
 	r.log.Append(e)
 	r.preemption.restartCounts()
 	if e.Kind == log.Foreign || e.Kind == log.Birth {

@@ -27,6 +27,7 @@ type redirection struct {
 	places []uint64 // of each buffer; 0 for one that is Fixed
 	before [][]byte // what each was given to start with
 	repaid func()   // ends the loan, if it was made
+	agents bool     // the memory is the agent's, and has something only if the call succeeds
 }
 
 func (s *scratch) allot(size uint64) (target.Range, bool) {
@@ -147,6 +148,9 @@ func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
 	}
 	defer r.scratch.free(c)
 	left := result
+	if log.Failed(result) && d.agents {
+		return result, nil
+	}
 	if log.Failed(result) {
 		left = 0
 	}

@@ -2,6 +2,7 @@
 //
 //   ./prog        lists its cases
 //   ./prog NAME   runs one in a new directory, between calls of case_begins and case_ends
+//   ./prog NAME hot   first makes the plain calls so often that a recording leaves them to its agent
 //
 // A case prints "ok" or "skip: why" and exits with 0. What the kernel gives it stays in static memory, and the result of
 // every checked call in `results`, so that a replay which has lost anything differs at case_ends.
@@ -19,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -234,8 +236,29 @@ void await_state(pid_t tid, char state) {
 // ONCE_ASLEEP runs statements in a child as soon as its parent waits in a system call.
 #define ONCE_ASLEEP(...) CHILD(await_state(getppid(), 'S'); __VA_ARGS__)
 
+int hot;
+
+// heat makes calls that do nothing. The C library has other code for them once there has been a second thread.
+void heat(void) {
+	int saved = errno, word = 0;
+	struct stat st;
+	struct timespec never = {0, -1};
+	for (int i = 0; hot && i < 24; i++) {
+		(void)!(read(-1, 0, 0) + write(-1, 0, 0) + pread(-1, 0, 0, 0) + pwrite(-1, 0, 0, 0) + writev(-1, 0, 0));
+		send(-1, 0, 0, 0), sendto(-1, 0, 0, 0, 0, 0), sendmsg(-1, 0, 0), recv(-1, 0, 0, 0), recvfrom(-1, 0, 0, 0, 0, 0);
+		epoll_wait(-1, (void *)&st, 1, 0), epoll_pwait(-1, (void *)&st, 1, 0, 0), epoll_ctl(-1, 0, 0, 0), poll(0, 0, 0);
+		syscall(SYS_futex, &word, 1, 1), nanosleep(&never, 0), close(-1), lseek(-1, 0, 0), fstatat(-1, "", &st, 0), getpid();
+	}
+	errno = saved;
+}
+
+void *do_nothing(void *arg) { return arg; }
+
 pthread_t spawn(void *(*run)(void *), void *arg) {
+	static int threaded;
 	pthread_t thread;
+	if (hot && !threaded++ && !pthread_create(&thread, 0, do_nothing, 0) && !pthread_join(thread, 0))
+		heat();
 	EQ(pthread_create(&thread, 0, run, arg), 0);
 	return thread;
 }
@@ -279,6 +302,8 @@ int main(int argc, char **argv) {
 			CHECK(strstr(strrchr(directory, '/'), "/case-")); // it will be removed
 			if (!resumed)
 				case_begins();
+			hot = argc > 2 && strcmp(argv[2], "hot") == 0;
+			heat();
 			cases[i].run();
 			pass();
 		}

@@ -1,0 +1,239 @@
+// Package agent is the code that records a process's plain system calls from inside it, and replays them, with no stop.
+//
+// It is only a short cut. It leaves the program's registers and memory exactly as the call would have, so a call that
+// it has recorded can be replayed by the tracer, and wherever a thread stops in it, the tracer can take that thread
+// out and go on by itself. Whatever is out of the ordinary it leaves to the tracer.
+//
+// While recording, a thread gives up the baton before its call, and takes it again afterwards. It then appends a
+// record: which call the last holder went into, and what its own has brought. In a replay one kernel thread reads the
+// records, and swaps registers where they name another thread.
+package agent
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cqct/cqct/internal/linux/syscalls"
+)
+
+// The agent's data, which the tracer maps too, starts with these fields.
+const (
+	selectorAt  = 0 // of syscall user dispatch
+	openAt      = 1 // 0 sends every call to the tracer
+	replayingAt = 4
+	ringAt      = 5 // a replay is to stop after the record that it is applying
+	batonAt     = 8
+	slotsUsedAt = 12 // how many slots a replay is to search for a thread
+	currentAt   = 16 // the address of the holder's slot
+	enteredAt   = 24 // that of the thread whose entry into a call is in no record yet, or 0
+	usedAt      = 32 // bytes of records
+	limitAt     = 40 // a replay leaves to the tracer the record that ends here or later
+	patienceAt  = 48 // a timespec: how long to wait for the baton
+
+	parkedAt   = 64 // by slot, the id of a thread whose registers a replay has there, or 0
+	handlersAt = parkedAt + 4*Slots
+	numbers    = 448 // of system calls, which have the address of their code there, or 0
+	recordsAt  = 4096
+	slotsAt    = recordsAt + Room + pageSize
+)
+
+// Sizes.
+const (
+	Slots     = 64        // how many threads can be in the agent at once
+	Room      = 1 << 20   // for records, between two events of the log
+	maxOutput = 256 << 10 // of one call
+	slotSize  = scratchAt + maxOutput + pageSize
+	pageSize  = 4096
+
+	Size = slotsAt + Slots*slotSize
+)
+
+// A slot has the state of one thread.
+const (
+	registersAt = 0   // as after its syscall instruction, but with the call's number, in the processor's order
+	lentAt      = 128 // the arguments with which the call is made
+	resultAt    = 176
+	stubAt      = 184 // the syscall instruction of the stub that it came from
+	outAt       = 192 // the program's buffer
+	outLentAt   = 200 // and the one that the kernel is given
+	outSizeAt   = 208
+	outUnitAt   = 216 // bytes for each 1 of the result, or 0 if all is written
+	fsBaseAt    = 224
+	sumAt       = 232
+	idAt        = 236
+	ownerAt     = 240 // what the baton's word is while it holds that
+	freshAt     = 244 // a replay has put registers here since the tracer last looked
+	vectorsAt   = 1024
+	scratchAt   = 4096
+)
+
+// The baton's word is 0 if nobody holds it, and otherwise a slot's number plus 1, or tracer.
+const tracer, awaited = 0xffff, 1 << 16
+
+// A Memory is the agent's data, as the tracer sees it.
+type Memory struct {
+	Addr uint64 // in the process
+	Data []byte // Size bytes, which the two share
+}
+
+func (m *Memory) word(at int) uint64       { return binary.LittleEndian.Uint64(m.Data[at:]) }
+func (m *Memory) setWord(at int, v uint64) { binary.LittleEndian.PutUint64(m.Data[at:], v) }
+
+func (m *Memory) long(at int) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&m.Data[at])) }
+
+func (m *Memory) setFlag(at int, on bool) {
+	if on {
+		m.Data[at] = 1
+	} else {
+		m.Data[at] = 0
+	}
+}
+
+// Start prepares memory of zeros. The tracer has the baton.
+func (m *Memory) Start(replaying bool) {
+	const block, patience = 1, 400_000
+	m.Data[selectorAt] = block
+	m.setFlag(replayingAt, replaying)
+	m.long(batonAt).Store(tracer)
+	m.setWord(patienceAt+8, patience)
+}
+
+// Selector returns the address of the byte that turns syscall user dispatch on.
+func (m *Memory) Selector() uint64 { return m.Addr + selectorAt }
+
+// Lifeline returns the word whose clearing leaves the agent harmless: it then makes the program's calls, and nothing is dispatched.
+func (m *Memory) Lifeline() *byte { return &m.Data[selectorAt] }
+
+// Serve says which calls the agent is to make.
+func (m *Memory) Serve(c *Code, changesFiles bool) {
+	for _, call := range syscalls.PlainCalls() {
+		handler := c.handlers[call.Number]
+		if call.ChangesFile && !changesFiles {
+			handler = 0
+		}
+		m.setWord(handlersAt+8*call.Number, handler)
+	}
+}
+
+// SetOpen lets threads into the agent, or keeps them out. One that is inside calls the tracer rather than wait for the baton.
+func (m *Memory) SetOpen(open bool) { m.setFlag(openAt, open) }
+
+// Baton returns the word on which threads wait for that, as on a shared futex.
+func (m *Memory) Baton() *byte { return &m.Data[batonAt] }
+
+// Lend frees the tracer's baton, and reports whether any thread has to be woken.
+func (m *Memory) Lend() bool {
+	m.setWord(enteredAt, 0)
+	return m.long(batonAt).Swap(0)&awaited != 0
+}
+
+// TryReclaim takes the baton if it is free. Otherwise it returns the holder's slot.
+func (m *Memory) TryReclaim() (holder Slot, ok bool) {
+	baton := m.long(batonAt)
+	for !baton.CompareAndSwap(0, tracer|awaited) {
+		if owner := baton.Load() &^ awaited; owner != 0 {
+			return m.Slot(int(owner-1) % Slots), false
+		}
+	}
+	return Slot{}, true
+}
+
+// Reclaim takes the baton from a holder that is stopped.
+func (m *Memory) Reclaim() { m.long(batonAt).Store(tracer | awaited) }
+
+// Entered returns the slot of the thread that has gone into a call since the last record, if any has.
+func (m *Memory) Entered() (Slot, bool) { return m.slotAt(m.word(enteredAt)), m.word(enteredAt) != 0 }
+
+// Current returns the slot of the thread that last held the baton.
+func (m *Memory) Current() Slot { return m.slotAt(m.word(currentAt)) }
+
+func (m *Memory) slotAt(addr uint64) Slot {
+	return m.Slot(int((addr - m.Addr - slotsAt) / slotSize % Slots))
+}
+
+// Records returns those that have been made, and Clear forgets them.
+func (m *Memory) Records() []byte { return m.Data[recordsAt:][:min(m.word(usedAt), Room)] }
+
+// Clear makes room for more.
+func (m *Memory) Clear() { m.setWord(usedAt, 0) }
+
+// Load gives a replay its records.
+func (m *Memory) Load(records []byte) {
+	n := copy(m.Data[recordsAt:][:Room], records)
+	m.setWord(recordsAt+n+recordSize, Room+1) // no limit lets one of that size be applied
+}
+
+// Seek says how many bytes of those have been replayed, and that the one which ends at or after limit is left to the tracer.
+func (m *Memory) Seek(taken, limit int) {
+	m.setWord(usedAt, uint64(taken))
+	m.setWord(limitAt, uint64(limit))
+}
+
+// Taken returns how many bytes have been replayed.
+func (m *Memory) Taken() int { return int(m.word(usedAt)) }
+
+// SetRing has a replay call the tracer once it has applied the present record.
+func (m *Memory) SetRing(ring bool) { m.setFlag(ringAt, ring) }
+
+// A Slot is the part of a Memory that one thread uses.
+type Slot struct {
+	Number int
+	m      *Memory
+}
+
+// Slot returns one by its number.
+func (m *Memory) Slot(n int) Slot { return Slot{n, m} }
+
+func (s Slot) at(field int) int      { return slotsAt + s.Number*slotSize + field }
+func (s Slot) word(field int) uint64 { return s.m.word(s.at(field)) }
+
+// Admit makes it that of the thread which is about to run. If switches is set, a replay may leave that thread here for another.
+func (s Slot) Admit(id int, switches bool) {
+	s.m.long(s.at(idAt)).Store(uint32(id))
+	s.m.long(s.at(ownerAt)).Store(uint32(s.Number + 1))
+	s.m.setWord(currentAt, s.m.Addr+uint64(s.at(0)))
+	s.Vacate()
+	if used := s.m.long(slotsUsedAt); switches {
+		used.Store(max(used.Load(), uint32(s.Number+1)))
+	}
+}
+
+// Vacate keeps a replay from going on with the registers that are here.
+func (s Slot) Vacate() { s.m.long(parkedAt + 4*s.Number).Store(0) }
+
+// Holds reports whether its thread has the baton.
+func (s Slot) Holds() bool { return s.m.long(batonAt).Load()&^awaited == uint32(s.Number+1) }
+
+// TakeFresh reports whether a replay has left its thread here since it was last asked.
+func (s Slot) TakeFresh() bool { return s.m.long(s.at(freshAt)).Swap(0) != 0 }
+
+// Registers returns the general ones in the processor's order, as a syscall instruction leaves them: rcx has the pc, and r11 the flags.
+func (s Slot) Registers() (all [16]uint64) {
+	for i := range all {
+		all[i] = s.word(registersAt + 8*i)
+	}
+	return all
+}
+
+// Lent returns the arguments with which the call is made.
+func (s Slot) Lent() (args [6]uint64) {
+	for i := range args {
+		args[i] = s.word(lentAt + 8*i)
+	}
+	return args
+}
+
+// Output returns the address of the program's buffer, and of the one that the kernel is given. Both are 0 if there is none.
+func (s Slot) Output() (own, lent uint64) { return s.word(outAt), s.word(outLentAt) }
+
+// Result returns that of the call.
+func (s Slot) Result() uint64 { return s.word(resultAt) }
+
+// Stub returns the address of the syscall instruction in the stub by which its thread came.
+func (s Slot) Stub() uint64 { return s.word(stubAt) }
+
+// Saved returns the thread pointer and the xsave area of a thread that a replay has left here.
+func (s Slot) Saved() (fsBase uint64, vectors []byte) {
+	return s.word(fsBaseAt), s.m.Data[s.at(vectorsAt):s.at(scratchAt)]
+}

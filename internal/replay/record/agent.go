@@ -1,0 +1,160 @@
+package record
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cqct/cqct/internal/linux/syscalls"
+	"github.com/cqct/cqct/internal/replay/hot"
+	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// The plain calls of a hot site are left to the agent. While no task waits for us, that has the baton, and its records
+// are all that is logged. They go with the next event. Whatever the agent cannot finish comes back as an ordinary call.
+
+// delegation is the recorder's side of that.
+type delegation struct {
+	sites   hot.Sites
+	hotSite uint64 // to be delegated once its call has ended, or 0
+	started bool
+	refusal error // why there is no agent, or no more
+	missed  int   // calls that have been stops because of that
+}
+
+// noteCall counts a call that is a stop.
+func (r *Recorder) noteCall(t *task, c *call) {
+	const noticeable = 20_000
+	d := &r.delegation
+	switch {
+	case c.Compat || t.Offered() || t.guest || hot.Off():
+	case d.refusal == nil:
+		if d.sites.Note(c.Number, c.PC) {
+			d.hotSite = c.PC
+		}
+	case syscalls.PlainCall(c.Number) != nil:
+		d.missed++
+		if d.missed == noticeable && r.t.Warn != nil {
+			r.t.Warn(fmt.Sprintf("this is slow, since the recording stops the program at every system call: %v", d.refusal))
+		}
+	}
+}
+
+// delegate sends a hot site to the agent, which it makes if need be.
+func (r *Recorder) delegate(t *task) error {
+	d := &r.delegation
+	if d.hotSite == 0 || t.call != nil || t.point != nil || t.guest {
+		return nil
+	}
+	pc := d.hotSite
+	d.hotSite = 0
+	if !d.started && d.refusal == nil && r.Permits() != target.NoCalls {
+		d.refusal = r.live.StartAgent(r)
+		d.started = d.refusal == nil
+	}
+	if d.started && d.refusal == nil {
+		hot.Delegate(r.t, r.live, pc)
+	}
+	return nil
+}
+
+// conflict returns why the agent cannot outlast a call, or nil.
+func (r *Recorder) conflict(c *call) error {
+	const setFilter, setSeccomp, setDispatch, sigsys, ignore = 1, 22, 59, 31, 1
+	switch {
+	case c.name == "seccomp" && c.Args[0] <= setFilter, c.name == "prctl" && c.Args[0] == setSeccomp:
+		return target.ErrFiltered
+	case c.name == "prctl" && c.Args[0] == setDispatch:
+		return target.ErrDispatches
+	case c.name == "rt_sigaction" && c.Args[0] == sigsys && c.Args[1] != 0 && r.word(c.Args[1]) == ignore:
+		return target.ErrIgnoresSIGSYS
+	}
+	return nil
+}
+
+// entrust leaves the call that the holder is starting to the agent, if it came by that. It reports whether it did.
+func (r *Recorder) entrust(t *task) (bool, error) {
+	d, b, c := &r.delegation, r.baton, t.call
+	if !d.started || d.refusal != nil {
+		return false, nil
+	}
+	if d.refusal = r.conflict(c); d.refusal != nil {
+		return false, r.live.StopAgent()
+	}
+	// A task in the agent cannot have another preempted as quickly as we can.
+	busy := func(o *task) bool { return o.preemptions > 0 || !c.effects.Blocks }
+	if !t.Offered() || slices.ContainsFunc(b.queue, busy) || c.effects.File >= 0 && r.Permits() != target.AllCalls {
+		return false, nil
+	}
+	entrusted, err := t.Entrust()
+	if !entrusted {
+		return false, err
+	}
+	t.entrusted, t.preemptions = true, 0
+	r.noteLent(t)
+	b.pass()
+	return true, err
+}
+
+// noteLent notes where the agent has the kernel write.
+func (r *Recorder) noteLent(t *task) {
+	c, made := t.call, t.Entrusted()
+	if made.Lent == made.Out {
+		return
+	}
+	d := &redirection{places: make([]uint64, len(c.effects.Buffers)), before: make([][]byte, len(c.effects.Buffers)), agents: true}
+	for i, b := range c.effects.Buffers {
+		if b.Addr == made.Out {
+			d.places[i] = made.Lent
+		}
+	}
+	c.redirected = d
+}
+
+// Permits implements target.Lender.
+func (r *Recorder) Permits() target.Permit {
+	switch {
+	case r.broken || r.dying || r.shared.joined || len(r.shared.shadows) > 0 || r.preemption.request != nil:
+		return target.NoCalls
+	case r.maps.ownMemory || r.mapsData():
+		return target.NoWrites
+	}
+	return target.AllCalls
+}
+
+// Returned implements target.Lender.
+func (r *Recorder) Returned(h target.Handback) {
+	moved := len(r.live.Packed()) > 0
+	for _, t := range r.tasks {
+		if t.entrusted && moved {
+			r.refresh(t, h.Running && target.Task(t.LiveTask) == h.Holder)
+		}
+	}
+	if h.Entered != nil && r.tasks[h.Entered.ID()] != nil {
+		t := r.tasks[h.Entered.ID()]
+		r.t.ReadCounts()
+		r.append(&log.Event{Kind: log.Enter, Task: t.ID(), At: log.Point{Kind: log.AtCall}, Call: t.call.Call})
+	}
+	if h.Holder == nil {
+		return
+	}
+	t := r.tasks[h.Holder.ID()]
+	r.baton.seize(t)
+	if h.Running {
+		r.current = t.ID()
+	}
+}
+
+// refresh forgets what was known of a task that the agent may have run.
+func (r *Recorder) refresh(t *task, running bool) {
+	t.signals, t.interrupted, t.restarting = signals{}, nil, false
+	if running {
+		t.call, t.entrusted, t.unmoved = nil, false, false
+		return
+	}
+	made := t.Entrusted()
+	t.call = r.describeCall(t, &log.Call{Number: made.Number, Args: made.Args, PC: made.PC, SP: made.SP})
+	t.call.started = time.Now()
+	r.noteLent(t)
+}
