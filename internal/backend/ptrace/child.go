@@ -35,7 +35,7 @@ func (t *thread) spawned(event int) error {
 	}
 	if event == unix.PTRACE_EVENT_VFORK {
 		t.vectors, _ = t.readVectors() // if it has been killed, nobody will ask
-		t.vforking, t.cached = true, true
+		t.vforking, t.vforked, t.cached = true, tid, true
 	}
 	child := &thread{process: p, tid: tid}
 	switch {

@@ -90,6 +90,9 @@ func (t *thread) ended(status unix.WaitStatus) {
 	p := t.process
 	t.forget()
 	delete(p.tracer.threads, t.tid)
+	for _, parent := range p.all() {
+		parent.vforking = parent.vforking && parent.vforked != t.tid
+	}
 	// If the leader was gone before we attached, the last thread stands for it.
 	last := !t.guest && p.gone == nil && len(p.threads) == 0 && !p.unreaped()
 	if t.tid != p.pid && !last {

@@ -159,6 +159,7 @@ func (t *thread) syscallBy(manner callManner, number uint64, args ...uint64) (ui
 		return 0, err
 	}
 	defer confine()
+	defer t.suspendDispatch()()
 	at, err := p.syscallInstruction()
 	if err != nil {
 		return 0, err

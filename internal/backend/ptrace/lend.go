@@ -38,6 +38,16 @@ func (t *thread) dispatchRequest(request int, c *dispatchConfig) error {
 	return ptraceAt(request, t.tid, unsafe.Sizeof(*c), unsafe.Pointer(c))
 }
 
+// suspendDispatch turns off any syscall user dispatch of the program's own, until the function that it returns is called.
+func (t *thread) suspendDispatch() func() {
+	var own dispatchConfig
+	if t.process.isClone || t.dispatchRequest(getDispatch, &own) != nil || own.mode == 0 {
+		return func() {}
+	}
+	_ = t.dispatchRequest(setDispatch, &dispatchConfig{}) // if that fails, so does the call
+	return func() { _ = t.dispatchRequest(setDispatch, &own) }
+}
+
 // StartAgent implements target.Recorder, as do the exported methods of a process below.
 func (p *process) StartAgent(lender target.Lender) error {
 	t, err := p.helper()

@@ -57,6 +57,7 @@ type thread struct {
 	guest       bool
 	announced   bool // it is a guest whose birth has been reported
 	vforking    bool // it cannot be stopped until its child has gone
+	vforked     int  // that child
 
 	// cached says that raw and vectors are its registers, though the kernel cannot be asked for them now.
 	cached  bool
