@@ -25,7 +25,7 @@ type suite struct {
 }
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
-	{"threads", "threads", threads},
+	{"threads", "threads", threads}, {"recording", "threads", recording},
 	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace},
 	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest}, {"ranks", "debugger", ranks},
 	{"profile", "trace", profile}, {"language", "language", language}, {"load", "language", load}, {"scale", "", scale}}
@@ -64,9 +64,9 @@ func (s suite) runInCopy() {
 
 // A cost is the CPU time, user and system, of a command and its children, and its peak memory.
 type cost struct {
-	cpu time.Duration
-	mb  int64
-	out string
+	cpu, elapsed time.Duration
+	mb           int64
+	out          string
 }
 
 // once runs a shell command, whose output must contain want.
@@ -75,12 +75,19 @@ func once(command, want string) cost {
 	debug.FreeOSMemory()
 	check(os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 	cmd := exec.Command("sh", "-c", "exec env "+command)
+	start := time.Now()
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), want) {
 		log.Panicf("%s: %v; want %q in\n%s", command, err, want, out)
 	}
-	state := cmd.ProcessState
-	return cost{state.UserTime() + state.SystemTime(), state.SysUsage().(*syscall.Rusage).Maxrss >> 10, string(out)}
+	c := costOf(cmd, string(out))
+	c.elapsed = time.Since(start)
+	return c
+}
+
+func costOf(ended *exec.Cmd, out string) cost {
+	state := ended.ProcessState
+	return cost{cpu: state.UserTime() + state.SystemTime(), mb: state.SysUsage().(*syscall.Rusage).Maxrss >> 10, out: out}
 }
 
 // best runs two commands in turn, and returns the cheapest run of each.

@@ -2,37 +2,104 @@ package main
 
 import (
 	"fmt"
-	"math"
+	"os"
 	"path/filepath"
-	"time"
 )
 
-// elapsed returns the least time that a command takes, of a few runs.
-func elapsed(command, want string) time.Duration {
-	least := time.Duration(math.MaxInt64)
-	for range 3 {
-		start := time.Now()
-		once(command, want)
-		least = min(least, time.Since(start))
+// least returns the cheapest of a few runs, and what that told.
+func least(run func() (cost, string)) (c cost, told string) {
+	for i := range 3 {
+		if now, tells := run(); i == 0 || now.cpu < c.cpu {
+			c, told = now, tells
+		}
 	}
-	return least
+	return c, told
+}
+
+// overhead prints what a run costs, over what the bare one does.
+func overhead(name string, ours, bare cost, told string) {
+	fmt.Printf("%-34s CPU %6.2f s %6.2fx   elapsed %6.2f s %6.2fx %6d MB  %s\n", name, ours.cpu.Seconds(), float64(ours.cpu)/float64(bare.cpu),
+		ours.elapsed.Seconds(), float64(ours.elapsed)/float64(bare.elapsed), ours.mb, told)
 }
 
 // threads compares programs whose threads are recorded, and so take turns, with the same running freely.
 func threads() {
-	const recorded = "cqct -e 'target.record(); target.cont();' -- "
 	workers, err := filepath.Abs("workers")
 	check(err)
 	once("go build -C "+root+" -o "+workers+" ./internal/replay/testdata/workers", "")
 	once("sh -c 'seq 2000000 > numbers'", "")
-	for _, c := range []struct{ name, before, program, want string }{
-		{"redis, 50 clients", "sh serve.sh redis ", "redis-server --port 0 --unixsocket socket --save ''", "served"},
-		{"memcached, 8 clients", "sh serve.sh memcached ", "memcached -t 4 -u $(id -un) -s socket", "served"},
-		{"python, 4 threads", "", "python3.11d squares.py", "total"},
-		{"xz -T4", "", "xz -T4 -2 --block-size=1M -kf numbers", ""},
-		{"Go, 7 goroutines", "", workers, "total"},
+	for _, c := range []struct{ name, program, want string }{
+		{"python, 4 threads", "python3.11d squares.py", "total"},
+		{"xz -T4", "xz -T4 -2 --block-size=1M -kf numbers", ""},
+		{"Go, 7 goroutines", workers, "total"},
 	} {
-		ours, bare := elapsed(c.before+recorded+c.program, c.want), elapsed(c.before+c.program, c.want)
-		fmt.Printf("%-22s %8.3f s %8s  %-6s %8.3f s %8s %8.2fx\n", c.name, ours.Seconds(), "elapsed", "bare", bare.Seconds(), "", float64(bare)/float64(ours))
+		ours, bare := best(3, "cqct -e 'target.record(); target.cont();' -- "+c.program, c.program, c.want)
+		overhead(c.name, ours, bare, "")
+	}
+}
+
+// A job is a program to be checked, cleanly and with a late break.
+type job struct {
+	name, where string
+
+	// Each of these is first for the clean run, and then for the other.
+	program    [2]string
+	expression [2]string
+	script     [2]string // the body of a check, for the same
+
+	clients workload // nil unless it is a server
+}
+
+// recording compares checking a program with running it bare.
+func recording() {
+	build("work")
+	only := os.Getenv("JOB")
+	for _, j := range append(serverJobs(), workJob("calls", 2_000_000), workJob("mutex", 40_000_000), workJob("malloc", 20_000_000), workJob("scatter", 100_000_000)) {
+		if only == "" || only == j.name {
+			j.compare()
+		}
+	}
+}
+
+func workJob(kind string, count int) job {
+	const expression, script = "debits == credits", "assert(f`debits == f`credits);"
+	program := func(bad int) string { return fmt.Sprint("./work ", kind, " ", count, " ", bad) }
+	return job{kind, "operate", [2]string{program(-1), program(count / 100 * 99)}, [2]string{expression, expression}, [2]string{script, script}, nil}
+}
+
+func serverJobs() []job {
+	const requests = 240_000
+	cache, err := os.UserCacheDir()
+	check(err)
+	redis := filepath.Join(cache, "cqct/redis/bin/redis-server") + " --port 0 --unixsocket socket --save ''"
+	below := func(format string) [2]string {
+		return [2]string{fmt.Sprintf(format, 2*requests), fmt.Sprintf(format, requests/100*99)}
+	}
+	other := func(format string) [2]string { return [2]string{fmt.Sprintf(format, 4), fmt.Sprintf(format, 5)} }
+	const memcached = "memcached -A -t 4 -u $(id -un) -s socket"
+	return []job{
+		{"redis", "processCommand", [2]string{redis, redis}, below("server.stat_numcommands < %d"), below("assert(f`server.stat_numcommands < %d);"), redisLoad(requests)},
+		{"memcached", "sendmsg", [2]string{memcached, memcached}, other("msg->msg_iov[0].iov_len != %d"), other("assert(f`msg->msg_iov[0].iov_len != %d);"), memcachedLoad(requests)},
+	}
+}
+
+func (j job) run(command, want string) (cost, string) {
+	return least(func() (cost, string) {
+		if j.clients != nil {
+			return serve(command, want, j.clients)
+		}
+		return once("sh -c '\"$@\"; true' - "+command, want), ""
+	})
+}
+
+func (j job) compare() {
+	bare, told := j.run(j.program[0], "")
+	overhead(j.name+", bare", bare, bare, told)
+	for i, outcome := range [2]string{"holds", "broken"} {
+		check(os.WriteFile("check.cqct", []byte("@define check(f) { "+j.script[i]+" }"), 0o600))
+		for _, how := range [][2]string{{"-e", "-e '" + j.expression[i] + "'"}, {"--quick", "--quick check.cqct"}} {
+			ours, told := j.run(fmt.Sprint("cqct check --at ", j.where, " ", how[1], " -- ", j.program[i]), outcome)
+			overhead(fmt.Sprint(j.name, ", ", how[0], ", ", outcome), ours, bare, told)
+		}
 	}
 }
