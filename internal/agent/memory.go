@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/cqct/cqct/internal/linux/syscalls"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // The agent's data, which the tracer maps too, starts with these fields.
@@ -75,6 +76,18 @@ const tracer, awaited = 0xffff, 1 << 16
 type Memory struct {
 	Addr uint64 // in the process
 	Data []byte // Size bytes, which the two share
+}
+
+// ReadSlots returns a copy of what the agent at an address knows of its threads.
+func ReadSlots(from target.Memory, addr uint64) (Memory, error) {
+	m := Memory{Addr: addr, Data: make([]byte, Size)}
+	for n := range Slots {
+		at := m.Slot(n).at(0)
+		if err := from.Read(addr+uint64(at), m.Data[at:at+vectorsAt]); err != nil {
+			return m, err
+		}
+	}
+	return m, nil
 }
 
 func (m *Memory) word(at int) uint64       { return binary.LittleEndian.Uint64(m.Data[at:]) }
@@ -188,6 +201,15 @@ func (m *Memory) Slot(n int) Slot { return Slot{n, m} }
 func (s Slot) at(field int) int      { return slotsAt + s.Number*slotSize + field }
 func (s Slot) word(field int) uint64 { return s.m.word(s.at(field)) }
 
+// SlotOf returns that of a thread which has been admitted.
+func (m *Memory) SlotOf(id int) Slot {
+	n := 0
+	for n < Slots-1 && m.long(m.Slot(n).at(idAt)).Load() != uint32(id) {
+		n++
+	}
+	return m.Slot(n)
+}
+
 // Admit makes it that of the thread which is about to run. If switches is set, a replay may leave that thread here for another.
 func (s Slot) Admit(id int, switches bool) {
 	s.m.long(s.at(idAt)).Store(uint32(id))
@@ -226,6 +248,19 @@ func (s Slot) Lent() (args [6]uint64) {
 
 // Output returns the address of the program's buffer, and of the one that the kernel is given. Both are 0 if there is none.
 func (s Slot) Output() (own, lent uint64) { return s.word(outAt), s.word(outLentAt) }
+
+// Loan returns what the call has left in scratch memory, given its result. The size is 0 if that is nothing.
+func (s Slot) Loan(result uint64) target.Loan {
+	own, lent := s.Output()
+	size, unit := s.word(outSizeAt), s.word(outUnitAt)
+	switch {
+	case int64(result) < 0 || own == lent:
+		size = 0
+	case unit != 0:
+		size = min(size, result*unit)
+	}
+	return target.Loan{Own: own, Lent: lent, Size: size}
+}
 
 // Result returns that of the call.
 func (s Slot) Result() uint64 { return s.word(resultAt) }

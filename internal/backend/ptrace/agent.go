@@ -30,6 +30,7 @@ type visiting struct {
 	slot *agent.Slot
 	// inSlot says that the slot has its call, or in a copy its registers.
 	inSlot bool
+	repaid func() // or nil; ends the loan of its scratch memory
 
 	offer *registers // its real ones, at the start of a call that the agent is making
 	free  bool       // it is in the agent's care: not stopped at system calls, but for those that are dispatched
@@ -62,6 +63,7 @@ func (p *process) hostAgent() (err error) {
 	if err != nil {
 		return errors.Join(err, p.dropAgent())
 	}
+	p.journal.inform(change{kind: agentCode, place: place{addr: at}})
 	a.memory.Start(p.standsIn != 0)
 	a.memory.Serve(a.code, true)
 	return nil
@@ -99,8 +101,9 @@ func (t *thread) mapShared(hint, size uint64) (m agent.Memory, err error) {
 
 // dropAgent takes away all of it. No thread must be in it.
 func (p *process) dropAgent() error {
-	err := p.undoAll(dispatch, agentSite, agentMap)
+	err := p.undoAll(dispatch, agentSite, agentMap, agentCode, stubCode)
 	for _, t := range p.all() {
+		t.endLoan()
 		t.visiting = visiting{}
 	}
 	p.forgetAgent()
@@ -188,6 +191,7 @@ func (p *process) siteAt(from, call uint64) (s *agent.Site, err error) {
 		return nil, err
 	}
 	a.sites = append(a.sites, s)
+	p.journal.describe(stubCode, s.At, s)
 	return s, p.writeRaw(s.At, s.Stub)
 }
 
@@ -252,6 +256,9 @@ func (t *thread) inAgent() bool {
 func (t *thread) admit() error {
 	p, a := t.process, t.process.agent
 	t.inSlot = t.inSlot && t.calling
+	if !t.inSlot {
+		t.endLoan()
+	}
 	open := p.agentMayRun() && t.suitsAgent() && t.findSlot()
 	if open {
 		t.slot.Admit(t.ID(), switchesInAgent())
@@ -261,6 +268,13 @@ func (t *thread) admit() error {
 		return t.clearForStep()
 	}
 	return nil
+}
+
+func (t *thread) endLoan() {
+	if t.repaid != nil {
+		t.repaid()
+		t.repaid = nil
+	}
 }
 
 // agentMayRun reports whether nothing is being looked for that the agent would hide. A copy falls back on us when a watch is touched.
@@ -296,8 +310,8 @@ func (t *thread) findSlot() bool {
 }
 
 // leaveStub moves a thread that is in one to the same point in the program's own code.
-func (t *thread) leaveStub() {
-	s := t.process.agent.stubAt(t.pc())
+func (t *thread) leaveStub(a *hosted) {
+	s := a.stubAt(t.pc())
 	if s == nil {
 		return
 	}

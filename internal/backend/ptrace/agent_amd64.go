@@ -51,7 +51,7 @@ func slotCall(s agent.Slot) target.AgentCall {
 }
 
 // backOut takes a thread for which the agent has done nothing yet back to the program's syscall instruction.
-func (t *thread) backOut(phase agent.Phase, s agent.Slot) {
+func (t *thread) backOut(a *hosted, phase agent.Phase, s agent.Slot) {
 	const rsp = 4
 	stub := t.raw.R11
 	switch phase {
@@ -63,7 +63,7 @@ func (t *thread) backOut(phase agent.Phase, s agent.Slot) {
 		t.loadSlot(s)
 		t.raw.Rax = t.raw.Orig_rax
 	}
-	t.backToSite(t.process.agent.stubAt(stub))
+	t.backToSite(a.stubAt(stub))
 }
 
 // backToSite puts a thread whose rcx and r11 are in a site's cell at its syscall instruction.

@@ -71,11 +71,11 @@ func (t *thread) meetReplay(status unix.WaitStatus) (_ *thread, absorbed bool, e
 	rung := phase == agent.Done && status.StopSignal() == unix.SIGTRAP|0x80
 	switch phase {
 	case agent.Outside:
-		t.leaveStub()
+		t.leaveStub(a)
 	case agent.Done:
 		t.leaveWithResult(a.memory.Current())
 	default:
-		t.backOut(phase, a.memory.Current())
+		t.backOut(a, phase, a.memory.Current())
 	}
 	if cause == faulted {
 		t.where = atSignal

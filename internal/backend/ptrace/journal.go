@@ -60,6 +60,8 @@ const (
 	copySlot     // words[0] is the instruction whose copy is there
 	detourCode   // after is a target.Detour, in JSON
 	asideCode    // after is a target.Aside, in JSON
+	agentCode    // it starts at addr
+	stubCode     // after is an agent.Site, in JSON
 
 	changeKinds
 )
@@ -157,7 +159,7 @@ func (j *journal) list(kind changeKind) []*change {
 
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
-	for _, kind := range []changeKind{breakCode, overlay, agentSite, semaphore, pageGuard, droppedRseq, agentMap, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
+	for _, kind := range []changeKind{breakCode, overlay, agentSite, semaphore, pageGuard, droppedRseq, agentMap, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode, agentCode, stubCode} {
 		for _, c := range j.changes[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)

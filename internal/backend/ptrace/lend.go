@@ -4,6 +4,7 @@ package ptrace
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -299,7 +300,7 @@ func (t *thread) meetLive(status unix.WaitStatus) (absorbed bool, err error) {
 	}
 	switch {
 	case phase == agent.Outside:
-		t.leaveStub()
+		t.leaveStub(a)
 	case !free && phase == agent.Calling:
 		t.offer = new(t.raw)
 		t.loadSlot(*t.slot)
@@ -308,7 +309,7 @@ func (t *thread) meetLive(status unix.WaitStatus) (absorbed bool, err error) {
 	case phase == agent.Done:
 		t.leaveWithResult(*t.slot)
 	default:
-		t.backOut(phase, *t.slot)
+		t.backOut(a, phase, *t.slot)
 	}
 	if cause != forOthers {
 		t.where = atSignal
@@ -324,18 +325,24 @@ func (t *thread) meetLive(status unix.WaitStatus) (absorbed bool, err error) {
 	return cause != forOthers, nil
 }
 
-// giveCallBack makes the call that the agent was making one that we have traced, and that has just ended. If it had not begun, it is to be restarted.
-func (t *thread) giveCallBack(phase agent.Phase, reports bool) {
+// endSlotCall puts the thread at the end of the call that the agent was making. One that had not begun is to be restarted.
+func (t *thread) endSlotCall(phase agent.Phase, slot agent.Slot) {
 	const restartAlways = 513
-	result := int64(t.slot.Result())
+	result := int64(slot.Result())
 	switch phase {
 	case agent.Saved:
 		result = -restartAlways
 	case agent.Calling:
 		result = t.result()
 	}
-	t.loadSlot(*t.slot)
+	t.loadSlot(slot)
 	t.setResult(result)
+}
+
+// giveCallBack makes the call that the agent was making one that we have traced, and that has just ended.
+func (t *thread) giveCallBack(phase agent.Phase, reports bool) {
+	t.endSlotCall(phase, *t.slot)
+	t.lendSlot()
 	t.call, t.roused = t.callNumber(), true
 	if lent := t.slot.Lent(); lent != t.arguments() {
 		t.redirect = &lent
@@ -350,18 +357,15 @@ func (t *thread) giveCallBack(phase agent.Phase, reports bool) {
 // enterAgain has a thread whose system call was dispatched make that once more, up to its start.
 func (t *thread) enterAgain() error {
 	t.rewindSyscall(t.callNumber())
-	mask, err := t.mask()
+	unmask, err := t.maskBriefly(func(uint64) uint64 { return math.MaxUint64 })
 	if err != nil {
-		return err
-	}
-	if err := t.setMask(^uint64(0)); err != nil {
 		return err
 	}
 	status, err := t.awaitEntry()
+	unmask()
 	if err != nil {
 		return err
 	}
-	_ = t.setMask(mask) // it may have been killed
 	if status.Stopped() && status.StopSignal() == unix.SIGTRAP|0x80 {
 		t.fetched = false
 		return t.inSyscall(atSignal)

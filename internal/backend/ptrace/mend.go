@@ -37,6 +37,7 @@ func (a *abandoned) mend() (err error) {
 		}
 	}
 	a.rebuild()
+	a.deserted = a.rebuildAgent()
 	owed, suspended := map[*thread][]owedSignal{}, false
 	for _, t := range threads {
 		h := a.held[t.tid]
@@ -112,7 +113,7 @@ func (a *abandoned) mendThread(t *thread, h *heldThread) (owed []owedSignal, err
 	if t.pin == nil {
 		t.pin = &pin{}
 	}
-	unblocked := h.forced // by the kernel, perhaps
+	unblocked := h.forced &^ bit(unix.SIGSYS) // by the kernel, perhaps
 	if c := a.journal.ofThread(briefMask, t.tid); c != nil {
 		unblocked = 0
 		if err := a.undo(c); err != nil {
@@ -142,9 +143,10 @@ func (a *abandoned) mendThread(t *thread, h *heldThread) (owed []owedSignal, err
 	case h.forced&bit(unix.SIGTRAP) != 0 && a.hasTrap(t.trapAddr()):
 		t.setPC(t.trapAddr())
 	}
+	err = t.leaveAgent(a.deserted, !h.hasRegs && h.forced&bit(unix.SIGSYS) != 0)
 	t.leavePad()
 	t.passed = 0
-	err = t.mendCall(h.rest)
+	err = errors.Join(err, t.mendCall(h.rest), a.undo(a.journal.ofThread(dispatch, t.tid)))
 	return owed, errors.Join(err, t.unholdAfter(h), t.blockAgain(h.blocked, unblocked), t.flush())
 }
 
@@ -302,7 +304,7 @@ func (a *abandoned) leaveArenas() {
 			a.journal.strike(c.kind, c.place)
 		}
 	}
-	for _, c := range slices.Concat(a.journal.list(arenaMap), a.journal.list(scratchMap)) {
+	for _, c := range slices.Concat(a.journal.list(arenaMap), a.journal.list(scratchMap), a.journal.list(agentMap)) {
 		a.journal.strike(c.kind, c.place)
 	}
 }

@@ -27,6 +27,7 @@ import (
 type abandoned struct {
 	*process
 	guestIDs []int
+	deserted *hosted // its agent, or nil
 	held     map[int]*heldThread
 	ignored  map[unix.Signal]*sigaction // what the program had for the signals that the proxy has ignored
 }
@@ -163,7 +164,10 @@ func (a *abandoned) observe(heard childInfo) {
 				h.signal, h.info = sig, signalInfo{}
 			}
 		}
-		h.forced &= faults &^ bit(unix.SIGSYS)
+		h.forced &= faults
+		if len(a.journal.of(agentMap)) == 0 { // only the agent's threads have their calls dispatched by us
+			h.forced &^= bit(unix.SIGSYS)
+		}
 	}
 }
 
