@@ -80,7 +80,7 @@ func chooseTraits(r *rand.Rand, a activity) (traits []string) {
 	if slices.Contains(outlastExec, a.name) && r.IntN(4) == 0 {
 		return []string{"exec"}
 	}
-	for _, trait := range []string{"threads", "waiting", "masked", "ignoring", "confined", "fibers", "relaying"} {
+	for _, trait := range []string{"threads", "waiting", "masked", "ignoring", "confined", "fibers", "relaying", "talking"} {
 		if r.IntN(2) == 0 && (trait != "confined" || suspendsSeccomp()) {
 			traits = append(traits, trait)
 		}

@@ -20,8 +20,7 @@ import (
 
 // The agent's data, which the tracer maps too, starts with these fields.
 const (
-	selectorAt  = 0 // of syscall user dispatch
-	openAt      = 1 // 0 sends every call to the tracer
+	openAt      = 0 // 0 sends every call to the tracer
 	replayingAt = 4
 	ringAt      = 5 // a replay is to stop after the record that it is applying
 	batonAt     = 8
@@ -105,18 +104,11 @@ func (m *Memory) setFlag(at int, on bool) {
 
 // Start prepares memory of zeros. The tracer has the baton.
 func (m *Memory) Start(replaying bool) {
-	const block, patience = 1, 400_000
-	m.Data[selectorAt] = block
+	const patience = 400_000
 	m.setFlag(replayingAt, replaying)
 	m.long(batonAt).Store(tracer)
 	m.setWord(patienceAt+8, patience)
 }
-
-// Selector returns the address of the byte that turns syscall user dispatch on.
-func (m *Memory) Selector() uint64 { return m.Addr + selectorAt }
-
-// Lifeline returns the word whose clearing leaves the agent harmless: it then makes the program's calls, and nothing is dispatched.
-func (m *Memory) Lifeline() *byte { return &m.Data[selectorAt] }
 
 // Serve says which calls the agent is to make.
 func (m *Memory) Serve(c *Code, changesFiles bool) {

@@ -162,16 +162,11 @@ func (g *generator) append(ring amd64.Label) {
 	g.Mov(inData(usedAt), end)
 }
 
-// callTracer makes a system call that is dispatched, and from which the tracer takes the thread. If there is
-// no tracer any more, the thread closes the agent and finishes its call alone.
+// callTracer makes a system call that is dispatched, and from which the tracer takes the thread.
 func (g *generator) callTracer(ring amd64.Label) {
 	g.begin(Returned)
 	g.Bind(ring)
 	g.Mov(amd64.EAX, amd64.Imm(sysGetpid))
 	g.Syscall()
-	g.Mov(inData(openAt).Sized(1), amd64.Imm(0))
-	g.measure()
-	g.Mov(amd64.RDI, inSlot(outAt))
-	g.copyOutput()
-	g.Jmp(g.done)
+	g.Ud2()
 }

@@ -76,9 +76,7 @@ type Recorder interface {
 	Turn(Task)
 	// Await takes in what the tasks in system calls report, until done is true or some time has passed.
 	Await(done func() bool, limit time.Duration) error
-	// Interrupt brings all tasks out of their system calls, which they will make again.
-	Interrupt() error
-	// Unrecord undoes Record, Overlay and Scratch, and lets any held signal through.
+	// Unrecord undoes Record, Overlay, Scratch and StartAgent, and lets any held signal through.
 	Unrecord() error
 
 	// Vacate runs each task until it is out of a stretch of code, which must not block.
@@ -118,10 +116,9 @@ type LiveTask interface {
 	Park() error
 	// Redirect has that call made with other arguments. The program's own are back when it ends.
 	Redirect(args [6]uint64)
-	// Lend says which buffers of that call are scratch memory, until the function that it returns is called. If the recording ends first, or we die, they are copied out.
-	Lend([]Loan) func()
-	// Result returns that of the call, if it has ended and that is yet to be reported.
-	Result() (uint64, bool)
+	// Lend says which buffers that call has in place of the program's. Until Repaid, they are copied out if the recording ends.
+	Lend([]Loan)
+	Repaid()
 	// Offered reports whether the call that it is starting has come by way of the agent.
 	Offered() bool
 	// Entrust lets that call go ahead as the agent's, if it can, and reports whether it did. Its end is then

@@ -1,7 +1,8 @@
 /* Works until its input ends, and then says whether every result was right. Its arguments choose its traits:
    threads    two more threads work too
    waiting    a thread is blocked in each kind of system call
-   masked     SIGTRAP and SIGSEGV have handlers, and are blocked
+   talking    two threads pass a count back and forth, as fast as they can
+   masked SIGTRAP and SIGSEGV have handlers, and are blocked
    ignoring   SIGTRAP is ignored
    confined   a seccomp filter kills it for the calls that a debugger likes to make
    fibers     the work is done on another stack
@@ -225,6 +226,30 @@ static void confine(void)
 	EXPECT(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &(struct sock_fprog){sizeof code / sizeof *code, code}));
 }
 
+/* Each talker reads from one pipe and writes to the other, with all signals blocked. Now and then it makes a call that is not plain. */
+static int lines[2][2];
+static volatile int hush;
+
+static void *talker(void *arg)
+{
+	long side = (long)arg, count = 0;
+	sigset_t all, now;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	started++;
+	if (side)
+		EXPECT(write(lines[0][1], &count, 8) == 8);
+	for (long expected = side; count >= 0; expected += 2) {
+		EXPECT(read(lines[side][0], &count, 8) == 8);
+		EXPECT(count == expected || count < 0);
+		if (expected / 2 % 100 == 0)
+			EXPECT(!pthread_sigmask(SIG_BLOCK, NULL, &now) && sigismember(&now, SIGSYS));
+		count = hush || wrong ? -1 : count + 1;
+		EXPECT(write(lines[!side][1], &count, 8) == 8);
+	}
+	return NULL;
+}
+
 static void *again(void *arg)
 {
 	for (int i = 0; i < 50; i++)
@@ -237,7 +262,7 @@ static void *again(void *arg)
 
 int main(int argc, char **argv)
 {
-	pthread_t threads[5];
+	pthread_t threads[5], talkers[2];
 	sigset_t own, blocked;
 	arguments = argv;
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -268,7 +293,10 @@ int main(int argc, char **argv)
 		pthread_create(&threads[n++], NULL, spawn, NULL);
 	if (has("waiting"))
 		start_waiters();
-	while (started < n + WAITERS * has("waiting"))
+	int talking = has("talking") && !pipe(lines[0]) && !pipe(lines[1]) ? 2 : 0;
+	for (long i = 0; i < talking; i++)
+		pthread_create(&talkers[i], NULL, talker, (void *)i);
+	while (started < n + talking + WAITERS * has("waiting"))
 		usleep(100);
 	if (has("confined"))
 		confine();
@@ -281,6 +309,9 @@ int main(int argc, char **argv)
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 	for (int i = 0; i < n; i++)
 		pthread_join(threads[i], NULL);
+	hush = 1;
+	for (int i = 0; i < talking; i++)
+		pthread_join(talkers[i], NULL);
 	if (has("waiting"))
 		serve_waiters();
 	sigprocmask(SIG_BLOCK, NULL, &blocked);

@@ -30,7 +30,6 @@ type visiting struct {
 	slot *agent.Slot
 	// inSlot says that the slot has its call, or in a copy its registers.
 	inSlot bool
-	repaid func() // or nil; ends the loan of its scratch memory
 
 	offer *registers // its real ones, at the start of a call that the agent is making
 	free  bool       // it is in the agent's care: not stopped at system calls, but for those that are dispatched
@@ -87,10 +86,7 @@ func (t *thread) mapShared(hint, size uint64) (m agent.Memory, err error) {
 		return m, err
 	}
 	p.journal.enter(change{kind: agentMap, place: place{addr: m.Addr, size: size}})
-	if _, err = t.syscall(unix.SYS_MUNLOCK, m.Addr, size); err == nil {
-		err = t.protect(m.Addr, size, unix.PROT_READ|unix.PROT_WRITE)
-	}
-	if err == nil {
+	if err = t.openPrivately(m.Addr, size); err == nil {
 		m.Data, err = unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
@@ -103,7 +99,6 @@ func (t *thread) mapShared(hint, size uint64) (m agent.Memory, err error) {
 func (p *process) dropAgent() error {
 	err := p.undoAll(dispatch, agentSite, agentMap, agentCode, stubCode)
 	for _, t := range p.all() {
-		t.endLoan()
 		t.visiting = visiting{}
 	}
 	p.forgetAgent()
@@ -117,7 +112,6 @@ func (p *process) forgetAgent() {
 		return
 	}
 	p.agent = nil
-	a.lifeline.cut()
 	_ = unix.Munmap(a.memory.Data) // it is ours
 	if a.code != nil {
 		p.Release(a.code.Entry, agent.CodeSize, true)
@@ -256,9 +250,6 @@ func (t *thread) inAgent() bool {
 func (t *thread) admit() error {
 	p, a := t.process, t.process.agent
 	t.inSlot = t.inSlot && t.calling
-	if !t.inSlot {
-		t.endLoan()
-	}
 	open := p.agentMayRun() && t.suitsAgent() && t.findSlot()
 	if open {
 		t.slot.Admit(t.ID(), switchesInAgent())
@@ -268,13 +259,6 @@ func (t *thread) admit() error {
 		return t.clearForStep()
 	}
 	return nil
-}
-
-func (t *thread) endLoan() {
-	if t.repaid != nil {
-		t.repaid()
-		t.repaid = nil
-	}
 }
 
 // agentMayRun reports whether nothing is being looked for that the agent would hide. A copy falls back on us when a watch is touched.

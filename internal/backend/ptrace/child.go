@@ -108,7 +108,7 @@ func (t *thread) adopt(tid int, isClone bool) (*process, error) {
 	if !isClone {
 		child.startMirroring()
 	}
-	return child, child.undoAll(breakCode, agentSite, pageGuard, agentMap)
+	return child, child.undoAll(breakCode, agentSite, pageGuard)
 }
 
 // forked deals with a child that has memory of its own: it is followed, or let go.

@@ -46,6 +46,7 @@ const (
 	semaphore   // of a static probe; words[0] is by how much it is raised
 	pageGuard   // words[0] is the program's own protection
 	droppedRseq // words[0] is the area's signature
+	lentBuffer  // addr counts a call's buffers; words are the call's end and the numbers of a target.Loan
 	scratchMap
 	agentMap
 	arenaMap
@@ -159,7 +160,7 @@ func (j *journal) list(kind changeKind) []*change {
 
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
-	for _, kind := range []changeKind{breakCode, overlay, agentSite, semaphore, pageGuard, droppedRseq, agentMap, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode, agentCode, stubCode} {
+	for _, kind := range []changeKind{breakCode, overlay, agentSite, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
 		for _, c := range j.changes[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)

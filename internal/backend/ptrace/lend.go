@@ -21,13 +21,12 @@ import (
 
 // lending is the state of the agent's baton.
 type lending struct {
-	lender   target.Lender
-	lent     bool
-	woken    []target.Task     // that want a turn when it is back
-	ready    func(target.Task) // the recording's, which is to hear of them then
-	permit   target.Permit
-	stopped  bool // for good
-	lifeline *lifeline
+	lender  target.Lender
+	lent    bool
+	woken   []target.Task     // that want a turn when it is back
+	ready   func(target.Task) // the recording's, which is to hear of them then
+	permit  target.Permit
+	stopped bool // for good
 }
 
 // A dispatchConfig is the kernel's struct ptrace_sud_config.
@@ -71,8 +70,7 @@ func (p *process) StartAgent(lender target.Lender) error {
 	if err := p.hostAgent(); err != nil {
 		return err
 	}
-	a := p.agent
-	a.lender, a.permit, a.lifeline = lender, target.AllCalls, holdLifeline(a.memory.Lifeline())
+	p.agent.lender, p.agent.permit = lender, target.AllCalls
 	return nil
 }
 
@@ -147,7 +145,7 @@ func (t *thread) startDispatch() error {
 			return err
 		}
 	}
-	return t.dispatchRequest(setDispatch, &dispatchConfig{on, a.memory.Selector(), a.code.Exempt.Addr, a.code.Exempt.Size})
+	return t.dispatchRequest(setDispatch, &dispatchConfig{on, 0, a.code.Exempt.Addr, a.code.Exempt.Size})
 }
 
 // stopDispatch undoes that, given the thread's own mask.
@@ -342,7 +340,9 @@ func (t *thread) endSlotCall(phase agent.Phase, slot agent.Slot) {
 // giveCallBack makes the call that the agent was making one that we have traced, and that has just ended.
 func (t *thread) giveCallBack(phase agent.Phase, reports bool) {
 	t.endSlotCall(phase, *t.slot)
-	t.lendSlot()
+	if loan := t.slot.Loan(uint64(t.result())); loan.Size != 0 {
+		t.Lend([]target.Loan{loan})
+	}
 	t.call, t.roused = t.callNumber(), true
 	if lent := t.slot.Lent(); lent != t.arguments() {
 		t.redirect = &lent

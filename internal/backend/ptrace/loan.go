@@ -8,21 +8,43 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// A recording has some system calls read into its scratch memory, and copies that out in the thread's turn.
-// If the process is let go before then, we do it.
+// A recording has the kernel write to memory of ours, and gives the program that data when the thread has its turn.
+// Until then the loan is in the journal, so that the data is not lost however the recording ends.
 
-// Lend implements target.LiveTask.
-func (t *thread) Lend(loans []target.Loan) func() {
-	j := &t.process.journal
-	at := func(i int) place { return place{tid: t.tid, addr: uint64(i)} }
+// Lend implements target.LiveTask, as does Repaid.
+func (t *thread) Lend(loans []target.Loan) {
 	for i, loan := range loans {
-		j.enter(change{kind: lentBuffer, place: at(i), before: loan.Before, words: []uint64{t.pc(), loan.Own, loan.Lent, loan.Size, loan.Unit}})
+		words := []uint64{t.pc(), loan.Own, loan.Lent, loan.Size, loan.Unit}
+		t.process.journal.enter(change{kind: lentBuffer, place: place{tid: t.tid, addr: uint64(i)}, before: loan.Before, words: words})
 	}
-	return func() {
-		for i := range loans {
-			j.strike(lentBuffer, at(i))
+}
+
+func (t *thread) Repaid() {
+	j := &t.process.journal
+	for at := (place{tid: t.tid}); j.of(lentBuffer)[at] != nil; at.addr++ {
+		j.strike(lentBuffer, at)
+	}
+}
+
+// settleLoans brings all threads out of their system calls, which they will make again, and gives the program what those have read.
+func (p *process) settleLoans() (err error) {
+	if err := p.Halt(); err != nil {
+		return err
+	}
+	if err := p.stopWhere(func(t *thread) bool { return !t.vforking }); err != nil {
+		return err
+	}
+	for _, t := range p.all() {
+		if r := t.rest; r != nil && t.calling && t.ready() == nil { // the rest goes straight to the program
+			t.endTransfer()
+			t.rest, t.sleeping = r, true
 		}
+		if t.state == stopped && t.fetch() == nil {
+			err = errors.Join(err, t.repayLoans())
+		}
+		t.Repaid()
 	}
+	return err
 }
 
 // repayLoans copies what the thread's call has written to a recording's memory to where the program wanted it.

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 
 	"github.com/cqct/cqct/internal/agent"
-	"github.com/cqct/cqct/internal/target"
 )
 
 // rebuildAgent makes, from the journal, as much of an agent as it takes to get threads out of it.
@@ -55,11 +54,4 @@ func (t *thread) leaveAgent(a *hosted, dispatched bool) error {
 		t.backOut(a, phase, slot)
 	}
 	return nil
-}
-
-// lendSlot tells the guardian that the call which has just been given back has its data in the thread's slot.
-func (t *thread) lendSlot() {
-	if loan := t.slot.Loan(uint64(t.result())); loan.Size != 0 {
-		t.repaid = t.Lend([]target.Loan{loan})
-	}
 }

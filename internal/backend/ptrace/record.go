@@ -80,7 +80,7 @@ func (p *process) Unrecord() (err error) {
 	if !p.recorded {
 		return nil
 	}
-	err = errors.Join(p.reclaimBaton(), p.recallAll())
+	err = p.settleLoans()
 	p.ready = func(target.Task) {}
 	err = errors.Join(err, p.undoAll(heldSignals))
 	for _, t := range p.all() {
@@ -132,13 +132,21 @@ func (p *process) Scratch() (target.Range, error) {
 		return target.Range{}, err
 	}
 	p.journal.enter(change{kind: scratchMap, place: place{addr: addr, size: scratchSize}})
-	for _, call := range [][2]uint64{{unix.SYS_MUNLOCK, 0}, {unix.SYS_MADVISE, unix.MADV_DONTFORK}, {unix.SYS_MPROTECT, unix.PROT_READ | unix.PROT_WRITE}} {
-		if _, err := t.syscall(call[0], addr, scratchSize, call[1]); err != nil {
-			return target.Range{}, errors.Join(err, p.undoAll(scratchMap))
-		}
+	if err := t.openPrivately(addr, scratchSize); err != nil {
+		return target.Range{}, errors.Join(err, p.undoAll(scratchMap))
 	}
 	p.scratch = target.Range{Addr: addr, Size: scratchSize}
 	return p.scratch, nil
+}
+
+// openPrivately makes a mapping of ours writable, and keeps it from being locked or going to a child.
+func (t *thread) openPrivately(addr, size uint64) error {
+	for _, call := range [][2]uint64{{unix.SYS_MUNLOCK, 0}, {unix.SYS_MADVISE, unix.MADV_DONTFORK}, {unix.SYS_MPROTECT, unix.PROT_READ | unix.PROT_WRITE}} {
+		if _, err := t.syscall(call[0], addr, size, call[1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *process) Peek(addr uint64, data []byte) int {

@@ -167,33 +167,7 @@ func (t *thread) restoreArguments() {
 	_ = p.undo(p.journal.ofThread(redirection, t.tid)) // only our copy of the registers is written
 }
 
-func (t *thread) Result() (uint64, bool) {
-	ends := func(s target.Stop) bool { return s.Kind == target.SyscallExit && s.Thread == t }
-	ended := slices.ContainsFunc(t.deferred, ends) || slices.ContainsFunc(t.process.stops, ends)
-	if !ended || t.settle() != nil {
-		return 0, false
-	}
-	return uint64(t.result()), true
-}
-
 func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State"), "S") }
-
-// Interrupt implements target.Recorder.
-func (p *process) Interrupt() error {
-	if err := p.Halt(); err != nil {
-		return err
-	}
-	if err := p.stopWhere(func(t *thread) bool { return !t.vforking }); err != nil {
-		return err
-	}
-	for _, t := range p.all() { // what has been read so far must be copied out. The rest then goes straight to the program
-		if r := t.rest; r != nil && t.calling && t.ready() == nil {
-			t.endTransfer()
-			t.rest, t.sleeping = r, true
-		}
-	}
-	return nil
-}
 
 // Await implements target.Recorder.
 func (p *process) Await(done func() bool, limit time.Duration) error {

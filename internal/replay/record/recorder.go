@@ -146,11 +146,9 @@ func (r *Recorder) holder() *task {
 // Close lets the process's threads run freely again.
 func (r *Recorder) Close() error {
 	err := r.stopPreempting()
-	if len(r.live.Threads()) > 0 && !r.execed {
-		err = errors.Join(err, r.finishRedirected())
-	}
+	err = errors.Join(err, r.live.Unrecord())
 	r.baton.leave(r)
-	return errors.Join(err, r.live.Unrecord())
+	return err
 }
 
 // Leave is called before a replay takes the process's place, and Return after it has given that back.

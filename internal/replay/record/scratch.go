@@ -3,7 +3,6 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"slices"
 
 	"github.com/cqct/cqct/internal/linux/syscalls"
@@ -26,7 +25,6 @@ type redirection struct {
 	block  target.Range
 	places []uint64 // of each buffer; 0 for one that is Fixed
 	before [][]byte // what each was given to start with
-	repaid func()   // ends the loan, if it was made
 	agents bool     // the memory is the agent's, and has something only if the call succeeds
 }
 
@@ -46,9 +44,6 @@ func (s *scratch) allot(size uint64) (target.Range, bool) {
 func (s *scratch) free(c *call) {
 	if c != nil && c.redirected != nil {
 		s.used = slices.DeleteFunc(s.used, func(r target.Range) bool { return r == c.redirected.block })
-		if repaid := c.redirected.repaid; repaid != nil {
-			repaid()
-		}
 		c.redirected = nil
 	}
 }
@@ -109,7 +104,7 @@ func (r *Recorder) redirect(t *task) {
 			return
 		}
 	}
-	d.repaid = t.Lend(d.loans(buffers))
+	t.Lend(d.loans(buffers))
 	t.Redirect(args)
 }
 
@@ -138,6 +133,12 @@ func (r *Recorder) haveScratch() bool {
 	return !s.failed
 }
 
+// endLoan gives back any scratch memory of a task's call.
+func (r *Recorder) endLoan(t *task) {
+	r.scratch.free(t.call)
+	t.Repaid()
+}
+
 // copyOut gives the program what a task's call has written, if that was redirected, and returns the result that the program is to see.
 func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
 	const badAddress = 1<<64 - 14
@@ -146,7 +147,7 @@ func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
 	if d == nil {
 		return result, nil
 	}
-	defer r.scratch.free(c)
+	defer r.endLoan(t)
 	left := result
 	if log.Failed(result) && d.agents {
 		return result, nil
@@ -202,19 +203,4 @@ func differences(addr uint64, before, now []byte) (runs []target.Bytes) {
 		runs = append(runs, target.Bytes{Base: addr + uint64(start), Data: slices.Clone(now[start:i])})
 	}
 	return runs
-}
-
-// finishRedirected brings the tasks out of their system calls, and gives the program what those have read.
-func (r *Recorder) finishRedirected() error {
-	err := r.live.Interrupt()
-	for _, t := range r.tasks {
-		if t.call == nil || t.call.redirected == nil {
-			continue
-		}
-		if result, ok := t.Result(); ok {
-			_, failed := r.copyOut(t, result)
-			err = errors.Join(err, failed)
-		}
-	}
-	return err
 }

@@ -32,7 +32,7 @@ func (r *Recorder) signal(t *task) (held bool, err error) {
 		return false, err
 	}
 	if t.call != nil { // we had taken it back to before the call
-		r.scratch.free(t.call)
+		r.endLoan(t)
 		t.call, t.restarting = nil, true
 	}
 	facts := t.Signal()
