@@ -101,7 +101,7 @@ func (g *guardian) tryStart() error {
 	if err != nil {
 		return err
 	}
-	_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(cmd.Process.Pid), 0, 0, 0) // only Yama needs it, or knows it
+	_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(cmd.Process.Pid), 0, 0, 0)     // only Yama needs it, or knows it
 	stuck := time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }) // in the init of a program that embeds us
 	defer stuck.Stop()
 	signal := []byte{0}

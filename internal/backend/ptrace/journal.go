@@ -46,7 +46,6 @@ const (
 	semaphore   // of a static probe; words[0] is by how much it is raised
 	pageGuard   // words[0] is the program's own protection
 	droppedRseq // words[0] is the area's signature
-	lentBuffer  // addr counts a call's buffers; words are the call's end and the numbers of a target.Loan
 	scratchMap
 	agentMap
 	arenaMap

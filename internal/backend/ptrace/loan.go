@@ -42,7 +42,6 @@ func (p *process) settleLoans() (err error) {
 		if t.state == stopped && t.fetch() == nil {
 			err = errors.Join(err, t.repayLoans())
 		}
-		t.Repaid()
 	}
 	return err
 }

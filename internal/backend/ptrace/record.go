@@ -84,9 +84,6 @@ func (p *process) Unrecord() (err error) {
 	p.ready = func(target.Task) {}
 	err = errors.Join(err, p.undoAll(heldSignals))
 	for _, t := range p.all() {
-		if t.state == stopped && t.fetch() == nil {
-			err = errors.Join(err, t.repayLoans())
-		}
 		err = errors.Join(err, ignoreGone(t.leaveOverlays()))
 	}
 	if len(p.threads) > 0 { // its last thread may be on the way out
