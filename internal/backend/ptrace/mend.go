@@ -113,6 +113,11 @@ func (a *abandoned) mendThread(t *thread, h *heldThread) (owed []owedSignal, err
 	if t.pin == nil {
 		t.pin = &pin{}
 	}
+	if a.journal.ofThread(dispatch, t.tid) != nil { // its mask is put right once it is out of any handler
+		if err := t.stopDispatch(0); err != nil {
+			return nil, err
+		}
+	}
 	unblocked := h.forced &^ bit(unix.SIGSYS) // by the kernel, perhaps
 	if c := a.journal.ofThread(briefMask, t.tid); c != nil {
 		unblocked = 0
@@ -146,6 +151,9 @@ func (a *abandoned) mendThread(t *thread, h *heldThread) (owed []owedSignal, err
 	err = t.leaveAgent(a.deserted, !h.hasRegs && h.forced&bit(unix.SIGSYS) != 0)
 	t.leavePad()
 	t.passed = 0
+	if h.entering && h.current && !t.redirected() { // the call has gone ahead with the program's own buffers
+		t.Repaid()
+	}
 	err = errors.Join(err, t.mendCall(h.rest), a.undo(a.journal.ofThread(dispatch, t.tid)))
 	return owed, errors.Join(err, t.unholdAfter(h), t.blockAgain(h.blocked, unblocked), t.flush())
 }

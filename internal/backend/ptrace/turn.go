@@ -162,6 +162,12 @@ func (t *thread) redirectCall() error {
 	return t.lendArguments(args)
 }
 
+// redirected reports whether the kernel has other arguments than the program's.
+func (t *thread) redirected() bool {
+	c := t.process.journal.ofThread(redirection, t.tid)
+	return c != nil && t.arguments() != [6]uint64(c.words)
+}
+
 func (t *thread) restoreArguments() {
 	p := t.process
 	_ = p.undo(p.journal.ofThread(redirection, t.tid)) // only our copy of the registers is written
