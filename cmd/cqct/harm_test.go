@@ -59,8 +59,10 @@ var activities = []activity{
 // outlastExec names the activities that go on in a new program.
 var outlastExec = []string{"hits", "check", "search", "ptrace", "wall"}
 
-// Half of these leave cqct no say: SIGKILL of it, of its group, or of its guardian and then of it, and a fatal error of Go's.
-var mishaps = []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target", "SIGKILL", "SIGKILL", "SIGKILL", "group", "guardian", "SIGABRT"}
+var gentleMishaps = []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}
+
+// The others leave cqct no say: SIGKILL of it, of its group, or of its guardian and then of it, and a fatal error of Go's.
+var mishaps = slices.Concat(gentleMishaps, []string{"SIGKILL", "SIGKILL", "SIGKILL", "group", "guardian", "SIGABRT"})
 
 // TestNoHarm ends an activity on an attached process at a random moment, by one mishap or another.
 func TestNoHarm(t *testing.T) {
@@ -69,6 +71,9 @@ func TestNoHarm(t *testing.T) {
 		r := rand.New(rand.NewPCG(uint64(round), 13))
 		a, mishap := activities[round%len(activities)], mishaps[r.IntN(len(mishaps))]
 		traits := chooseTraits(r, a)
+		if slices.Contains(traits, "spawning") && slices.Contains(gentleMishaps, mishap) { // nothing can keep a child of vfork from a trap that it has run into
+			traits = append(traits, "guests")
+		}
 		t.Run(fmt.Sprint(round, "-", a.name, "-", mishap, "-", strings.Join(traits, "+")), func(t *testing.T) {
 			harm(t, filepath.Join(dir, strconv.Itoa(round)), a, traits, mishap, time.Duration(r.Float64()*r.Float64()*float64(400*time.Millisecond)))
 		})

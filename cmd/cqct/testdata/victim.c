@@ -7,7 +7,8 @@
    confined   a seccomp filter kills it for the calls that a debugger likes to make
    fibers     the work is done on another stack
    relaying   two threads pass numbers to and fro, by several kinds of call
-   spawning   a thread keeps making children, by fork and by vfork, that work too
+   spawning   a thread keeps making children, by fork and by vfork; the former work too
+   guests     so do the latter
    exec       a second thread runs it afresh every millisecond or so */
 #define _GNU_SOURCE
 #include <linux/filter.h>
@@ -208,7 +209,7 @@ static void *spawn(void *arg)
 	for (volatile int n = 0; !ended(); n++) {
 		int status, pid = n % 2 ? fork() : vfork();
 		if (pid == 0)
-			_exit(work(&(struct account){0}, 0) + 6);
+			_exit(n % 2 || has("guests") ? work(&(struct account){0}, 0) + 6 : 7);
 		EXPECT(waitpid(pid, &status, 0) == pid && status == 7 << 8);
 	}
 	return NULL;

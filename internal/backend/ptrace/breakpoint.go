@@ -222,6 +222,11 @@ func (t *thread) passAlone() error {
 		}
 		return t.resume()
 	}
+	return p.haltAndResume()
+}
+
+// haltAndResume does what can be done only while all threads are still.
+func (p *process) haltAndResume() error {
 	if err := p.Halt(); err != nil || p.gone != nil {
 		return err
 	}

@@ -54,6 +54,9 @@ func (t *thread) report(status unix.WaitStatus) error {
 	if err != nil || t.state != stopped || p.halted || len(p.stops) > 0 || !t.mayRun() {
 		return err
 	}
+	if p.awaitsProxy() && t.canCall() {
+		return p.haltAndResume()
+	}
 	if t.passed != 0 || t.needsTending() || t.needsTrap() || t.needsRest() {
 		return t.passAlone()
 	}

@@ -55,6 +55,7 @@ const (
 	// These are no changes, but what the guardian must know to undo them. Only a journal that is mirrored has them.
 	stopState    // after is the thread's stopNote, which only the mirror has
 	functionCall // after is the thread's note from before, and before its vectors; words[0] is where it returns to, once it has begun
+	programMark  // after is the random bytes that the kernel gave the program, which tell it from the next
 	ownChild     // the process is cloning itself for us, by the instruction at words[0]
 	knownAction  // after is the program's sigaction for signal number addr
 	copySlot     // words[0] is the instruction whose copy is there

@@ -32,7 +32,7 @@ func (a *abandoned) mend() (err error) {
 		if a.held[t.tid] == nil {
 			a.held[t.tid] = &heldThread{}
 		}
-		if h := a.held[t.tid]; t.hasExeced() && (!h.current || h.unread != 0 || h.entering) {
+		if mark := a.journal.of(programMark)[place{}]; t.hasExeced() && (mark == nil || !bytes.Equal(mark.after, a.randomBytes())) {
 			a.forgetProgram(t)
 		}
 	}

@@ -161,6 +161,7 @@ func (m *mirror) reach(offset int) error {
 
 // eachEntry visits all that a mirror has of the process.
 func (p *process) eachEntry(visit func(*change)) {
+	visit(&change{kind: stopState}) // of no thread, so that a process is known before its first stop
 	for kind := range changeKinds {
 		for _, c := range p.journal.of(kind) {
 			visit(c)

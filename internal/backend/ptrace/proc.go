@@ -105,7 +105,19 @@ func (p *process) load() (err error) {
 	var ident [elf.EI_CLASS + 1]byte
 	_, err = exe.ReadAt(ident[:], 0)
 	p.arch = archOf(elf.Class(ident[elf.EI_CLASS]))
+	if p.journal.mirror != nil {
+		p.journal.enter(change{kind: programMark, after: p.randomBytes()})
+	}
 	return errors.Join(err, exe.Close())
+}
+
+// randomBytes returns those of AT_RANDOM, which are new at each exec.
+func (p *process) randomBytes() []byte {
+	const atRandom = 25
+	auxv, _ := p.Auxv() // one that has gone has none
+	random := make([]byte, 16)
+	_ = p.readRaw(auxv[atRandom], random)
+	return random
 }
 
 func (p *process) closeMemory() {

@@ -28,9 +28,12 @@ func (p *process) mustNotTrap() bool {
 	return p.isProxy || p.journal.mirror != nil && len(p.journal.of(proxyProcess)) == 0
 }
 
+// awaitsProxy reports whether the process is to stop at the first point from which it can make one, as at the end of an exec.
+func (p *process) awaitsProxy() bool { return p.journal.mirror != nil && !p.proxyTried }
+
 // provideProxy is called before a halted process runs. One that can have none, such as a confined one, goes without.
 func (p *process) provideProxy() {
-	if p.journal.mirror == nil || p.proxyTried || !p.halted {
+	if !p.awaitsProxy() || !p.halted {
 		return
 	}
 	if i := slices.IndexFunc(p.threads, (*thread).canCall); i >= 0 {

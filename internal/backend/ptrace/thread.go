@@ -241,7 +241,7 @@ func (t *thread) resume() error {
 		request = unix.PTRACE_SINGLESTEP
 	case t.cached, t.where == atEntry && t.sleeping && !p.recorded, t.where == atEntry && p.recorded && t != p.holder:
 		request, next = unix.PTRACE_SYSCALL, parked
-	case t.sleeping || t.wait != nil || t.rest != nil || p.learning() || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
+	case t.sleeping || t.wait != nil || t.rest != nil || p.learning() || p.awaitsProxy() || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
 	}
 	if t.suspended { // it stops again before its first instruction, and the kernel then says whether it is to stay so
