@@ -111,6 +111,11 @@ func (a *abandoned) hold() {
 		}
 		return still
 	})
+	patience := 50 * time.Millisecond // for one that is making a child, which we have to see
+	if len(a.journal.of(ownChild)) > 0 {
+		patience = 5 * time.Second
+	}
+	pollUntil(patience, func() bool { return !slices.ContainsFunc(a.tasks(), func(tid int) bool { return inState(tid, "RD") }) })
 }
 
 // findChildren looks for the tracees that the mirror does not have as processes. It returns those that have been forked
