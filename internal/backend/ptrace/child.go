@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -67,6 +68,32 @@ func (t *thread) host(child *thread) {
 	if len(p.detoured) > 0 && !p.recorded { // a stop lets Resume take them away before the child runs
 		p.queue(target.Stop{Kind: target.ThreadStart, Thread: t, Repeat: true})
 	}
+}
+
+// awaitVforks lets the children of vfork run until they have left, since their parents can do nothing for us before.
+// It gives up on one that has something to report, or takes long.
+func (p *process) awaitVforks() (err error) {
+	vforking := func(t *thread) bool { return t.vforking }
+	if !slices.ContainsFunc(p.threads, vforking) {
+		return nil
+	}
+	known := len(p.stops)
+	pollUntil(2*time.Second, func() bool {
+		for _, t := range p.all() {
+			if t.state != stopped || !t.guest && !t.vforking || len(p.stops) > known {
+				continue
+			}
+			if err = ignoreGone(t.prepare()); err == nil {
+				err = ignoreGone(t.resume())
+			}
+			if err != nil {
+				return true
+			}
+		}
+		_, err = p.tracer.poll()
+		return err != nil || len(p.stops) > known || !slices.ContainsFunc(p.threads, vforking)
+	})
+	return errors.Join(err, p.Halt())
 }
 
 // announce reports the birth of a guest that is followed, before the first thing that it does.

@@ -28,6 +28,9 @@ func (p *process) Record(ready func(target.Task)) error {
 	if p.arch != native {
 		return fmt.Errorf("it is an %s program", p.arch.Name)
 	}
+	if err := p.awaitVforks(); err != nil {
+		return err
+	}
 	if err := p.awaitExits(); err != nil {
 		return err
 	}
