@@ -203,7 +203,7 @@ func (p *process) undelegate(addr, size uint64) (err error) {
 func (t *thread) clearForStep() error {
 	p := t.process
 	if len(p.journal.of(agentSite)) == 0 || t.fetch() != nil {
-		return nil
+		return nil //nolint:nilerr // it has ended
 	}
 	return p.undo(p.journal.of(agentSite)[place{addr: t.pc()}])
 }
