@@ -14,7 +14,7 @@ func (g *Generator) Effect(e *ir.Expr) {
 	switch e.Op {
 	case ir.Const, ir.Get:
 	case ir.Cond, ir.Seq, ir.Try, ir.Let:
-		if e.Op == ir.Cond && e.Args[1].Op == ir.Leave {
+		if leavesIf(e) {
 			g.Branch(e.Args[0], true, g.block(e.Args[1]))
 			g.Effect(e.Args[2])
 			return
@@ -52,8 +52,12 @@ func (g *Generator) Branch(e *ir.Expr, truth bool, to x.Label) {
 	case e.Op == ir.Binary && op.Compares():
 		holds = g.compare(e)
 	default:
-		g.Value(e)
-		a.Test(x.RAX, x.RAX)
+		r, inRegister := g.localRegister(e)
+		if !inRegister {
+			r = x.RAX
+			g.Value(e)
+		}
+		a.Test(r, r)
 	}
 	if !truth {
 		holds = holds.Not()
@@ -139,12 +143,27 @@ func (g *Generator) block(e *ir.Expr) x.Label {
 	return g.blocks[e.N]
 }
 
+// repeat emits the body of a loop, and the jump back to its top. Where the body ends in a test of whether to leave, that is the jump.
+func (g *Generator) repeat(body *ir.Expr, top x.Label) {
+	switch {
+	case body.Op == ir.Seq:
+		g.compound(body, func(last *ir.Expr) { g.repeat(last, top) })
+	case leavesIf(body) && body.Args[2].IsInt():
+		g.Branch(body.Args[0], false, top)
+		g.statement(body.Args[1])
+	default:
+		g.Effect(body)
+		g.Asm.Jmp(top)
+	}
+}
+
+// leavesIf reports whether e is a Cond that leaves a block if its test holds.
+func leavesIf(e *ir.Expr) bool { return e.Op == ir.Cond && e.Args[1].Op == ir.Leave }
+
 func (g *Generator) loop(e *ir.Expr) {
 	a := g.Asm
 	if e.N == ir.Unbounded {
-		top := a.Here()
-		g.Effect(e.Args[0])
-		a.Jmp(top)
+		g.repeat(e.Args[0], a.Here())
 		return
 	}
 	left := g.temporary()

@@ -190,7 +190,12 @@ var comparisons = map[ctype.Op]struct{ unsigned, signed x.Cond }{
 
 // compare sets the flags for a comparison, and returns the condition under which it is true.
 func (g *Generator) compare(e *ir.Expr) x.Cond {
-	g.Asm.Cmp(x.RAX, g.operands(e))
+	first, inRegister := g.localRegister(e.Args[0])
+	second, direct := g.operand(e.Args[1])
+	if !inRegister || !direct {
+		first, second = x.RAX, g.operands(e)
+	}
+	g.Asm.Cmp(first, second)
 	if e.Signed {
 		return comparisons[ctype.Op(e.N)].signed
 	}

@@ -1,6 +1,10 @@
 package ir
 
-import "github.com/cqct/cqct/internal/ctype"
+import (
+	"strings"
+
+	"github.com/cqct/cqct/internal/ctype"
+)
 
 // A CString is bytes that end in a NUL: those at Address, or if that is nil, Text.
 type CString struct {
@@ -22,9 +26,9 @@ func (s CString) open(function func(at func(index *Expr) *Expr) *Expr) *Expr {
 func count(test func(i *Expr) *Expr) *Expr {
 	const done = 1
 	i := &Local{"index"}
-	round := Sequence(test(i.Get()).And(&Expr{Op: Leave, N: done}), i.Set(i.Get().Plus(1)))
+	round := Sequence(i.Set(i.Get().Plus(1)), test(i.Get()).And(&Expr{Op: Leave, N: done}))
 	loop := &Expr{Op: Loop, N: Unbounded, Args: []*Expr{round}}
-	return i.Let(Int(0), Sequence(&Expr{Op: Block, N: done, Args: []*Expr{loop}}, i.Get()))
+	return i.Let(Int(-1), Sequence(&Expr{Op: Block, N: done, Args: []*Expr{loop}}, i.Get()))
 }
 
 // Strlen is C's strlen.
@@ -36,23 +40,49 @@ func Strlen(s CString) *Expr {
 
 // Strncmp is C's strncmp, and gives -1, 0 or 1. With no limit it is strcmp.
 func Strncmp(s, t CString, limit *Expr) *Expr {
+	c := comparison{limit: limit}
+	c.bound(s)
+	c.bound(t)
 	return s.open(func(x func(*Expr) *Expr) *Expr {
 		return t.open(func(y func(*Expr) *Expr) *Expr {
-			if limit == nil {
-				return compareBytes(x, y, func(*Expr) *Expr { return Int(0) })
+			if c.limit == nil {
+				return c.of(x, y)
 			}
-			return With(limit, func(limit *Expr) *Expr {
-				return compareBytes(x, y, func(i *Expr) *Expr { return Calc(ctype.Eq, false, i, limit) })
-			})
+			return With(c.limit, func(limit *Expr) *Expr { return comparison{limit, c.bounded}.of(x, y) })
 		})
 	})
 }
 
-func compareBytes(x, y, atLimit func(i *Expr) *Expr) *Expr {
+// A comparison says when two strings that are equal so far are equal.
+type comparison struct {
+	limit   *Expr // or nil
+	bounded bool  // the limit comes no later than just after a NUL, so none need be looked for
+}
+
+// bound lowers a constant limit to the size of a literal.
+func (c *comparison) bound(s CString) {
+	if s.Address != nil || c.limit != nil && !c.limit.IsInt() {
+		return
+	}
+	text, _, _ := strings.Cut(s.Text, "\x00")
+	if c.limit == nil || uint64(c.limit.N) > uint64(len(text)) {
+		c.limit = Int(int64(len(text) + 1))
+	}
+	c.bounded = true
+}
+
+func (c comparison) of(x, y func(i *Expr) *Expr) *Expr {
 	difference := &Local{"difference"}
 	search := count(func(i *Expr) *Expr {
-		decides := Sequence(difference.Set(Calc(ctype.Sub, false, x(i), y(i))), If(difference.Get(), Int(1), x(i).Is(0)))
-		return If(atLimit(i), Int(1), decides)
+		decided := difference.Get()
+		if !c.bounded {
+			decided = If(decided, Int(1), x(i).Is(0))
+		}
+		decided = Sequence(difference.Set(Calc(ctype.Sub, false, x(i), y(i))), decided)
+		if c.limit == nil {
+			return decided
+		}
+		return If(Calc(ctype.Eq, false, i, c.limit), Int(1), decided)
 	})
 	sign := Calc(ctype.Or, false, Calc(ctype.Shr, true, difference.Get(), Int(63)), difference.Get().By(ctype.Ne, 0))
 	return difference.Let(Int(0), Sequence(search, sign))
