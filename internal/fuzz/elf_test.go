@@ -10,6 +10,9 @@ import (
 	"testing"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/code/amd64"
+	"github.com/cqct/cqct/internal/code/gen"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/btf"
@@ -85,6 +88,26 @@ func (frame) ThreadLocal(uint64) (uint64, error)          { return 8, nil }
 func (frame) EntryValue(int, dwarf.Entry) (uint64, error) { return 8, nil }
 func (frame) Locate(dwarf.Entry) ([]dwarf.Piece, error)   { return nil, errors.ErrUnsupported }
 
+// anyThread is how code reaches a thread that has every register.
+type anyThread struct{}
+
+func (anyThread) Register(n int) (*ir.Expr, error)                  { return ir.Reg(n), nil }
+func (anyThread) Address(_ *debuginfo.Module, addr uint64) *ir.Expr { return ir.Bits(addr) }
+func (anyThread) ThreadBlock(*debuginfo.Module) (*ir.Expr, error) {
+	return ir.Reg(ir.ThreadPointer), nil
+}
+
+// compileLocation makes code that reads the start of a variable, if it can.
+func compileLocation(place *debuginfo.Place, v *debuginfo.Variable) {
+	if v == nil {
+		return
+	}
+	found, _ := debuginfo.Lowering{Access: anyThread{}, Place: place, AtEntry: place.AtEntry()}.Variable(v)
+	if code, err := found.Part(0, 4).Load(); err == nil {
+		gen.Write(amd64.New(0), gen.Options{}, func(g *gen.Generator) { g.Value(code) })
+	}
+}
+
 func readDWARF(p *debuginfo.Program, code *elf.Section) {
 	m, f := p.Modules()[0], frame{p.Arch}
 	printer := show.Printer{Mem: f, Names: p}
@@ -107,6 +130,7 @@ func readDWARF(p *debuginfo.Program, code *elf.Section) {
 				function.CallSite(pc)
 			}
 			for n := range place.Declared {
+				compileLocation(place, m.Variable(n))
 				if pieces, err := n.Location(f, pc, false); err == nil {
 					printer.Object(dwarf.Assemble(f, pieces, n.Type(), nil))
 				}

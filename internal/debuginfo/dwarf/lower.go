@@ -101,6 +101,8 @@ func (l *lowering) locate(bits int64) (all ir.Location) {
 		switch {
 		case !sound:
 			return ir.Nowhere(room, source.Err())
+		case len(all) > maxLoweringSteps:
+			return ir.Nowhere(room, ErrIntricate)
 		case !l.r.More() && all == nil:
 			return whole(source, bits)
 		case !l.r.More():
