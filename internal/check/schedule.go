@@ -68,7 +68,7 @@ func (s *search) schedule(n int) error {
 		wait = s.tape.Interval()
 	case s.Every > 0:
 		return s.clock.StopAt(n - n%s.Every + s.Every)
-	case wait <= 0:
+	case wait <= 0 && (s.tape == nil || s.verified == n): // after a gap, a replay finds more than a few hits in a row would
 		s.eager = true
 		return s.clock.StopAt(n + 1)
 	}

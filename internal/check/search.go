@@ -279,7 +279,7 @@ func (s *search) checkpoint(f *control.Frame) error {
 		return s.share(s)
 	}
 	crowded, whole := s.filled > crowded, s.tape.Has(s.mark.Checkpoint)
-	if time.Since(s.mark.made) < s.tape.Interval() && !crowded && whole {
+	if !crowded && whole && (time.Since(s.mark.made) < s.tape.Interval() || !s.tape.Due()) {
 		return nil
 	}
 	if s.earlier != s.origin && s.earlier != s.mark {

@@ -31,6 +31,10 @@ type history struct {
 	last   *Checkpoint // of just before the process ended
 	stale  bool        // the user has changed the process since the latest mark
 	ticker *control.Timer
+
+	// At the latest mark: when that was, how many faults the process had had, and how many pages.
+	marked        time.Time
+	faults, pages int
 }
 
 // A Checkpoint is a moment of the program's run, with a copy of the process as it was then.
@@ -78,6 +82,7 @@ func (r *Recording) Mark() (*Checkpoint, error) {
 		return nil, err
 	}
 	h.serial++
+	h.marked, h.faults, h.pages = time.Now(), r.live.Faults(), int(r.live.Resident()/target.PageSize)
 	c.serial, h.marks = h.serial, append(h.marks, c)
 	if h.stale {
 		h.stale = false
@@ -139,8 +144,20 @@ func (r *Recording) First() *Checkpoint { return r.history.marks[0] }
 // Has reports whether the history still goes from a checkpoint to the present.
 func (r *Recording) Has(c *Checkpoint) bool { return c.Image != nil && !r.history.stale }
 
-// Interval returns how long to run between checkpoints, for them to cost little.
-// Most of that cost comes later, as the program copies the pages that it writes to.
+// Due reports whether it is time for another mark. Most of the cost of one comes later, as the program copies the
+// pages that it writes to. That is kept to a small part of the time too.
+func (r *Recording) Due() bool {
+	const faultCost, share = 4 * time.Microsecond, 10
+	h := &r.history
+	since := time.Since(h.marked)
+	if since < r.Interval() || r.Every != 0 {
+		return since >= r.Interval()
+	}
+	copied := min(r.live.Faults()-h.faults, h.pages)
+	return since >= share*faultCost*time.Duration(copied)
+}
+
+// Interval returns how long to run at least between marks, for making them to cost little.
 func (r *Recording) Interval() time.Duration {
 	if r.Every != 0 {
 		return max(r.Every, 4*r.recorder.Cost())
@@ -160,7 +177,7 @@ func (r *Recording) WhenFindable(do func() error) error {
 func (r *Recording) markLater() {
 	r.history.ticker = r.t.After(r.Interval(), func() error {
 		r.markLater()
-		if r.InPast() {
+		if r.InPast() || r.Every == 0 && !r.Due() {
 			return nil
 		}
 		r.recorder.WhenFindable(func() error {
@@ -184,7 +201,7 @@ func (r *Recording) thin() (err error) {
 		}
 		return gap
 	}
-	for len(h.marks) > 3 && len(h.marks) > int(min(maxMarks, markRoom/(r.live.Resident()+1))) {
+	for len(h.marks) > 3 && len(h.marks) > min(maxMarks, markRoom/(h.pages*target.PageSize+1)) {
 		least := 1
 		for i := 2; i < len(h.marks)-1; i++ {
 			if worth(i) < worth(least) {

@@ -97,6 +97,9 @@ type Recorder interface {
 	Packed() []byte
 	ClearPacked()
 
+	// Faults returns how many pages it has had to be given, copies of those that it shared with a checkpoint among them.
+	Faults() int
+
 	// Regions is Mappings, with those that cannot be read.
 	Regions() ([]Mapping, error)
 	// Peek reads as much of a range as there is memory behind, whatever its protection.

@@ -99,7 +99,7 @@ func (c *comparison) compareBytes(addr uint64, size int) {
 	for i, p := range c.both {
 		c.data[i] = slices.Grow(c.data[i][:0], size)[:size]
 		for done := 0; done < size; done += target.PageSize { // a page that is missing counts as zeros
-			done += p.Peek(addr+uint64(done), c.data[i][done:])
+			done += p.peekShared(addr+uint64(done), c.data[i][done:])
 			clear(c.data[i][done:min(done+target.PageSize, size)])
 		}
 	}

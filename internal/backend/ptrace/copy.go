@@ -37,6 +37,9 @@ func (p *process) Resident() int64 {
 	return kb << 10
 }
 
+// Faults implements target.Recorder.
+func (p *process) Faults() int { return int(statField(p.pid, statFaults)) }
+
 func (t *thread) unmounted() bool { return t.process.standsIn != 0 && t != t.process.holder }
 
 // AddTask implements target.Replica, as do the exported methods below.

@@ -30,7 +30,7 @@ func statusText(pid int) string {
 }
 
 // The numbers that proc(5) gives to some fields of /proc/PID/stat.
-const statState, statParent, statStartTime, statExitCode = 3, 4, 22, 52
+const statState, statParent, statFaults, statStartTime, statExitCode = 3, 4, 10, 22, 52
 
 // statText returns a field of a thread's stat, or "".
 func statText(tid, number int) string {

@@ -157,6 +157,14 @@ func (p *process) Peek(addr uint64, data []byte) int {
 		p.hideBreaks(addr, data)
 		return len(data)
 	}
+	return p.peekShared(addr, data)
+}
+
+// peekShared is Peek by the slower way. The faster has the kernel copy each page that the process shares with a checkpoint.
+func (p *process) peekShared(addr uint64, data []byte) int {
+	if p.gone != nil {
+		return 0
+	}
 	n, _ := p.mem.ReadAt(data, int64(addr)) // what could be read is all that matters
 	p.hideBreaks(addr, data[:n])
 	return n

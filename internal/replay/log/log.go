@@ -13,6 +13,7 @@ type Log struct {
 	events []*Event
 	first  int // the number of events[0]
 	size   int
+	spare  [][]byte // large buffers of dropped events, whose pages need not be faulted in again
 
 	checkpoints map[CheckpointID]*Checkpoint
 	lastID      CheckpointID
@@ -37,6 +38,20 @@ func (l *Log) Append(e *Event) {
 	l.events = append(l.events, e)
 	l.size += e.size()
 }
+
+// Pack returns a copy of some records, for an event.
+func (l *Log) Pack(records []byte) []byte {
+	last := len(l.spare) - 1
+	if last < 0 || len(records) < large {
+		return slices.Clone(records)
+	}
+	buffer := l.spare[last]
+	l.spare = l.spare[:last]
+	return append(buffer[:0], records...)
+}
+
+// A buffer of records is used again if it is this large, and there are not too many.
+const large, maxSpare = 512 << 10, 64
 
 // Size returns about how many bytes the events take.
 func (l *Log) Size() int { return l.size }
@@ -80,6 +95,9 @@ func (l *Log) Drop(before int) (err error) {
 	n := before - l.first
 	for _, e := range l.events[:n] {
 		l.size -= e.size()
+		if len(e.Packed) >= large && len(l.spare) < maxSpare {
+			l.spare = append(l.spare, e.Packed)
+		}
 		for _, id := range [2]CheckpointID{e.At.State, e.Bridge} {
 			if id != 0 {
 				err = errors.Join(err, l.checkpoints[id].Close())

@@ -295,7 +295,7 @@ func (t *task) still() bool { return t.unmoved || t.restarting || t.call != nil 
 // append logs an event, at which its task then is.
 func (r *Recorder) append(e *log.Event) {
 	if packed := r.live.Packed(); len(packed) > 0 {
-		e.Packed = slices.Clone(packed)
+		e.Packed = r.log.Pack(packed)
 		r.live.ClearPacked()
 	}
 	r.log.Append(e)
