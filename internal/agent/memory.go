@@ -213,6 +213,16 @@ func (s Slot) Admit(id int, switches bool) {
 	}
 }
 
+// Park leaves its thread here, at the end of a syscall instruction, for a replay to go on with. The registers are as Registers and Saved give them.
+func (s Slot) Park(registers [16]uint64, fsBase uint64, vectors []byte) {
+	for i, v := range registers {
+		s.m.setWord(s.at(registersAt+8*i), v)
+	}
+	s.m.setWord(s.at(fsBaseAt), fsBase)
+	copy(s.m.Data[s.at(vectorsAt):s.at(scratchAt)], vectors)
+	s.m.long(parkedAt + 4*s.Number).Store(s.m.long(s.at(idAt)).Load())
+}
+
 // Vacate keeps a replay from going on with the registers that are here.
 func (s Slot) Vacate() { s.m.long(parkedAt + 4*s.Number).Store(0) }
 

@@ -18,6 +18,7 @@ import (
 var trials = []trial{
 	{"ptrace", "launching a program: scripts, check, triage", native(launch)},
 	{"attach", "-p PID, for your own processes", native(attach)},
+	{"recording", "check and record, with no stop at each system call", native(recording)},
 	{"perf-events", "profile, without stopping the program", native(perfEvents)},
 	{"perf-counters", "profile -e cycles, and the other hardware events", native(perfCounters)},
 	{"ebpf", "trace, with the kernel's probes and at full speed", native(ebpf)},
@@ -57,6 +58,27 @@ func ptraceRemedy(allowed int) string {
 func launch(e *exam) (string, error) {
 	_, err := e.onChild("-e", "target.stepi(); assert(target.cont().status == 0)")
 	return ptraceRemedy(1), err
+}
+
+// recording makes as many system calls as it takes for cqct to say that each is a stop.
+func recording(e *exam) (string, error) {
+	const remedy = "use Linux 6.4 or later; recording works without, but is many times slower where a program makes many calls"
+	if _, err := exec.LookPath("dd"); err != nil {
+		return "install dd", untried{err}
+	}
+	if os.Getenv("CQCT_RECORD") == "stops" {
+		return "unset CQCT_RECORD", errors.New("CQCT_RECORD is set to stops")
+	}
+	argv := []string{e.self, "-e", "target.record(); target.cont();", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=10100"}
+	said, err := e.command(argv...).CombinedOutput()
+	if err != nil {
+		return ptraceRemedy(1), untried{errors.New(strings.TrimSpace(string(said)))}
+	}
+	if _, why, slow := strings.Cut(string(said), "at every system call: "); slow {
+		why, _, _ = strings.Cut(why, "\n")
+		return remedy, errors.New(why)
+	}
+	return "", nil
 }
 
 // attach has one child attach to another, since Yama always lets a process trace its own descendants.

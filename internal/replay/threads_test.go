@@ -96,6 +96,12 @@ type protocol struct {
 }
 
 func TestServers(t *testing.T) {
+	t.Run("agent", testServers)
+	t.Setenv("CQCT_RECORD", "stops")
+	t.Run("stops", testServers)
+}
+
+func testServers(t *testing.T) {
 	repeat(t, "redis", func(t *testing.T, dir string) {
 		serve(t, dir, protocol{func(key, value string) string { return fmt.Sprintf("SET %s %s PX 50\r\n", key, value) }, "+OK\r\n"},
 			"redis-server", "--port", "0", "--unixsocket", "socket", "--save", "", "--hz", "100")

@@ -216,11 +216,13 @@ func (p *process) clearForDetour(addr, size uint64) error {
 	if err := p.undelegate(addr, size); err != nil {
 		return err
 	}
+	for _, t := range p.all() {
+		if t.pc()-addr-1 < size-1 {
+			t.vacateSlot()
+		}
+	}
 	if !slices.ContainsFunc(p.agent.sites, func(s *agent.Site) bool { return s.Return()-addr-1 < size-1 }) {
 		return nil
-	}
-	for _, t := range p.all() {
-		t.vacateSlot()
 	}
 	return p.recallAll()
 }

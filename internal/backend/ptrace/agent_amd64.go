@@ -28,12 +28,16 @@ var switchesInAgent = sync.OnceValue(func() bool {
 // suitsAgent reports whether the agent knows all of the thread's state.
 func (t *thread) suitsAgent() bool { return t.fetch() == nil && t.raw.Gs_base == 0 }
 
+func (r *registers) inSlotOrder() [16]*uint64 {
+	return [16]*uint64{&r.Orig_rax, &r.Rcx, &r.Rdx, &r.Rbx, &r.Rsp, &r.Rbp, &r.Rsi, &r.Rdi, &r.R8, &r.R9, &r.R10, &r.R11, &r.R12, &r.R13, &r.R14, &r.R15}
+}
+
 // loadSlot gives the thread the registers of its call in the agent, as the program's own syscall instruction would have left them.
 func (t *thread) loadSlot(s agent.Slot) {
 	const userFlags = 0x244dd5
 	r := &t.raw
 	saved := s.Registers()
-	for i, reg := range []*uint64{&r.Orig_rax, &r.Rcx, &r.Rdx, &r.Rbx, &r.Rsp, &r.Rbp, &r.Rsi, &r.Rdi, &r.R8, &r.R9, &r.R10, &r.R11, &r.R12, &r.R13, &r.R14, &r.R15} {
+	for i, reg := range r.inSlotOrder() {
 		*reg = saved[i]
 	}
 	r.Eflags = r.Eflags&^userFlags | r.R11&userFlags
@@ -91,4 +95,19 @@ func (t *thread) loadParked() {
 	t.vectors = slices.Clone(t.vectors)
 	copy(t.vectors[:softwareUse], saved)
 	copy(t.vectors[x86.FxsaveSize:], saved[x86.FxsaveSize:])
+}
+
+// park lets a copy's agent go on with a task that is being unmounted, if that is in a system call.
+func (t *thread) park() {
+	const stepFlag = 0x100
+	inCall := t.raw.Rcx == t.pc() && t.raw.R11&stepFlag == 0
+	if t.slot == nil || t.state == dead || !inCall || !switchesInAgent() || !t.suitsAgent() || t.process.breaksIn(t.pc()-syscallSize, t.pc()) {
+		return
+	}
+	var saved [16]uint64
+	for i, reg := range t.raw.inSlotOrder() {
+		saved[i] = *reg
+	}
+	t.slot.Park(saved, t.raw.Fs_base, t.vectors)
+	t.inSlot = true
 }

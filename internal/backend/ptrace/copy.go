@@ -87,6 +87,7 @@ func (p *process) Mount(task target.Task) (err error) {
 	if !slices.Contains(p.threads, last) && !slices.Contains(p.guests, last) {
 		last.state = dead
 	}
+	last.park()
 	t.vacateSlot()
 	t.takeOver(last)
 	t.dirty = true

@@ -11,7 +11,7 @@ import (
 )
 
 // Off reports whether the user has asked that there be no agent.
-func Off() bool { return os.Getenv("CQCT_AGENT") == "off" }
+func Off() bool { return os.Getenv("CQCT_RECORD") == "stops" }
 
 // Sites counts the calls that have been stops. The zero Sites has counted none.
 type Sites struct {

@@ -16,13 +16,14 @@ type baton struct {
 	holder  *task
 	queue   []*task
 
-	since time.Time     // when the holder first ran, or zero if it has yet to
-	floor time.Duration // how long the latest holder had run
-	last  *Recorder     // of the latest holder
-	from  int           // where its log ended when its turn began
+	since   time.Time     // when the holder first ran, or zero if it has yet to
+	floor   time.Duration // how long the latest holder had run
+	last    *Recorder     // of the latest holder
+	expired int           // how many turns have run out
+	from    int           // where its log ended when its turn began
 }
 
-// Two busy tasks take turns of slice. No turn is cut shorter than leastTurn, which is also what yielding costs.
+// Two busy tasks take turns of slice at first, and up to four times that once they have had many. No turn is cut shorter than leastTurn, which is also what yielding costs.
 const slice, leastTurn = 4 * time.Millisecond, 300 * time.Microsecond
 
 // wanted reports whether any task is waiting.
@@ -44,7 +45,12 @@ func (b *baton) expiry() time.Time {
 	if !b.wanted() || b.since.IsZero() {
 		return time.Time{}
 	}
-	return b.since.Add(max(b.queue[b.next()].ran+slice/2-b.holder.ran, leastTurn))
+	const perStep = 16
+	next, lead := b.queue[b.next()], slice/2
+	if next.outrun {
+		lead *= time.Duration(min(1+b.expired/perStep, 4))
+	}
+	return b.since.Add(max(next.ran+lead-b.holder.ran, leastTurn))
 }
 
 // used returns how long the holder has run in this turn.
@@ -88,6 +94,7 @@ func (b *baton) pass() {
 	i := b.next()
 	b.holder = b.queue[i]
 	b.queue = slices.Delete(b.queue, i, i+1)
+	b.holder.outrun = false
 	b.holder.waiting, b.floor = false, max(b.floor, b.holder.ran)
 	r := b.holder.recorder
 	if b.last != r {

@@ -307,11 +307,13 @@ func (r *Recorder) preempt(t *task) error {
 	if !yields && !passed(r.baton.expiry()) || !t.heldSince.IsZero() || r.Bare(regs.Values[log.RIP]) {
 		return nil
 	}
+	t.outrun = !yields
 	r.baton.yield()
 	if yields {
 		return r.varyTurns()
 	}
 	t.preemptions++
+	r.baton.expired++
 	return nil
 }
 

@@ -61,6 +61,7 @@ type task struct {
 	guest       bool
 	waiting     bool          // for the baton
 	ran         time.Duration // with it, as far as that counts against it
+	outrun      bool          // it is waiting because its turn has run out
 	preemptions int           // since it last waited of its own accord
 
 	call        *call // that it is in

@@ -1,0 +1,106 @@
+//go:build linux && amd64
+
+package replay_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay"
+	"github.com/cqct/cqct/internal/testbed"
+)
+
+func buildAgent(t *testing.T, flags ...string) string {
+	testbed.Need(t, "ptrace", "gcc")
+	program := filepath.Join(t.TempDir(), "agent")
+	testbed.Run(t, ".", append([]string{"gcc", "-g", "-O1", "-pthread", "testdata/agent.c", "-o", program}, flags...)...)
+	return program
+}
+
+func TestAgent(t *testing.T) {
+	for _, linking := range []string{"-pie", "-static"} {
+		program := buildAgent(t, linking)
+		for _, part := range strings.Fields("alone bulk ring crowd signals faults children confined masked mapped") {
+			if part == "confined" && os.Geteuid() != 0 {
+				continue
+			}
+			repeat(t, part+linking, func(t *testing.T, dir string) {
+				if out := replaysToSameMemory(t, dir, program, part); out != "done\n" {
+					t.Error(out)
+				}
+			})
+			repeat(t, part+linking+"/back", func(t *testing.T, dir string) {
+				goBackAndForth(t, launch(t, dir, program, part), 3*time.Millisecond)
+			})
+		}
+	}
+}
+
+// waits returns how often the thread that traces has had to wait, which it does for each stop.
+func waits() int64 {
+	var used unix.Rusage
+	must(0, unix.Getrusage(unix.RUSAGE_THREAD, &used))
+	return used.Nvcsw + used.Nivcsw
+}
+
+// Neither the recording nor the replay stops for most of 10,000 calls, of one thread or of several that wake each other.
+func TestAgentMakesNoStops(t *testing.T) {
+	var major, minor int
+	must(fmt.Sscanf(string(must(os.ReadFile("/proc/sys/kernel/osrelease"))), "%d.%d", &major, &minor))
+	if major < 6 || major == 6 && minor < 4 {
+		t.Skip("the kernel does not let a tracer use syscall user dispatch")
+	}
+	program := buildAgent(t)
+	for _, part := range []string{"alone", "ring"} {
+		t.Run(part, func(t *testing.T) {
+			stops := map[string]int64{}
+			for _, way := range []string{"stops", ""} {
+				t.Setenv("CQCT_RECORD", way)
+				target := launch(t, t.TempDir(), program, part)
+				before := waits()
+				recordAndConfirm(t, target)
+				stops[way] = waits() - before
+			}
+			if stops[""] > stops["stops"]/5 {
+				t.Errorf("there were %d waits with the agent, and %d without", stops[""], stops["stops"])
+			}
+		})
+	}
+}
+
+// A recording that ends leaves neither a jump nor memory of the agent's.
+func TestAgentLeavesNothing(t *testing.T) {
+	dir := t.TempDir()
+	target := launch(t, dir, buildAgent(t, "-static", "-no-pie"), "alone")
+	pid := target.Process.Pid()
+	const textStart, textSize = 0x401000, 0x70000
+	state := func() string {
+		text := make([]byte, textSize)
+		mem := must(os.Open(fmt.Sprintf("/proc/%d/mem", pid)))
+		must(mem.ReadAt(text, textStart))
+		must(0, mem.Close())
+		return fmt.Sprint(string(text), strings.Contains(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)))), "memfd"))
+	}
+	start := must(target.At("main", nil))
+	must(control.Run(target))
+	must(0, start.Remove())
+	before := state()
+	r := must(replay.Start(target, replay.Options{}))
+	b := must(target.At("take if taken == 5000", nil))
+	must(control.Run(target))
+	must(0, b.Remove())
+	must(0, r.Close())
+	if state() != before {
+		t.Error("its code or its mappings have changed")
+	}
+	if end := must(control.Run(target)); end.Kind != control.Exited || end.Status != 0 {
+		t.Errorf("the program %v", end)
+	}
+}

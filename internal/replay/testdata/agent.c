@@ -1,0 +1,185 @@
+// Parts that make plain system calls so often that a recording leaves them to its agent. Each checks its own results.
+#define _GNU_SOURCE
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { ROUNDS = 10000 };
+
+long latest, total, taken;
+
+__attribute__((noinline)) void take(int fd)
+{
+	assert(read(fd, &latest, sizeof latest) == sizeof latest);
+	total += latest;
+	taken++;
+}
+
+static void draw(int rounds)
+{
+	int fd = open("/dev/urandom", O_RDONLY);
+	for (int i = 0; i < rounds; i++)
+		take(fd);
+	close(fd);
+}
+
+static void alone(void) { draw(ROUNDS); }
+
+// The records fill their buffer many times.
+static void bulk(void)
+{
+	static char data[100000];
+	int fd = open("/dev/urandom", O_RDONLY);
+	for (int i = 0; i < 200; i++) {
+		assert(read(fd, data, sizeof data - i) == sizeof data - i);
+		total += data[i];
+	}
+}
+
+// A ring of threads passes a count on. Each keeps a vector register, a flag and a thread-local across its calls.
+static int pipes[100][2], members, laps = ROUNDS;
+static __thread long own;
+
+static void *member(void *arg)
+{
+	long self = (long)arg, count, result;
+	double kept = self + 0.5;
+	for (own = self; own < laps; own += members) {
+		char carry;
+		register double vector asm("xmm9") = kept;
+		asm volatile("stc; mov $0, %%eax; syscall; setc %1"
+			     : "=a"(result), "=r"(carry), "+x"(vector)
+			     : "D"(pipes[self][0]), "S"(&count), "d"(8)
+			     : "rcx", "r11", "memory");
+		assert(result == 8 && count == own && carry && vector == kept);
+		count++;
+		assert(write(pipes[(self + 1) % members][1], &count, 8) == 8);
+	}
+	return 0;
+}
+
+static void ring_of(int n)
+{
+	pthread_t threads[100];
+	members = n;
+	for (int i = 0; i < n; i++)
+		assert(!pipe(pipes[i]));
+	for (long i = 0; i < n; i++)
+		pthread_create(&threads[i], 0, member, (void *)i);
+	assert(write(pipes[0][1], &(long){0}, 8) == 8);
+	for (int i = 0; i < n; i++)
+		pthread_join(threads[i], 0);
+}
+
+static void ring(void) { ring_of(4); }
+static void crowd(void) { laps = 2000, ring_of(100); } // more than the agent has room for
+
+static volatile long ticks;
+
+static void tick(int sig)
+{
+	int saved = errno;
+	ticks += getppid() > 0;
+	errno = saved;
+}
+
+static void signals(void)
+{
+	signal(SIGALRM, tick);
+	setitimer(ITIMER_REAL, &(struct itimerval){{0, 900}, {0, 900}}, 0);
+	ring_of(3);
+	while (ticks < 50)
+		draw(100);
+	setitimer(ITIMER_REAL, &(struct itimerval){0}, 0);
+}
+
+// A call on a bad buffer fails as it would have, and takes no data.
+static void faults(void)
+{
+	char *page = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), byte;
+	int ends[2];
+	assert(!pipe(ends));
+	for (int i = 0; i < 200; i++) {
+		assert(write(ends[1], page, 1) == -1 && errno == EFAULT);
+		assert(write(ends[1], &i, 1) == 1);
+		assert(read(ends[0], page, 1) == -1 && errno == EFAULT);
+		assert(read(ends[0], &byte, 1) == 1 && byte == (char)i);
+	}
+}
+
+// A child has neither the jumps nor the memory of its parent's agent.
+static void children(void)
+{
+	for (int i = 0, status; i < 5; i++) {
+		draw(100);
+		if (!fork())
+			draw(100), _exit(7);
+		assert(wait(&status) > 0 && status == 7 << 8);
+	}
+}
+
+// A filter that comes later kills for what the agent would call.
+static void confined(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getpid, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	draw(100);
+	assert(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	assert(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code}));
+	bulk();
+}
+
+// SIGSYS keeps its handler and stays blocked, though the kernel raises it for the calls that the agent does not make.
+static void masked(void)
+{
+	sigset_t set;
+	signal(SIGSYS, tick);
+	sigfillset(&set);
+	sigprocmask(SIG_BLOCK, &set, 0);
+	for (int i = 0; i < 20; i++) {
+		draw(50);
+		assert(!sigprocmask(SIG_BLOCK, 0, &set) && sigismember(&set, SIGSYS));
+		if (i == 10)
+			kill(getpid(), SIGSYS);
+	}
+	assert(!ticks && !sigprocmask(SIG_UNBLOCK, &set, 0) && ticks == 1);
+}
+
+// A write changes memory by way of a file that is mapped later.
+static void mapped(void)
+{
+	int fd = open("file", O_RDWR | O_CREAT, 0600);
+	volatile long *word = 0;
+	for (long i = 0; i < 100; i++) {
+		assert(pwrite(fd, &i, 8, 0) == 8);
+		if (i == 60)
+			word = mmap(0, 1 << 20, PROT_READ, MAP_SHARED, fd, 0);
+		assert(!word || *word == i);
+		draw(2);
+	}
+}
+
+int main(int argc, char **argv)
+{
+#define PART(name) if (!strcmp(argv[1], #name)) name()
+	PART(alone); PART(bulk); PART(ring); PART(crowd); PART(signals); PART(faults); PART(children); PART(confined); PART(masked); PART(mapped);
+	puts("done");
+}
