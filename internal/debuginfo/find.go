@@ -27,7 +27,12 @@ type Site struct {
 func (m *Module) siteAt(path dwarf.Path) Site {
 	scope := path[len(path)-1]
 	entry, _ := scope.EntryPC()
-	pc := scope.AfterPrologue()
+	return m.callSite(path, entry, scope.AfterPrologue())
+}
+
+// callSite returns the site at pc that stands for a call, whose code starts at entry.
+func (m *Module) callSite(path dwarf.Path, entry, pc uint64) Site {
+	scope := path[len(path)-1]
 	p := m.newPlace(pc+m.Bias, scope.Unit, path.Extend(pc, false))
 	if inner := m.PlaceAt(p.PC); len(inner.Path) > len(p.Path) && slices.Equal(inner.Path[:len(p.Path)], p.Path) {
 		for inner.Outer != nil && len(inner.Outer.Path) >= len(p.Path) {
@@ -43,11 +48,7 @@ func (m *Module) siteAt(path dwarf.Path) Site {
 // FunctionSites returns the start of every copy of a function in m.
 func (m *Module) FunctionSites(name string) (sites []Site) {
 	if d := m.DWARF(); d != nil {
-		for _, path := range d.Instances(name) {
-			if !m.continuesCall(path) {
-				sites = append(sites, m.siteAt(path))
-			}
-		}
+		sites = m.instanceSites(slices.DeleteFunc(d.Instances(name), m.continuesCall))
 	}
 	asked := cxxname.Parse(name)
 	symbols, described := m.Symbols(strings.TrimPrefix(name, "::")), sites != nil
@@ -150,8 +151,19 @@ func (m *Module) LineSites(file string, line int) (sites []Site, found int) {
 		}
 	}
 	seen := map[dwarf.Entry]bool{}
+	traced := map[dwarf.Entry][]Site{}
 	for _, c := range best {
-		site := m.lineSite(c.unit, c.row)
+		file := c.unit.Lines().File(c.row.File)
+		site := m.lineSite(c.unit, c.row.Addr, file, c.row.Line)
+		copies, known := traced[site.Function()]
+		if !known {
+			copies = m.lineCopies(site.Function(), file, c.row.Line)
+			traced[site.Function()] = copies
+			sites = append(sites, copies...)
+		}
+		if copies != nil {
+			continue
+		}
 		if !seen[site.Scope()] || !site.Scope().Valid() {
 			sites, seen[site.Scope()] = append(sites, site), true
 		}
@@ -169,22 +181,21 @@ func sameFile(compiled, named string) bool {
 	return errA == nil && errB == nil && os.SameFile(a, b)
 }
 
-// lineSite returns the site of a row, as seen by the function whose line it is.
-func (m *Module) lineSite(u *dwarf.Unit, row dwarf.Row) Site {
-	pc, file := row.Addr+m.Bias, u.Lines().File(row.File)
+// lineSite returns the site of a line at an address, as seen by the function whose line it is.
+func (m *Module) lineSite(u *dwarf.Unit, addr uint64, file string, line int32) Site {
+	pc := addr + m.Bias
 	p := m.PlaceAt(pc)
-	if entry, ok := p.Function().EntryPC(); ok && entry == row.Addr && p.Function().AfterPrologue() != entry {
+	if entry, ok := p.Function().EntryPC(); ok && entry == addr && p.Function().AfterPrologue() != entry {
 		return m.siteAt(p.Path[:1])
 	}
 	// Several functions can have a row at one address. The line is in the one that starts nearest above it.
-	owner, start := p, int64(-1)
+	owner, start := p, int32(-1)
 	for q := p; q != nil; q = q.Outer {
-		line := int64(q.Scope().Inherited(dwarf.AttrDeclLine).N)
-		if line <= int64(row.Line) && line > start && q.Scope().Inherited(dwarf.AttrDeclFile).FileOf() == file {
-			owner, start = q, line
+		if d := declarationOf(q.Scope()); d.line <= line && d.line > start && d.file == file {
+			owner, start = q, d.line
 		}
 	}
 	p = m.newPlace(pc, u, owner.Path)
-	p.setLine(file, int(row.Line))
+	p.setLine(file, int(line))
 	return Site{Place: p}
 }

@@ -21,6 +21,7 @@ type LineTable struct {
 type Row struct {
 	Addr       uint64
 	File, Line int32
+	Column     int32
 
 	Stmt        bool // a good place for a breakpoint
 	PrologueEnd bool
@@ -147,7 +148,7 @@ func (t *LineTable) Rows() []Row {
 
 // sequence runs the line program to the end of one run of code.
 func (t *LineTable) sequence() (rows []Row) {
-	const extended, emit, advancePC, advanceLine, setFile, negateStmt, constAddPC, fixedAdvancePC, prologueEnd = 0, 1, 2, 3, 4, 6, 8, 9, 10
+	const extended, emit, advancePC, advanceLine, setFile, setColumn, negateStmt, constAddPC, fixedAdvancePC, prologueEnd = 0, 1, 2, 3, 4, 5, 6, 8, 9, 10
 	const endSequence, setAddress, setDiscriminator = 1, 2, 4
 	var discriminated, pending bool // for the line so far, and for the next row
 	r, h := &t.program, &t.header
@@ -179,6 +180,8 @@ func (t *LineTable) sequence() (rows []Row) {
 			row.Line += int32(r.SLEB())
 		case op == setFile:
 			row.File = int32(r.ULEB())
+		case op == setColumn:
+			row.Column = int32(r.ULEB())
 		case op == negateStmt:
 			row.Stmt = !row.Stmt
 		case op == constAddPC:
