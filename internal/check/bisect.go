@@ -27,32 +27,26 @@ func (s *search) goOn() error {
 	return s.clock.StopAt(0)
 }
 
-// expireAfter stops the run and sets a flag, unless the timer is cancelled first.
-func (s *search) expireAfter(limit time.Duration, expired *bool) *control.Timer {
-	return s.t.After(limit, func() error {
-		*expired = true
-		s.t.Stop()
-		return nil
-	})
-}
-
-// patience is how long a replay may take. One that has diverged may wait for ever.
-func (s *search) patience() time.Duration { return 5*s.left.Sub(s.origin.made) + 5*time.Second }
-
-var errExpired = errors.New("the replay took far longer than the run, so it has diverged; the program may share memory with another")
+var errExpired = errors.New("the replay took far longer than the run, so it has diverged")
 
 // runTo replays to a hit, unless a timer stops the run and sets expired first.
 func (s *search) runTo(n int, expired *bool) (*control.Frame, error) {
 	if expired == nil {
 		expired = new(false)
-		defer s.expireAfter(s.patience(), expired).Cancel()
+		defer s.expireAfter(s.patience(), expired)()
 	}
+	defer s.readMeter()
 	if s.report.AtCrash && n == s.report.Hit {
 		return s.runToCrash(expired)
 	}
 	if err := s.clock.StopAt(n); err != nil {
 		return nil, err
 	}
+	return s.runOn(n, expired)
+}
+
+// runOn is runTo for a clock that will stop at that hit already.
+func (s *search) runOn(n int, expired *bool) (*control.Frame, error) {
 	defer func() { s.hit = nil }()
 	for s.hit = nil; s.hit == nil || s.clock.Hits < n; {
 		s.hit = nil
@@ -86,7 +80,7 @@ func (s *search) confirm(atHit bool) error {
 		return s.tape.Matches(nil)
 	}
 	expired := false
-	defer s.expireAfter(s.patience(), &expired).Cancel()
+	defer s.expireAfter(s.patience(), &expired)()
 	if err := s.clock.StopAt(control.Never); err != nil {
 		return err
 	}
@@ -125,7 +119,7 @@ func (s *search) checkLast() error {
 	case fatal(err):
 		return err
 	case err != nil:
-		s.why, s.distrusted = err, true
+		s.why, s.distrusted = s.withCause(err), true
 	default:
 		s.note(n, true)
 	}
@@ -165,17 +159,17 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 	case fatal(err):
 		return err
 	case err == nil && s.Stay:
-		return s.tape.HandOver()
+		return s.staying().tape.HandOver()
 	case err == nil:
 		return nil
 	case !trusted && replayed: // only a replay has seen it, and that is not the program
-		s.broken, s.why, s.good = nil, err, seen.LastGood
+		s.broken, s.why, s.good = nil, s.withCause(err), seen.LastGood
 		s.sampled, s.distrusted = nil, true
 		return s.goOn()
 	case !trusted:
 		*r = seen
 	}
-	r.Window, r.Stores, r.Sure, r.Missing = err.Error(), []Store{}, false, nil
+	r.Window, r.Stores, r.Sure, r.Missing = s.withCause(err).Error(), []Store{}, false, nil
 	return s.tape.Present()
 }
 

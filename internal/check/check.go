@@ -56,6 +56,7 @@ type checker struct {
 
 	ran      time.Duration // until the program's end
 	thorough stopwatch
+	replays  meter
 }
 
 // maxPending is how many ended processes keep their recordings until the program's end.

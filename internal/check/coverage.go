@@ -118,7 +118,7 @@ func (c *checker) conclude() *Report {
 		r.Message = fmt.Sprintf("no lasting damage was found: %d of the %s were checked, the last among them; damage that healed between checks was not looked for", t.checked, hits)
 	default:
 		r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found, but only %d of the %s were checked", t.checked, hits)
-		r.Remedy = t.remedy(c.thorough.wall)
+		r.Remedy = t.remedy(c.thorough.work)
 	}
 	if len(c.searches) == 1 && c.searches[0].verified > 1 && r.Holds == Unknown {
 		r.Message += fmt.Sprintf(", among them every one up to hit %d", c.searches[0].verified)

@@ -244,7 +244,7 @@ func (v *interval) learn(instructions []uint64, took time.Duration) error {
 	runs := map[uint64]int{}
 	err := v.counting(unseen, 1, runs, func() error {
 		expired := false
-		defer v.expireAfterWork(habitTime)(&expired)()
+		defer v.expireAfter(habitTime, &expired)()
 		_, err := v.runTo(v.from.Hits, &expired)
 		return err
 	})
@@ -312,7 +312,7 @@ func (v *interval) watchGood(first int, instructions []uint64) error {
 		counts[i] = map[changeKey]int{}
 	}
 	err := v.counting(instructions, often, h.runs, func() error {
-		_, err := good.followFor(v.from.Hits, v.expireAfterWork(habitTime), func(w *write) verdict {
+		_, err := good.follow(v.from.Hits, habitTime, func(w *write) verdict {
 			if i := v.clock.Hits - first; i < len(counts) && !w.foreign {
 				good.noteHabits(h, w, counts[i])
 			}

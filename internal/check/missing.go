@@ -192,7 +192,7 @@ func (v *interval) traceSteps(hit int, took func(step, *control.Frame)) (err err
 		defer func() { err = errors.Join(err, trap.Remove()) }()
 	}
 	expired := false
-	defer v.expireAfterWork(habitTime)(&expired)()
+	defer v.expireAfter(habitTime, &expired)()
 	_, err = v.runTo(hit, &expired)
 	return err
 }

@@ -1,15 +1,12 @@
 package check
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/replay/log"
-	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/triage"
 )
 
@@ -95,7 +92,11 @@ func (v *interval) heals() (bool, error) {
 		return false, err
 	}
 	expired := false
-	defer v.expireAfter(limit, &expired).Cancel()
+	defer v.t.After(limit, func() error {
+		expired = true
+		v.t.Stop()
+		return nil
+	}).Cancel()
 	defer func() { v.hit = nil }()
 	for !expired && v.t.Ended() == nil && !v.due.ending && v.due.cut == nil {
 		v.hit = nil
@@ -118,98 +119,4 @@ func (v *interval) heals() (bool, error) {
 	}
 	broken, err := v.try(top, true) // at the program's end, if it needs no variables of WHERE
 	return err == nil && broken == "", nil
-}
-
-// traceForeign finds the line of another process that made a suspect's change, if that process was recorded.
-func (v *interval) traceForeign(s *suspect) error {
-	const latest = 8
-	for _, turn := range slices.Backward(s.turns[max(len(s.turns)-latest, 0):]) {
-		i := slices.IndexFunc(v.searches, func(o *search) bool { return o.report.Pid == turn.Pid && o.tape != nil })
-		if i < 0 {
-			continue
-		}
-		other := v.searches[i]
-		addr, ok := translate(s.field.Addr, v.sharing, other.sharing)
-		if !ok {
-			continue
-		}
-		found, err := other.rarestStore(turn, addr, s.field.size)
-		if fatal(err) {
-			return err
-		}
-		if found != nil && err == nil {
-			s.stack, s.depth, s.thread, s.pid = found.stack, found.depth, found.thread, turn.Pid
-			s.change = change{rebased(found.change.before, s.field.Addr), rebased(found.change.after, s.field.Addr)}
-			return nil
-		}
-	}
-	return nil
-}
-
-func rebased(m target.Memory, addr uint64) target.Memory {
-	return &target.Bytes{Base: addr, Data: m.(*target.Bytes).Data}
-}
-
-// translate returns where one process has the shared byte that another has at addr.
-func translate(addr uint64, from, to []target.Mapping) (uint64, bool) {
-	for _, m := range from {
-		offset := addr - m.Start + m.Offset
-		for _, o := range to {
-			if m.Shared && m.Range().Overlaps(addr, 1) && o.Shared && o.File == m.File && offset-o.Offset < o.End-o.Start {
-				return o.Start + offset - o.Offset, true
-			}
-		}
-	}
-	return 0, false
-}
-
-// rarestStore replays one of the process's turns, and returns the latest store to a field by the line that made the fewest.
-func (s *search) rarestStore(turn log.Turn, addr, size uint64) (rarest *suspect, err error) {
-	s.leave()
-	expired := false
-	done := func() bool { return expired }
-	defer s.expireAfter(traceTime, &expired).Cancel()
-	defer func() { err = errors.Join(err, s.goOn()) }()
-	if err := s.tape.RestoreEvent(turn.From); err != nil {
-		return nil, err
-	}
-	if err := s.clock.StopAt(control.Never); err != nil {
-		return nil, err
-	}
-	if err := s.tape.RunToEvent(turn.From, done); err != nil {
-		return nil, err
-	}
-	last := contents(s.t, []span{{addr, addr + size}})[0]
-	counts, latest, seen := map[lineKey]int{}, map[lineKey]*suspect{}, 0
-	watch, err := s.t.WatchRange(addr, size, func(f *control.Frame, _ uint64) error {
-		now := contents(s.t, []span{{addr, addr + size}})[0]
-		_, foreign := s.tape.Foreign()
-		if !slices.Equal(last, now) && !foreign {
-			own, depth := ownFrame(f)
-			file, line := own.Line()
-			store := &suspect{depth: depth, thread: f.Thread.ID()}
-			store.change = change{&target.Bytes{Data: last}, &target.Bytes{Data: now}}
-			store.stack, _ = stackOf(f)
-			seen++
-			store.n = seen
-			counts[lineKey{file, line}]++
-			latest[lineKey{file, line}] = store
-		}
-		last = now
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	err = errors.Join(s.tape.RunToEvent(turn.To, done), watch.Remove())
-	fewest := 0
-	for line, store := range latest {
-		if rarest == nil || counts[line] < fewest || counts[line] == fewest && store.n > rarest.n {
-			rarest, fewest = store, counts[line]
-		}
-	}
-	if expired {
-		return nil, err
-	}
-	return rarest, err
 }

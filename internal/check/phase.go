@@ -40,7 +40,7 @@ const (
 // followStates replays to a hit, and reports the invariant's state after each write for as long as there is time.
 func (v *interval) followStates(hit int, saw func(*write, state)) error {
 	var woken error
-	_, err := v.followFor(hit, v.expireAfterWork(phaseTime), func(w *write) verdict {
+	_, err := v.follow(hit, phaseTime, func(w *write) verdict {
 		now := unsaid
 		broken, err := v.try(v.frameOfWhere(w.frame), true)
 		switch {

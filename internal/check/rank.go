@@ -132,7 +132,7 @@ func (f *finding) sure(ranked []accusation) bool {
 	head := ranked[0]
 	first := head.head()
 	mayBeCopy := first.relays || first.origins != nil && first.novelty != newLine && first.depth == 0
-	if head.novelty() > newField || first.split || first.foreign || first.phase == beyond || mayBeCopy {
+	if head.novelty() > newField || first.split || first.merged || first.foreign || first.phase == beyond || mayBeCopy {
 		return false
 	}
 	for _, other := range ranked[1:] {

@@ -71,6 +71,9 @@ type Report struct {
 	// Target is the process in which it is broken.
 	Target *control.Target `json:"-"`
 
+	// Stayed is the process that Options.Stay has left at the store, if another made that.
+	Stayed *control.Target `json:"-"`
+
 	// How the program ended, if it did.
 	Status *int   `json:"status,omitempty"`
 	Signal string `json:"signal,omitempty"`
@@ -109,7 +112,8 @@ type Store struct {
 	novelty          novelty
 	phase            phase
 	carried, asUsual bool
-	relays           bool
+	relays, merged   bool
+	away             *awayStore
 	n                int // among the writes
 	depth            int // of that line's frame
 	count            int // of the instructions that were skipped together
@@ -164,8 +168,11 @@ func (r *Report) list(ranked []accusation) {
 			}
 		}
 		store := storeAt(first.stack, first.depth, first.field.describe(change{first.before, last.after}), a.guilty)
-		store.Thread, store.Pid, store.novelty, store.carried = first.thread, first.pid, a.novelty(), first.carried
-		store.phase, store.relays = first.phase, first.relays
+		store.Thread, store.away, store.novelty, store.carried = first.thread, first.away, a.novelty(), first.carried
+		if first.away != nil {
+			store.Pid = first.away.report.Pid
+		}
+		store.phase, store.relays, store.merged = first.phase, first.relays, first.merged
 		if first.freed {
 			store.Old, store.New = "allocated", freed
 		}

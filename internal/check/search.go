@@ -176,6 +176,11 @@ func (s *search) end() *control.Event {
 	return nil
 }
 
+// staying returns the search whose process is left in its past, after a break.
+func (c *checker) staying() *search {
+	return cmp.Or(c.searchOf(c.broken.report.Stayed), c.broken)
+}
+
 func (s *search) finish() error {
 	if s.over {
 		return nil
@@ -183,7 +188,7 @@ func (s *search) finish() error {
 	s.over = true
 	s.timer.Cancel()
 	s.sleep.timer.Cancel()
-	if s.tape != nil && s.Stay && s.broken == s {
+	if s.tape != nil && s.Stay && s.broken != nil && s.staying() == s {
 		s.tape.Options = replay.Options{Clock: s.clock}
 		return s.clock.StopAt(control.Never)
 	}

@@ -17,6 +17,8 @@ const (
 	forever   = 1 << 62
 )
 
+var errPasses = errors.New("the replay diverged from the recording: the check passes in it (or else the check keeps state of its own)")
+
 // findStores replays from the last good hit to the first bad one, to find the writes between them and the one to blame.
 func (s *search) findStores(t *trail) error {
 	r, v := s.report, &interval{search: s, trail: t, from: t.last(), starts: map[uint64]uint64{}}
@@ -34,7 +36,7 @@ func (s *search) findStores(t *trail) error {
 		return err
 	}
 	if broken == "" {
-		return errors.New("the replay diverged from the recording: the check passes in it (or else the check keeps state of its own)")
+		return errPasses
 	}
 	if v.maps, err = s.t.Mappings(); err != nil {
 		return err
@@ -75,9 +77,11 @@ func (v *interval) observeGood() (*reads, error) {
 
 // accuse puts the stores in the report, the likeliest first.
 func (v *interval) accuse(found finding) (err error) {
-	const foreignTraced = 2
 	r := v.report
 	if err := v.findPhases(found.suspects); err != nil {
+		return err
+	}
+	if err := v.traceForeign(&found); err != nil {
 		return err
 	}
 	ranked := found.rank(nil)
@@ -87,16 +91,13 @@ func (v *interval) accuse(found finding) (err error) {
 		}
 		ranked = found.rank(r.Missing)
 	}
-	for _, a := range ranked[:min(len(ranked), foreignTraced)] {
-		if first := a.head(); first.foreign {
-			if err := v.traceForeign(first); err != nil {
-				return err
-			}
-		}
-	}
 	if len(ranked) > 0 && ranked[0].guilty && ranked[0].novelty() == newLine {
 		first := ranked[0].head()
 		first.relays = v.relays(first)
+	}
+	if len(ranked) > 0 {
+		first := ranked[0].head()
+		first.merged = v.merged(first)
 	}
 	r.list(ranked)
 	r.Sure, r.untried = found.sure(ranked) && !v.narrowed, found.untried
@@ -230,7 +231,7 @@ func (v *interval) overlooked() ([]span, error) {
 
 // blame lists the writes to what is watched, weighs them, and tries them.
 func (v *interval) blame(limit time.Duration) (found finding, err error) {
-	start, byLine := time.Now(), map[lineKey]int{}
+	start, byLine := v.work(), map[lineKey]int{}
 	var firsts, latest []*suspect
 	v.traced = 0
 	_, err = v.replay(limit, func(w *write) verdict {
@@ -251,7 +252,7 @@ func (v *interval) blame(limit time.Duration) (found finding, err error) {
 	if err != nil {
 		return found, err
 	}
-	took := time.Since(start)
+	took := v.work() - start
 	found.suspects = slices.Concat(firsts, latest)
 	slices.SortStableFunc(found.suspects, func(a, b *suspect) int { return a.n - b.n })
 	if err := v.weigh(found.suspects, took); err != nil {
@@ -312,10 +313,18 @@ func (v *interval) settle() error {
 	if !v.Stay {
 		return nil
 	}
+	if stores := v.report.Stores; len(stores) > 0 && stores[0].away != nil {
+		return v.settleAway(stores[0].away)
+	}
 	n := -1
 	if stores := v.report.Stores; len(stores) > 0 && stores[0].New != unmapped {
 		n = stores[0].n
 	}
+	return v.stayAt(n)
+}
+
+// stayAt replays to a numbered write, or to the bad hit if there is none such.
+func (v *interval) stayAt(n int) error {
 	_, err := v.replay(forever, func(w *write) verdict {
 		if w.n == n {
 			return stay

@@ -37,12 +37,13 @@ type suspect struct {
 	asUsual bool // the check passes if it changes its field by the usual amount
 
 	relays  bool   // its line is new, and the value may have been made by another
+	merged  bool   // the optimiser may have made one instruction of it and another line's store
 	origins []span // from which it may have copied the field
 	carried bool   // it did, and an earlier store is to blame
 
 	foreign bool // another process made it, in one of some turns
 	turns   []log.Turn
-	pid     int // of that, once it is known
+	away    *awayStore // which store of that process it is, once that is known
 }
 
 // A part is a write's change to one field.

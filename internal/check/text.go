@@ -43,6 +43,9 @@ func (s *Store) place() string {
 	if s.Function == anotherProcess {
 		return anotherProcess
 	}
+	if s.Line == 0 && s.File != "" {
+		return "an unknown line of " + s.Function
+	}
 	return fmt.Sprintf("%s:%d in %s", s.File, s.Line, s.Function)
 }
 
@@ -155,6 +158,8 @@ func (r *Report) explainEvidence(p *page, first *Store) {
 		return
 	case first.asUsual:
 		p.line("the check passes if that store changes the field by as much as it did before the good hits")
+	case first.Guilty && first.Function == anotherProcess:
+		p.line("the check passes with that change undone, but the line that made it is not known")
 	case first.Guilty && first.count > 1:
 		p.line("the check passes with that line's %d stores skipped", first.count)
 	case first.Guilty:
@@ -163,6 +168,9 @@ func (r *Report) explainEvidence(p *page, first *Store) {
 		p.line("the check still fails with that store skipped, but it is suspect because %s", reasons[first.novelty])
 	case first.phase == closing:
 		p.line("the check still fails with that store skipped, but it is suspect because its line used to make the invariant hold again, and this time did not")
+	}
+	if first.merged && (first.novelty < rare || first.Line == 0) {
+		p.line("the optimiser may have merged this store with a like one of another line; a build with -O0 tells them apart")
 	}
 	if first.relays {
 		p.line("if that line is right, look at where the value that it stored was made")
@@ -176,7 +184,7 @@ func (r *Report) explainEvidence(p *page, first *Store) {
 		lead = fmt.Sprintf("%d other lines could be to blame", len(rivals))
 	}
 	p.line("%s, since skipping has the same effect there: %s", lead, strings.Join(rivals[:min(len(rivals), 3)], ", "))
-	if first.novelty < rare && first.Guilty && first.Pid == 0 {
+	if first.novelty < rare && first.Guilty && first.Function != anotherProcess {
 		p.line("this one comes first because %s", reasons[first.novelty])
 	}
 }

@@ -1,7 +1,9 @@
 package check
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
@@ -15,33 +17,28 @@ const replayStop = 15 * time.Microsecond
 
 var errOverBudget = errors.New("the budget is spent")
 
-// A stopwatch measures the time that checking every hit has taken.
+// A stopwatch measures what checking every hit has taken.
 type stopwatch struct {
-	wall, cpu time.Duration // before it was last started
-	started   time.Time
-	cpuThen   time.Duration
+	wall, work time.Duration // before it was last started
+	started    time.Time
+	workThen   time.Duration
 }
 
-func (w *stopwatch) start() { w.started, w.cpuThen = time.Now(), cpuTime() }
+func (w *stopwatch) start(work time.Duration) { w.started, w.workThen = time.Now(), work }
 
-func (w *stopwatch) stop() {
-	w.wall, w.cpu = w.wall+time.Since(w.started), w.cpu+cpuTime()-w.cpuThen
+func (w *stopwatch) stop(work time.Duration) {
+	w.wall += time.Since(w.started)
+	w.work += work - w.workThen
 }
 
-// remaining returns what is left of the budget. So that a busy machine does not change the verdict,
-// the default is of our CPU time, unless waiting has made that take ten times as long.
-func (c *checker) remaining() time.Duration {
-	const slack = 10
-	w := &c.thorough
+// remaining returns what is left of the budget, which is for work. A check that mostly waits is charged a part of the time that passes.
+func (s *search) remaining() time.Duration {
+	const slack = 30
+	w := &s.thorough
 	wall := w.wall + time.Since(w.started)
-	if c.Budget != 0 {
-		return c.Budget - wall
-	}
-	run := c.ran
-	if run == 0 {
-		run = time.Since(c.started) - wall
-	}
-	return max(leastBudget, budgetFactor*run) - max(w.cpu+cpuTime()-w.cpuThen, wall/slack)
+	run := cmp.Or(s.ran, time.Since(s.started)-wall)
+	budget := cmp.Or(s.Budget, max(leastBudget, budgetFactor*run))
+	return budget - max(w.work+s.work()-w.workThen, wall/slack)
 }
 
 // checkAllNow is checkAll for a process that is to go on, unless that is someone else's to keep waiting.
@@ -63,8 +60,8 @@ func (s *search) checkAll() error {
 		s.why = errors.New("the start of the recording had to be dropped, for want of room")
 		return nil
 	}
-	s.thorough.start()
-	defer s.thorough.stop()
+	s.thorough.start(s.work())
+	defer func() { s.thorough.stop(s.work()) }()
 	s.leave()
 	cost := s.typicalCost()
 	s.estimate = time.Duration(s.hits-s.verified) * cost
@@ -81,13 +78,13 @@ func (s *search) checkAll() error {
 	case s.broken != nil || fatal(err):
 		return err
 	case err != nil && !errors.Is(err, errOverBudget):
-		s.why = err
+		s.why = s.withCause(err)
 	}
 	s.good = s.hits
 	return s.goOn()
 }
 
-// pass checks every so many hits in a replay, and returns what one cost of our CPU time.
+// pass checks every so many hits in a replay, and returns the work that one took.
 func (s *search) pass(stride int) (cost time.Duration, err error) {
 	before := s.coverage
 	defer func() {
@@ -100,18 +97,25 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 		return 0, err
 	}
 	s.good = s.verified
-	count, began, told, cpuThen := 0, time.Now(), time.Now(), cpuTime()
-	defer func() { cost = max((cpuTime()-cpuThen)/time.Duration(max(count, 1)), replayStop) }()
+	count, began, told, workThen := 0, time.Now(), time.Now(), s.work()
+	defer func() { cost = max((s.work()-workThen)/time.Duration(max(count, 1)), replayStop) }()
+	watchdog := &watchdog{search: s}
+	defer watchdog.stop()
 	for n := s.verified + stride; n <= s.hits; n += stride {
-		f, err := s.runPast(n, n-stride)
+		f, err := s.runPast(n, n-stride, watchdog.renew())
 		if err != nil {
 			return 0, err
+		}
+		if _, held := slices.BinarySearch(before.sampled, n); held && stride == 1 && !s.distrusted {
+			s.note(n, true)
+			continue
 		}
 		broken, err := s.tryHit(f, n, false)
 		if err != nil {
 			return 0, err
 		}
 		if broken != "" {
+			watchdog.stop()
 			earlier, mark := s.earlier, s.mark
 			defer func() { s.earlier, s.mark, s.anchor = earlier, mark, waypoint{} }()
 			s.earlier, s.mark, s.anchor = s.origin, s.origin, mark
@@ -131,18 +135,45 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 	return 0, nil
 }
 
+// A watchdog is expireAfter for a run of short replays, which cannot each afford a timer.
+type watchdog struct {
+	*search
+	expired bool
+	set     time.Time
+	cancel  func()
+}
+
+// renew starts it afresh, unless that has only just been done, and returns its flag.
+func (w *watchdog) renew() *bool {
+	if time.Since(w.set) > 100*time.Millisecond {
+		w.stop()
+		w.expired, w.set = false, time.Now()
+		w.cancel = w.expireAfter(w.patience(), &w.expired)
+	}
+	return &w.expired
+}
+
+func (w *watchdog) stop() {
+	if w.cancel != nil {
+		w.cancel()
+	}
+}
+
 // runPast is runTo from an earlier hit. If the replay passes the latest checkpoint, it is compared with that.
-func (s *search) runPast(hit, from int) (*control.Frame, error) {
+func (s *search) runPast(hit, from int, expired *bool) (*control.Frame, error) {
 	mark := s.mark
 	if mark.Hits <= from || mark.Hits > hit || mark.Checkpoint == s.origin.Checkpoint {
-		return s.runTo(hit, nil)
+		if s.clock.Hits == hit-1 && s.clock.StopsAt(hit) {
+			return s.runOn(hit, expired)
+		}
+		return s.runTo(hit, expired)
 	}
-	f, err := s.runTo(mark.Hits, nil)
+	f, err := s.runTo(mark.Hits, expired)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.tape.Matches(mark.Checkpoint); err != nil || mark.Hits == hit {
 		return f, err
 	}
-	return s.runTo(hit, nil)
+	return s.runTo(hit, expired)
 }

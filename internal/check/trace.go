@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -79,7 +80,10 @@ func (a source) sameLine(b source) bool { return a.file == b.file && a.line == b
 // isSystem reports whether a frame is in code that the user did not write.
 func isSystem(f *control.Frame) bool {
 	file, line := f.Line()
-	return line == 0 || strings.HasPrefix(file, "/usr/include/") || strings.HasPrefix(file, "/usr/lib/") ||
+	if line == 0 { // LLVM gives no line to an instruction that it has made of several
+		file = f.Scope().Inherited(dwarf.AttrDeclFile).FileOf()
+	}
+	return file == "" || strings.HasPrefix(file, "/usr/include/") || strings.HasPrefix(file, "/usr/lib/") ||
 		f.Module != f.Program.Modules()[0] && (strings.HasPrefix(f.Module.Path, "/usr/lib") || strings.HasPrefix(f.Module.Path, "/lib"))
 }
 
@@ -156,37 +160,16 @@ func (v *interval) replay(limit time.Duration, judge func(*write) verdict) (*con
 	return v.follow(v.report.Hit, limit, judge)
 }
 
-// A deadline starts the timers that will set a flag and stop the run, and returns what cancels them.
-type deadline func(expired *bool) (cancel func())
-
-// expireAfterWork is a deadline for a replay that is known to end. On a busy machine it is put off, so that as much is learnt.
-func (v *interval) expireAfterWork(limit time.Duration) deadline {
-	const extensions = 8
-	return func(expired *bool) func() {
-		start, left := cpuTime(), extensions
-		var timer *control.Timer
-		var look func() error
-		look = func() error {
-			if left > 0 && cpuTime()-start < limit/2 {
-				left--
-				timer = v.t.After(limit, look)
-				return nil
-			}
-			*expired = true
-			v.t.Stop()
-			return nil
-		}
-		timer = v.t.After(limit, look)
-		return func() { timer.Cancel() }
-	}
-}
-
 // follow is replay from where the replay is, to any hit.
 func (v *interval) follow(hit int, limit time.Duration, judge func(*write) verdict) (*control.Frame, error) {
-	return v.followFor(hit, func(expired *bool) func() { return v.expireAfter(limit, expired).Cancel }, judge)
+	return v.watching(judge, func(expired *bool) (*control.Frame, error) {
+		defer v.expireAfter(limit, expired)()
+		return v.runTo(hit, expired)
+	})
 }
 
-func (v *interval) followFor(hit int, until deadline, judge func(*write) verdict) (_ *control.Frame, err error) {
+// watching asks judge about each write that is made while run runs. That is to end once its flag is set.
+func (v *interval) watching(judge func(*write) verdict, run func(stop *bool) (*control.Frame, error)) (_ *control.Frame, err error) {
 	shadow, count, expired := map[int][]byte{}, 0, false
 	var frees *control.Breakpoint
 	var watches []*control.Watch
@@ -234,8 +217,7 @@ func (v *interval) followFor(hit int, until deadline, judge func(*write) verdict
 		}
 		watches = append(watches, w)
 	}
-	defer until(&expired)()
-	f, err := v.runTo(hit, &expired)
+	f, err := run(&expired)
 	if stayed != nil {
 		return stayed, nil
 	}

@@ -55,7 +55,7 @@ func (c culprit) novelty() novelty {
 
 // writes returns how many instructions or system calls it is.
 func (c culprit) writes() int {
-	return len(slices.CompactFunc(slices.Clone(c), func(a, b *suspect) bool { return a.n == b.n }))
+	return len(slices.CompactFunc(slices.Clone(c), func(a, b *suspect) bool { return a.n == b.n && a.away == b.away }))
 }
 
 // A trial finds which suspects are guilty.
@@ -64,7 +64,7 @@ type trial struct {
 	*finding
 	limit     time.Duration   // for a replay
 	byLine    map[lineKey]int // how many writes each made
-	convicted time.Time       // when a store that is new was first found guilty
+	convicted time.Duration   // the work done when a store that is new was first found guilty, or 0
 }
 
 // all skips each store in turn, and together those that one execution of a line
@@ -100,12 +100,12 @@ func (t *trial) all() error {
 	if err == nil {
 		err = t.each(slices.DeleteFunc(runs, t.settled), withRun)
 	}
-	if err == nil && t.convicted.IsZero() {
+	if err == nil && t.convicted == 0 {
 		err = t.each(middles, alone)
 	} else {
 		t.untried += len(slices.DeleteFunc(middles, t.lineIsGuilty))
 	}
-	if err == nil && t.convicted.IsZero() {
+	if err == nil && t.convicted == 0 {
 		err = t.each(slices.DeleteFunc(lines, t.settled), withLine)
 	}
 	slices.SortStableFunc(t.guilty, func(a, b culprit) int { return cmp.Compare(b.last().n, a.last().n) })
@@ -138,12 +138,12 @@ const (
 
 // each tries candidates: the most suspect first, then those of the lines that stored least, and then the latest.
 func (t *trial) each(candidates []culprit, with company) error {
-	start := time.Now()
+	start := t.work()
 	slices.SortStableFunc(candidates, func(a, b culprit) int {
 		return cmp.Or(cmp.Compare(b.novelty(), a.novelty()), t.byLine[b[0].source.key()]-t.byLine[a[0].source.key()])
 	})
 	for i, c := range slices.Backward(candidates) {
-		if time.Since(start) > trialTime || !t.convicted.IsZero() && time.Since(t.convicted) > rivalTime {
+		if t.work()-start > trialTime || t.convicted != 0 && t.work()-t.convicted > rivalTime {
 			t.untried += i + 1
 			t.notes = append(t.notes, fmt.Sprintf("there was no time to skip the %d least suspect of %d candidates", i+1, len(candidates)))
 			break
@@ -190,8 +190,8 @@ func (t *trial) convict(c culprit) {
 	if s := c[0]; len(c) == 1 && s.freed { // the block was still in use
 		s.novelty = s.ifGuilty
 	}
-	if c.novelty() < rare && t.convicted.IsZero() {
-		t.convicted = time.Now()
+	if c.novelty() < rare && t.convicted == 0 {
+		t.convicted = t.work()
 	}
 }
 

@@ -130,7 +130,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 		a.m.Warn("cqct: warning: nothing was drawn, because the bad hit could not be reached again\n")
 	}
 	if opts.Stay {
-		a.m.Define("target", debug.SessionOf(a.m).Value(report.Target), true)
+		a.m.Define("target", debug.SessionOf(a.m).Value(cmp.Or(report.Stayed, report.Target)), true)
 		if err := a.nestedPrompt(); err != nil {
 			return scriptStatus(err, statusFailed)
 		}

@@ -111,6 +111,9 @@ func (b *Breakpoint) StopAt(hit int) error {
 	return b.writeCell(8, min(hit, b.counter.alarmAt))
 }
 
+// StopsAt reports whether StopAt has named that hit or an earlier one.
+func (b *Breakpoint) StopsAt(hit int) bool { return b.counter.stopAt <= hit }
+
 // Alarm has ring run once, just before a counting breakpoint's numbered hit, or its next if that has passed. That arrival is then
 // not a hit. The target may be running.
 func (b *Breakpoint) Alarm(hit int, ring func() error) error {

@@ -20,6 +20,7 @@ type mark struct {
 	boundary     bool
 	line, column int32
 	effect       effect
+	statement    int32 // in an inlined call, the callee's own line
 }
 
 var boundary = mark{boundary: true}
@@ -113,6 +114,17 @@ func (g *flowGraph) markOf(function dwarf.Entry, i int) mark {
 	return mark{line: own.Line, column: own.Column, effect: g.effect(i)}
 }
 
+// markIn is markOf for an instruction of an inlined call.
+func (m *Module) markIn(g *flowGraph, call dwarf.Path, i int) mark {
+	own := g.markOf(call[0], i)
+	for p, at := range m.positions(call[0], g.code[i].Addr) {
+		if p.Scope() == call[len(call)-1] {
+			own.statement = at.Line
+		}
+	}
+	return own
+}
+
 // A declaration is where the source of a function starts.
 type declaration struct {
 	file string
@@ -188,7 +200,11 @@ func (m *Module) effectStarts(g *flowGraph, members map[int]mark) []int {
 			last[own] = i
 		}
 	}
+	g.splitUnrolled(marks)
 	starts := g.starts(marks)
+	if g.disownBranches(marks, starts) {
+		starts = g.starts(marks)
+	}
 	for n, start := range starts { // back to the first instruction that prepares the effect
 		for i, ok := g.before(start); ok && marks[i] == nil; i, ok = g.before(i) {
 			if _, member := members[i]; member {
@@ -199,6 +215,60 @@ func (m *Module) effectStarts(g *flowGraph, members map[int]mark) []int {
 		}
 	}
 	return starts
+}
+
+// disownBranches makes a boundary of each start that is a branch and leads to an earlier statement, with which another
+// copy starts. LLVM gives the tests that it adds to an unrolled loop the position of some branch in the loop's body.
+func (g *flowGraph) disownBranches(marks map[int][]mark, starts []int) (some bool) {
+	key := func(i int) mark { return marks[i][len(marks[i])-1] }
+	leading := map[mark]bool{}
+	for _, i := range starts {
+		leading[key(i)] = true
+	}
+	for _, start := range starts {
+		own := key(start)
+		if own.effect != branches {
+			continue
+		}
+		g.walk(g.next[start], func(i int) bool {
+			if marks[i] != nil && leading[key(i)] && key(i).statement != 0 && key(i).statement < own.statement {
+				marks[start], some = []mark{boundary}, true
+			}
+			return marks[i] == nil
+		})
+	}
+	return some
+}
+
+// splitUnrolled puts boundaries in each basic block that has an effect some times as often as another block has it.
+// That is the body of an unrolled loop, and the other runs the iterations that are left over.
+func (g *flowGraph) splitUnrolled(marks map[int][]mark) {
+	type group struct {
+		block int
+		key   mark
+	}
+	groups, block := map[group][]int{}, 0
+	for i := range g.code {
+		if _, continues := g.before(i); !continues {
+			block = i
+		}
+		if here := marks[i]; here != nil && here[len(here)-1].effect != noEffect {
+			at := group{block, here[len(here)-1]}
+			groups[at] = append(groups[at], i)
+		}
+	}
+	fewest := map[mark]int{}
+	for at, all := range groups {
+		if n, known := fewest[at.key]; !known || len(all) < n {
+			fewest[at.key] = len(all)
+		}
+	}
+	for at, all := range groups {
+		unit := fewest[at.key]
+		for n := unit; n < len(all) && len(all)%unit == 0; n += unit {
+			marks[all[n]] = []mark{boundary, at.key}
+		}
+	}
 }
 
 // repeatsWithout reports whether an instruction is in a loop that has none of some others: a store has then been moved out of it.
@@ -303,7 +373,7 @@ func (m *Module) tracedEntries(caller dwarf.Entry, calls []dwarf.Path) (sites []
 			ranges, members := path[len(path)-1].Ranges(), map[int]mark{}
 			for i, in := range g.code {
 				if slices.ContainsFunc(ranges, func(r dwarf.Range) bool { return r.Contains(in.Addr) }) {
-					members[i] = g.markOf(caller, i)
+					members[i] = m.markIn(g, path, i)
 				}
 			}
 			starts = m.effectStarts(g, members)

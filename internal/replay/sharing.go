@@ -56,3 +56,6 @@ func (r *Recording) dismissCompanions() (err error) {
 	r.companions = nil
 	return err
 }
+
+// Backed returns the real process's mappings of files and of shared memory, as they last were.
+func (r *Recording) Backed() []target.Mapping { return r.recorder.Backed() }

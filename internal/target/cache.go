@@ -3,6 +3,7 @@ package target
 import (
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/cqct/cqct/internal/ctype"
 )
@@ -44,6 +45,9 @@ type Cache struct {
 	slab  int // the one being filled
 	used  int // bytes of it
 	lent  int // pages borrowed since Slots last grew
+
+	// The first pages that were asked for since the last Drop, and before it. A check reads much the same at each stop.
+	wanted, wantedBefore []uint64
 }
 
 const (
@@ -74,6 +78,7 @@ func (c *Cache) Drop() {
 		clear(c.pages)
 	}
 	c.slab, c.used = 0, 0
+	c.wanted, c.wantedBefore = c.wantedBefore[:0], c.wanted
 }
 
 // Pages returns how many pages are held.
@@ -149,6 +154,9 @@ func (c *Cache) page(n uint64) (*Page, error) {
 	if s := c.slot(n); s.Addr == last {
 		return s.Page, nil
 	}
+	if len(c.wanted) < aheadAfter && !slices.Contains(c.wanted, n) {
+		c.wanted = append(c.wanted, n)
+	}
 	page := c.pages[n]
 	if page == nil && c.Lend != nil {
 		if page = c.Lend(n * PageSize); page != nil {
@@ -161,7 +169,7 @@ func (c *Cache) page(n uint64) (*Page, error) {
 		if len(c.pages) >= maxPages {
 			c.Drop()
 		}
-		first, count := n, uint64(1)
+		first, count := c.asBefore(n)
 		if len(c.pages) >= aheadAfter {
 			first, count = c.gap(n)
 		}
@@ -182,6 +190,22 @@ func (c *Cache) publish(n uint64, page *Page) {
 	if c.Observe == nil {
 		*c.slot(n) = Slot{n*PageSize + PageSize - 1, page}
 	}
+}
+
+// asBefore returns the run of uncached pages around n that were asked for before the last Drop.
+func (c *Cache) asBefore(n uint64) (first, count uint64) {
+	again := func(n uint64) bool { return slices.Contains(c.wantedBefore, n) && c.pages[n] == nil }
+	if !again(n) {
+		return n, 1
+	}
+	first, end := n, n+1
+	for again(first - 1) {
+		first--
+	}
+	for again(end) {
+		end++
+	}
+	return first, end - first
 }
 
 // gap returns the run of uncached pages around n, within one read-ahead block.
@@ -218,7 +242,9 @@ func (c *Cache) fetch(first, count uint64) error {
 	for i := range count {
 		page := (*Page)(buf[i*PageSize:])
 		c.pages[first+i] = page
-		c.publish(first+i, page)
+		if len(c.wanted) == aheadAfter { // until then, each is to be seen being asked for
+			c.publish(first+i, page)
+		}
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ var control = []*interp.Builtin{
 				return value.Nil, raise(c, 1)
 			}
 			return value.Nil, interp.Raised("assertion failed")
-		}).Extension(),
+		}).Extension().Guard(),
 	interp.Def("fault()", "Raises the error by which an address space reports a bad address.",
 		`applyk(fault, list, list, []) => [ "memory access fault" ]`,
 		func(*interp.Call) (value.Value, error) { return value.Nil, value.ErrFault }),

@@ -38,6 +38,7 @@ type Builtin struct {
 	run       func(*Call) (Value, error)
 	native    native
 	counted   bool
+	guard     bool
 	extension bool
 	effects   bool
 
@@ -273,3 +274,6 @@ func Declaration(v Value) *Builtin {
 	}
 	return asNative(v).builtin
 }
+
+// Guard declares that the built-in just returns nil if its first argument is true, so that such a call need not be made.
+func (b *Builtin) Guard() *Builtin { b.guard = true; return b }

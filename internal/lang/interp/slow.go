@@ -109,6 +109,10 @@ func (m *Interp) stringLiteral(i *instr) error {
 		f := (*value.Cid)(unsafe.Pointer(next.tr)).Global
 		if b := Declaration(f); b != nil && b.takesFormat(int((i.a-next.a)/valueSize)-1) {
 			*r, m.ip = i.tr.Value(), next.plus(instrSize)
+			if slot := m.slot(); b.guard && m.stack[slot+1].True() {
+				m.stack[slot] = value.Nil
+				return nil
+			}
 			m.stack[m.slot()] = f
 			return m.call(int(next.b))
 		}

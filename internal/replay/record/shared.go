@@ -145,3 +145,6 @@ func (r *Recorder) NewlyShared() bool {
 func (r *Recorder) HasShared() bool {
 	return slices.ContainsFunc(r.backed(), func(m target.Mapping) bool { return m.Shared && !m.Installed() })
 }
+
+// Backed returns its mappings of files and of shared memory.
+func (r *Recorder) Backed() []target.Mapping { return r.backed() }
