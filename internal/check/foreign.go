@@ -16,16 +16,17 @@ import (
 )
 
 // A replay sees all that other processes did to shared memory, while it waited, as one write. To find the line, those turns
-// are replayed in the process that had them. Each store there is skipped, and what the memory then ends up as is put in the write's place.
+// are replayed in the process that had them. Each store there is skipped, and what the memory then ends up as is put in the place of the last such write.
 
-// An excursion is the turns that another process had during one such write, with the shared part of what is watched.
+// An excursion is the turns that another process had in the interval, with the shared part of what is watched.
 type excursion struct {
 	*interval // in that process
 	turns     log.Turn
 	links     []link
 	final     [][]byte // what the spans end up as
-	seen      [][]byte // and what they are after the write, when yet other processes may have had turns too
+	seen      [][]byte // and what they are after that write, when yet other processes may have had turns too
 	stores    []*suspect
+	mixed     bool // other processes changed the spans between those stores
 }
 
 // A link is some shared bytes, and where they are in each of two processes.
@@ -40,49 +41,51 @@ type awayStore struct {
 	n int
 }
 
-// traceForeign replaces the changes by other processes with their stores. One that is guilty stays unless some store of it is.
+// traceForeign replaces the changes by other processes with their stores. Those that are guilty stay unless some store is.
 func (v *interval) traceForeign(found *finding) error {
-	const enough = 4
-	var writes []*suspect
-	for _, a := range found.rank(nil) {
-		s := a.head()
-		if s.foreign && len(writes) < enough && !slices.ContainsFunc(writes, func(o *suspect) bool { return o.n == s.n }) {
-			writes = append(writes, s)
+	lumped := func(s *suspect) bool { return s.foreign && s.away == nil && s.phase != cleared }
+	var last *suspect
+	var turns []log.Turn
+	for _, s := range found.suspects {
+		if lumped(s) && (s.read || last != nil) {
+			last, turns = s, append(turns, s.turns...)
 		}
 	}
-	for _, w := range writes {
-		var stores []*suspect
-		var guilty []culprit
-		excursions, whole := v.excursions(w, found)
-		for _, e := range excursions {
-			convicted, err := v.tryExcursion(e, w, found)
-			if fatal(err) {
-				return err
-			}
-			if err != nil {
-				whole = false
-				found.notes = append(found.notes, fmt.Sprintf("the stores of process %d could not be traced: %v", e.report.Pid, err))
-				continue
-			}
-			stores, guilty = append(stores, e.stores...), append(guilty, convicted...)
-		}
-		lumped := func(s *suspect) bool { return s.n == w.n && s.away == nil }
-		accused := slices.ContainsFunc(found.guilty, func(c culprit) bool { return slices.ContainsFunc(c, lumped) })
-		if guilty != nil || whole && stores != nil && !accused {
-			found.suspects = slices.DeleteFunc(slices.Clone(found.suspects), lumped)
-			found.guilty = slices.DeleteFunc(slices.Clone(found.guilty), func(c culprit) bool { return slices.ContainsFunc(c, lumped) })
-		}
-		slices.Reverse(stores) // of two that are as suspect, the later comes first
-		found.suspects, found.guilty = append(found.suspects, stores...), append(found.guilty, guilty...)
+	if last == nil {
+		return nil
 	}
+	var stores []*suspect
+	var guilty []culprit
+	excursions, whole := v.excursions(turns)
+	if !whole {
+		found.notes = append(found.notes, "shared memory may have been changed by a process that was not recorded, whose lines cannot be known")
+	}
+	for _, e := range excursions {
+		convicted, err := v.tryExcursion(e, last, found)
+		if fatal(err) {
+			return err
+		}
+		if err != nil {
+			whole = false
+			found.notes = append(found.notes, fmt.Sprintf("the stores of process %d could not be traced: %v", e.report.Pid, err))
+			continue
+		}
+		stores, guilty = append(stores, e.stores...), append(guilty, convicted...)
+	}
+	hasLump := func(c culprit) bool { return slices.ContainsFunc(c, lumped) }
+	if guilty != nil || whole && stores != nil && !slices.ContainsFunc(found.guilty, hasLump) {
+		found.suspects, found.guilty = slices.DeleteFunc(found.suspects, lumped), slices.DeleteFunc(found.guilty, hasLump)
+	}
+	slices.Reverse(stores) // of two that are as suspect, the later comes first
+	found.suspects, found.guilty = append(found.suspects, stores...), append(found.guilty, guilty...)
 	return nil
 }
 
-// excursions returns one for each recorded process that had turns during a write, and whether all were recorded.
-func (v *interval) excursions(w *suspect, found *finding) (all []*excursion, whole bool) {
-	whole = w.turns != nil
+// excursions returns one for each recorded process that had some of the turns, and whether all were recorded.
+func (v *interval) excursions(turns []log.Turn) (all []*excursion, whole bool) {
+	whole = turns != nil
 	watched := without(v.read, without(v.read, v.spans))
-	for _, turn := range w.turns {
+	for _, turn := range turns {
 		if i := slices.IndexFunc(all, func(e *excursion) bool { return e.turns.Pid == turn.Pid }); i >= 0 {
 			all[i].turns.To = max(all[i].turns.To, turn.To)
 			continue
@@ -100,9 +103,6 @@ func (v *interval) excursions(w *suspect, found *finding) (all []*excursion, who
 		}
 		e.cover()
 		all = append(all, e)
-	}
-	if !whole {
-		found.notes = append(found.notes, "shared memory was changed by a process that was not recorded, or through its file, so no line can be given for that")
 	}
 	return all, whole
 }
@@ -140,10 +140,13 @@ func (e *excursion) run(judge func(*write) verdict) ([][]byte, error) {
 		return nil, err
 	}
 	e.start = contents(e.t, e.spans)
+	stored := false
 	own := func(w *write) verdict {
+		e.mixed = e.mixed || w.foreign && stored
 		if w.foreign || w.isFree() {
 			return 0
 		}
+		stored = true
 		return judge(w)
 	}
 	_, err := e.watching(own, func(stop *bool) (*control.Frame, error) { return nil, e.runToEvent(e.turns.To, traceTime, stop) })
@@ -159,7 +162,7 @@ func (s *search) runToEvent(pos int, limit time.Duration, expired *bool) error {
 	return errExpired
 }
 
-// tryExcursion lists the stores that another process made during a write, and returns those without which the check passes.
+// tryExcursion lists the stores that another process made up to a write, and returns those without which the check passes.
 func (v *interval) tryExcursion(e *excursion, w *suspect, found *finding) (guilty []culprit, err error) {
 	if e.links == nil {
 		return nil, nil
@@ -291,20 +294,9 @@ func (e *excursion) candidates() (all []culprit) {
 	return all
 }
 
-// skipAway reports whether the check passes if another process skips some stores, which it made during a write.
+// skipAway reports whether the check passes if another process skips some stores, which it made up to a write.
 func (t *trial) skipAway(e *excursion, c culprit, w *suspect) (bool, error) {
-	instead, err := e.run(func(store *write) verdict {
-		switch {
-		case len(c) == 1 && store.n == c[0].away.n:
-			return undo | enough
-		case len(c) > 1 && store.source.sameLine(c[0].source):
-			return undo
-		}
-		return 0
-	})
-	if _, diverged := errors.AsType[*replay.Divergence](err); diverged || errors.Is(err, errExpired) {
-		instead, err = e.withoutLast(c), nil
-	}
+	instead, err := e.skipping(c)
 	if err != nil {
 		return false, err
 	}
@@ -316,8 +308,41 @@ func (t *trial) skipAway(e *excursion, c culprit, w *suspect) (bool, error) {
 	return t.skip(culprit{&stand}, alone)
 }
 
-// amendments returns how to undo the write so that it is as if the turns had ended with other contents. Where a third
-// process has changed a field since, that is not known. With guess set its change is then taken to have been an addition.
+// skipping returns what the spans end up as without some stores. If no replay can tell, it is worked out.
+func (e *excursion) skipping(c culprit) ([][]byte, error) {
+	if e.mixed {
+		return e.takenBack(c), nil
+	}
+	instead, err := e.run(func(store *write) verdict {
+		switch {
+		case len(c) == 1 && store.n == c[0].away.n:
+			return undo | enough
+		case len(c) > 1 && store.source.sameLine(c[0].source):
+			return undo
+		}
+		return 0
+	})
+	if _, diverged := errors.AsType[*replay.Divergence](err); diverged || errors.Is(err, errExpired) {
+		return e.takenBack(c), nil
+	}
+	return instead, err
+}
+
+// takeBack takes from a field the change from one value to another, and reports whether it could. Where it has
+// been changed again since, that is a guess, which is made only if allowed: the later changes were additions.
+func takeBack(field, from, to []byte, guess bool) bool {
+	switch {
+	case bytes.Equal(field, to):
+		copy(field, from)
+	case guess && len(field) <= 8:
+		ctype.PutUint(field, ctype.Uint(field, false)+ctype.Uint(from, false)-ctype.Uint(to, false), false)
+	default:
+		return bytes.Equal(from, to)
+	}
+	return true
+}
+
+// amendments returns how to undo the write so that it is as if the turns had ended with other contents.
 func (e *excursion) amendments(instead [][]byte, guess bool) (pieces []piece) {
 	for i, l := range e.links {
 		if bytes.Equal(e.seen[i], e.final[i]) {
@@ -334,15 +359,9 @@ func (e *excursion) amendments(instead [][]byte, guess bool) (pieces []piece) {
 		}
 		for f := range fields {
 			in := func(all [][]byte) []byte { return all[i][f.low-l.here.low : f.high-l.here.low] }
-			value := slices.Clone(in(instead))
-			switch {
-			case bytes.Equal(value, in(e.final)):
-				continue
-			case bytes.Equal(in(e.seen), in(e.final)):
-			case !guess || len(value) > 8:
+			value := slices.Clone(in(e.seen))
+			if !takeBack(value, in(instead), in(e.final), guess) {
 				return nil
-			default:
-				ctype.PutUint(value, ctype.Uint(value, false)+ctype.Uint(in(e.seen), false)-ctype.Uint(in(e.final), false), false)
 			}
 			pieces = append(pieces, piece{addr: f.low, old: value})
 		}
@@ -350,8 +369,8 @@ func (e *excursion) amendments(instead [][]byte, guess bool) (pieces []piece) {
 	return pieces
 }
 
-// withoutLast returns what the spans end up as, but with those of some stores undone that still stand.
-func (e *excursion) withoutLast(c culprit) (instead [][]byte) {
+// takenBack returns what the spans end up as, with some stores taken back as far as they can be.
+func (e *excursion) takenBack(c culprit) (instead [][]byte) {
 	for i, l := range e.links {
 		instead = append(instead, slices.Clone(e.final[i]))
 		for _, s := range slices.Backward(c) {
@@ -360,8 +379,8 @@ func (e *excursion) withoutLast(c culprit) (instead [][]byte) {
 				continue
 			}
 			at, was, now := instead[i][low-l.here.low:high-l.here.low], make([]byte, high-low), make([]byte, high-low)
-			if s.before.Read(low, was) == nil && s.after.Read(low, now) == nil && bytes.Equal(at, now) {
-				copy(at, was)
+			if s.before.Read(low, was) == nil && s.after.Read(low, now) == nil {
+				takeBack(at, was, now, s.novelty < rare)
 			}
 		}
 	}

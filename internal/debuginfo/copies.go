@@ -90,7 +90,10 @@ func (m *Module) lineCopies(function dwarf.Entry, file string, line int32) (site
 		}
 	}
 	for _, scope := range scopes {
-		for _, i := range m.effectStarts(g, members[scope]) {
+		advances := func(from, to uint64) bool {
+			return m.lineSite(function.Unit, to, file, line).Path.Advances(from, to, line)
+		}
+		for _, i := range g.effectStarts(members[scope], advances) {
 			sites = append(sites, m.lineSite(function.Unit, g.code[i].Addr, file, line))
 		}
 	}
@@ -180,13 +183,14 @@ func statementMarks(g *flowGraph, function dwarf.Entry, file string, line int32)
 }
 
 // effectStarts returns where each copy of some code starts, going by the effects of its instructions, the members.
-func (m *Module) effectStarts(g *flowGraph, members map[int]mark) []int {
+// advances reports whether a loop around that code has gone on to another iteration between two addresses.
+func (g *flowGraph) effectStarts(members map[int]mark, advances func(from, to uint64) bool) []int {
 	acts := func(i int) bool { return members[i].effect != noEffect }
 	inert := true
 	for i := range members {
 		inert = inert && !acts(i)
 	}
-	marks, last := map[int][]mark{}, map[mark]int{}
+	marks := map[int][]mark{}
 	for i, in := range g.code {
 		own, member := members[i]
 		switch {
@@ -194,12 +198,9 @@ func (m *Module) effectStarts(g *flowGraph, members map[int]mark) []int {
 			marks[i] = []mark{boundary}
 		case member && (acts(i) || inert && !in.Jumps() && !in.Pads() || g.repeatsWithout(i, acts)):
 			marks[i] = []mark{own}
-			if j, again := last[own]; again && m.PlaceAt(in.Addr+m.Bias).Path.Advances(g.code[j].Addr, in.Addr) {
-				marks[i] = []mark{boundary, own}
-			}
-			last[own] = i
 		}
 	}
+	g.splitIterations(marks, advances)
 	g.splitUnrolled(marks)
 	starts := g.starts(marks)
 	if g.disownBranches(marks, starts) {
@@ -215,6 +216,28 @@ func (m *Module) effectStarts(g *flowGraph, members map[int]mark) []int {
 		}
 	}
 	return starts
+}
+
+// splitIterations puts a boundary before each mark that repeats another in a later iteration of an unrolled loop.
+func (g *flowGraph) splitIterations(marks map[int][]mark, advances func(from, to uint64) bool) {
+	var repeats []int
+	for from, here := range marks {
+		if here[0].boundary {
+			continue
+		}
+		g.walk(g.next[from], func(i int) bool {
+			if marks[i] == nil {
+				return true
+			}
+			if marks[i][0] == here[0] && advances(g.code[from].Addr, g.code[i].Addr) {
+				repeats = append(repeats, i)
+			}
+			return marks[i][0] != here[0] && !marks[i][0].boundary
+		})
+	}
+	for _, i := range repeats {
+		marks[i] = []mark{boundary, marks[i][len(marks[i])-1]}
+	}
 }
 
 // disownBranches makes a boundary of each start that is a branch and leads to an earlier statement, with which another
@@ -376,7 +399,7 @@ func (m *Module) tracedEntries(caller dwarf.Entry, calls []dwarf.Path) (sites []
 					members[i] = m.markIn(g, path, i)
 				}
 			}
-			starts = m.effectStarts(g, members)
+			starts = g.effectStarts(members, func(from, to uint64) bool { return path[:len(path)-1].Advances(from, to, -1) })
 		}
 		if starts == nil {
 			sites = append(sites, m.siteAt(path))

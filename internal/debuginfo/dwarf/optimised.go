@@ -50,14 +50,15 @@ func (e Entry) InlinedCalls(yield func(Entry) bool) {
 }
 
 // Advances reports whether a variable of these scopes is described as one computed value at
-// an address and as another at a second. So is the counter of a loop that has been unrolled.
-func (p Path) Advances(from, to uint64) bool {
+// an address and as another at a second. So is the counter of a loop that has been unrolled. Those declared on one line are left out.
+func (p Path) Advances(from, to uint64, butLine int32) bool {
 	const stackValue = 0x9f
 	computed := func(x Expr) bool { return bytes.HasSuffix(x.Code, []byte{stackValue}) }
 	return slices.ContainsFunc(p, func(scope Entry) bool {
 		for v := range scope.Children() {
 			before, after := v.Attr(AttrLocation).ExprAt(from, false), v.Attr(AttrLocation).ExprAt(to, false)
-			if before.Code != nil && computed(after) && !bytes.Equal(before.Code, after.Code) && !entryValue(after) {
+			changes := before.Code != nil && computed(after) && !bytes.Equal(before.Code, after.Code)
+			if changes && !entryValue(after) && int32(v.Inherited(AttrDeclLine).N) != butLine {
 				return true
 			}
 		}

@@ -108,6 +108,7 @@ const (
 	opTableGet
 	opTableSet
 	opString // leaves the inner loop for a fresh copy of the string in tr
+	opGuard  // is opString before a call of the guard ta, and skips both if the first argument is true
 )
 
 // A proto is a function's code, loaded into one interpreter.

@@ -106,6 +106,14 @@ func (m *Interp) fast() {
 			set(reg(base, i.a), i.tr, bit(x.N == 0))
 			goto next
 
+		case opGuard:
+			call := i.plus(instrSize)
+			if (*value.Cid)(unsafe.Pointer(call.tr)).Global.P != i.ta || reg(base, call.a+valueSize).N<<1 == 0 {
+				goto out
+			}
+			set(reg(base, call.a), nil, 0)
+			i = call
+			goto next
 		case opCallGlobal:
 			x = &(*value.Cid)(unsafe.Pointer(i.tr)).Global
 			goto call

@@ -34,7 +34,7 @@ func (m *Interp) slow(i *instr) (err error) {
 				return nil
 			}
 		}
-	case opString:
+	case opString, opGuard:
 		return m.stringLiteral(i)
 	case opStep:
 		return m.step()
@@ -109,9 +109,8 @@ func (m *Interp) stringLiteral(i *instr) error {
 		f := (*value.Cid)(unsafe.Pointer(next.tr)).Global
 		if b := Declaration(f); b != nil && b.takesFormat(int((i.a-next.a)/valueSize)-1) {
 			*r, m.ip = i.tr.Value(), next.plus(instrSize)
-			if slot := m.slot(); b.guard && m.stack[slot+1].True() {
-				m.stack[slot] = value.Nil
-				return nil
+			if b.guard {
+				i.op, i.ta = opGuard, f.P
 			}
 			m.stack[m.slot()] = f
 			return m.call(int(next.b))

@@ -112,14 +112,13 @@ func (b *baton) seize(t *task) {
 
 // endTurn tells the other processes that the latest holder's has had a turn.
 func (b *baton) endTurn() {
-	const remembered = 64
 	if b.last == nil {
 		return
 	}
 	b.last.rememberShared()
 	for _, other := range b.members {
 		if s := &other.shared; other != b.last {
-			s.turns = append(s.turns[max(len(s.turns)-remembered, 0):], b.lastTurn())
+			s.noteTurn(b.lastTurn())
 		}
 	}
 }

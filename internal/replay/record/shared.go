@@ -26,6 +26,15 @@ type sharing struct {
 	buffer  []byte
 }
 
+// noteTurn adds another process's turn to any that it has had already.
+func (s *sharing) noteTurn(turn log.Turn) {
+	if i := slices.IndexFunc(s.turns, func(t log.Turn) bool { return t.Pid == turn.Pid }); i >= 0 {
+		s.turns[i].To = turn.To
+	} else {
+		s.turns = append(s.turns, turn)
+	}
+}
+
 // noteOwn puts in the shadows what the process's own system call has written.
 func (s *sharing) noteOwn(writes []target.Bytes) {
 	for _, shadow := range s.shadows {
@@ -105,7 +114,7 @@ func (r *Recorder) rememberShared() {
 func (r *Recorder) importShared() {
 	s, b := &r.shared, r.baton
 	if b.last != nil && b.last != r { // the process is being looked at out of its turn
-		s.turns = append(s.turns, b.lastTurn())
+		s.noteTurn(b.lastTurn())
 	}
 	if s.joined && s.turns == nil {
 		return

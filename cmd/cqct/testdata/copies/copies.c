@@ -119,6 +119,21 @@ __attribute__((noinline)) int tail(int a)
 	return a;
 }
 
+static inline void looping(int n)
+{
+	ran[14]++; /* 14 looping */
+	for (int j = 0; j < n; j++)
+		sink = j;
+}
+
+__attribute__((noinline)) void nested(int n)
+{
+	for (int i = 0; i < 3; i++) {
+		looping(n);
+		work(i);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	for (int i = 0; i < 64; i += 3)
@@ -132,6 +147,7 @@ int main(int argc, char **argv)
 		several(i);
 		machine(i);
 		remainder_loop(i);
+		nested(i);
 		sink = tail(i);
 	}
 	for (int i = 0; i < 16; i++)
