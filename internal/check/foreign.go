@@ -74,7 +74,8 @@ func (v *interval) traceForeign(found *finding) error {
 	}
 	hasLump := func(c culprit) bool { return slices.ContainsFunc(c, lumped) }
 	if guilty != nil || whole && stores != nil && !slices.ContainsFunc(found.guilty, hasLump) {
-		found.suspects, found.guilty = slices.DeleteFunc(found.suspects, lumped), slices.DeleteFunc(found.guilty, hasLump)
+		found.suspects = slices.DeleteFunc(slices.Clone(found.suspects), lumped)
+		found.guilty = slices.DeleteFunc(slices.Clone(found.guilty), hasLump)
 	}
 	slices.Reverse(stores) // of two that are as suspect, the later comes first
 	found.suspects, found.guilty = append(found.suspects, stores...), append(found.guilty, guilty...)

@@ -21,7 +21,7 @@ func (v *interval) merged(s *suspect) bool {
 }
 
 var (
-	memberName  = regexp.MustCompile(`(\w+)(\[\d*\])*$`)
+	memberName  = regexp.MustCompile(`(\.?)(\w+)(\[\d*\])*$`)
 	declaration = regexp.MustCompile(`^\s*(\w+)[\s*]+\w`)
 	comment     = regexp.MustCompile(`//.*|/\*.*?(\*/|$)`)
 )
@@ -54,7 +54,11 @@ func assignmentTo(field string) *regexp.Regexp {
 	if name == nil {
 		return nil
 	}
-	return regexp.MustCompile(`\b` + name[1] + `(\[.*\])?\s*(([-+*/%&|^]|<<|>>)?=([^=]|$)|\+\+|--)|(\+\+|--)[\w.>-]*\b` + name[1] + `\b`)
+	lvalue := `\b` + name[2] + `\b`
+	if name[1] != "" {
+		lvalue = `(\.|->)\s*` + lvalue
+	}
+	return regexp.MustCompile(lvalue + `(\[.*\])?\s*(([-+*/%&|^]|<<|>>)?=([^=]|$)|\+\+|--)|(\+\+|--)[\w.>-]*` + lvalue)
 }
 
 func declares(line string) bool {
