@@ -26,7 +26,8 @@ var (
 	comment     = regexp.MustCompile(`//.*|/\*.*?(\*/|$)`)
 )
 
-// hasLostTwin reports whether the source has a line with no code that is like a suspect's, or assigns to the same field. Without the source it may have.
+// hasLostTwin reports whether the source has a line with no code that is like a suspect's, or one
+// that has left no trace and assigns to the same field. Without the source it may have.
 func hasLostTwin(place *debuginfo.Place, s *suspect) bool {
 	text, err := os.ReadFile(s.source.file)
 	lines := strings.Split(string(text), "\n")
@@ -34,14 +35,15 @@ func hasLostTwin(place *debuginfo.Place, s *suspect) bool {
 		return true
 	}
 	bare := func(line string) string { return strings.TrimSpace(comment.ReplaceAllString(line, "")) }
-	own, coded := bare(lines[s.source.line-1]), place.LinesWithCode(s.source.file)
+	own, coded := bare(lines[s.source.line-1]), place.Lines(s.source.file)
 	assigns := assignmentTo(s.field.name)
 	for i, line := range lines {
-		if coded[i+1] || i+1 == s.source.line {
+		hasCode, known := coded[i+1]
+		if hasCode || i+1 == s.source.line {
 			continue
 		}
 		line = bare(line)
-		if line == own || assigns != nil && assigns.MatchString(line) && !declares(line) {
+		if line == own || !known && assigns != nil && assigns.MatchString(line) && !declares(line) {
 			return true
 		}
 	}

@@ -167,13 +167,13 @@ func (p *Place) MayBeShared() bool {
 	return false
 }
 
-// LinesWithCode returns the lines of a file from which some instruction in the place's unit comes.
-func (p *Place) LinesWithCode(file string) map[int]bool {
+// Lines returns those of a file that the place's unit knows, and for each whether some instruction comes from it.
+func (p *Place) Lines(file string) map[int]bool {
 	table, coded := p.Function().Unit.Lines(), map[int]bool{}
 	rows := table.Rows()
 	for i := 1; i < len(rows); i++ {
-		if row := rows[i-1]; !row.End && row.Addr < rows[i].Addr && table.File(row.File) == file {
-			coded[int(row.Line)] = true
+		if row := rows[i-1]; !row.End && table.File(row.File) == file {
+			coded[int(row.Line)] = coded[int(row.Line)] || row.Addr < rows[i].Addr
 		}
 	}
 	return coded
