@@ -40,7 +40,9 @@ func TestCopiedLines(t *testing.T) {
 				dir := t.TempDir()
 				testbed.Run(t, dir, compiler, "-g", level, source, "-o", "copies")
 				out := testbed.Run(t, dir, "cqct", "-e", set+report, "--", "./copies")
-				number := func(after string) string { return regexp.MustCompile(`(?m)^` + after + ` (\d+)$`).FindStringSubmatch(out)[1] }
+				number := func(after string) string {
+					return regexp.MustCompile(`(?m)^` + after + ` (\d+)$`).FindStringSubmatch(out)[1]
+				}
 				for place, counter := range counters {
 					if hits, ran := number(place+" hit"), number("ran "+counter); hits != ran {
 						t.Errorf("%s has %s hits, but ran %s times", place, hits, ran)

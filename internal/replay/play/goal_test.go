@@ -2,6 +2,7 @@ package play
 
 import (
 	"encoding/binary"
+	"slices"
 	"testing"
 
 	"github.com/cqct/cqct/internal/replay/log"
@@ -39,6 +40,19 @@ func TestSaveArea(t *testing.T) {
 	for addr, want := range map[uint64]bool{0x10418: true, 0x10800: true, 0x103f8: false, 0x11800: false} {
 		if area, ok := saveArea(stack, addr); ok != want || ok && area.Addr != 0x10400 {
 			t.Errorf("%#x: got %v, %v", addr, area, ok)
+		}
+	}
+}
+
+func TestLeftOut(t *testing.T) {
+	a, b := &target.Bytes{Data: make([]byte, 1024)}, &target.Bytes{Data: make([]byte, 1024)}
+	a.Data[640] = 7                 // under a register that only the other has saved
+	a.Data[800], b.Data[800] = 1, 1 // a frame,
+	a.Data[808] = 9                 // and its counter
+	left := leftOut(target.Range{Size: 1024}, a, b)
+	for addr, want := range map[uint64]bool{640: true, 808: false} {
+		if got := slices.ContainsFunc(left, func(r target.Range) bool { return r.Overlaps(addr, 1) }); got != want {
+			t.Errorf("%d: got %v", addr, got)
 		}
 	}
 }
