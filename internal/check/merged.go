@@ -3,6 +3,7 @@ package check
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/debuginfo"
@@ -65,5 +66,5 @@ func assignmentTo(field string) *regexp.Regexp {
 
 func declares(line string) bool {
 	first := declaration.FindStringSubmatch(line)
-	return first != nil && !strings.Contains(" else do case return ", " "+first[1]+" ")
+	return first != nil && !slices.Contains([]string{"else", "do", "case", "return"}, first[1])
 }

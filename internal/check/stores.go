@@ -293,6 +293,10 @@ func (v *interval) findUnmapping(read *reads) error {
 		c.Old, c.New, was = was, unmapped, ""
 		store = new(storeAt(stack, depth, c, true))
 		store.Thread = f.Thread.ID()
+		call := &suspect{}
+		call.source, _ = sourceOf(f, false)
+		_, call.instructions = v.callers(f)
+		store.merged = v.merged(call)
 		return nil
 	}
 	defer func() { v.tape.Wrote = nil }()
@@ -302,7 +306,7 @@ func (v *interval) findUnmapping(read *reads) error {
 	case len(r.Stores) > 0 && r.Stores[0].New == freed && r.Stores[0].place() == store.place():
 		r.Stores[0] = *store
 	default:
-		r.Sure, r.Missing = len(r.Stores) == 0, nil
+		r.Sure, r.Missing = len(r.Stores) == 0 && !store.merged, nil
 		r.Stores = slices.Insert(r.Stores, 0, *store)
 	}
 	return err
