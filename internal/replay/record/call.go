@@ -155,7 +155,7 @@ func (r *Recorder) dispatch(t *task) error {
 	if entrusted, err := r.entrust(t); entrusted || err != nil {
 		return err
 	}
-	if !c.effects.Blocks || r.Bare(c.PC) {
+	if !c.effects.Blocks || r.Bare(c.PC) || slices.Contains(exclusive, c.name) {
 		return nil
 	}
 	t.preemptions = 0
