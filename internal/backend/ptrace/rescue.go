@@ -69,6 +69,11 @@ func rescue(tracer int, mirror *os.File, release func()) error {
 	for _, a := range all {
 		err = errors.Join(err, a.mend())
 	}
+	for _, j := range journals { // the process may have ended, or be out of our reach
+		if pid := proxyOf(j.of(proxyProcess)[place{}]); pid != 0 {
+			err = errors.Join(err, unix.Kill(pid, unix.SIGKILL))
+		}
+	}
 	return err
 }
 

@@ -41,6 +41,12 @@ func (t *thread) noteSleep() {
 	t.sleeping = t.sleeping || t.rest != nil
 }
 
+// wouldMissRestart reports whether the kernel might not look for signals on the thread's way out of a call, and so not restart it.
+// sigtimedwait forgets having been woken if another thread has taken the signal.
+func (t *thread) wouldMissRestart() bool {
+	return t.where == atExit && t.sleeping && !t.roused && t.result() == -restartUnlessHandled && t.isCall(unix.SYS_RT_SIGTIMEDWAIT, false)
+}
+
 // keepDeadline ends the call that is about to be made afresh, if its time is up.
 func (t *thread) keepDeadline() {
 	if !t.inSameWait() {

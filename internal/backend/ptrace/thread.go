@@ -244,7 +244,7 @@ func (t *thread) resume() error {
 	case t.sleeping || t.wait != nil || t.rest != nil || p.learning() || p.awaitsProxy() || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
 	}
-	if t.suspended { // it stops again before its first instruction, and the kernel then says whether it is to stay so
+	if t.suspended || t.wouldMissRestart() { // it stops again before its first instruction, and the kernel then says whether it is to stay so
 		t.suspended, t.interrupted = false, true
 		if err := ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0); err != nil {
 			return err
