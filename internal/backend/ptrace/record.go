@@ -55,6 +55,11 @@ func (p *process) Record(ready func(target.Task)) error {
 		s.Logged = s.Kind != target.Signal && s.Kind != target.Signalled // the rest is in the registers by now
 		p.queue(s)
 	}
+	for _, t := range p.all() { // a signal at hand may have been reported already, or not have been wanted
+		if t.signal != 0 && !slices.ContainsFunc(stops, func(s target.Stop) bool { return s.Kind == target.Signal && s.Thread == t }) {
+			p.queue(target.Stop{Kind: target.Signal, Thread: t, Signal: int(t.signal), Repeat: true})
+		}
+	}
 	return p.gone
 }
 
