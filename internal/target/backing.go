@@ -11,7 +11,7 @@ func (m Mapping) Backed() bool { return m.Shared || m.File != FileID{} }
 // Installed reports whether it is of a file that belongs to the system, which nobody changes in place.
 func (m Mapping) Installed() bool {
 	under := func(dir string) bool { return strings.HasPrefix(m.Path, dir) }
-	return !(m.Shared && m.Write) && slices.ContainsFunc([]string{"/usr/", "/lib/", "/lib64/", "/etc/ld.so.cache"}, under)
+	return (!m.Shared || !m.Write) && slices.ContainsFunc([]string{"/usr/", "/lib/", "/lib64/", "/etc/ld.so.cache"}, under)
 }
 
 // Device returns the name of what writes to a mapping at times of its own, or "" if it is ordinary memory.

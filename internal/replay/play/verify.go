@@ -75,7 +75,8 @@ func (p *Player) compareRegisters(c *log.Checkpoint) error {
 		for n, v := range want.Context.Values[:log.General] {
 			// The kernel changes these on the way into a system call, and into making it again.
 			inFlux := n == log.RAX || n == log.RIP || n == log.RCX || n == log.R11
-			if regs.Values[n] != v && !(inFlux && c.At.Kind == log.Immediately || inFlux && want.ID != c.Current) {
+			mayDiffer := inFlux && (c.At.Kind == log.Immediately || want.ID != c.Current)
+			if regs.Values[n] != v && !mayDiffer {
 				name := arch.AMD64.Numbered(n).Name
 				return &Divergence{fmt.Sprintf("had %#x in register %s of thread %d", regs.Values[n], name, want.ID), fmt.Sprintf("%#x", v)}
 			}

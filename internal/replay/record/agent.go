@@ -23,6 +23,8 @@ type delegation struct {
 	missed  int   // calls that have been stops because of that
 }
 
+func (d *delegation) serves() bool { return d.started && d.refusal == nil }
+
 // noteCall counts a call that is a stop.
 func (r *Recorder) noteCall(t *task, c *call) {
 	const noticeable = 20_000
@@ -53,7 +55,7 @@ func (r *Recorder) delegate(t *task) error {
 		d.refusal = r.live.StartAgent(r)
 		d.started = d.refusal == nil
 	}
-	if d.started && d.refusal == nil {
+	if d.serves() {
 		hot.Delegate(r.t, r.live, pc)
 	}
 	return nil
@@ -76,7 +78,7 @@ func (r *Recorder) conflict(c *call) error {
 // entrust leaves the call that the holder is starting to the agent, if it came by that. It reports whether it did.
 func (r *Recorder) entrust(t *task) (bool, error) {
 	d, b, c := &r.delegation, r.baton, t.call
-	if !d.started || d.refusal != nil {
+	if !d.serves() {
 		return false, nil
 	}
 	if d.refusal = r.conflict(c); d.refusal != nil {

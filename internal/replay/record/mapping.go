@@ -133,7 +133,7 @@ func (r *Recorder) remap(c *call, e *log.Event) (known bool, err error) {
 		}
 		known = !backed && (errno == 0 || errno == syscall.ENOMEM) // it has then done what is mapped
 	case "mremap":
-		if errno != 0 {
+		if log.Failed(e.Result) {
 			return a[3]&toAddress == 0, nil
 		}
 		a[3] &^= mayMove | toAddress
