@@ -42,10 +42,13 @@ func (r *Recording) StepBack() (control.Event, error) {
 			q.addrs, calls[cfa] = append(q.addrs, f.Statements()...), true
 		}
 	}
-	if slices.Sort(q.addrs); q.addrs == nil {
+	if q.addrs == nil {
 		return control.Event{}, errors.New("cannot step back: no function on the stack has line information")
 	}
+	listed := len(q.addrs)
+	slices.Sort(q.addrs)
 	q.addrs = slices.Compact(q.addrs)
+	recursive := len(q.addrs) < listed
 	q.judge = func(f *control.Frame) (line, bool) {
 		l, err := lineOf(f)
 		if entry := f.Module.SiteAtEntry; f.AtEntry() && entry(f.PC()).PC != f.PC() { // a prologue is no line to stop at
@@ -53,14 +56,54 @@ func (r *Recording) StepBack() (control.Event, error) {
 		}
 		return l, err == nil && calls[l.cfa] && f.Thread.ID() == thread
 	}
+	const many = 1000
 	var first *sight // of a run of hits in one line
-	return r.rewind(q, func(s *sight) *sight {
+	var run []uint64 // their addresses
+	event, err := r.rewind(q, func(s *sight) *sight {
 		if s == nil || first != nil && s.line != first.line {
 			return first
 		}
-		first = s
+		first, run = s, append(run, s.pc)
+		if len(run) == many && !recursive {
+			return s
+		}
 		return nil
 	})
+	if err != nil || len(run) != many || recursive {
+		return event, err
+	}
+	return r.leaveLoop(q, first.line, run)
+}
+
+// leaveLoop goes to the start of a line that is a long loop through some addresses. It goes back to the line
+// before without stopping at those, and then forwards.
+func (r *Recording) leaveLoop(q *search, looping line, addrs []uint64) (control.Event, error) {
+	outside := *q
+	outside.addrs = slices.DeleteFunc(slices.Clone(q.addrs), func(addr uint64) bool { return slices.Contains(addrs, addr) })
+	event, err := r.rewind(&outside, func(s *sight) *sight {
+		if s != nil && s.line == looping {
+			return nil
+		}
+		return s
+	})
+	if err != nil {
+		return event, err
+	}
+	from, err := r.Fork()
+	if err != nil {
+		return event, err
+	}
+	r.past.trail = append(r.past.trail, from)
+	done := false
+	err = r.watch(from, q, &done, func(f *control.Frame, _ func() error) error {
+		l, counts := q.judge(f)
+		done = counts && l == looping
+		return nil
+	})
+	if err != nil {
+		return event, err
+	}
+	return r.handBack(control.Stopped)
 }
 
 // restoreEnd makes the target a replay of its last moment.

@@ -33,6 +33,7 @@ func (c *Checkpoint) passed() bool { return c.At.Kind == log.AtState && c.Contex
 type sight struct {
 	from *Checkpoint
 	n    int // its number since then
+	pc   uint64
 	line
 }
 
@@ -118,7 +119,7 @@ func (r *Recording) scan(from, to *Checkpoint, here *play.Goal, q *search, limit
 		}
 		done = len(crowd) == limit
 		if counts {
-			sights = append(sights, sight{from, len(crowd), l})
+			sights = append(sights, sight{from, len(crowd), f.PC(), l})
 		}
 		return err
 	}, &play.Goal{Checkpoint: to.Checkpoint, Share: to.passed() && to.Checkpoint != here.Checkpoint})
@@ -311,9 +312,9 @@ func (r *Recording) catchUp() error {
 
 // goTo replays to a hit, runs its handler, and hands the replay to the user.
 func (r *Recording) goTo(s *sight, q *search) (control.Event, error) {
-	event, count, done := control.Event{Kind: control.Stopped, Target: r.t}, 0, s.n == 0
+	kind, count, done := control.Stopped, 0, s.n == 0
 	if done {
-		event.Kind = control.Began
+		kind = control.Began
 	}
 	err := r.watch(s.from, q, &done, func(_ *control.Frame, handle func() error) error {
 		count++
@@ -323,13 +324,18 @@ func (r *Recording) goTo(s *sight, q *search) (control.Event, error) {
 		return nil
 	})
 	if err != nil {
-		return event, err
+		return control.Event{}, err
 	}
+	return r.handBack(kind)
+}
+
+// handBack is HandOver at the end of a move, whose event it returns.
+func (r *Recording) handBack(kind control.EventKind) (control.Event, error) {
 	if err := r.HandOver(); err != nil {
-		return event, err
+		return control.Event{}, err
 	}
-	event.Thread, err = r.t.Thread()
-	return event, err
+	thread, err := r.t.Thread()
+	return control.Event{Kind: kind, Target: r.t, Thread: thread}, err
 }
 
 // Back runs backwards to the previous hit of a breakpoint or a watch, and runs its handler.

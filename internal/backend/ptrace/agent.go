@@ -15,8 +15,8 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// A hosted is the agent of a recorded process, or of a copy. This file puts it there; lend.go and
-// follow.go take threads out of it, while recording and in a replay.
+// A hosted is the agent of a recorded process, or of a copy. This file puts it there; lend.go gives it the
+// baton; recall.go and follow.go take threads out of it, while recording and in a replay.
 type hosted struct {
 	memory agent.Memory
 	code   *agent.Code

@@ -63,25 +63,18 @@ func (p *Player) reach(g *Goal) error {
 
 // meetImmediate finds the goals that lie between the last event and the next with no instruction run.
 func (p *Player) meetImmediate() (met bool, err error) {
-	for _, g := range p.goals {
-		if !p.ahead(g) || g.At.Kind != log.Immediately && p.immediate() == nil {
-			continue
-		}
-		if err := p.Compare(g.Checkpoint); err != nil {
-			return false, err
-		}
-		if err := p.reach(g); err != nil {
-			return true, err
-		}
-		met = true
-	}
-	return met, nil
+	return p.meet(func(g *Goal) bool { return g.At.Kind == log.Immediately || p.immediate() != nil })
 }
 
 // meetFault finds those at the fault that has just come.
 func (p *Player) meetFault() (met bool, err error) {
+	return p.meet(func(g *Goal) bool { return g.At.Kind == log.AtFault && g.At.PC == p.fault })
+}
+
+// meet reaches the goals that are known to be here by their place in the log.
+func (p *Player) meet(here func(*Goal) bool) (met bool, err error) {
 	for _, g := range p.goals {
-		if !p.ahead(g) || g.At.Kind != log.AtFault || g.At.PC != p.fault {
+		if !p.ahead(g) || !here(g) {
 			continue
 		}
 		if err := p.Compare(g.Checkpoint); err != nil {

@@ -81,7 +81,8 @@ func (r *Recorder) entrust(t *task) (bool, error) {
 	if !d.serves() {
 		return false, nil
 	}
-	if d.refusal = r.conflict(c); d.refusal != nil {
+	if why := r.conflict(c); why != nil {
+		d.refusal = why
 		return false, r.live.StopAgent()
 	}
 	// A task in the agent cannot have another preempted as quickly as we can.
