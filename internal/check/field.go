@@ -107,6 +107,7 @@ func (r *reads) noteArrays(f *control.Frame) {
 					r.objects[target.Object{Type: t.Sub, Addr: addr}] = true
 				}
 			}
+			at = max(at, (global.Addr+sizeOf(global.Type)-1)&^3) // its last word
 		}
 	}
 }

@@ -59,7 +59,8 @@ func (v *interval) followStates(hit int, saw func(*write, state)) error {
 }
 
 // findPhases gives each suspect its phase.
-func (v *interval) findPhases(suspects []*suspect) error {
+func (v *interval) findPhases(found *finding) error {
+	suspects := found.suspects
 	if err := v.tape.Restore(v.from.Checkpoint); err != nil {
 		return err
 	}
@@ -84,13 +85,23 @@ func (v *interval) findPhases(suspects []*suspect) error {
 		s.latent = s.read && span{s.addr, s.addr + 1}.firstIn(heldRead) == 0
 	}
 	var menders map[lineKey]bool
-	if len(suspects) > 0 && suspects[len(suspects)-1].n < len(states) && !slices.Contains(states, unsaid) {
+	if len(suspects) > 0 && suspects[len(suspects)-1].n < len(states) && !slices.Contains(states, unsaid) && !found.plain() {
 		if menders, err = v.findMenders(); err != nil {
 			return err
 		}
 	}
 	assignPhases(suspects, states, menders)
 	return nil
+}
+
+// plain reports whether a single store is guilty, came before any other that changed what the check read, and is new or has no rival.
+// It then heads the report whatever used to mend the invariant, and finding that out takes many checks.
+func (f *finding) plain() bool {
+	read := culprit(f.suspects).read()
+	if len(f.guilty) != 1 || f.guilty[0].head() != read[0] {
+		return false
+	}
+	return f.guilty[0].novelty() < rare || len(read) == 1
 }
 
 // findMenders returns the lines whose stores made the invariant hold again, nearly each time, in the latest good intervals.

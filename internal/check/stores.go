@@ -78,7 +78,7 @@ func (v *interval) observeGood() (*reads, error) {
 // accuse puts the stores in the report, the likeliest first.
 func (v *interval) accuse(found finding) (err error) {
 	r := v.report
-	if err := v.findPhases(found.suspects); err != nil {
+	if err := v.findPhases(&found); err != nil {
 		return err
 	}
 	if err := v.traceForeign(&found); err != nil {
