@@ -48,8 +48,8 @@ func TestCalls(t *testing.T) {
 				}
 				t.Run("back/"+back, func(t *testing.T) {
 					dir := t.TempDir()
+					defer func() { wantOK(t, string(must(os.ReadFile(filepath.Join(dir, "out"))))) }()
 					travelThrough(t, launch(t, dir, c.program, c.name, back))
-					wantOK(t, string(must(os.ReadFile(filepath.Join(dir, "out")))))
 				})
 			}
 		})

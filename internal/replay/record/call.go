@@ -21,6 +21,8 @@ type call struct {
 	started    time.Time // when it went ahead; zero until then
 	redirected *redirection
 
+	writesMapped bool // it writes to a file that other tasks could see change in their memory
+
 	cloneFlags, childTID uint64
 	childRuns            bool // it is a vfork, and the child has been born
 
@@ -155,7 +157,8 @@ func (r *Recorder) dispatch(t *task) error {
 	if entrusted, err := r.entrust(t); entrusted || err != nil {
 		return err
 	}
-	if !c.effects.Blocks || r.Bare(c.PC) || slices.Contains(exclusive, c.name) {
+	c.writesMapped = c.effects.Blocks && r.baton.contended() && r.baton.mapsFile(t, c.effects.File)
+	if !c.effects.Blocks || c.writesMapped || r.Bare(c.PC) || slices.Contains(exclusive, c.name) {
 		return nil
 	}
 	t.preemptions = 0
@@ -190,11 +193,11 @@ func (c *call) overdue() time.Time {
 // abandon takes the baton from a task whose call has blocked after all.
 func (r *Recorder) abandon(t *task) {
 	c := t.call
+	if (c.writesBeforeSleep() || c.writesMapped) && !t.Asleep() {
+		c.started = time.Now()
+		return
+	}
 	if c.writesBeforeSleep() {
-		if !t.Asleep() {
-			c.started = time.Now()
-			return
-		}
 		e := &log.Event{Kind: log.Resume, Task: t.ID()}
 		r.keep(e, c.unsettled()...)
 		r.append(e)

@@ -226,8 +226,20 @@ func (r *Recorder) changesMappedFile(t *task, c *call, result uint64) bool {
 	if fd < 0 {
 		return true
 	}
-	inode := t.Inode(fd)
+	return r.mapsInode(t.Inode(fd))
+}
+
+func (r *Recorder) mapsInode(inode uint64) bool {
 	return inode != 0 && slices.ContainsFunc(r.backed(), func(m target.Mapping) bool { return m.File.Inode == inode })
+}
+
+// mapsFile reports whether any of the processes has mapped the file that a task has open under a descriptor, which may be -1.
+func (b *baton) mapsFile(t *task, fd int) bool {
+	if fd < 0 || !slices.ContainsFunc(b.members, (*Recorder).mapsData) {
+		return false
+	}
+	inode := t.Inode(fd)
+	return slices.ContainsFunc(b.members, func(r *Recorder) bool { return r.mapsInode(inode) })
 }
 
 // mapsData reports whether the process has mapped a file that it could be writing to.

@@ -35,6 +35,17 @@ ON_EVERY_VIEW(written_by_a_child) {
 	EXITS(CHILD(put(fd, "new")), 0);
 	SAME(p, "newf");
 }
+static void *write_new(void *fd) {
+	put((long)fd, "new");
+	return 0;
+}
+ON_EVERY_VIEW(written_by_a_thread) {
+	pthread_t thread = spawn(write_new, (void *)(long)fd);
+	for (int i = 0; *(volatile char *)p != 'n'; i++)
+		usleep(i % 100);
+	join(thread);
+	SAME(p, "newf");
+}
 ON_EVERY_VIEW(written_by_splice) {
 	OK(pipe(ends));
 	put(ends[1], "new");
