@@ -25,6 +25,10 @@ var unreplayable = map[string]string{
 // disturbed is those that notice a checkpoint, since it interrupts a call that was not expected to block.
 var disturbed = []string{"sandboxes/seccomp_asks_a_supervisor"}
 
+// countsSleepers is those that count the threads which a futex wakes. A checkpoint has a wait in the agent start again, as a stop
+// of the process would, so they are run backwards only without the agent.
+var countsSleepers = []string{"threads/futex_wake", "threads/futex_bitset", "threads/futex_requeue", "threads/futex_wake_op_wakes"}
+
 // TestCalls records each case twice. From the program's start, it is replayed to the same registers and memory.
 // From the case's start, with checkpoints at all moments, it is run back from its end and forwards again.
 // In one of the two, by turns, its calls are left to the agent.
@@ -45,6 +49,9 @@ func TestCalls(t *testing.T) {
 				})
 				if slices.Contains(disturbed, c.String()) {
 					continue
+				}
+				if slices.Contains(countsSleepers, c.String()) {
+					back = "cold"
 				}
 				t.Run("back/"+back, func(t *testing.T) {
 					dir := t.TempDir()

@@ -1,6 +1,8 @@
 package log
 
 import (
+	"slices"
+
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -41,6 +43,9 @@ type Moment struct {
 	// Arrivals says how often the addresses that are counted have been passed since the last event.
 	Arrivals map[uint64]int
 
+	// Foreign is the memory that only others write to, at any time. The log has that at the next system call.
+	Foreign []target.Range
+
 	Program   int    // how many execs there had been
 	ClockData uint64 // where that program has the data of a patch.Clock, or 0
 }
@@ -66,7 +71,8 @@ func (m *Moment) Context() *target.Context {
 }
 
 // Unsettled returns the memory in which two processes may differ, though both are at the moment.
-func (m *Moment) Unsettled() (all []target.Range) {
+func (m *Moment) Unsettled() []target.Range {
+	all := slices.Clone(m.Foreign)
 	for _, t := range m.Tasks {
 		all = append(all, t.Unsettled...)
 	}

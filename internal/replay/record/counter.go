@@ -40,6 +40,7 @@ const (
 
 // restartCounts is called at each event.
 func (p *preemption) restartCounts() {
+	p.sought = p.sought[:0]
 	for _, c := range p.counters {
 		c.passed = 0
 		if c.breakpoint != nil {
@@ -215,8 +216,11 @@ func (r *Recorder) instructionAt(pc uint64) (in x86.Inst, pauses bool) {
 // and 3 if that would displace it alone, so that nothing can ever jump into the gate.
 func (r *Recorder) quality(pc uint64, in x86.Inst) int {
 	displaced := func(c *counter) bool { return c.gated && pc-c.pc < jumpLen }
+	overlaps := func(other uint64) bool { return other != pc && max(other, pc)-min(other, pc) < jumpLen }
 	switch {
 	case in.Repeats || r.inClock(pc) || r.t.Breaks(pc) || slices.ContainsFunc(r.preemption.counters, displaced):
+		return 0
+	case slices.ContainsFunc(r.preemption.sought, overlaps):
 		return 0
 	case !r.t.CanFilter(pc) || r.Resumes(pc):
 		return 1

@@ -11,6 +11,7 @@ import (
 // Moment describes the stopped process as it is now. The image is borrowed, or nil if a replay could not come to the same.
 func (r *Recorder) Moment() (*log.Checkpoint, error) {
 	c := r.Outline()
+	c.Foreign = r.foreignOnly()
 	for _, live := range r.live.Tasks() {
 		t := r.tasks[live.ID()]
 		if t == nil { // its birth has yet to be logged

@@ -2,6 +2,7 @@ package record
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
@@ -35,6 +36,7 @@ type preemption struct {
 
 	request func() error // to be called at the next moment that can be found again
 	tries   int          // to come to such a moment
+	sought  []uint64     // where those were since the last event. A replay may need a gate at each at once
 
 	counters    []*counter
 	lastRing    time.Time
@@ -352,8 +354,12 @@ func (r *Recorder) serveRequest(t *task) error {
 		return nil
 	}
 	if !t.still() {
-		if site, err := r.approach(t, false); err != nil || site == nil {
+		site, err := r.approach(t, false)
+		if err != nil || site == nil {
 			return err
+		}
+		if !slices.Contains(p.sought, site.pc) {
+			p.sought = append(p.sought, site.pc)
 		}
 	}
 	do := p.request

@@ -103,6 +103,20 @@ func (r *Recorder) ownSharedWrites() []target.Bytes {
 	return r.sharedChanges()
 }
 
+// foreignOnly returns the memory that is compared, and that a process which is alone cannot write to.
+func (r *Recorder) foreignOnly() (all []target.Range) {
+	if r.shared.joined {
+		return nil
+	}
+	for _, shadow := range r.shared.shadows {
+		whole := target.Range{Addr: shadow.Base, Size: uint64(len(shadow.Data))}
+		if slices.ContainsFunc(r.backed(), func(m target.Mapping) bool { return m.Range() == whole && !m.Write }) {
+			all = append(all, whole)
+		}
+	}
+	return all
+}
+
 // rememberShared is called when the baton goes to another process.
 func (r *Recorder) rememberShared() {
 	for _, shadow := range r.shared.shadows {
