@@ -78,10 +78,17 @@ func (t *thread) noteMask() {
 func (t *thread) noteSignalCall() {
 	p, args := t.process, t.arguments()
 	p.toLearn = max(p.toLearn-1, 0)
+	asked := t.asksIgnored
+	t.asksIgnored = 0
 	switch sig := unix.Signal(args[0]); {
+	case t.where == atExit && asked != 0 && t.result() == 0: // a trap of ours may have reset that
+		_ = p.writeRaw(asked, ignoring[:p.arch.ABI.Ptr]) // the kernel has just written there
 	case t.where == atExit && (t.callNumber() < 0 || t.isCall(unix.SYS_RT_SIGPROCMASK, false)): // sigreturn has no number by now
 		t.noteMask()
 	case t.where == atEntry && t.isCall(unix.SYS_RT_SIGACTION, false) && (sig == unix.SIGTRAP || sig == unix.SIGSEGV) && !t.guest:
+		if sig == unix.SIGTRAP && p.ignoresTrap() {
+			t.asksIgnored = args[2]
+		}
 		var action sigaction
 		if args[1] != 0 && p.actions != nil && p.readRaw(args[1], action[:]) == nil {
 			p.noteAction(sig, &action)

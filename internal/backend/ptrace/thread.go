@@ -48,6 +48,8 @@ type thread struct {
 	blocked  uint64 // its signal mask, when we last saw that
 	maskSeen bool   // and it cannot have changed since
 
+	asksIgnored uint64 // where its sigaction is to say that SIGTRAP was ignored, or 0
+
 	// While it makes a snapshot for us, cloning is set, and clone gets the child's id.
 	cloning bool
 	clone   int
