@@ -52,7 +52,7 @@ func (c checker) scalar(n *syntax.Node) *Expr { return c.value(c.expr(n)) }
 func (c checker) value(e *Expr) *Expr {
 	switch e = c.decay(e); {
 	case e.Op == String:
-		fail("a string can only be given to strcmp, strncmp or strlen")
+		fail("a string can only be given to a function, such as strcmp")
 	case e.Type.Strip().Wide != ctype.Narrow:
 		fail("%s has no arithmetic here: cast it to a narrower type first", e.Type)
 	case !e.Type.Strip().IsScalar():
@@ -108,6 +108,9 @@ func (c checker) expr(n *syntax.Node) *Expr {
 	case syntax.Sizeofe:
 		return c.constant(ctype.PtrInt, uint64(must(c.expr(a).Type.Sizeof())))
 	case syntax.Call:
+		if a.Kind != syntax.ID {
+			fail("only a function that has a name can be called")
+		}
 		return c.call(a.Name(), b.Slice())
 	}
 	return c.object(n)
@@ -264,7 +267,7 @@ func (c checker) assignment(n *syntax.Node) *Expr {
 func (c checker) call(name string, args []*syntax.Node) *Expr {
 	count, known := map[string]int{"strlen": 1, "strcmp": 2, "strncmp": 3}[name]
 	if !known {
-		fail("an expression cannot call the target's functions; it has strlen, strcmp and strncmp")
+		return c.invocation(name, args)
 	}
 	if len(args) != count {
 		fail("wrong number of arguments to %s", name)

@@ -98,6 +98,8 @@ func (e *Expr) Value(env Env) (uint64, error) {
 		return e.logic(env)
 	case Call:
 		return e.call(env)
+	case Invoke:
+		return e.invoke(env)
 	}
 	if e.A.IsObject() {
 		o, err := e.A.Object(env)

@@ -23,6 +23,10 @@ type Expr struct {
 	Name  string      // of a Var or a Call; the text of a String
 	Field ctype.Field // of a Member
 	Plan  ctype.Plan  // of a Binary or an Update
+
+	// Of an Invoke: the function, and the arguments, numbered as by target.StackWords. A word that is not used is nil.
+	Function *Function
+	Words    []*Expr
 }
 
 // An Op says what an Expr does.
@@ -31,7 +35,7 @@ type Op uint8
 // The operations. Those up to Element give an object, and the rest a scalar.
 const (
 	Var     Op = iota
-	String     // a literal, which only a Call can take
+	String     // a literal, which only a call can take
 	Deref      // *A
 	Member     // A.Field
 	Element    // A[B], where A is an array
@@ -50,6 +54,7 @@ const (
 	Assign // A = B
 	Update // A op= B; with Bits set, the value is the old one
 	Call   // strlen, strcmp or strncmp, worked out by us
+	Invoke // a function of the program's; if that has no result, the value is 1
 )
 
 // IsObject reports whether e gives an object and not a scalar.
@@ -57,7 +62,21 @@ func (e *Expr) IsObject() bool { return e.Op <= Element }
 
 // Assigns reports whether e, which may be nil, changes the program.
 func (e *Expr) Assigns() bool {
-	return e != nil && (e.Op == Assign || e.Op == Update || e.A.Assigns() || e.B.Assigns() || e.C.Assigns())
+	return e.count(func(e *Expr) bool { return e.Op == Assign || e.Op == Update }) > 0
+}
+
+// count returns how many nodes of e, which may be nil, are of some kind.
+func (e *Expr) count(is func(*Expr) bool) (n int) {
+	if e == nil {
+		return 0
+	}
+	if is(e) {
+		n++
+	}
+	for _, part := range append([]*Expr{e.A, e.B, e.C}, e.Words...) {
+		n += part.count(is)
+	}
+	return n
 }
 
 // Compile reads an expression whose names are those of scope. Only their types are looked at.

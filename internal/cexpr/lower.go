@@ -13,12 +13,20 @@ import (
 // Lower returns code for a scalar expression of a little-endian 64-bit
 // program, given where its variables are. The code gives the bits that Value
 // would, or else faults or refuses. The error says why there is none.
-func (e *Expr) Lower(locate func(name string) (ir.Location, error)) (code *ir.Expr, err error) {
-	defer catch(&err)
-	return lowering(locate).value(e), nil
+func (e *Expr) Lower(locate func(name string) (ir.Location, error)) (*ir.Expr, error) {
+	return e.LowerCalls(locate, nil)
 }
 
-type lowering func(name string) (ir.Location, error)
+// LowerCalls is Lower for an expression that may call functions.
+func (e *Expr) LowerCalls(locate func(name string) (ir.Location, error), calls Caller) (code *ir.Expr, err error) {
+	defer catch(&err)
+	return lowering{locate, calls}.value(e), nil
+}
+
+type lowering struct {
+	locate func(name string) (ir.Location, error)
+	calls  Caller
+}
 
 const pointerSize = 8
 
@@ -28,7 +36,7 @@ var errSideEffect = errors.New("it changes the program")
 func (l lowering) object(e *Expr) ir.Location {
 	switch e.Op {
 	case Var:
-		return must(l(e.Name))
+		return must(l.locate(e.Name))
 	case String:
 		return ir.InBytes(append([]byte(e.Name), 0))
 	case Deref:
@@ -169,6 +177,8 @@ func (l lowering) value(e *Expr) *ir.Expr {
 		return ir.Operate(&e.Plan, l.value(e.A), l.value(e.B))
 	case Call:
 		return l.call(e)
+	case Invoke:
+		return l.invoke(e, nil)
 	}
 	panic(failure{errSideEffect})
 }

@@ -133,7 +133,7 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 	if !r.AtCrash {
 		s.note(n, false)
 	}
-	r.fail(f, n, broken)
+	r.fail(f, n, broken, s.Native.Output)
 	r.LastGood = s.good
 	r.first = s.isFirst(n)
 	if r.first {
@@ -247,7 +247,7 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 		if !onward {
 			high, sure = n, !hasty || broken != Endless
 			if sure {
-				r.fail(f, n, broken)
+				r.fail(f, n, broken, s.Native.Output)
 			}
 			continue
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/native"
 	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
@@ -17,11 +18,11 @@ import (
 type Options struct {
 	Where string
 
-	// Either Expression, in plain C, or Invariant is set.
-	Expression string
-	Invariant  Invariant
+	// Native has the invariants in C, if any, and Invariant, unless it is nil, is one more.
+	Native    *native.Evaluator
+	Invariant Invariant
 
-	// Every checks at every Nth hit. With 0, an Expression is checked at all, and an Invariant now and then.
+	// Every checks at every Nth hit. With 0, expressions that call nothing are checked at all, and the others now and then.
 	Every int
 
 	// Quick looks only for damage that lasts. Otherwise a run in which none is found is checked

@@ -2,13 +2,10 @@ package check
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 
-	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/native"
 )
 
 // An Invariant looks at a frame. If it is broken there, the error is a Broken.
@@ -24,28 +21,6 @@ func (b Broken) Error() string { return string(b) }
 // Endless is the message of a check that does not end.
 const Endless Broken = "the check did not end within its step budget (--steps); the structure may have a cycle"
 
-// expression returns the invariant that a C expression is not 0, and reads nothing unmapped.
-func expression(text string) Invariant {
-	compiled := map[*debuginfo.Place]*cexpr.Expr{}
-	return func(f *control.Frame, _ bool) (err error) {
-		if compiled[f.Place] == nil {
-			if compiled[f.Place], err = cexpr.CompileTest(text, f.Place); err != nil {
-				return err
-			}
-		}
-		if compiled[f.Place].Assigns() {
-			return fmt.Errorf("%q would change the program; a comparison is ==", text)
-		}
-		switch holds, err := compiled[f.Place].Value(f); {
-		case target.IsFault(err):
-			return Broken(err.Error())
-		case err != nil || holds != 0:
-			return err
-		}
-		return Broken(text + " is false")
-	}
-}
-
 // An invariantError is one that the invariant itself ran into. It ends the check, wherever in the search it comes.
 type invariantError struct{ error }
 
@@ -56,9 +31,18 @@ var errAssigns = errors.New("the check would change the program; a comparison is
 
 // try checks the invariant, and returns its message if it is broken.
 func (s *search) try(f *control.Frame, hasty bool) (Broken, error) {
+	var script func() error
+	if s.Invariant != nil {
+		script = func() error { return s.Invariant(f, hasty) }
+	}
 	s.t.ReadOnly = errAssigns
-	err := s.invariant(f, hasty)
+	err := s.Native.Check(f, hasty, script)
 	s.t.ReadOnly = nil
+	if failure, ok := errors.AsType[*native.Failure](err); ok {
+		if err = Broken(failure.Message); failure.Endless {
+			err = Endless
+		}
+	}
 	if broken, ok := errors.AsType[Broken](err); ok {
 		if broken = Broken(strings.TrimSuffix(string(broken), "\n")); broken == "" {
 			broken = "the check failed"

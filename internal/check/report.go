@@ -28,6 +28,9 @@ type Report struct {
 	Holds   Verdict `json:"holds"`
 	Message string  `json:"message"`
 
+	// Output is what the functions that the check called have printed at the bad hit.
+	Output string `json:"output,omitempty"`
+
 	// Remedy says, if the verdict is Unknown, what would settle it.
 	Remedy string `json:"remedy,omitempty"`
 
@@ -144,7 +147,8 @@ func stackOf(f *control.Frame) (calls []control.Call, cut string) {
 	return calls, cut
 }
 
-func (r *Report) fail(f *control.Frame, hit int, broken Broken) {
+func (r *Report) fail(f *control.Frame, hit int, broken Broken, output string) {
+	r.Output = output
 	r.Holds, r.Message, r.Hit, r.Thread = Broke, string(broken), hit, f.Thread.ID()
 	r.Stack, r.cut = stackOf(f)
 }

@@ -15,11 +15,10 @@ import (
 // A search is a check in one process.
 type search struct {
 	*checker
-	t         *control.Target
-	clock     *control.Breakpoint
-	invariant Invariant
-	always    bool // the target itself checks every hit
-	report    *Report
+	t      *control.Target
+	clock  *control.Breakpoint
+	always bool // the target itself checks every hit
+	report *Report
 
 	hit    *control.Frame // at which the run has just stopped
 	due    due
@@ -82,13 +81,10 @@ const maxFailures = 4
 var errParallel = errors.New("--parallel leaves the threads side by side, so the run was not recorded")
 
 func newSearch(c *checker, t *control.Target) (s *search, err error) {
-	s = &search{checker: c, t: t, invariant: c.Invariant, since: 1, budget: budget{resumed: time.Now()}}
-	holds := ""
-	if s.invariant == nil {
-		s.invariant, s.always = expression(c.Expression), c.Every <= 1
-	}
-	if s.always {
-		holds = c.Expression
+	s = &search{checker: c, t: t, since: 1, budget: budget{resumed: time.Now()}}
+	holds, plain := c.Native.Plain()
+	if s.always = plain && c.Invariant == nil && c.Every <= 1; !s.always {
+		holds = ""
 	}
 	if c.Parallel {
 		s.why, s.failures = errParallel, maxFailures
@@ -235,11 +231,15 @@ var noneDue due
 
 // visit deals with a hit at which the real process has stopped.
 func (s *search) visit(f *control.Frame) error {
-	n, start := s.clock.Hits, cpuTime()
+	n, start := s.clock.Hits, s.ownTime()
 	s.earn()
 	s.timer.Cancel()
 	if s.always {
 		s.holdsUpTo(n - 1)
+	}
+	if s.always && s.Native.Calls(f.Place) { // the real process must not make those calls
+		s.always = false
+		s.clock.SetFilter(nil)
 	}
 	if s.Every <= 1 || n%s.Every == 0 {
 		broken, err := s.tryLive(f, n)
@@ -255,7 +255,7 @@ func (s *search) visit(f *control.Frame) error {
 			return err
 		}
 	}
-	s.spend(cpuTime() - start + stopCost)
+	s.spend(s.ownTime() - start + stopCost)
 	s.progress("hit %d: the invariant holds", n)
 	return s.schedule(n)
 }

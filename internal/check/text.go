@@ -82,6 +82,13 @@ func (r *Report) explain(p *page) {
 	if r.cut != "" {
 		p.line("  ... %s", r.cut)
 	}
+	if r.Output != "" {
+		p.line("")
+		p.line("there the check printed:")
+	}
+	for line := range strings.Lines(r.Output) {
+		p.line("  %s", strings.TrimSuffix(line, "\n"))
+	}
 	p.line("")
 	switch {
 	case r.first && r.Hit == 1 && !r.inChild:

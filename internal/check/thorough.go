@@ -50,9 +50,7 @@ func (s *search) checkAllNow() error {
 }
 
 // checkAll replays the process and checks the hits that were left out, if that fits the budget.
-// If that may take long, a sample comes first: it finds damage that lasted a while, and tells what the rest would cost.
 func (s *search) checkAll() error {
-	const sampleShare = 10
 	if !s.checksAll() || s.verified >= s.hits || s.tape == nil || s.why != nil {
 		return nil
 	}
@@ -63,16 +61,16 @@ func (s *search) checkAll() error {
 	s.thorough.start(s.work())
 	defer func() { s.thorough.stop(s.work()) }()
 	s.leave()
-	cost := s.typicalCost()
-	s.estimate = time.Duration(s.hits-s.verified) * cost
-	var err error
-	if room := s.remaining() / sampleShare; s.estimate > room && room > 0 {
-		cost, err = s.pass(min(int(s.estimate/room)+2, s.hits-s.verified))
-		s.estimate = time.Duration(s.hits-s.verified) * cost
+	err := errUnfiltered
+	if s.Invariant == nil {
+		err = s.sweep()
 	}
-	if err == nil && s.broken == nil && s.estimate < s.remaining()*3/2 {
-		cost, err = s.pass(1)
-		s.estimate = time.Duration(s.hits-s.verified) * cost
+	if errors.Is(err, errUnfiltered) {
+		err = s.stopAtEach()
+	} else if errors.Is(err, errOverBudget) {
+		estimate := s.estimate
+		err = s.stopAtEach()
+		s.estimate = min(s.estimate, estimate)
 	}
 	switch {
 	case s.broken != nil || fatal(err):
@@ -82,6 +80,31 @@ func (s *search) checkAll() error {
 	}
 	s.good = s.hits
 	return s.goOn()
+}
+
+// stopAtEach checks the hits by stopping at them. If that may take long, a sample comes
+// first: it finds damage that lasted a while, and tells what the rest would cost.
+func (s *search) stopAtEach() (err error) {
+	const sampleShare = 10
+	cost := s.typicalCost()
+	s.estimate = time.Duration(s.hits-s.verified) * cost
+	if room := s.remaining() / sampleShare; s.estimate > room && room > 0 {
+		cost, err = s.pass(min(int(s.estimate/room)+2, s.hits-s.verified))
+		s.estimate = time.Duration(s.hits-s.verified) * cost
+	}
+	if err == nil && s.broken == nil && s.estimate < s.remaining()*3/2 {
+		cost, err = s.pass(1)
+		s.estimate = time.Duration(s.hits-s.verified) * cost
+	}
+	return err
+}
+
+// investigateFromOrigin is investigate for a hit that a replay from the oldest checkpoint has found.
+func (s *search) investigateFromOrigin(f *control.Frame, n int, broken Broken) error {
+	earlier, mark := s.earlier, s.mark
+	defer func() { s.earlier, s.mark, s.anchor = earlier, mark, waypoint{} }()
+	s.earlier, s.mark, s.anchor = s.origin, s.origin, mark
+	return s.investigate(f, n, broken, false)
 }
 
 // pass checks every so many hits in a replay, and returns the work that one took.
@@ -116,10 +139,7 @@ func (s *search) pass(stride int) (cost time.Duration, err error) {
 		}
 		if broken != "" {
 			watchdog.stop()
-			earlier, mark := s.earlier, s.mark
-			defer func() { s.earlier, s.mark, s.anchor = earlier, mark, waypoint{} }()
-			s.earlier, s.mark, s.anchor = s.origin, s.origin, mark
-			return 0, s.investigate(f, n, broken, false)
+			return 0, s.investigateFromOrigin(f, n, broken)
 		}
 		count++
 		if time.Since(told) < 20*time.Millisecond {

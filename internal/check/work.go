@@ -18,8 +18,11 @@ type meter struct {
 // work returns the CPU time that has been used so far. A replay counts up to the last call before it is replaced.
 func (s *search) work() time.Duration {
 	s.readMeter()
-	return cpuTime() + s.replays.total
+	return s.ownTime() + s.replays.total
 }
+
+// ownTime returns our CPU time, with that of the copies in which checks have run.
+func (c *checker) ownTime() time.Duration { return cpuTime() + c.Native.Spent }
 
 func (s *search) readMeter() {
 	replay, timed := s.t.Process.(target.Timed)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/native"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -19,16 +22,19 @@ func (a *app) checkCommand() *cobra.Command {
 	var opts check.Options
 	var out outputFlags
 	var steps int64
-	var picture string
+	var picture, cflags string
+	var expressions []string
 	cmd := &cobra.Command{
-		Use:   "check --at WHERE (FILE | -e EXPR) (-p PID | -- PROGRAM ARG...)",
+		Use:   "check --at WHERE (FILE | -e EXPR)... (-p PID | -- PROGRAM ARG...)",
 		Short: "Find the first moment at which an invariant is broken, and the line that broke it",
 		Long: "check evaluates an invariant each time the program reaches WHERE: a function, a file.c:line or an\n" +
-			"address, with an optional \" if CONDITION\". EXPR is plain C and must not be 0. FILE defines check(f),\n" +
-			"which gets the frame and must not call error, fail an assert or read unmapped memory.\n\n" +
-			"Every thread and every child process is covered. EXPR is tested inside the program, at every hit.\n" +
-			"FILE is tried now and then, and if that finds nothing, at every hit of a replay. On a failure the\n" +
-			"run is replayed to find the first bad hit. Then the stores since the hit before are skipped in turn.\n\n" +
+			"address, with an optional \" if CONDITION\". EXPR is plain C and must not be 0. A FILE of C or C++ defines\n" +
+			"check, whose parameters are the variables of those names at WHERE. It must not fail an assert, fault or\n" +
+			"return 0. Both can call the program's functions, which then run in a copy of it. Any other FILE is\n" +
+			"Cinquecento, and defines check(f), which gets the frame. If several are given, all must hold.\n\n" +
+			"Every thread and every child process is covered. An EXPR with no calls is tested inside the program, at\n" +
+			"every hit. The others are tried now and then, and if that finds nothing, at every hit of a replay. On a failure\n" +
+			"the run is replayed to find the first bad hit. Then the stores since the hit before are skipped in turn.\n\n" +
 			"The exit status is 0 if it held at every hit, 1 if it is broken, 2 if it could not be checked, and\n" +
 			"3 if no break was found, but hits went unchecked or the program crashed or deadlocked.",
 		Example: "  cqct check --at enqueue -e 'q->length >= 0' -- ./queue 1000\n  cqct check --at enqueue queue.cqct -p 4242",
@@ -36,7 +42,8 @@ func (a *app) checkCommand() *cobra.Command {
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().StringVar(&opts.Where, "at", "", "check whenever the program reaches `WHERE`")
-	cmd.Flags().StringVarP(&opts.Expression, "eval", "e", "", "the invariant, as a C `EXPR`")
+	cmd.Flags().StringArrayVarP(&expressions, "eval", "e", nil, "an invariant, as a C `EXPR`")
+	cmd.Flags().StringVar(&cflags, "cflags", "", "compile a FILE of C or C++ with these `FLAGS` (default: those in a compile_commands.json)")
 	cmd.Flags().IntVar(&opts.Every, "every", 0, "check at every `N`th hit")
 	cmd.Flags().BoolVar(&opts.Quick, "quick", false, "look only for damage that lasts, at the program's own speed")
 	cmd.Flags().DurationVar(&opts.Budget, "budget", 0, "spend up to `TIME` on checking every hit (default: 10s, or ten times the run)")
@@ -50,12 +57,12 @@ func (a *app) checkCommand() *cobra.Command {
 	a.target.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
-		switch inline := cmd.Flags().Changed("eval"); {
+		switch {
 		case err != nil:
 		case opts.Where == "":
 			err = errors.New("check needs --at WHERE")
-		case inline == (len(args) > 0):
-			err = errors.New("check needs either a FILE or -e EXPR")
+		case len(expressions)+len(args) == 0:
+			err = errors.New("check needs a FILE or -e EXPR")
 		case !a.target.given():
 			err = errors.New("check needs a target: -p PID or -- PROGRAM")
 		case cmd.Flags().Changed("every") && opts.Every < 1:
@@ -66,12 +73,33 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("--budget must be a time above 0, such as 30s")
 		default:
 			opts.Attached = a.target.pid != 0
+			opts.Native = &native.Evaluator{Limit: time.Duration(steps)}
+			if cmd.Flags().Changed("cflags") {
+				opts.Native.Flags = append([]string{}, native.Words(cflags)...)
+			}
+			if args, err = addNative(opts.Native, expressions, args); err != nil {
+				return err
+			}
 			a.start(args)
 			return a.check(cmd, opts, steps, picture, &out)
 		}
 		return cmd.FlagErrorFunc()(cmd, err)
 	}
 	return cmd
+}
+
+// addNative gives an evaluator some expressions, and the files of C at the start of args. It returns the rest: a script and its arguments.
+func addNative(e *native.Evaluator, expressions, args []string) ([]string, error) {
+	for _, text := range expressions {
+		e.AddExpression(text)
+	}
+	for ; len(args) > 0 && native.IsSource(args[0]); args = args[1:] {
+		if _, err := os.Stat(args[0]); err != nil {
+			return nil, fmt.Errorf("cannot read %s: %w", args[0], errors.Unwrap(err))
+		}
+		e.AddFile(args[0])
+	}
+	return args, nil
 }
 
 func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture string, out *outputFlags) (err error) {

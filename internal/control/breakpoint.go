@@ -209,7 +209,7 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 		}
 	}
 	if c := b.counter; c != nil && c.holds != "" {
-		if s.holds, err = cexpr.CompileTest(c.holds, found.Place); err != nil {
+		if err := s.compileHolds(c.holds); err != nil {
 			return err
 		}
 	}

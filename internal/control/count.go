@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/cqct/cqct/internal/cexpr"
+	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -13,6 +15,7 @@ import (
 // A counter is what lets a breakpoint count hits without stopping for them.
 type counter struct {
 	holds  string
+	filter Filter
 	stopAt int
 
 	alarmAt int
@@ -55,6 +58,27 @@ func (t *Target) count(b *Breakpoint, where, holds string) (_ *Breakpoint, err e
 		return b, t.subscribe()
 	}
 	return b, nil
+}
+
+// A Filter returns code that a gate at a place can run, and that is true at the hits which need no handler.
+type Filter func(*debuginfo.Place) (*ir.Expr, error)
+
+// SetFilter replaces what a counting breakpoint was told holds. The handler runs at each hit that the filter does not let
+// through, and so at all of them if there can be no gate. With nil it runs only as StopAt says.
+func (b *Breakpoint) SetFilter(filter Filter) {
+	b.counter.holds, b.counter.filter = "", filter
+	for _, s := range b.sites {
+		s.holds = nil
+		b.target.gates.touch(s.PC)
+	}
+}
+
+// compileHolds prepares a site's part of what holds. If that calls functions it is never true, since only the handler can make those calls.
+func (s *site) compileHolds(text string) (err error) {
+	if s.holds, err = cexpr.CompileTest(text, s.Place); errors.Is(err, cexpr.ErrCalls) {
+		s.holds, err = cexpr.CompileTest("0", s.Place)
+	}
+	return err
 }
 
 // CountAt sets a counting breakpoint of the caller's own at an address. From the hit that StopAt names on, it ends the run.
@@ -141,7 +165,7 @@ func (s *site) count(f *Frame) (bool, error) {
 		return false, errors.Join(b.Alarm(Never, nil), ring())
 	}
 	if err := b.SetHits(b.Hits + 1); err != nil || b.Hits >= c.stopAt || s.holds == nil {
-		return b.Hits >= c.stopAt, err
+		return b.Hits >= c.stopAt || c.filter != nil, err
 	}
 	holds, err := s.holds.Value(f)
 	return err != nil || holds == 0, nil //nolint:nilerr // the handler is to find out what is wrong

@@ -173,6 +173,8 @@ func (gs *gates) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 		default:
 			if g.When = test; s.holds != nil {
 				g.Holds, err = t.lower(s.holds, s.Place)
+			} else if b.counter.filter != nil {
+				g.Holds, err = b.counter.filter(s.Place)
 			}
 			if err == nil {
 				g.Counter, err = b.cell(d, at.Addr)

@@ -12,8 +12,13 @@ import (
 
 // lower returns the code that gives an expression's value whenever a thread is at a place.
 func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*ir.Expr, error) {
+	return t.LowerCalls(e, place, nil)
+}
+
+// LowerCalls is that for an expression which may call functions.
+func (t *Target) LowerCalls(e *cexpr.Expr, place *debuginfo.Place, calls cexpr.Caller) (*ir.Expr, error) {
 	l := debuginfo.Lowering{Access: gateAccess{t, place.PC}, Place: place, AtEntry: place.AtEntry()}
-	return e.Lower(func(name string) (ir.Location, error) {
+	return e.LowerCalls(func(name string) (ir.Location, error) {
 		v, err := place.Variable(name)
 		if err != nil {
 			return nil, err
@@ -34,7 +39,7 @@ func (t *Target) lower(e *cexpr.Expr, place *debuginfo.Place) (*ir.Expr, error) 
 			err = fmt.Errorf("%s is %w", name, err)
 		}
 		return found, err
-	})
+	}, calls)
 }
 
 func variablyModified(t *ctype.Type) bool {

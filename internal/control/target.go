@@ -27,8 +27,11 @@ type Target struct {
 	// Warn reports something that is not an error.
 	Warn func(text string)
 
-	// ReadOnly, if set, is the error for a write to memory or a register. Functions can still be called.
+	// ReadOnly, if set, is the error for a write to memory or a register.
 	ReadOnly error
+
+	// Elsewhere, if set, makes the calls of functions in the target's stead.
+	Elsewhere func(addr uint64, result *ctype.Type, args []Argument) (*target.Object, error)
 
 	// Probed is the instructions that have uprobes, and so can have no breakpoint.
 	Probed map[uint64]bool

@@ -81,6 +81,17 @@ func (c *Cache) Drop() {
 	c.wanted, c.wantedBefore = c.wantedBefore[:0], c.wanted
 }
 
+// Borrow has the cache read another memory in place of its own, until giveBack is called.
+func (c *Cache) Borrow(m Memory) (giveBack func()) {
+	own, lend := c.mem, c.Lend
+	c.Drop()
+	c.mem, c.Lend = m, nil
+	return func() {
+		c.Drop()
+		c.mem, c.Lend = own, lend
+	}
+}
+
 // Pages returns how many pages are held.
 func (c *Cache) Pages() int { return len(c.pages) }
 

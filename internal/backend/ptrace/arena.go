@@ -91,12 +91,12 @@ func (p *process) Release(addr uint64, size int, code bool) {
 	p.spare = append(p.spare, block{addr, blockSize(size), code})
 }
 
-// ours reports whether an address is in an arena, in a recording's scratch memory, or in the agent's.
+// ours reports whether an address is in an arena, in a recording's scratch memory, in the agent's, or in a shelter.
 func (p *process) ours(addr uint64) bool {
 	for at := range p.journal.of(agentMap) {
 		if addr-at.addr < at.size {
 			return true
 		}
 	}
-	return p.scratch.Overlaps(addr, 1) || slices.ContainsFunc(p.arenas, func(a *arena) bool { return addr-a.addr < arenaSize })
+	return p.scratch.Overlaps(addr, 1) || p.shelter.memory.Overlaps(addr, 1) || slices.ContainsFunc(p.arenas, func(a *arena) bool { return addr-a.addr < arenaSize })
 }

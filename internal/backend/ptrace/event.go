@@ -19,10 +19,13 @@ func (t *thread) report(status unix.WaitStatus) error {
 		t.ended(status)
 		return nil
 	}
-	previous := t.where
+	previous, interrupted := t.where, t.interrupted
 	t.roused = t.interrupted || t.roused && previous == atEntry
 	t.state, t.where = stopped, atEvent
 	t.interrupted, t.vforking, t.cached, t.fetched, t.dirty = false, false, false, false, false
+	if t.sheltered(status) {
+		return t.goOnSheltered(status, interrupted)
+	}
 	var err error
 	absorbed := false
 	if p.agent != nil {

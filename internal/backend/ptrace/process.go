@@ -45,6 +45,7 @@ type process struct {
 	pads     []*pad
 	arenas   []*arena
 	spare    []block
+	shelter  shelter
 
 	mapped []target.Mapping // as Open last saw them, if no thread has been resumed since
 

@@ -20,7 +20,7 @@ func (g *Generator) Effect(e *ir.Expr) {
 			return
 		}
 		g.compound(e, g.Effect)
-	case ir.Block, ir.Leave, ir.Loop, ir.Fail, ir.Poke, ir.Set:
+	case ir.Block, ir.Leave, ir.Loop, ir.Fail, ir.Poke, ir.Set, ir.Visit:
 		g.statement(e)
 	default:
 		g.Value(e)
@@ -129,9 +129,32 @@ func (g *Generator) statement(e *ir.Expr) {
 		g.poke(e)
 	case ir.Set:
 		g.store(g.local(e), e.Args[0])
+	case ir.Visit:
+		g.visit(e)
 	default:
 		g.fail("operation %d has no code", e.Op)
 	}
+}
+
+func (g *Generator) visit(e *ir.Expr) {
+	a, trip := g.Asm, e.Ref.(*ir.Trip)
+	g.Use(x.RDX)
+	for i, arg := range e.Args {
+		g.Value(arg)
+		a.Movabs(x.RDX, trip.Addrs[i])
+		a.Mov(x.At(x.RDX, 0), x.RAX)
+	}
+	back, abandoned := a.NewLabel(), a.NewLabel()
+	a.Movabs(x.RDX, trip.Back)
+	for i, label := range []x.Label{back, abandoned} {
+		a.Lea(x.RAX, x.Rel(label))
+		a.Mov(x.At(x.RDX, 8*i), x.RAX)
+	}
+	a.Movabs(x.RAX, trip.Entry)
+	a.Jmp(x.RAX)
+	a.Bind(abandoned)
+	g.raise(e, ir.Unknown, g.catch)
+	a.Bind(back)
 }
 
 // block returns the end of the block that a Leave leaves.

@@ -1,6 +1,6 @@
 // Package gen turns the form of package ir into x86-64 code that can run between any two instructions of a program.
 //
-// The code saves in a frame just those registers that it uses, and the flags. It makes no calls, and leaves the red
+// The code saves in a frame just those registers that it uses, and the flags. It makes no calls on the program's stack, and leaves the red
 // zone alone. It is a filter or a handler. A filter changes nothing but what it has saved, so a thread that stops or
 // faults in one can be taken back to its start. A handler may write to memory, and must finish: whoever sees it fault
 // moves it on to the place that its Recoveries give. In either, a fault outside any Try raises a signal where it happens.

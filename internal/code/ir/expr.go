@@ -52,6 +52,8 @@ const (
 	Narrow   // the bits of the float nearest to double a
 	Widen    // the double equal to the float whose bits are the low ones of a
 
+	Visit // stores Args where the Trip Ref says, and runs its code
+
 	Extension
 )
 
@@ -70,6 +72,29 @@ const Unbounded = -1
 
 // A Local is a variable that a Let makes.
 type Local struct{ Name string }
+
+// A Trip is to code in the target that keeps all registers but rax and the flags, and leaves the program's memory as it was.
+// That ends by jumping to the address at Back, or to the one after it to have the whole expression abandoned.
+type Trip struct {
+	Entry, Back uint64
+	Addrs       []uint64 // for the Args
+}
+
+// A Stored is a value for a word of such code's.
+type Stored struct {
+	Addr  uint64
+	Value *Expr
+}
+
+// Excursion returns a Visit. No value may make another.
+func Excursion(entry, back uint64, stores []Stored) *Expr {
+	trip := &Trip{Entry: entry, Back: back}
+	e := &Expr{Op: Visit, Ref: trip}
+	for _, s := range stores {
+		trip.Addrs, e.Args = append(trip.Addrs, s.Addr), append(e.Args, s.Value)
+	}
+	return e
+}
 
 // A Fault is why code was abandoned. The numbers are DTrace's.
 type Fault int64

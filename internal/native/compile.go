@@ -1,0 +1,121 @@
+package native
+
+import (
+	"bytes"
+	"cmp"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/suggest"
+)
+
+//go:embed include
+var headers embed.FS
+
+// IsSource reports whether a file's name says that it is C or C++.
+func IsSource(path string) bool { return strings.EqualFold(filepath.Ext(path), ".c") || isCXX(path) }
+
+func isCXX(path string) bool {
+	ending := filepath.Ext(path)
+	return ending == ".C" || slices.Contains([]string{".cc", ".cpp", ".cxx", ".c++"}, strings.ToLower(ending))
+}
+
+// An object is an invariant that has been compiled, as a shared library with loose ends.
+type object struct {
+	path    string // of the source
+	flags   []string
+	file    *objfile.File
+	program *debuginfo.Program
+}
+
+// ownFlags come before the user's, and neededFlags after. A walk that has no result must still fault or go round its cycle.
+var (
+	ownFlags = []string{"-O2", "-fno-strict-aliasing", "-fno-delete-null-pointer-checks", "-fno-finite-loops", "-fno-plt",
+		"-fno-stack-protector", "-fno-semantic-interposition", "-Werror=return-type", "-Werror=implicit-function-declaration"}
+	neededFlags = []string{"-g", "-gno-split-dwarf", "-fno-lto", "-fPIC", "-fvisibility=default", "-ftls-model=initial-exec",
+		"-shared", "-Wl,-Bsymbolic-functions"}
+)
+
+// compile builds an invariant for a place. With nil flags it takes those that the place's file was built with.
+func compile(path string, flags []string, place *debuginfo.Place) (_ *object, err error) {
+	dir, err := os.MkdirTemp("", "cqct-check-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if err := writeHeaders(dir, place); err != nil {
+		return nil, err
+	}
+	if flags == nil {
+		if flags, err = recordedFlags(place, isCXX(path)); err != nil {
+			return nil, err
+		}
+	}
+	compiler, language, own := compilerFor(path)
+	library := filepath.Join(dir, "check.so")
+	args := slices.Concat(compiler[1:], own, []string{"-I", filepath.Join(dir, "include")}, flags, nearbyHeaders(place), neededFlags,
+		[]string{"-o", library, "-x", language, dotted(path)})
+	output, err := exec.Command(compiler[0], args...).CombinedOutput()
+	if err != nil && bytes.Contains(output, []byte("-fno-finite-loops")) { // a compiler too old for the flag keeps such loops anyway
+		args = slices.DeleteFunc(args, func(arg string) bool { return arg == "-fno-finite-loops" })
+		output, err = exec.Command(compiler[0], args...).CombinedOutput()
+	}
+	if _, ran := errors.AsType[*exec.ExitError](err); ran {
+		return nil, fmt.Errorf("%s cannot compile %s:\n%s", compiler[0], path, safeLines(string(output)))
+	}
+	if err != nil {
+		return nil, suggest.Text(fmt.Errorf("cannot compile %s, since there is no compiler %s: %w", path, compiler[0], err),
+			"install one, or name it in $CC or $CXX; an invariant in Cinquecento or -e needs none")
+	}
+	o := &object{path: path, flags: flags}
+	if o.program, err = debuginfo.Open(library, &objfile.Finder{}); err != nil {
+		return nil, err
+	}
+	o.file = o.program.Modules()[0].File
+	return o, nil
+}
+
+func compilerFor(path string) (command []string, language string, flags []string) {
+	if isCXX(path) {
+		return Words(cmp.Or(strings.TrimSpace(os.Getenv("CXX")), "c++")), "c++", ownFlags[:len(ownFlags)-1]
+	}
+	return Words(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc")), "c", ownFlags
+}
+
+// dotted keeps a path from being taken for a flag, or for a file of flags.
+func dotted(path string) string {
+	if strings.HasPrefix(path, "-") || strings.HasPrefix(path, "@") {
+		return "./" + path
+	}
+	return path
+}
+
+func safeLines(text string) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	for i, line := range lines {
+		lines[i] = show.Safe(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+func writeHeaders(dir string, _ *debuginfo.Place) error {
+	return os.CopyFS(dir, fs.FS(headers))
+}
+
+// nearbyHeaders returns the flags with which the headers beside a place's source are found.
+func nearbyHeaders(place *debuginfo.Place) []string {
+	if place.Unit == nil {
+		return nil
+	}
+	return []string{"-iquote", filepath.Dir(place.Unit.Path())}
+}
