@@ -30,7 +30,7 @@ dist:
 demo: build
 	@.ci/packages $(DEMO_PACKAGES)
 	gcc -g -O2 -o bin/corrupt bench/testdata/debugger/corrupt.c
-	bin/cqct check --at apply bench/testdata/debugger/corrupt.cqct -- bin/corrupt; test $$? = 1
+	bin/cqct check --at apply bench/testdata/debugger/corrupt_check.c -- bin/corrupt; test $$? = 1
 
 test:
 	@.ci/packages $(TEST_PACKAGES)

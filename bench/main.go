@@ -25,7 +25,7 @@ type suite struct {
 }
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
-	{"threads", "threads", threads}, {"recording", "threads", recording},
+	{"native", "debugger", everyHit}, {"threads", "threads", threads}, {"recording", "threads", recording},
 	{"first", "debugger", first}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace},
 	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest}, {"ranks", "debugger", ranks},
 	{"profile", "trace", profile}, {"language", "language", language}, {"load", "language", load}, {"scale", "", scale}}

@@ -24,6 +24,19 @@ func search() {
 		ours, bare := best(3, fmt.Sprintf(check, flags, seed), fmt.Sprintf("sh -c './corrupt %d; true'", seed), "")
 		row(fmt.Sprint("search, seed ", seed), "bare", ours, bare)
 	}
+	ours, bare := best(3, "sh -c 'cqct check --at apply corrupt_check.c -- ./corrupt; true'", "sh -c './corrupt; true'", "")
+	row("search in C, seed 4", "bare", ours, bare)
 	ours, theirs := best(1, fmt.Sprintf(check, "", 4), gdb+"-x corrupt_gdb.py ./corrupt", "corrupt.c:102")
 	row("search, seed 4", "gdb", ours, theirs)
+}
+
+// everyHit compares checking each hit by an invariant in C with the same program that has it compiled in.
+func everyHit() {
+	build("shapes")
+	for _, c := range [][2]string{{"list", "2000000 1"}, {"tree", "2000 100000"}} {
+		invariant := "shapes_" + c[0] + ".c"
+		once(fmt.Sprintf(`gcc -O2 -g '-DCHECK="%s"' shapes.c -o checked`, invariant), "")
+		ours, theirs := best(3, "cqct check --at operate "+invariant+" -- ./shapes "+c[1], "./checked "+c[1], "")
+		row("every hit, "+c[0], "in it", ours, theirs)
+	}
 }

@@ -25,7 +25,7 @@ func serve(command, want string, clients workload) (cost, string) {
 	cmd := exec.Command("sh", "-c", "exec env "+command)
 	cmd.Stdout, cmd.Stderr = &out, &out
 	check(cmd.Start())
-	for _, err := os.Stat(socket); err != nil; _, err = os.Stat(socket) {
+	for !listening() {
 		time.Sleep(10 * time.Millisecond)
 	}
 	start := time.Now()
@@ -37,6 +37,11 @@ func serve(command, want string, clients workload) (cost, string) {
 	c := costOf(cmd, out.String())
 	c.elapsed = elapsed
 	return c, told
+}
+
+func listening() bool {
+	conn, err := net.Dial("unix", socket)
+	return err == nil && conn.Close() == nil
 }
 
 // redisLoad has 50 clients store so many keys. A server that breaks its invariant is ended before they are.

@@ -98,7 +98,8 @@ func (j job) compare() {
 	for i, outcome := range [2]string{"holds", "broken"} {
 		check(os.WriteFile("check.cqct", []byte("@define check(f) { "+j.script[i]+" }"), 0o600))
 		for _, how := range [][2]string{{"-e", "-e '" + j.expression[i] + "'"}, {"--quick", "--quick check.cqct"}} {
-			ours, told := j.run(fmt.Sprint("cqct check --at ", j.where, " ", how[1], " -- ", j.program[i]), outcome)
+			want := [2]string{" hits of " + j.where, "the invariant is broken"}[i]
+			ours, told := j.run(fmt.Sprint("cqct check --at ", j.where, " ", how[1], " -- ", j.program[i]), want)
 			overhead(fmt.Sprint(j.name, ", ", how[0], ", ", outcome), ours, bare, told)
 		}
 	}

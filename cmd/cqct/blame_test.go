@@ -81,12 +81,25 @@ func (s *specimen) text(t *testing.T, name string) string {
 		"is":        func(bug string) bool { return s.Bug == bug },
 		"structure": func() string { return s.text(t, s.Structure) },
 		"walk":      func() string { return s.text(t, s.Structure+" walk") },
+		"tally": func() string {
+			_, rest, _ := strings.Cut(s.text(t, s.Structure), "static void forget")
+			_, rest, _ = strings.Cut(rest, "\n")
+			return rest
+		},
 	})
 	var text strings.Builder
 	if err := template.Must(all.ParseGlob("testdata/blame/*.tmpl")).ExecuteTemplate(&text, name, s); err != nil {
 		t.Fatal(err)
 	}
 	return text.String()
+}
+
+// invariants returns the files that have the same one: in Cinquecento, and in the program's own language.
+func (s *specimen) invariants() [2]string {
+	if s.STL() {
+		return [2]string{"p.cqct", "check.cc"}
+	}
+	return [2]string{"p.cqct", "check.c"}
 }
 
 // build writes the program and its invariant in dir, and returns the source.
@@ -103,6 +116,7 @@ func (s *specimen) build(t *testing.T, dir string) string {
 	}
 	write("p.c", source)
 	write("p.cqct", s.text(t, "invariant"))
+	write(s.invariants()[1], s.text(t, "invariant in C"))
 	if string(built) != source {
 		testbed.Run(t, dir, s.Compiler, "-g", "-w", s.Level, "p.c", "-o", "p")
 		write("built", source)
@@ -153,14 +167,12 @@ func (r *blameReport) blames(source string) bool {
 }
 
 // try checks the program. It fails the test on a wrong verdict, and returns whether the right line is first, and is sure.
-func (s *specimen) try(t *testing.T, dir string) (first, sure bool) {
-	source := s.build(t, dir)
-	args, when := s.arguments(t, dir)
-	cmd := exec.Command("cqct", append([]string{"check", "--json", "--budget", "5m", "--at", s.Where, "p.cqct", "--", "./p"}, args...)...)
+func (s *specimen) try(t *testing.T, dir, source, invariant string, args []string, when int) (first, sure bool) {
+	cmd := exec.Command("cqct", append([]string{"check", "--json", "--budget", "5m", "--at", s.Where, invariant, "--", "./p"}, args...)...)
 	var stderr strings.Builder
 	cmd.Dir, cmd.Stderr = dir, &stderr
 	out, _ := cmd.Output()
-	what := fmt.Sprintf("%s: %s, %s, %s %s, %s %s, at %s, ./p %s", filepath.Base(dir), s.Bug, s.Lasts, s.Structure, s.Container, s.Compiler, s.Level, s.Where, strings.Join(args, " "))
+	what := fmt.Sprintf("%s: %s, %s, %s %s, %s %s, at %s, %s, ./p %s", filepath.Base(dir), s.Bug, s.Lasts, s.Structure, s.Container, s.Compiler, s.Level, s.Where, invariant, strings.Join(args, " "))
 	want := 1
 	if s.Bug == "none" {
 		want = 0
@@ -192,29 +204,36 @@ func TestBlame(t *testing.T) {
 		root = t.TempDir()
 	}
 	var mu sync.Mutex
-	damaged, firsts, sures := 0, 0, 0
+	var damaged, agreed int
+	var firsts, sures [2]int
 	t.Run("program", func(t *testing.T) {
 		for number := range *blamePrograms {
 			t.Run(strconv.Itoa(number), func(t *testing.T) {
 				t.Parallel()
-				s := newSpecimen(number)
-				first, sure := s.try(t, filepath.Join(root, strconv.Itoa(number)))
+				s, dir := newSpecimen(number), filepath.Join(root, strconv.Itoa(number))
+				source := s.build(t, dir)
+				args, when := s.arguments(t, dir)
+				var first, sure [2]bool
+				for i, invariant := range s.invariants() {
+					first[i], sure[i] = s.try(t, dir, source, invariant, args, when)
+				}
 				mu.Lock()
 				defer mu.Unlock()
-				if s.Bug != "none" {
-					damaged++
-				}
-				if first {
-					firsts++
-				}
-				if sure {
-					sures++
+				count := map[bool]int{true: 1}
+				damaged += count[s.Bug != "none"]
+				agreed += count[s.Bug != "none" && first[0] == first[1]]
+				for i := range first {
+					firsts[i] += count[first[i]]
+					sures[i] += count[sure[i]]
 				}
 			})
 		}
 	})
-	t.Logf("of %d damaged programs, the bug's line is first in %d, and sure in %d", damaged, firsts, sures)
-	if misses, allowed := damaged-firsts, max(damaged/20, 1); misses > allowed {
-		t.Errorf("another line is first in %d, and may be in %d", misses, allowed)
+	for i, language := range []string{"Cinquecento", "C"} {
+		t.Logf("in %s: of %d damaged programs, the bug's line is first in %d, and sure in %d", language, damaged, firsts[i], sures[i])
+		if misses, allowed := damaged-firsts[i], max(damaged/20, 1); misses > allowed {
+			t.Errorf("in %s: another line is first in %d, and may be in %d", language, misses, allowed)
+		}
 	}
+	t.Logf("the two agree in %d", agreed)
 }

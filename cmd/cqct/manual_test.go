@@ -52,7 +52,7 @@ func adapter(t *testing.T, dir string) func(string) (string, bool) {
 func (r *reader) follow(page string, adapt func(string) (string, bool), runner func(language string) string) {
 	for _, block := range regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$").FindAllStringSubmatch(page, -1) {
 		language, text := block[1], block[2]
-		switch named := regexp.MustCompile(`^// (\w+\.cqct)\b`).FindStringSubmatch(text); {
+		switch named := regexp.MustCompile(`^// (\w+\.(?:cqct|c)):?\s`).FindStringSubmatch(text); {
 		case language == "console":
 			r.transcript(text, adapt)
 		case language == "sh":

@@ -51,8 +51,8 @@ func TestFindsPlantedBugs(t *testing.T) {
 				}
 				fmt.Fprintln(&input, slot)
 			}
-			t.Run(bug+level, func(t *testing.T) {
-				r := checkPlanted(t, dir, input.String(), strings.TrimSuffix(source, "c")+"cqct", bug, when)
+			try := func(t *testing.T, ending string) {
+				r := checkPlanted(t, dir, input.String(), strings.TrimSuffix(source, ".c")+ending, bug, when)
 				if bug == "none" {
 					if !r.Holds {
 						t.Fatalf("a sound program is reported as %+v", r)
@@ -69,7 +69,9 @@ func TestFindsPlantedBugs(t *testing.T) {
 				if bug != "missed" && (first.Line != line || !first.Guilty || first.Field != fields[bug]) {
 					t.Errorf("want %s at line %d, got %+v", fields[bug], line, first)
 				}
-			})
+			}
+			t.Run(bug+level, func(t *testing.T) { try(t, ".cqct") })
+			t.Run(bug+level+" in C", func(t *testing.T) { try(t, "_check.c") })
 		}
 	}
 }

@@ -58,6 +58,7 @@ func TestFindsBugsAmongThreads(t *testing.T) {
 			t.Run(fmt.Sprint(level, "/", i, run), func(t *testing.T) {
 				t.Parallel()
 				run.check(t, program, strings.TrimSuffix(source, "c")+"cqct", line)
+				run.check(t, program, strings.TrimSuffix(source, ".c")+"_check.c", line)
 			})
 		}
 	}

@@ -132,11 +132,7 @@ func WordsOf(s arch.Slot) (first, count int) {
 
 // pass adds an argument to the words of a call.
 func (c checker) pass(call, arg *Expr, slots []arch.Slot) {
-	size, offset := int64(8), int64(0)
-	whole := !arg.IsObject() || arg.Op == String
-	if !whole {
-		size = must(arg.Type.Sizeof())
-	}
+	offset, whole := int64(0), !arg.IsObject() || arg.Op == String
 	for _, s := range slots {
 		first, count := WordsOf(s)
 		if first+count > target.MaxWords || s.Register != arch.Stack && (s.Offset != 0 || s.Size > 8) {
@@ -145,29 +141,51 @@ func (c checker) pass(call, arg *Expr, slots []arch.Slot) {
 		call.Words = append(call.Words, make([]*Expr, max(first+count-len(call.Words), 0))...)
 		for i := range count {
 			if call.Words[first+i] = arg; !whole {
-				call.Words[first+i] = c.piece(arg, offset, min(size-offset, 8))
+				call.Words[first+i] = c.wordAt(arg, offset)
 			}
 			offset += 8
 		}
 	}
 }
 
-// piece returns up to 8 bytes of an object as an integer.
-func (c checker) piece(object *Expr, offset, size int64) *Expr {
-	word := c.model.Bases[ctype.PtrInt]
-	part, length := word, int64(8)
-	for _, smaller := range []ctype.Base{ctype.UInt, ctype.UShort, ctype.UChar} {
-		if length > size {
-			part, length = c.model.Bases[smaller], length/2
+// wordAt returns 8 bytes of an object as an integer. Padding is not read, since the debug info may give it no place.
+func (c checker) wordAt(object *Expr, offset int64) *Expr {
+	var used [8]bool
+	markUsed(object.Type, -offset, &used)
+	word := c.constant(ctype.PtrInt, 0)
+	for at := int64(0); at < 8; {
+		size := int64(8)
+		for size > 1 && (at+size > 8 || slices.Contains(used[at:at+size], false)) {
+			size /= 2
 		}
+		if used[at] {
+			t := c.model.Bases[map[int64]ctype.Base{1: ctype.UChar, 2: ctype.UShort, 4: ctype.UInt, 8: ctype.PtrInt}[size]]
+			part := c.convert(&Expr{Op: Member, Type: t, A: object, Field: ctype.Field{Type: t, Off: offset + at}}, word.Type)
+			word = c.binary(ctype.Or, word, c.binary(ctype.Shl, part, c.constant(ctype.Int, uint64(8*at))))
+		}
+		at += size
 	}
-	member := &Expr{Op: Member, Type: part, A: object, Field: ctype.Field{Type: part, Off: offset}}
-	low := c.convert(member, word)
-	if length == size {
-		return low
+	return word
+}
+
+// markUsed notes which bytes of a word are those of the scalars in an object that starts at some offset from it.
+func markUsed(t *ctype.Type, start int64, used *[8]bool) {
+	t = t.Strip()
+	size, _ := t.Sizeof() // a flexible array has none
+	switch {
+	case t.Kind == ctype.Bitfield:
+		start, size = start+int64(t.Pos/8), int64(t.Pos%8+t.Width+7)/8
+	case t.IsAggregate():
+		for _, f := range t.Fields() {
+			if !f.NoOff {
+				markUsed(f.Type, start+f.Off, used)
+			}
+		}
+		return
 	}
-	high := c.binary(ctype.Shl, c.piece(object, offset+length, size-length), c.constant(ctype.Int, uint64(8*length)))
-	return c.binary(ctype.Or, low, high)
+	for at := max(start, 0); at < min(start+size, 8); at++ {
+		used[at] = true
+	}
 }
 
 func (e *Expr) invoke(env Env) (_ uint64, err error) {

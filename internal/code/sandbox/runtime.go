@@ -17,12 +17,14 @@ const (
 	logAt     = 32 << 20
 	guardAt   = 96 << 20
 	stackAt   = 112 << 20
-	imagesAt  = 176 << 20
+	stackEnd  = 176 << 20
+	heapAt    = stackEnd + 1<<20
+	imagesAt  = 512 << 20
 
 	// Size is that of the whole.
-	Size = 512 << 20
+	Size = 1 << 30
 
-	stackSize = imagesAt - stackAt
+	stackSize = stackEnd - stackAt
 )
 
 // The words that the code and its attendant share, by their numbers.
@@ -37,6 +39,7 @@ const (
 	usesVectors // some code in the cache does
 	savedVectors
 	logEnd
+	heapEnd
 	wanted // the address that is being looked up
 	next
 	spareA
@@ -58,7 +61,7 @@ var argumentRegisters = [target.VectorWords]x.Reg{x.RDI, x.RSI, x.RDX, x.RCX, x.
 // A runtime is the addresses in the code at the start of a sandbox.
 type runtime struct {
 	entry, body, bail, leave, leaveEnd uint64
-	dispatch, note                     uint64
+	dispatch, note, kernel             uint64
 
 	// The traps, each as the address after it.
 	missed, logFull, finished uint64
@@ -97,6 +100,8 @@ func assemble(base uint64, mode Mode) ([]byte, runtime, error) {
 	missed := e.dispatch(mode)
 	note := e.Here()
 	logFull := e.note(mode)
+	kernel := e.Here()
+	e.kernel(bail)
 	e.Int3()
 	finished := e.Here()
 	e.Ud2()
@@ -111,7 +116,7 @@ func assemble(base uint64, mode Mode) ([]byte, runtime, error) {
 	}
 	return code, runtime{
 		entry: e.Addr(entry), body: e.Addr(body), bail: e.Addr(bail), leave: e.Addr(leave), leaveEnd: e.Addr(leaveEnd),
-		dispatch: e.Addr(dispatch), note: e.Addr(note),
+		dispatch: e.Addr(dispatch), note: e.Addr(note), kernel: e.Addr(kernel),
 		missed: e.Addr(missed), logFull: e.Addr(logFull), finished: e.Addr(finished), stubs: e.Addr(stubs),
 	}, nil
 }
@@ -141,9 +146,11 @@ func (e emitter) enter(leave x.Label) {
 	for r := x.RAX; r <= x.R15; r++ {
 		e.Mov(e.word(registers+int(r-x.RAX)), r)
 	}
-	e.Lea(x.RSP, e.at(imagesAt))
+	e.Lea(x.RSP, e.at(stackEnd))
 	e.Lea(x.RAX, e.at(logAt))
 	e.Mov(e.word(logEnd), x.RAX)
+	e.Lea(x.RAX, e.at(heapAt))
+	e.Mov(e.word(heapEnd), x.RAX)
 	e.Mov(x.RAX, e.word(usesVectors))
 	e.Mov(e.word(savedVectors), x.RAX)
 	e.vectors(true)
@@ -276,7 +283,7 @@ func (e emitter) note(mode Mode) (logFull x.Label) {
 	e.Lahf()
 	e.Set(x.Overflow, x.AL)
 	e.Push(x.RAX)
-	e.Lea(x.RAX, e.at(imagesAt))
+	e.Lea(x.RAX, e.at(stackEnd))
 	e.Sub(x.RAX, x.RDX)
 	e.Cmp(x.RAX, x.Imm(stackSize))
 	e.Jcc(x.Below, done)

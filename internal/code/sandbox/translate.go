@@ -285,17 +285,20 @@ func (u *unit) indirect(s spot, in *instruction) bool {
 	return false
 }
 
-// systemCall has a write succeed with nothing done. Any other call is a stop.
+// systemCall has the sandbox answer one. Any other way into the kernel is a stop.
 func (u *unit) systemCall(s spot, in *instruction) {
-	const write = 1
-	writes := u.NewLabel()
 	if bytes.Equal(in.code, []byte{0x0f, 0x05}) {
-		u.Lea(x.RCX, x.At(x.RAX, -write))
-		u.Jrcxz(writes)
+		u.callRuntime(u.box.kernel)
+	} else {
+		u.stop(s.pc)
 	}
-	u.stop(s.pc)
-	u.Bind(writes)
-	u.Mov(x.RAX, x.RDX)
+}
+
+// callRuntime emits a call that leaves the red zone alone.
+func (u *unit) callRuntime(routine uint64) {
+	u.Lea(x.RSP, x.At(x.RSP, -redZone))
+	u.Call(x.Abs(routine))
+	u.Lea(x.RSP, x.At(x.RSP, redZone))
 }
 
 // noteAccesses emits the logging of those that the mode is about. It reports whether that is enough for the instruction to be run.
@@ -329,9 +332,7 @@ func (u *unit) note(a x86.Access, end uint64) {
 	case a.Size > 1:
 		u.Lea(x.RCX, x.Indexed(0, x.RCX, a.Size, 0))
 	}
-	u.Lea(x.RSP, x.At(x.RSP, -redZone))
-	u.Call(x.Abs(u.box.note))
-	u.Lea(x.RSP, x.At(x.RSP, redZone))
+	u.callRuntime(u.box.note)
 	u.Mov(x.RAX, u.word(spareA))
 	u.Mov(x.RCX, u.word(spareC))
 }
