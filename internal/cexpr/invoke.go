@@ -91,7 +91,7 @@ func (c checker) argument(f *Function, i int, arg *Expr) *Expr {
 			bare = bare.Sub.Strip()
 		}
 		has := arg.Type.Strip()
-		if _, derives := has.BaseClass(bare); !arg.IsObject() || arg.Op == String || has.Kind != bare.Kind || !derives && has.Size != bare.Size {
+		if !arg.IsObject() || arg.Op == String || !standsFor(has, bare) {
 			fail("argument %d of %s must be an object of type %s, not %s", i+1, f.Name, bare, arg.Type)
 		}
 		if !want.Strip().Reference && !bare.IsPinned() {
@@ -105,6 +105,14 @@ func (c checker) argument(f *Function, i int, arg *Expr) *Expr {
 		fail("argument %d of %s is %s, which cannot be passed", i+1, f.Name, want)
 	}
 	return c.convert(arg, want)
+}
+
+// standsFor reports whether an object of one stripped type can be taken for one of another. The two may be from different files.
+func standsFor(has, want *ctype.Type) bool {
+	_, derives := has.BaseClass(want)
+	size, err := has.Sizeof()
+	wanted, wantErr := want.Sizeof()
+	return has.Kind == want.Kind && (derives || err != nil || wantErr != nil || size == wanted)
 }
 
 // promoted converts an argument for which a function has no parameter.

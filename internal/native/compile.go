@@ -40,10 +40,13 @@ type object struct {
 
 // ownFlags come before the user's, and neededFlags after. A walk that has no result must still fault or go round its cycle.
 var (
-	ownFlags = []string{"-O2", "-fno-strict-aliasing", "-fno-delete-null-pointer-checks", "-fno-finite-loops", "-fno-plt",
+	ownFlags = []string{"-O2", "-fno-strict-aliasing", "-fno-delete-null-pointer-checks", "-fno-plt",
 		"-fno-stack-protector", "-fno-semantic-interposition", "-Werror=return-type", "-Werror=implicit-function-declaration"}
 	neededFlags = []string{"-g", "-gno-split-dwarf", "-fno-lto", "-fPIC", "-fvisibility=default", "-ftls-model=initial-exec",
 		"-shared", "-Wl,-Bsymbolic-functions"}
+
+	// A compiler that refuses one of these has no need of it. The last two have each class described, so that it can be compared.
+	wantedFlags = []string{"-fno-finite-loops", "-fstandalone-debug", "-femit-class-debug-always"}
 )
 
 // compile builds an invariant for a place. With nil flags it takes those that the place's file was built with.
@@ -63,11 +66,12 @@ func compile(path string, flags []string, place *debuginfo.Place) (_ *object, er
 	}
 	compiler, language, own := compilerFor(path)
 	library := filepath.Join(dir, "check.so")
-	args := slices.Concat(compiler[1:], own, []string{"-I", filepath.Join(dir, "include")}, flags, nearbyHeaders(place), neededFlags,
+	args := slices.Concat(compiler[1:], own, wantedFlags, []string{"-I", filepath.Join(dir, "include")}, flags, nearbyHeaders(place), neededFlags,
 		[]string{"-o", library, "-x", language, dotted(path)})
 	output, err := exec.Command(compiler[0], args...).CombinedOutput()
-	if err != nil && bytes.Contains(output, []byte("-fno-finite-loops")) { // a compiler too old for the flag keeps such loops anyway
-		args = slices.DeleteFunc(args, func(arg string) bool { return arg == "-fno-finite-loops" })
+	refused := func(arg string) bool { return slices.Contains(wantedFlags, arg) && bytes.Contains(output, []byte(arg)) }
+	for err != nil && slices.ContainsFunc(args, refused) {
+		args = slices.DeleteFunc(args, refused)
 		output, err = exec.Command(compiler[0], args...).CombinedOutput()
 	}
 	if _, ran := errors.AsType[*exec.ExitError](err); ran {

@@ -87,10 +87,7 @@ func (b *Box) cache() target.Range {
 }
 
 // Stub returns the address of one of a few functions that do nothing.
-func (b *Box) Stub(n int) uint64 {
-	const stubSize = 3
-	return b.stubs + stubSize*uint64(n)
-}
+func (b *Box) Stub(n int) uint64 { return b.base + stubSize*uint64(n) }
 
 // Literal returns the address of some constant data.
 func (b *Box) Literal(data string) (addr uint64, err error) {

@@ -80,6 +80,7 @@ func (b *Box) Run(t target.Task, slice time.Duration) (o Outcome, err error) {
 
 // Drain reports the reads that have been logged. It must be called only when the log is full, or the call is not to go on.
 func (b *Box) Drain() error {
+	const lastFew = 16 // are reported whatever came before, since the last tells where the check failed
 	start := b.base + logAt
 	end, err := b.get(logEnd)
 	if err != nil || end <= start || b.mode != Observed {
@@ -89,11 +90,14 @@ func (b *Box) Drain() error {
 	if err := b.host.Read(start, entries); err != nil {
 		return err
 	}
+	recent := make([]target.Range, min(len(entries)/16, 1<<16-15)) // a check that goes round a cycle reads the same again and again
 	for ; len(entries) >= 16; entries = entries[16:] {
-		addr, size := binary.LittleEndian.Uint64(entries), binary.LittleEndian.Uint64(entries[8:])
-		if !b.Extent().Overlaps(addr, 1) && size < Size {
-			b.Read(addr, int(size))
+		r := target.Range{Addr: binary.LittleEndian.Uint64(entries), Size: binary.LittleEndian.Uint64(entries[8:])}
+		seen := &recent[r.Addr%uint64(len(recent))]
+		if (*seen != r || len(entries) <= 16*lastFew) && !b.Extent().Overlaps(r.Addr, 1) && r.Size < Size {
+			b.Read(r.Addr, int(r.Size))
 		}
+		*seen = r
 	}
 	return b.set(logEnd, start)
 }

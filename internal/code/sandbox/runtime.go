@@ -65,11 +65,10 @@ type runtime struct {
 
 	// The traps, each as the address after it.
 	missed, logFull, finished uint64
-
-	stubs uint64 // instructions that return, for functions that the attendant stands in for
 }
 
-const maxStubs = 16
+// The code starts with stubs, which are so at the same place in every mode.
+const maxStubs, stubSize = 16, 3
 
 // An emitter is an assembler that knows where a sandbox is.
 type emitter struct {
@@ -85,6 +84,10 @@ func (e emitter) at(offset uint64) x.Mem { return x.Rel(x.Abs(e.base + offset)) 
 func assemble(base uint64, mode Mode) ([]byte, runtime, error) {
 	e := emitter{x.New(base), base}
 	leave, bail, dispatch := e.NewLabel(), e.NewLabel(), e.NewLabel()
+	for range maxStubs {
+		e.Ret()
+		e.Ud2()
+	}
 	entry := e.Here()
 	e.enter(leave)
 	body := e.Here()
@@ -105,11 +108,6 @@ func assemble(base uint64, mode Mode) ([]byte, runtime, error) {
 	e.Int3()
 	finished := e.Here()
 	e.Ud2()
-	stubs := e.Here()
-	for range maxStubs {
-		e.Ret()
-		e.Ud2()
-	}
 	code, err := e.Assemble()
 	if err != nil {
 		return nil, runtime{}, err
@@ -117,7 +115,7 @@ func assemble(base uint64, mode Mode) ([]byte, runtime, error) {
 	return code, runtime{
 		entry: e.Addr(entry), body: e.Addr(body), bail: e.Addr(bail), leave: e.Addr(leave), leaveEnd: e.Addr(leaveEnd),
 		dispatch: e.Addr(dispatch), note: e.Addr(note), kernel: e.Addr(kernel),
-		missed: e.Addr(missed), logFull: e.Addr(logFull), finished: e.Addr(finished), stubs: e.Addr(stubs),
+		missed: e.Addr(missed), logFull: e.Addr(logFull), finished: e.Addr(finished),
 	}, nil
 }
 

@@ -45,6 +45,9 @@ type unit struct {
 
 // translate puts the code at an address in the cache.
 func (b *Box) translate(pc uint64) error {
+	if pc == 0 { // which the table has no key for
+		return errors.New("the check has called a null pointer")
+	}
 	if b.cache().Overlaps(pc, 1) || b.mode == Observed && b.Unobserved[pc] { // longjmp goes to the former
 		return b.enter(pc, pc)
 	}
