@@ -14,6 +14,9 @@ type index struct {
 	links []link
 	cxx   bool   // some unit is in C++
 	only  string // if set, other names are left out
+
+	// mentions is how often the unit being searched has the bytes of that name, less those that have turned out to name types.
+	mentions int
 }
 
 // A chain is the first and last link of one name, counting from 1.
@@ -64,6 +67,9 @@ func (x *index) scan(parent Entry, seen map[*Unit]bool, depth int) {
 	cxx := parent.IsCXX()
 	x.cxx = x.cxx || cxx
 	for e := range parent.Children() {
+		if x.only != "" && x.mentions == 0 {
+			return // no later entry has the name, nor takes it from a declaration
+		}
 		switch e.Tag() {
 		case TagImportedUnit:
 			x.scan(e.Attr(AttrImport).Entry(), seen, depth+1)
@@ -101,6 +107,9 @@ func (x *index) add(e Entry, parent int) {
 	}
 	if x.only != "" && name != x.only {
 		return
+	}
+	if _, isType := e.TypeKind(); x.only != "" && isType && e.Has(AttrName) {
+		x.mentions--
 	}
 	x.links = append(x.links, link{unit: e.Unit, offset: e.Offset, parent: int32(parent)})
 	c, at := x.names[name], int32(len(x.links))

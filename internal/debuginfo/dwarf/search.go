@@ -36,7 +36,7 @@ func (d *Data) search(name string) *search {
 	}
 	plain := name != "" && !strings.ContainsFunc(name, func(r rune) bool { return r != '_' && (r|0x20 < 'a' || r|0x20 > 'z') && (r < '0' || r > '9') })
 	text, s := d.section(secStr), &search{needles: [][]byte{[]byte(name + "\x00")}, found: index{only: name, names: map[string]chain{}}}
-	if !plain || len(d.searches) == maxSearches || !d.searchable() || bytes.Contains(text, []byte(name+"<")) {
+	if !plain || len(d.searches) == maxSearches || len(d.searches) == 0 && !d.searchable() || bytes.Contains(text, []byte(name+"<")) {
 		return nil
 	}
 	// The linker lets a string be the tail of another, so the name may be at any place where it ends one.
@@ -67,7 +67,7 @@ func (d *Data) find(key string) iter.Seq[Named] {
 				if u == nil {
 					return
 				}
-				if slices.ContainsFunc(s.needles, func(needle []byte) bool { return bytes.Contains(u.info[u.start:], needle) }) {
+				if s.found.mentions = s.mentionsIn(u); s.found.mentions > 0 {
 					s.found.scan(u.Root(), map[*Unit]bool{}, 0)
 				}
 			}
@@ -76,6 +76,20 @@ func (d *Data) find(key string) iter.Seq[Named] {
 			}
 		}
 	}
+}
+
+// mentionsIn counts the places in a unit that may be the name. They may overlap.
+func (s *search) mentionsIn(u *Unit) (n int) {
+	for _, needle := range s.needles {
+		for rest := u.info[u.start:]; ; n++ {
+			i := bytes.Index(rest, needle)
+			if i < 0 {
+				break
+			}
+			rest = rest[i+1:]
+		}
+	}
+	return n
 }
 
 // unit returns the nth unit of .debug_info, or nil. A compressed section is inflated only as far as that.

@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
+	"github.com/cqct/cqct/internal/bulk"
 	"github.com/cqct/cqct/internal/ctype"
 )
 
@@ -125,7 +126,7 @@ func (f *File) stream(s *elf.Section) *Stream {
 // reserve returns zeros. A large size may be a damaged one, so it takes no memory until it is filled, and a refusal is not fatal as the heap's is.
 func reserve(size uint64) ([]byte, error) {
 	if size < 64<<20 {
-		return make([]byte, size), nil
+		return bulk.Make[byte](int(size)), nil
 	}
 	return unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 }
