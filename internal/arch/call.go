@@ -26,8 +26,9 @@ type Layout struct {
 	// room for the result. Result is then where that address comes back.
 	Hidden Slot
 
-	StackSize int // of the arguments
-	Vectors   int // vector registers used
+	StackSize  int // of the arguments
+	StackAlign int // that some argument needs, if it is more than a word
+	Vectors    int // vector registers used
 }
 
 // A class is the System V class of eight bytes of a value.
@@ -136,8 +137,9 @@ func (a *Arch) Layout(result *ctype.Type, args []*ctype.Type) (*Layout, error) {
 		if slots, ok := regs.take(t, size); ok {
 			return slots
 		}
-		if a == AMD64 && alignment(t) > word {
-			l.StackSize = (l.StackSize + 15) &^ 15
+		if align := alignment(t); a == AMD64 && align > word {
+			l.StackSize = (l.StackSize + align - 1) &^ (align - 1)
+			l.StackAlign = max(l.StackAlign, align)
 		}
 		slot := Slot{Stack, l.StackSize, size}
 		l.StackSize += (size + word - 1) &^ (word - 1)
@@ -187,7 +189,7 @@ func (a *Arch) vectorAs(t *ctype.Type) *ctype.Type {
 	return t
 }
 
-// alignment is that of t on x86-64, packing aside.
+// alignment is that of t on x86-64.
 func alignment(t *ctype.Type) int {
 	t = t.Strip()
 	if t.Kind == ctype.Array || t.Wide == ctype.WideComplex {
@@ -199,11 +201,11 @@ func alignment(t *ctype.Type) int {
 	}
 	most := 1
 	for _, f := range t.Fields() {
-		if !f.NoOff {
-			most = max(most, alignment(f.Type))
+		if align := alignment(f.Type); !f.NoOff && align > 0 && f.Off%int64(align) == 0 { // otherwise it is packed
+			most = max(most, align)
 		}
 	}
-	return most
+	return min(max(most, int(t.Align)), int(size&-size))
 }
 
 // result returns the registers in which a t is returned, or false if it is returned in memory.

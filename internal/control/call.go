@@ -29,6 +29,9 @@ func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *
 	if !ok {
 		return nil, fmt.Errorf("%s cannot call functions: %w", t.Name(), errors.ErrUnsupported)
 	}
+	if err := t.Program.PlaceAt(addr).Uncallable(); err != nil {
+		return nil, err
+	}
 	f, err := t.Top(nil)
 	if err != nil {
 		return nil, err
@@ -112,6 +115,9 @@ func (c *injection) prepare(addr uint64, result *ctype.Type, args []Argument, la
 			arg.Bytes = c.word(bare.Decode(arg.Bytes)) // callers extend small integers
 		}
 		c.place(layout.Args[i], arg.Bytes, stack)
+	}
+	if align := uint64(layout.StackAlign); align != 0 {
+		c.sp = (c.sp-uint64(len(stack)))&^(align-1) + uint64(len(stack))
 	}
 	c.push(stack)
 	if c.err != nil {

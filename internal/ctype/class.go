@@ -12,7 +12,6 @@ import (
 type Class struct {
 	Statics []Field
 	Args    []*Type // of a template; a value is a Const type, with its bits in Len
-	Align   int64   // if the source demands one
 
 	// Pinned says that a copy constructor or a destructor keeps it out of registers in a call.
 	Pinned bool
@@ -185,10 +184,7 @@ func (m *Model) alignof(t *Type, depth int) int64 {
 				widest = max(widest, a)
 			}
 		}
-		if t.Class != nil {
-			widest = max(widest, t.Class.Align)
-		}
-		return min(align, widest)
+		return min(align, max(widest, t.Align))
 	case m.Bases[LongDouble].Size == 12: // i386
 		return min(align, 4)
 	}

@@ -36,6 +36,9 @@ type Type struct {
 	// an array. Either may be Unknown.
 	Size, Len int64
 
+	// Align is the alignment that the source demands of an aggregate or of one of its members, or 0. It is filled in with the fields.
+	Align int64
+
 	Width, Pos int // of a Bitfield
 
 	// Declared is set on a Bitfield from debug info, whose Sub is the promoted

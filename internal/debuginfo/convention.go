@@ -2,6 +2,7 @@ package debuginfo
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -22,7 +23,7 @@ type Argument struct {
 // It returns false unless the function is known to follow the standard calling convention.
 func (p *Place) Passed() ([]Argument, bool) {
 	f := p.Function()
-	if !f.Valid() || !f.IsC() || f.HasOwnConvention() || p.isClone() {
+	if !f.Valid() || !f.IsC() || f.HasOwnConvention() || p.isClone() || slices.ContainsFunc(f.Parameters(), p.widens) {
 		return nil, false
 	}
 	args, hidden, err := p.standardPlaces()
@@ -30,6 +31,31 @@ func (p *Place) Passed() ([]Argument, bool) {
 		return nil, false
 	}
 	return args, true
+}
+
+// Uncallable returns why the function that starts at the place must not be called by the standard convention, or nil.
+func (p *Place) Uncallable() error {
+	f := p.Function()
+	if !f.Valid() || p.PC != p.entry()+p.Module.Bias {
+		return nil
+	}
+	name := p.Outermost().Name()
+	switch {
+	case p.isClone(), f.Convention() == nocall, p.mayBeRewritten() && p.takesArgumentsElsewhere():
+		return fmt.Errorf("cannot call %s: the optimiser may have changed how it takes its arguments", name)
+	case f.HasOwnConvention(), p.takesArgumentsElsewhere(), slices.ContainsFunc(f.Parameters(), p.widens):
+		return fmt.Errorf("cannot call %s: it does not take its arguments as its type says", name)
+	}
+	return p.ResultUnknown()
+}
+
+// takesArgumentsElsewhere reports whether the parameters of a function of C are seen not to follow the standard convention.
+func (p *Place) takesArgumentsElsewhere() bool {
+	if !p.Function().IsC() || p.Arch != arch.AMD64 && p.Arch != arch.I386 {
+		return false
+	}
+	args, hidden, err := p.standardPlaces()
+	return err == nil && (!p.locationsAgree(args) || p.Arch == arch.I386 && !p.prologueAgrees(args, hidden))
 }
 
 // GetsEveryArgument reports whether callers are sure to pass even what the debug info leaves out. LLVM's
@@ -58,6 +84,12 @@ func (p *Place) standardPlaces() (args []Argument, hidden arch.Slot, err error) 
 	return args, layout.Hidden, nil
 }
 
+// widens reports whether a parameter is a float of a function that has no prototype, and so is passed as a double.
+func (p *Place) widens(parameter dwarf.Entry) bool {
+	f := p.Function()
+	return parameter.Tag() == dwarf.TagParameter && f.LacksPrototype() && parameter.Type().Strip().Rep == ctype.F32
+}
+
 // isClone reports whether the function is a copy that gcc has specialised for some of its calls.
 func (p *Place) isClone() bool {
 	s := p.Module.SymbolAt(p.entry() + p.Module.Bias)
@@ -76,7 +108,7 @@ func (p *Place) mayBeRewritten() bool {
 	return (s == nil || !s.Global) && p.Function().MayBeRewritten()
 }
 
-// locationsAgree reports whether each parameter that the debug info puts in a register at the entry is where args has it.
+// locationsAgree reports whether each parameter that the debug info puts in a register at the entry, or in the caller's frame, is where args has it.
 // In a function that may have been rewritten, each must be seen to be there.
 func (p *Place) locationsAgree(args []Argument) bool {
 	strict := p.mayBeRewritten()
@@ -87,7 +119,7 @@ func (p *Place) locationsAgree(args []Argument) bool {
 		if inRegister && !slices.ContainsFunc(arg.Slots, holds) || !inRegister && strict {
 			return false
 		}
-		if location.BehindPointer() && !arg.Indirect {
+		if location.BehindPointer() && !arg.Indirect || !p.stackPlaceAgrees(arg) {
 			return false
 		}
 	}
@@ -142,8 +174,13 @@ func (p *Place) prologueAgrees(args []Argument, hidden arch.Slot) bool {
 // ErrUnstored is the error for a parameter whose place in the frame holds nothing yet.
 var ErrUnstored = errors.New("its function has yet to store it where the debug info says")
 
+var errWidened = errors.New("with no prototype it is passed as a double, which the debug info may take for a float")
+
 // Doubt returns why the location of one of the function's parameters is not to be believed here, or nil.
 func (p *Place) Doubt(parameter dwarf.Entry) error {
+	if p.Outer == nil && !parameter.Attr(dwarf.AttrLocation).InFrame() && parameter.Has(dwarf.AttrLocation) && p.widens(parameter) {
+		return errWidened
+	}
 	if parameter.Tag() != dwarf.TagParameter || p.Outer != nil || !p.Function().Valid() || !parameter.Attr(dwarf.AttrLocation).InFrame() {
 		return nil
 	}

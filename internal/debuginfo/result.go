@@ -21,7 +21,7 @@ func (p *Place) ResultUnknown() error {
 	if !f.Valid() || f.Type().Strip().Kind == ctype.Void {
 		return nil
 	}
-	foreign := f.IsRust() && f.LinkageName() != "" || f.Convention() > nocall
+	foreign := f.IsRust() && f.LinkageName() != "" || f.Convention() > nocall || p.unmarkedConvention()
 	if foreign && !f.Type().Strip().IsScalar() {
 		return fmt.Errorf("the value of %s is unknown: it is not returned as C would, and the debug info does not say how", p.Outermost().Name())
 	}
@@ -32,6 +32,11 @@ func (p *Place) ResultUnknown() error {
 		return nil
 	}
 	return fmt.Errorf("the value of %s is %w: no caller uses it, so it may not be computed", p.Outermost().Name(), dwarf.ErrOptimisedOut)
+}
+
+// unmarkedConvention reports whether the function has a convention that gcc's debug info does not tell of, such as ms_abi.
+func (p *Place) unmarkedConvention() bool {
+	return p.Arch == arch.AMD64 && !p.isClone() && p.Function().ByGCC() && p.takesArgumentsElsewhere()
 }
 
 func (p *Place) mayDropResult() bool {

@@ -48,6 +48,28 @@ func (p *Place) doubtStackArgument(parameter dwarf.Entry) error {
 	return errNotPassed
 }
 
+// stackPlaceAgrees reports whether a parameter that the debug info puts in the caller's frame is passed just there.
+func (p *Place) stackPlaceAgrees(arg Argument) bool {
+	f := p.Function()
+	offset, plain := arg.Parameter.Attr(dwarf.AttrLocation).FrameOffset()
+	if !plain || len(arg.Slots) == 0 || arg.Indirect || p.Arch != arch.AMD64 {
+		return true
+	}
+	exact := true
+	if base := f.Attr(dwarf.AttrFrameBase); !base.IsCFA() {
+		end := f.AfterPrologue()
+		register, _ := base.ExprAt(end, false).Register()
+		row, err := p.Module.Frames().Row(end)
+		if err != nil || row.CFARule.Register != register || arg.Parameter.Type().Strip().IsAggregate() {
+			return true
+		}
+		offset -= row.CFARule.Offset
+		exact = register != p.Arch.SP // the frame may be set up only later
+	}
+	slot := arg.Slots[0]
+	return offset < 0 || slot.Register == arch.Stack && (!exact || int64(slot.Offset) == offset)
+}
+
 // A stackUse is an instruction's reference to the caller's frame.
 type stackUse struct {
 	offset int64 // from the first argument on the stack

@@ -54,7 +54,7 @@ func Field(t *ctype.Type, name string) (ctype.Field, error) {
 	}
 	return f, suggest.With(fmt.Errorf("undefined field: %s", name), func() string {
 		if r := t.Resolve(); r.Kind == ctype.Undef || r.IsAggregate() && !r.Defined() {
-			return fmt.Sprintf("%s is declared, but its members are defined nowhere", r)
+			return fmt.Sprintf("%s is declared, but its members are defined nowhere, or differently in several files", r)
 		}
 		if near := suggest.DidYouMean(name, t.FieldNames()); near != "" {
 			return near

@@ -46,7 +46,7 @@ var Library = &interp.Library{Topic: "Objects", Extension: true, Builtins: appen
 				return value.ListOf(), err
 			}
 			if t = t.Resolve(); !t.Defined() {
-				return value.Nil, fmt.Errorf("%s is declared, but defined nowhere", t)
+				return value.Nil, fmt.Errorf("%s is declared, but defined nowhere, or differently in several files", t)
 			}
 			return value.Map(t.Class.Args, func(arg *ctype.Type) value.Value {
 				if arg.Kind == ctype.Const {

@@ -13,14 +13,11 @@ import (
 // describeClass fills in what the C++ class e has besides its fields.
 func (e Entry) describeClass(class *ctype.Class, fields []ctype.Field) {
 	const passByReference, passByValue = 4, 5
-	class.Align = int64(e.Attr(attrAlignment).N)
 	copiers, deleted := 0, 0
 	for c := range e.Children() {
 		switch tag := c.Tag(); {
 		case tag == TagVariable, tag == TagMember && c.Has(AttrDeclaration):
 			class.Statics = append(class.Statics, c.static())
-		case tag == TagMember:
-			class.Align = max(class.Align, int64(c.Attr(attrAlignment).N))
 		case tag == tagTemplateType, tag == tagTemplateValue:
 			class.Args = append(class.Args, c.templateArgument())
 		case tag == tagTemplatePack:

@@ -31,6 +31,14 @@ func (e Entry) IsC() bool {
 	return e.IsCXX() || slices.Contains(languagesOfC, e.language())
 }
 
+// ByGCC reports whether gcc compiled e.
+func (e Entry) ByGCC() bool { return e.Unit.byGCC() }
+
+// LacksPrototype reports whether function e is defined in the old style of C.
+func (e Entry) LacksPrototype() bool {
+	return slices.Contains(languagesOfC, e.declaration().language()) && e.Inherited(AttrPrototyped).N == 0
+}
+
 // HasOwnConvention reports whether the debug info says that function e is not called in the standard way.
 func (e Entry) HasOwnConvention() bool {
 	const normal = 1
@@ -82,6 +90,9 @@ func (v Value) FrameOffset() (int64, bool) {
 	op, offset := r.Byte(), r.SLEB()
 	return offset, op == opFbreg && !r.More() && !r.Bad
 }
+
+// IsCFA reports whether a frame base is the canonical frame address.
+func (v Value) IsCFA() bool { return len(v.Block) == 1 && v.Block[0] == opCFA }
 
 // MarksRewrites reports whether the compiler of function e gives one that it has rewritten a calling convention that says so, as rustc does since 1.65.
 func (e Entry) MarksRewrites() bool {

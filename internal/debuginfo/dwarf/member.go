@@ -21,8 +21,8 @@ func (e Entry) aggregateType() *ctype.Type {
 					return
 				}
 			}
-			if def := d.definition(kind, name); def != nil && def.Defined() {
-				if t.Size = def.Size; def.Class != nil {
+			if def := e.definition(kind, name); def != nil && def.Defined() {
+				if t.Size, t.Align = def.Size, def.Align; def.Class != nil {
 					t.Class = def.Class
 				}
 				t.Define(def.Fields())
@@ -35,9 +35,11 @@ func (e Entry) aggregateType() *ctype.Type {
 	}
 	t.DefineLater(func(t *ctype.Type) {
 		var fields []ctype.Field
+		t.Align = int64(e.Attr(attrAlignment).N)
 		for c := range e.Children() {
 			if c.Tag() == TagMember && !c.Has(AttrDeclaration) || c.Tag() == TagInheritance {
 				fields = append(fields, c.member())
+				t.Align = max(t.Align, int64(c.Attr(attrAlignment).N))
 			} else if c.Tag() == tagVariantPart {
 				fields = append(fields, c.variantFields()...)
 			}
