@@ -59,6 +59,9 @@ func (a *app) scriptCommand() *cobra.Command {
 			return err
 		}
 		if cmd.Flags().Changed("eval") {
+			if theirs != nil && !slices.ContainsFunc(args[:slices.Index(args, theirs[0])], isEval) {
+				return suggest.Text(fmt.Errorf("give either the script %s or -e", theirs[0]), fmt.Sprintf("to run both, add -e '@include %q'", theirs[0]))
+			}
 			a.start(append([]string{"-e"}, theirs...))
 			return a.runInline(code)
 		}
@@ -75,6 +78,8 @@ func (a *app) scriptCommand() *cobra.Command {
 	}
 	return cmd
 }
+
+func isEval(arg string) bool { return strings.HasPrefix(arg, "-e") || strings.HasPrefix(arg, "--eval") }
 
 // partition separates our flags, and the program to launch, from the script's name and arguments.
 func partition(cmd *cobra.Command, args []string) (ours, theirs []string) {

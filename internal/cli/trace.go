@@ -142,10 +142,17 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 			r.options = append(r.options, name)
 		}
 	}
+	values := map[string]string{}
 	for _, text := range r.options {
-		if err := (tracing.Options{}).Set(text, false); err != nil {
+		one := tracing.Options{}
+		if err := one.Set(text, false); err != nil {
 			return nil, err
 		}
+		name, _, _ := strings.Cut(text, "=")
+		if earlier, given := values[name]; given && earlier != one[name] {
+			return nil, fmt.Errorf("option %s is given two values", name)
+		}
+		values[name] = one[name]
 	}
 	switch {
 	case r.command != "" && t.given():
