@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
 	"github.com/cqct/cqct/internal/lang/value"
@@ -48,7 +49,7 @@ var stringFunctions = []*interp.Builtin{
 			}
 			return value.Nil, nil
 		}),
-	interp.Def("strton(s: text, radix?: int) -> cvalue", "Reads all of s as a numeric literal with an optional sign, or returns nil.",
+	interp.Def("strton(s: text, radix?: int) -> cvalue", "Reads all of s as a numeric literal with an optional sign. It returns nil if s is none, or does not fit in 64 bits.",
 		`strton("-0x10") => -16`, strton),
 	interp.Def("chomp(s: text) -> string", "Returns s without one final newline.", `chomp("line\n") => "line"`,
 		func(c *interp.Call) (value.Value, error) {
@@ -68,15 +69,21 @@ func strton(c *interp.Call) (value.Value, error) {
 	}
 	s := c.String(0)
 	digits := strings.TrimLeft(s, " \t-")
-	n, ok := syntax.ParseNumber(strings.TrimPrefix(digits, "+"), int(radix))
-	if !ok {
-		return value.Nil, nil
+	n, err := syntax.ParseNumber(strings.TrimPrefix(digits, "+"), int(radix))
+	if err != nil {
+		return value.Nil, nil //nolint:nilerr // nil is the answer for what is no number
 	}
 	v := c.Literal(n.Base, n.Bits)
-	if strings.Count(s[:len(s)-len(digits)], "-")%2 == 1 {
-		return value.Negate(v)
+	if strings.Count(s[:len(s)-len(digits)], "-")%2 == 0 {
+		return v, nil
 	}
-	return v, nil
+	if n.Base == ctype.ULongLong && !n.Unsigned {
+		if n.Bits > 1<<63 {
+			return value.Nil, nil
+		}
+		return c.Literal(ctype.LongLong, -n.Bits), nil
+	}
+	return value.Negate(v)
 }
 
 var splitting = []*interp.Builtin{

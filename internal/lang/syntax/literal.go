@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math"
+	"math/big"
 	"math/bits"
 	"strconv"
 	"strings"
@@ -43,16 +44,22 @@ func (l *lexer) numeral() []byte {
 }
 
 func (l *lexer) number(text []byte) Number {
-	n, ok := ParseNumber(string(text), 0)
-	if !ok {
-		l.failHint(string(text) + " is not a number")
+	n, err := ParseNumber(string(text), 0)
+	if err != nil {
+		l.failHint(string(text) + " " + err.Error())
 	}
 	return n
 }
 
+var (
+	errNoNumber = errors.New("is not a number")
+	errTooLarge = errors.New("does not fit in 64 bits; to make a wider number, shift an __int128")
+	errTooFine  = errors.New("has more digits than a double, the widest literal; divide a long double, or drop the L")
+)
+
 // ParseNumber reads all of s as a numeric literal. A radix other than 0
 // overrides the prefix.
-func ParseNumber(s string, radix int) (Number, bool) {
+func ParseNumber(s string, radix int) (Number, error) {
 	prefix := byte(0)
 	if len(s) > 2 && s[0] == '0' {
 		prefix = s[1] | 0x20
@@ -71,24 +78,32 @@ func ParseNumber(s string, radix int) (Number, bool) {
 	}
 	n := Number{Decimal: radix == 10}
 	i := 0
-	for ; i < len(s) && digitValue(s[i]) < radix; i++ {
-		n.Bits = saturate(n.Bits, uint64(radix), uint64(digitValue(s[i])))
+	for i < len(s) && digitValue(s[i]) < radix {
+		i++
 	}
 	if i == 0 {
-		return n, false
+		return n, errNoNumber
+	}
+	var err error
+	if n.Bits, err = strconv.ParseUint(s[:i], radix, 64); err != nil {
+		return n, errTooLarge
 	}
 	switch suffix := strings.ToLower(s[i:]); suffix {
 	case "":
 	case "k", "m", "g", "t":
-		n.Bits = saturate(n.Bits, 1024<<(10*strings.Index("kmgt", suffix)), 0)
+		shift := 10 + 10*strings.Index("kmgt", suffix)
+		if bits.LeadingZeros64(n.Bits) < shift {
+			return n, errTooLarge
+		}
+		n.Bits <<= shift
 		n.Unsigned, n.Longs = true, 2
 	case "u", "l", "ul", "lu", "ll", "ull", "llu", "lul":
 		n.Unsigned, n.Longs = strings.Contains(suffix, "u"), uint8(strings.Count(suffix, "l"))
 	default:
-		return n, false
+		return n, errNoNumber
 	}
 	n.Base = n.integerType()
-	return n, true
+	return n, nil
 }
 
 func digitValue(c byte) int {
@@ -99,15 +114,6 @@ func digitValue(c byte) int {
 		return int(c|0x20-'a') + 10
 	}
 	return math.MaxInt
-}
-
-// saturate returns a*b+c, or the largest value if that does not fit.
-func saturate(a, b, c uint64) uint64 {
-	hi, lo := bits.Mul64(a, b)
-	if sum, carry := bits.Add64(lo, c, 0); hi == 0 && carry == 0 {
-		return sum
-	}
-	return math.MaxUint64
 }
 
 // integerType picks a literal's type, which must hold it in any domain, even one whose long has 32 bits.
@@ -129,9 +135,10 @@ func (n Number) integerType() ctype.Base {
 	return b
 }
 
-func parseFloat(s string) (Number, bool) {
+func parseFloat(s string) (Number, error) {
 	n := Number{Base: ctype.Double}
-	if last := s[len(s)-1] | 0x20; last == 'f' || last == 'l' {
+	last := s[len(s)-1] | 0x20
+	if last == 'f' || last == 'l' {
 		s, n.Single = s[:len(s)-1], last == 'f'
 	}
 	size := 64
@@ -140,7 +147,20 @@ func parseFloat(s string) (Number, bool) {
 	}
 	f, err := strconv.ParseFloat(s, size)
 	n.Bits = math.Float64bits(f)
-	return n, (err == nil || errors.Is(err, strconv.ErrRange)) && (isDigit(s[0]) || s[0] == '.') && !strings.Contains(s, "_")
+	if err != nil && !errors.Is(err, strconv.ErrRange) || !isDigit(s[0]) && s[0] != '.' || strings.Contains(s, "_") {
+		return n, errNoNumber
+	}
+	if last == 'l' && !isExactly(s, f) {
+		return n, errTooFine
+	}
+	return n, nil
+}
+
+// isExactly reports whether f is what the text would be as a long double.
+func isExactly(text string, f float64) bool {
+	const significand = 64
+	long, _, err := big.ParseFloat(text, 10, significand, big.ToNearestEven)
+	return err == nil && long.Cmp(big.NewFloat(f)) == 0
 }
 
 // escaped reads one byte of a character or string literal.
@@ -254,7 +274,7 @@ func (l *lexer) counted() {
 	l.skipSpace()
 	var n uint64
 	for ; isDigit(l.peek(0)); l.at++ {
-		n = saturate(n, 10, uint64(l.peek(0)-'0'))
+		n = min(10*n+uint64(l.peek(0)-'0'), 1<<31)
 	}
 	if n == 0 || n >= 1<<31 {
 		l.fail("bad length")

@@ -382,12 +382,14 @@ func (k *checker) kernelSymbol(n *syntax.Node) val {
 	if module != "" && module != "kernel" && module != s.Module {
 		k.fail(n.Pos, "%s is in %s, and not in %s", name, s.Module, module)
 	}
-	// The kernel's BTF has few of its variables. Of the rest, the first word can be read.
-	t := k.model.Bases[ctype.ULong]
+	// The kernel's BTF has few of its variables. Of the rest, the first word can be read if a cast says what it is.
+	t, untyped := k.model.Bases[ctype.ULong], ""
 	if v := kernel.Named[*btf.Var](system, name); v != nil {
 		t = system.Type(v.Type)
 	} else if f := kernel.Named[*btf.Func](system, name); f != nil {
 		t = system.Type(f.Type)
+	} else if !slices.Contains([]string{"jiffies", "jiffies_64", "max_pfn"}, name) {
+		untyped = n.Text
 	}
-	return val{t: t, e: ir.Int(int64(s.Addr)), mem: true}
+	return val{t: t, e: ir.Int(int64(s.Addr)), mem: true, untyped: untyped}
 }

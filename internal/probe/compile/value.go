@@ -29,6 +29,8 @@ type val struct {
 	members func(f ctype.Field) val
 	// pointee is set for a pointer that was optimised out. It is the address of a copy of what that pointed at.
 	pointee *ir.Expr
+
+	untyped string // the name of a kernel variable whose type is not known
 }
 
 func (k *checker) number(e *ir.Expr) val { return val{t: k.long(), e: e} }
@@ -149,6 +151,9 @@ func (k *checker) unit(at syntax.Pos, t *ctype.Type) int64 {
 
 // load reads v. An array becomes a pointer, and a struct stays where it is.
 func (k *checker) load(at syntax.Pos, v val) val {
+	if v.untyped != "" {
+		k.fail(at, "the kernel does not tell the type of %s: cast it, as in (int)%[1]s, or take its address", v.untyped)
+	}
 	out := val{t: v.t, e: v.e, nullable: v.nullable, guess: v.guess}
 	switch t := v.t.Strip(); {
 	case v.translated != nil:
