@@ -47,6 +47,7 @@ func classify(t *ctype.Type, offset int64, classes *[2]class) {
 	size, _ := t.Sizeof()
 	c := integer
 	switch t = t.Strip(); {
+	case t.Kind == ctype.Union && t.Class == nil && len(t.Fields()) == 0: // gcc leaves out the members of a transparent union, which are pointers or integers
 	case t.IsAggregate():
 		for _, f := range t.Fields() {
 			if !f.NoOff {

@@ -233,8 +233,12 @@ func (p *Program) search(modules []*Module, name string) (*Variable, error) {
 func (p *Program) typed(m *Module, s *objfile.Symbol, declared *Variable, later []*Module) *Variable {
 	v := m.bare(s)
 	if s.IsFunc() {
-		if f := m.PlaceAt(v.Addr).Function(); f.Valid() && s.Type != elf.STT_GNU_IFUNC {
+		switch f := m.PlaceAt(v.Addr).Function(); {
+		case !f.Valid():
+		case s.Type != elf.STT_GNU_IFUNC:
 			v.Type, v.Entry = f.AsType(), f // an alias, as malloc is of __libc_malloc
+		case f.Type().Strip().Kind == ctype.Ptr && f.Type().Strip().Sub.Strip().Kind == ctype.Func:
+			v.Type = f.Type().Strip().Sub.Strip() // the resolver returns the function
 		}
 		return v
 	}

@@ -7,16 +7,19 @@ import (
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
 
 var callMethods = []*interp.Builtin{
 	interp.Def("target.call(function, arg...)",
 		"Calls a function of the target, given by name or by pointer, on the thread that last stopped, and returns its value. A string is passed as a "+
-			"temporary copy. Other threads stay still and breakpoints are passed. Without debug info, the value is the integer result register.",
+			"temporary copy. Other threads stay still and breakpoints are passed. Without debug info, cast the function to its type; "+
+			"otherwise the value is the integer result register as a long, or an error where that is seen to be in doubt.",
 		inEnqueue+`t.call("atoi", "42") => 42`, onTarget(call)).Effects(),
 }
 
@@ -38,13 +41,19 @@ func call(c *interp.Call, s *Session, t *control.Target) (_ value.Value, err err
 	if err != nil {
 		return value.Nil, err
 	}
-	signature := fn.Shape().Bare.Sub.Strip()
-	result, params := signature.Sub, signature.Params
 	described := t.Program.PlaceAt(addr).Function()
-	if bare := params == nil && result.Kind == ctype.Void && !described.Valid(); bare || addr != fn.N || described.InAssembly() {
-		result, params = t.Program.Model().Bases[ctype.PtrInt], nil
+	signature, typed := fn.Shape().Bare.Sub.Strip(), true
+	switch {
+	case !isUntyped(signature, described, addr != fn.N):
+	case described.Valid() && !described.InAssembly(): // what an IFUNC has picked
+		signature = described.AsType()
+	case len(c.Args) > 1 && c.Args[1].Kind() == value.KCvalue && c.Args[1].Shape().Rep.IsFloat():
+		return value.Nil, suggest.Text(errors.New("the function has no debug info, and its value may be a float"), castAdvice("double(*)(double)"))
+	default:
+		signature, typed = &ctype.Type{Kind: ctype.Func, Sub: t.Program.Model().Bases[ctype.Long]}, false
 	}
-	args, err := arguments(t.Program.Model(), params, c.Args[1:], params == nil || described.Variadic() || !described.Valid())
+	result, params := signature.Sub, signature.Params
+	args, err := arguments(t.Program.Model(), params, c.Args[1:], params == nil || described.Variadic() || !described.Valid() || described.InAssembly())
 	if err != nil {
 		return value.Nil, err
 	}
@@ -53,7 +62,27 @@ func call(c *interp.Call, s *Session, t *control.Target) (_ value.Value, err err
 	if err != nil {
 		return value.Nil, err
 	}
-	return s.load(t, returned)
+	v, err := s.load(t, returned)
+	if err == nil && !typed && v.N>>31 == 1 {
+		const why = "the function was called, but with no debug info its value could be %d or %d"
+		return value.Nil, suggest.Text(fmt.Errorf(why, int32(v.N), v.N), castAdvice("int(*)()"))
+	}
+	return v, err
+}
+
+// isUntyped reports whether a signature is just what a symbol gets when no debug info gives its type, and so is no cast of the user's.
+func isUntyped(signature *ctype.Type, described dwarf.Entry, resolved bool) bool {
+	if signature.Params != nil {
+		return false
+	}
+	if described.Valid() && !resolved && described.InAssembly() && ctype.Equal(signature.Sub, described.Type()) {
+		return true
+	}
+	return signature.Sub.Kind == ctype.Void && (resolved || !described.Valid())
+}
+
+func castAdvice(to string) string {
+	return fmt.Sprintf("give its type by a cast, as in target.call((%s)target`name, ...)", to)
 }
 
 // arguments converts values as a C call would.
