@@ -192,7 +192,7 @@ func (p *Place) Doubt(parameter dwarf.Entry) error {
 			return err
 		}
 	}
-	if p.prologue.Contains(p.PC-p.Module.Bias) || p.atEntry && !parameter.FilledByCaller() {
+	if p.prologue.Contains(p.PC-p.Module.Bias) || p.atEntry && !parameter.FilledByCaller() || p.storedLater(parameter) {
 		return ErrUnstored
 	}
 	return nil

@@ -35,7 +35,8 @@ type Place struct {
 	line      int
 	lined     bool
 	atEntry   bool
-	prologue  dwarf.Range // of Function, once Doubt has asked
+	prologue  dwarf.Range          // of Function, once Doubt has asked
+	unstored  map[dwarf.Entry]bool // what storedLater has found
 	variables map[string]*Variable
 }
 

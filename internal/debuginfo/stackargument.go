@@ -41,7 +41,7 @@ func (p *Place) doubtStackArgument(parameter dwarf.Entry) error {
 	start := offset - row.CFARule.Offset
 	whole := !p.mayBeRewritten()
 	if slices.ContainsFunc(p.stackUses(), func(u stackUse) bool {
-		return u.offset >= start && u.offset < start+size && (whole || u.wide || u.offset >= start+8)
+		return u.offset >= start && u.offset < start+size && (whole || u.size == 0 || u.size > 8 || u.offset >= start+8)
 	}) {
 		return nil
 	}
@@ -70,10 +70,11 @@ func (p *Place) stackPlaceAgrees(arg Argument) bool {
 	return offset < 0 || slot.Register == arch.Stack && (!exact || int64(slot.Offset) == offset)
 }
 
-// A stackUse is an instruction's reference to the caller's frame.
+// A stackUse is an instruction's reference to its function's frame or the caller's.
 type stackUse struct {
-	offset int64 // from the first argument on the stack
-	wide   bool  // it takes the address, or more than a word
+	at     uint64 // the instruction
+	offset int64  // from the first argument on the stack
+	size   int64  // 0 if it takes the address
 }
 
 // stackUses lists those of the function.
@@ -112,7 +113,11 @@ func (p *Place) stackUseAt(at uint64, code []byte) (stackUse, bool) {
 			continue
 		}
 		if row, err := p.Module.Frames().Row(at); err == nil && row.CFARule.Register == base {
-			return stackUse{int64(int32(mem.Disp)) - row.CFARule.Offset, x.Op == x86asm.LEA || x.MemBytes > 8}, true
+			use := stackUse{at, int64(int32(mem.Disp)) - row.CFARule.Offset, int64(max(x.MemBytes, 1))}
+			if x.Op == x86asm.LEA {
+				use.size = 0
+			}
+			return use, true
 		}
 	}
 	return stackUse{}, false

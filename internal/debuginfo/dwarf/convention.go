@@ -51,11 +51,16 @@ func (e Entry) Convention() uint64 { return e.Inherited(attrCallingConvention).N
 // MayBeRewritten reports whether function e could have lost parameters or its result with no sign of that.
 // LLVM does so to a function that it optimises, if it sees all the calls. gcc renames such a function.
 func (e Entry) MayBeRewritten() bool {
-	if !e.Valid() || !e.Unit.byLLVM() || e.unoptimisedByClang() {
+	if !e.MayBeOptimisedByLLVM() {
 		return false
 	}
 	_, unoptimised := e.spills()
 	return !unoptimised
+}
+
+// MayBeOptimisedByLLVM reports whether function e comes from clang or rustc, and is not known to be unoptimised.
+func (e Entry) MayBeOptimisedByLLVM() bool {
+	return e.Valid() && e.Unit.byLLVM() && !e.unoptimisedByClang()
 }
 
 // Parameters returns those of function e in order, the ones that were optimised away too.
