@@ -31,6 +31,14 @@ func (e Entry) IsC() bool {
 	return e.IsCXX() || slices.Contains(languagesOfC, e.language())
 }
 
+// ByGCC reports whether gcc compiled e.
+func (e Entry) ByGCC() bool { return e.Unit.byGCC() }
+
+// LacksPrototype reports whether function e is defined in the old style of C.
+func (e Entry) LacksPrototype() bool {
+	return slices.Contains(languagesOfC, e.declaration().language()) && e.Inherited(AttrPrototyped).N == 0
+}
+
 // HasOwnConvention reports whether the debug info says that function e is not called in the standard way.
 func (e Entry) HasOwnConvention() bool {
 	const normal = 1
@@ -43,11 +51,16 @@ func (e Entry) Convention() uint64 { return e.Inherited(attrCallingConvention).N
 // MayBeRewritten reports whether function e could have lost parameters or its result with no sign of that.
 // LLVM does so to a function that it optimises, if it sees all the calls. gcc renames such a function.
 func (e Entry) MayBeRewritten() bool {
-	if !e.Valid() || !e.Unit.byLLVM() || e.unoptimisedByClang() {
+	if !e.MayBeOptimisedByLLVM() {
 		return false
 	}
 	_, unoptimised := e.spills()
 	return !unoptimised
+}
+
+// MayBeOptimisedByLLVM reports whether function e comes from clang or rustc, and is not known to be unoptimised.
+func (e Entry) MayBeOptimisedByLLVM() bool {
+	return e.Valid() && e.Unit.byLLVM() && !e.unoptimisedByClang()
 }
 
 // Parameters returns those of function e in order, the ones that were optimised away too.
@@ -82,6 +95,9 @@ func (v Value) FrameOffset() (int64, bool) {
 	op, offset := r.Byte(), r.SLEB()
 	return offset, op == opFbreg && !r.More() && !r.Bad
 }
+
+// IsCFA reports whether a frame base is the canonical frame address.
+func (v Value) IsCFA() bool { return len(v.Block) == 1 && v.Block[0] == opCFA }
 
 // MarksRewrites reports whether the compiler of function e gives one that it has rewritten a calling convention that says so, as rustc does since 1.65.
 func (e Entry) MarksRewrites() bool {
