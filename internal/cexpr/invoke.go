@@ -68,7 +68,11 @@ func (c checker) invocation(name string, nodes []*syntax.Node) *Expr {
 			types[i] = c.model.PointerTo(c.model.Void)
 		}
 	}
-	for i, slots := range must(arch.AMD64.Layout(f.Result, types)).Args {
+	layout := must(arch.AMD64.Layout(f.Result, types))
+	if layout.StackAlign > 16 {
+		fail("%s takes an over-aligned struct by value, which cannot be passed; pass a pointer", name)
+	}
+	for i, slots := range layout.Args {
 		c.pass(e, args[i], slots)
 	}
 	if result := f.Result.Strip(); result.Reference {

@@ -25,15 +25,15 @@ type Argument struct {
 // still, and returns its value, or nil if it has none. Breakpoints are passed,
 // and the thread and its frames are as they were afterwards.
 func (t *Target) Call(addr uint64, result *ctype.Type, args []Argument) (value *target.Object, err error) {
-	if t.Elsewhere != nil {
-		return t.Elsewhere(addr, result, args)
-	}
 	caller, ok := t.Process.(target.Caller)
 	if !ok {
 		return nil, fmt.Errorf("%s cannot call functions: %w", t.Name(), errors.ErrUnsupported)
 	}
 	if err := t.Program.PlaceAt(addr).Uncallable(); err != nil {
 		return nil, err
+	}
+	if t.Elsewhere != nil {
+		return t.Elsewhere(addr, result, args)
 	}
 	f, err := t.Top(nil)
 	if err != nil {

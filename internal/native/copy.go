@@ -1,9 +1,11 @@
 package native
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/code/sandbox"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -181,14 +184,43 @@ func (c *copied) aborted() error {
 	return failure("the check aborted: %s", strings.Join(lines, " "))
 }
 
-// where names the line of an address, after a space, or is empty.
-func (c *copied) where(pc uint64) string {
-	place := c.frame.Program.PlaceAt(pc)
+// placeAt returns that of an address, and whether it is in an invariant.
+func (c *copied) placeAt(pc uint64) (_ *debuginfo.Place, own bool) {
 	for m := range c.loaded {
-		if pc >= m.bias && pc < m.end {
-			place = m.program.PlaceAt(pc - m.bias)
+		if pc >= m.bias && pc < m.end && m.file.IsCode(pc-m.bias) {
+			return m.program.PlaceAt(pc - m.bias), true
 		}
 	}
+	return c.frame.Program.PlaceAt(pc), false
+}
+
+// caller returns the innermost call that an invariant seems to be making, or else pc.
+func (c *copied) caller(pc uint64) uint64 {
+	const depth = 2048 // words
+	regs, err := c.task.Regs()
+	if _, own := c.placeAt(pc); own || err != nil {
+		return pc
+	}
+	stack := make([]byte, 8*depth)
+	if c.host.Read(regs.Values[arch.AMD64.SP], stack) != nil {
+		return pc
+	}
+	for word := range slices.Chunk(stack, 8) {
+		if addr := binary.LittleEndian.Uint64(word) - 1; c.Images().Overlaps(addr, 1) {
+			if _, own := c.placeAt(addr); own {
+				return addr
+			}
+		}
+	}
+	return pc
+}
+
+// where names the line of an address, after a space, or is empty. For a library it names the invariant's call.
+func (c *copied) where(pc uint64) string {
+	if m := c.frame.Program.ModuleAt(pc); m != c.frame.Module && m != c.frame.Program.Modules()[0] {
+		pc = c.caller(pc)
+	}
+	place, _ := c.placeAt(pc)
 	if file, line := place.Line(); line != 0 {
 		return fmt.Sprintf(" (at %s:%d in %s)", filepath.Base(file), line, place.Name())
 	}

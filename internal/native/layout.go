@@ -39,6 +39,8 @@ func (o *object) agrees(place *debuginfo.Place) (err error) {
 			}
 		case n.Tag() == dwarf.TagVariable && n.Has(dwarf.AttrDeclaration) && !isLibrarys(name):
 			err = c.variable(name, n.Type(), place)
+		case n.Tag() == dwarf.TagSubprogram && !isLibrarys(name):
+			err = c.declaredIn(n.Entry, place)
 		case n.Tag() == dwarf.TagVariable && isStatic(n):
 			err = o.shadows(name, n, place)
 		}
@@ -60,6 +62,21 @@ func (c *comparison) variable(name string, own *ctype.Type, place *debuginfo.Pla
 		return nil
 	}
 	return c.types(name, own, theirs.Type)
+}
+
+// declaredIn compares the variables that a function or a block declares extern.
+func (c *comparison) declaredIn(scope dwarf.Entry, place *debuginfo.Place) (err error) {
+	for e := range scope.Children() {
+		if e.Tag() == dwarf.TagVariable && e.Has(dwarf.AttrDeclaration) {
+			err = c.variable(e.Name(), e.Type(), place)
+		} else {
+			err = c.declaredIn(e, place)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // shadows fails if an object uses, by way of a header, its own copy of a variable that the program can change.

@@ -229,15 +229,8 @@ func (r *resolver) use(d definition, name string, threadLocal bool) (uint64, err
 
 // callable fails if the compiler has changed how the static function that starts at a place is called.
 func callable(entry *debuginfo.Place, name string) error {
-	f := entry.Function()
-	if !f.Valid() {
-		return nil
-	}
-	_, standard := entry.Passed()
-	clone := entry.Module.SymbolAt(entry.PC)
-	if f.HasOwnConvention() || f.MayBeRewritten() && !standard || clone != nil && strings.Contains(clone.Name, ".") && !standard {
-		return suggest.Text(fmt.Errorf("%s cannot be called: the compiler has changed its parameters to suit the program's own calls", name),
-			"copy its source into the invariant, or build the program with __attribute__((used)) on it")
+	if err := entry.Uncallable(); err != nil {
+		return suggest.Text(err, "copy the source of "+name+" into the invariant, or build the program with __attribute__((used)) on it")
 	}
 	return entry.ResultUnknown()
 }

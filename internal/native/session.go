@@ -178,8 +178,8 @@ func (s *session) callForScript(addr uint64, result *ctype.Type, args []control.
 	}
 	size, _ := result.Sizeof() // void has none
 	words := make([]uint64, target.StackWords+(layout.StackSize+7)/8)
-	if len(words) > target.MaxWords {
-		return nil, fmt.Errorf("the arguments of %s are too large", f.Name)
+	if len(words) > target.MaxWords || layout.StackAlign > 16 {
+		return nil, fmt.Errorf("the arguments of %s are too large, or too strictly aligned", f.Name)
 	}
 	if layout.Hidden.Size != 0 {
 		if words[0], err = s.place(make([]byte, size)); err != nil {
