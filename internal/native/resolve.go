@@ -232,7 +232,7 @@ func callable(entry *debuginfo.Place, name string) error {
 	if err := entry.Uncallable(); err != nil {
 		return suggest.Text(err, "copy the source of "+name+" into the invariant, or build the program with __attribute__((used)) on it")
 	}
-	return entry.ResultUnknown()
+	return nil
 }
 
 // readPointer returns the value of a global pointer of the program's, or 0.
