@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/cheader"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
 	"github.com/cqct/cqct/internal/show"
@@ -53,7 +54,7 @@ func compile(path string, flags []string, place *debuginfo.Place) (_ *object, er
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := writeHeaders(dir, place); err != nil {
+	if err := writeHeaders(dir); err != nil {
 		return nil, err
 	}
 	if flags == nil {
@@ -68,6 +69,12 @@ func compile(path string, flags []string, place *debuginfo.Place) (_ *object, er
 	output, err := exec.Command(compiler[0], args...).CombinedOutput()
 	if err != nil && bytes.Contains(output, []byte("-fno-finite-loops")) { // a compiler too old for the flag keeps such loops anyway
 		args = slices.DeleteFunc(args, func(arg string) bool { return arg == "-fno-finite-loops" })
+		output, err = exec.Command(compiler[0], args...).CombinedOutput()
+	}
+	if err != nil && bytes.Contains(output, []byte(unmade)) {
+		if err := writeProgramHeader(dir, slices.Concat(compiler, cheader.SystemFlags(flags)), place); err != nil {
+			return nil, fmt.Errorf("cannot make <cqct/program.h> for %s: %w", path, err)
+		}
 		output, err = exec.Command(compiler[0], args...).CombinedOutput()
 	}
 	if _, ran := errors.AsType[*exec.ExitError](err); ran {
@@ -108,8 +115,22 @@ func safeLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-func writeHeaders(dir string, _ *debuginfo.Place) error {
-	return os.CopyFS(dir, fs.FS(headers))
+// Making <cqct/program.h> means reading all the debug info. So at first it only stops the compiler, by including a file that is not there.
+const programHeader, unmade = "include/cqct/program.h", "cqct/program-is-yet-to-be-made.h"
+
+func writeHeaders(dir string) error {
+	if err := os.CopyFS(dir, fs.FS(headers)); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, programHeader), []byte("#include <"+unmade+">\n"), 0o600)
+}
+
+func writeProgramHeader(dir string, compiler []string, place *debuginfo.Place) error {
+	header, err := cheader.Make(place.Program, cheader.Options{Compiler: compiler, Place: place})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, programHeader), []byte(header), 0o600)
 }
 
 // nearbyHeaders returns the flags with which the headers beside a place's source are found.
