@@ -65,6 +65,13 @@ func (e *Expr) Assigns() bool {
 	return e.count(func(e *Expr) bool { return e.Op == Assign || e.Op == Update }) > 0
 }
 
+// AssignsTo reports whether e assigns to a variable whose name has some prefix.
+func (e *Expr) AssignsTo(prefix string) bool {
+	return e.count(func(e *Expr) bool {
+		return (e.Op == Assign || e.Op == Update) && e.A.Op == Var && strings.HasPrefix(e.A.Name, prefix)
+	}) > 0
+}
+
 // count returns how many nodes of e, which may be nil, are of some kind.
 func (e *Expr) count(is func(*Expr) bool) (n int) {
 	if e == nil {

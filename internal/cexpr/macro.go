@@ -183,7 +183,7 @@ func MacroSymbol(name string, scope target.Names, mem target.Memory) (*target.Sy
 	case definition == "":
 		return nil, err
 	case strings.HasPrefix(definition, name+"("):
-		return nil, fmt.Errorf("macro %s takes arguments; use it in a frame's eval", name)
+		return nil, fmt.Errorf("macro %s takes arguments; call it by its bare name, as in %s(...)", name, name)
 	}
 	e, err := Compile(name, scope)
 	if err != nil {

@@ -150,17 +150,22 @@ var frameMethods = []*interp.Builtin{
 			if err != nil {
 				return value.Nil, err
 			}
-			switch o, scalar, err := e.Eval(f); {
-			case err != nil:
-				return value.Nil, err
-			case scalar:
-				return c.This.Domain().Cvalue(o.Type, o.Addr), nil
-			case e.Op == cexpr.String:
-				return value.String(e.Name), nil
-			default:
-				return value.Load(c.This.Domain().Lvalue(o))
-			}
+			return evaluate(e, f, c.This.Domain())
 		})),
+}
+
+// evaluate returns the value of plain C in a domain.
+func evaluate(e *cexpr.Expr, env cexpr.Env, d *value.Domain) (value.Value, error) {
+	switch o, scalar, err := e.Eval(env); {
+	case err != nil:
+		return value.Nil, err
+	case scalar:
+		return d.Cvalue(o.Type, o.Addr), nil
+	case e.Op == cexpr.String:
+		return value.String(e.Name), nil
+	default:
+		return value.Load(d.Lvalue(o))
+	}
 }
 
 // thread is the Host of a thread's handle.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"weak"
 
 	"github.com/cqct/cqct/internal/backend/gdbremote"
 	"github.com/cqct/cqct/internal/backend/ptrace"
@@ -43,6 +44,9 @@ type Session struct {
 	stubs     []*gdbremote.Process
 	snapshots int          // taken so far
 	event     *value.Table // the descriptor of event records
+
+	latest weak.Pointer[control.Target] // the last that the script was given, or given a frame of
+	macros map[string]value.Value       // the programs' macros that have been used as functions
 }
 
 // SessionOf returns the session of an interpreter, which releases its targets when it is closed.
@@ -50,6 +54,8 @@ func SessionOf(m *interp.Interp) *Session {
 	s := interp.State[Session](m)
 	if s.m == nil {
 		s.m = m
+		s.macros = map[string]value.Value{}
+		m.SetFallback(s.macro)
 		s.event = m.NewRecordType("event", "kind", "target", "thread", "status", "signal")
 		s.Options.Warn = func(text string) { m.Warn("cqct: warning: " + show.Safe(text) + "\n") }
 		s.Options.Finder.Warn = s.Options.Warn
@@ -111,7 +117,12 @@ func bindingOf(t *control.Target) *binding {
 }
 
 // Value returns a target as a domain.
-func (s *Session) Value(t *control.Target) value.Value { return bindingOf(t).domain.Value() }
+func (s *Session) Value(t *control.Target) value.Value {
+	if s.latest.Value() != t {
+		s.latest = weak.Make(t)
+	}
+	return bindingOf(t).domain.Value()
+}
 
 // view returns a domain with other names over a target's memory. What is read through it belongs to the target.
 func (s *Session) view(t *control.Target, names target.Names, name string) *value.Domain {

@@ -65,6 +65,7 @@ type Interp struct {
 	budget        int64
 
 	lazy     map[string]func() (Value, error)
+	fallback func(name string) (Value, bool)
 	macros   map[string]*compile.Macro
 	tags     int
 	state    map[reflect.Type]any
@@ -85,6 +86,7 @@ func New(config Config) *Interp {
 		macros: map[string]*compile.Macro{}, state: map[reflect.Type]any{}}
 	m.World.Call, m.Bind = m.Call, m.bind
 	m.gate, m.stepper = pseudoFunction(0, opHalt), pseudoFunction(1, opStep)
+	m.fallback = func(string) (Value, bool) { return value.Nil, false }
 	m.errorHandler = m.Intern("errorhandler")
 	for _, lib := range config.Libraries {
 		for _, b := range lib.Builtins {
@@ -109,6 +111,9 @@ func (m *Interp) DefineLazily(name string, extension bool, load func() (Value, e
 	m.lazy[name], m.Intern(name).Soft = load, extension
 }
 
+// SetFallback gives a meaning to names that are no variable. It binds nothing, so a later definition still wins.
+func (m *Interp) SetFallback(find func(name string) (Value, bool)) { m.fallback = find }
+
 // Global returns the value of a top-level variable.
 func (m *Interp) Global(c *value.Cid) (Value, error) {
 	if c.Bound {
@@ -116,6 +121,9 @@ func (m *Interp) Global(c *value.Cid) (Value, error) {
 	}
 	load := m.lazy[c.Name]
 	if load == nil {
+		if v, ok := m.fallback(c.Name); ok {
+			return v, nil
+		}
 		return value.Nil, m.unbound(c.Name)
 	}
 	v, err := load()
