@@ -23,13 +23,15 @@ extern "C" {
 #define CQCT_ATOMIC _Atomic
 #endif
 
-/* The program may have its own meaning for a name such as log. */
+/* The program may have its own meaning for a name such as log, and its layouts are as they are. */
 #pragma GCC diagnostic push
 #ifdef __clang__
 #pragma GCC diagnostic ignored "-Wincompatible-library-redeclaration"
 #pragma GCC diagnostic ignored "-Wbuiltin-requires-header"
+#pragma GCC diagnostic ignored "-Wextern-c-compat" /* which takes a struct of an empty array for one of a byte */
 #else
 #pragma GCC diagnostic ignored "-Wbuiltin-declaration-mismatch"
+#pragma GCC diagnostic ignored "-Wpacked-not-aligned"
 #pragma GCC diagnostic ignored "-Wpacked-bitfield-compat"
 #endif
 

@@ -130,23 +130,14 @@ func (g *graph) reachable(own []*dwarf.Unit) (symbols []*symbol) {
 	for _, s := range g.symbols {
 		s.own = slices.Contains(own, s.unit)
 	}
-	rank := func(s *symbol) int {
-		switch {
-		case s.own:
-			return 0
-		case s.external:
-			return 1
-		}
-		return 2
-	}
-	slices.SortStableFunc(g.symbols, func(a, b *symbol) int { return cmp.Compare(rank(a), rank(b)) })
+	slices.SortStableFunc(g.symbols, func(a, b *symbol) int { return cmp.Compare(a.claim(), b.claim()) })
 	first := map[string]*symbol{}
 	for _, s := range g.symbols {
 		switch winner := first[s.name]; {
 		case winner == nil:
 			first[s.name] = s
 			symbols = append(symbols, s)
-		case s.cxx && winner.label != s.label && rank(s) == rank(winner):
+		case s.cxx && winner.label != s.label && s.claim() == winner.claim():
 			winner.omitted = "it is overloaded"
 		case !s.external && s.unit != winner.unit:
 			winner.rivals = append(winner.rivals, s.unit)
@@ -158,7 +149,7 @@ func (g *graph) reachable(own []*dwarf.Unit) (symbols []*symbol) {
 // choose returns the types and symbols that have some names. A tag may follow its keyword.
 func choose(names []string, types []*node, symbols []*symbol) (someTypes []*node, someSymbols []*symbol, _ error) {
 	var known []string
-	for _, name := range names {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		before := len(someTypes) + len(someSymbols)
 		for _, t := range types {
 			known = append(known, t.name)
@@ -170,10 +161,8 @@ func choose(names []string, types []*node, symbols []*symbol) (someTypes []*node
 		}
 		for _, s := range symbols {
 			known = append(known, s.name)
-			if s.name == name && !slices.Contains(someSymbols, s) {
+			if s.name == name {
 				someSymbols = append(someSymbols, s)
-			} else if s.name == name {
-				before = -1
 			}
 		}
 		if len(someTypes)+len(someSymbols) == before {

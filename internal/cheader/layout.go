@@ -86,6 +86,9 @@ func (n *node) placed() (members, omitted []member) {
 		if m.inherited && m.t.storable() {
 			m.t = asBase(m.t.bare())
 		}
+		if bare := m.t.bare(); bare.system != nil && m.first+8*bare.size < 8*n.size && bare.isFlexible() {
+			m.t = &node{kind: bare.kind, size: bare.size, members: bare.members} // the system's ends in [], and so must come last
+		}
 		fits := m.first >= end && m.end() <= 8*n.size && (n.kind != union || m.first == 0)
 		switch {
 		case m.inherited && m.t.storable() && m.t.sizeof() == 0, strings.HasPrefix(m.name, "_vptr"), m.name == "" && m.width > 0:
@@ -99,6 +102,11 @@ func (n *node) placed() (members, omitted []member) {
 		}
 	}
 	return members, omitted
+}
+
+// isFlexible reports whether n is a struct that ends in a flexible array.
+func (n *node) isFlexible() bool {
+	return n.kind == structure && len(n.members) > 0 && n.members[len(n.members)-1].t.bare().length < 0
 }
 
 // asBase returns a class without its padding at the end, where a derived class may have members.

@@ -2,7 +2,6 @@ package cheader
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,16 +13,18 @@ import (
 
 // A graph is the types and symbols of all of a program's source files.
 type graph struct {
-	arch    *arch.Arch
-	named   []*node // tags, typedefs and enums, in the order met
-	own     int     // how many of those the place's file has
-	symbols []*symbol
-	foreign bool // some file is not in C
+	arch     *arch.Arch
+	named    []*node // tags, typedefs and enums, in the order met
+	own      int     // how many of those the place's file has
+	untagged []*node // structs and unions
+	symbols  []*symbol
+	foreign  bool // some file is not in C
 
 	void    *node
 	nodes   map[position]*node
 	pending []func() // members are read last, so that only damaged debug info leads a type back to itself
 	loaded  map[*dwarf.Unit]bool
+	labels  map[*debuginfo.Module]map[string]bool
 	system  map[string]bool // for each path of a header, whether it is the system's
 }
 
@@ -33,7 +34,8 @@ type position struct {
 }
 
 func newGraph(p *debuginfo.Program) *graph {
-	return &graph{arch: p.Arch, void: &node{name: "void"}, nodes: map[position]*node{}, loaded: map[*dwarf.Unit]bool{}, system: map[string]bool{}}
+	return &graph{arch: p.Arch, void: &node{name: "void"}, nodes: map[position]*node{}, loaded: map[*dwarf.Unit]bool{}, system: map[string]bool{},
+		labels: map[*debuginfo.Module]map[string]bool{}}
 }
 
 func (g *graph) loadModule(m *debuginfo.Module) {
@@ -109,68 +111,6 @@ func nameOf(e dwarf.Entry) (string, bool) {
 		}
 	}
 	return name, name == "" || isIdentifier(name)
-}
-
-func (g *graph) loadSymbol(m *debuginfo.Module, e dwarf.Entry) {
-	if e.Has(dwarf.AttrDeclaration) {
-		return
-	}
-	declared := e.Declaration()
-	s := &symbol{unit: declared.Unit, external: e.Inherited(dwarf.AttrExternal).N != 0, cxx: declared.IsCXX()}
-	var addr uint64
-	var placed bool
-	if e.Tag() == dwarf.TagSubprogram {
-		addr, placed = e.EntryPC()
-		placed = placed && (!s.cxx || !e.Enclosing().IsClass())
-	} else if location := e.Attr(dwarf.AttrLocation); location.Present() && !location.IsList() {
-		addr, placed = location.ExprAt(0, false).StaticAddress()
-		s.threadLocal = location.IsThreadLocal()
-	}
-	if !placed && !s.threadLocal || !declared.IsC() && declared.Unit.Root().Has(dwarf.AttrLanguage) {
-		return
-	}
-	var sayable bool
-	s.name, sayable = nameOf(e)
-	if !sayable || s.name == "" {
-		return
-	}
-	s.label = labelOf(m, e, addr, s.cxx)
-	if s.label == "" {
-		return
-	}
-	if e.Tag() == dwarf.TagSubprogram {
-		s.t = g.signature(e)
-	} else {
-		s.t = g.typeOf(e)
-	}
-	g.symbols = append(g.symbols, s)
-}
-
-// promoted matches the ending that link-time optimisation gives to a static which it has not otherwise changed.
-var promoted = regexp.MustCompile(`^\.(lto_priv|llvm)\.\d+$`)
-
-// labelOf returns the symbol of a function or a variable, or "" if there are only clones of it.
-func labelOf(m *debuginfo.Module, e dwarf.Entry, addr uint64, cxx bool) string {
-	name, linkage := e.Name(), e.LinkageName()
-	if linkage != "" && m.Symbols(linkage) != nil && (cxx || !strings.HasPrefix(linkage, "__GI_")) { // glibc's inner aliases
-		return linkage
-	}
-	at := m.SymbolAt(addr + m.Bias)
-	if at != nil && at.Addr == addr {
-		ending, own := strings.CutPrefix(at.Name, name)
-		if own && promoted.MatchString(ending) || cxx && strings.HasPrefix(at.Name, "_Z") && !strings.Contains(at.Name, ".") {
-			return at.Name
-		}
-	}
-	switch {
-	case m.Symbols(name) != nil:
-		return name
-	case cxx && e.Inherited(dwarf.AttrLocation).IsThreadLocal():
-		return e.Qualified()
-	case linkage != "" && m.Symbols(linkage) != nil:
-		return linkage
-	}
-	return ""
 }
 
 // typeOf returns the type that e has, or is built on.
@@ -331,6 +271,8 @@ func (g *graph) declared(e dwarf.Entry, k kind, name string) *node {
 	n := &node{kind: k, name: name, aligned: e.Alignment(), size: int64(e.Attr(dwarf.AttrByteSize).N), fromSystem: system, unit: e.Unit}
 	if name != "" || k == enum {
 		g.named = append(g.named, n)
+	} else {
+		g.untagged = append(g.untagged, n)
 	}
 	return n
 }

@@ -50,6 +50,33 @@ func (g *graph) merge() {
 			declared[n.key()] = n
 		}
 	}
+	g.mergeUntagged(m)
+}
+
+// mergeUntagged joins the structs that have no name of any kind. Generated code can have thousands that are the same.
+func (g *graph) mergeUntagged(m *merger) {
+	type outline struct {
+		size int64
+		last string
+	}
+	hasTypedef := map[*node]bool{}
+	for _, n := range g.named {
+		if n.kind == typedef {
+			hasTypedef[n.sub.unqualified()] = true
+		}
+	}
+	const mostTried = 8
+	distinct := map[outline][]*node{}
+	for _, n := range g.untagged {
+		if n.same != nil || hasTypedef[n] || len(n.members) == 0 {
+			continue
+		}
+		o := outline{n.size, n.members[len(n.members)-1].name}
+		known := distinct[o]
+		if !slices.ContainsFunc(known, func(other *node) bool { return m.join(other, n) }) && len(known) < mostTried {
+			distinct[o] = append(known, n)
+		}
+	}
 }
 
 type merger struct {

@@ -50,14 +50,14 @@ func nameAll(sys *system, types []*node, symbols []*symbol) *names {
 	for _, t := range types {
 		t.system = sys.counterpart(t)
 	}
-	for _, own := range []bool{true, false} {
+	for _, claim := range []claim{ownClaim, globalClaim, staticClaim} {
 		for _, s := range symbols {
-			if s.own == own {
+			if s.claim() == claim {
 				x.nameSymbol(s)
 			}
 		}
 		for _, t := range types {
-			if t.own == own {
+			if t.own && claim == ownClaim || !t.own && claim == globalClaim {
 				x.nameOrdinary(t)
 			}
 		}
@@ -83,8 +83,8 @@ func fileOf(u *dwarf.Unit) string {
 // reserved reports whether a name can stand nowhere in the header.
 func (x *names) reserved(name string) bool { return keywords[name] || x.macros[name] }
 
-// claim returns the name in the header of a variable, a function, a typedef or a constant.
-func (x *names) claim(name string, u *dwarf.Unit, fromSystem bool) string {
+// take returns the name in the header of a variable, a function, a typedef or a constant.
+func (x *names) take(name string, u *dwarf.Unit, fromSystem bool) string {
 	_, isMacro := x.macros[name]
 	spelt, why := name, ""
 	switch {
@@ -137,7 +137,7 @@ func (x *names) nameSymbol(s *symbol) {
 	case s.t.kind != function && !s.t.storable():
 		s.omitted = "its type is " + s.t.element().name
 	default:
-		s.spelt = x.claim(s.name, s.unit, false)
+		s.spelt = x.take(s.name, s.unit, false)
 	}
 }
 
@@ -158,14 +158,14 @@ func (x *names) nameOrdinary(t *node) {
 	case t.system != nil:
 		t.spelt = t.name
 	case t.kind == typedef:
-		t.spelt = x.claim(t.name, t.unit, t.fromSystem)
+		t.spelt = x.take(t.name, t.unit, t.fromSystem)
 		x.typedefs[t.spelt] = t
 		if x.system.tags[t.spelt] {
 			t.spelt = onlyInC(t.spelt)
 		}
 	default:
 		for i := range t.constants {
-			t.constants[i].spelt = x.claim(t.constants[i].name, t.unit, t.fromSystem)
+			t.constants[i].spelt = x.take(t.constants[i].name, t.unit, t.fromSystem)
 		}
 	}
 }

@@ -87,6 +87,25 @@ type symbol struct {
 	omitted string // why it is not declared
 }
 
+// A claim is how strong a right something has to its name. The least is the strongest.
+type claim int
+
+const (
+	ownClaim claim = iota // of what the place's source file has
+	globalClaim
+	staticClaim
+)
+
+func (s *symbol) claim() claim {
+	switch {
+	case s.own:
+		return ownClaim
+	case s.external:
+		return globalClaim
+	}
+	return staticClaim
+}
+
 // find returns the node that stands for n and all its copies.
 func (n *node) find() *node {
 	for n.same != nil {

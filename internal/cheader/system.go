@@ -43,7 +43,7 @@ var otherHeaders = map[string][]string{
 }
 
 // systemDirectory matches where a C library or a compiler has its headers, in a sysroot too.
-var systemDirectory = regexp.MustCompile(`/usr/(lib/musl/|[\w-]+-linux-\w+/)?include/|/lib(64)?/(gcc|gcc-cross|clang)/.*include`)
+var systemDirectory = regexp.MustCompile(`/usr/(lib/musl/|[\w-]+-linux-\w+/)?include/|/lib(64)?/(gcc|gcc-cross|clang)/.*include|^/nix/store/.*/include/`)
 
 func isSystemPath(path string) bool { return systemDirectory.MatchString(path) }
 
@@ -92,7 +92,7 @@ func askSystem(compiler, headers []string) (_ *system, err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	library := filepath.Join(dir, "system.so")
 	runs := [][]string{
-		{"-E", "-P"},
+		{"-E", "-P", "-dD"},
 		{"-E", "-P", "-dD", "-O2", "-D_GNU_SOURCE"},
 		{"-g", "-gno-split-dwarf", "-fno-lto", "-fno-eliminate-unused-debug-types", "-fPIC", "-shared", "-nostdlib", "-o", library},
 	}
@@ -107,9 +107,11 @@ func askSystem(compiler, headers []string) (_ *system, err error) {
 			return nil, err
 		}
 	}
-	s.declared = scan(outputs[0]).ordinary
-	widest := scan(outputs[1])
-	s.macros = widest.macros
+	plain, widest := scan(outputs[0]), scan(outputs[1])
+	s.declared, s.macros = plain.ordinary, widest.macros
+	for name, changesName := range plain.macros {
+		s.macros[name] = s.macros[name] || changesName
+	}
 	for name := range widest.ordinary {
 		s.ordinary[name] = true
 	}
@@ -154,14 +156,14 @@ func (s *system) readTypes(library string) error {
 }
 
 // counterpart returns the system's declaration of one of the program's types, or nil. If the program took its own from a system,
-// that may have been another release, and the size must do.
+// that may have been another release, and the layout must do. A FILE is only ever handed back to the library.
 func (s *system) counterpart(t *node) *node {
 	theirs := s.types[t.key()]
 	if theirs == nil || strings.HasPrefix(t.name, "__va_list") { // which the compiler has, but under no name that can be written
 		return nil
 	}
 	sameSize := t.bare().kind == theirs.bare().kind && t.sizeof() == theirs.sizeof()
-	if t.fromSystem && (sameSize || t.bare().incomplete) {
+	if t.fromSystem && (t.bare().incomplete || t.bare().name == "_IO_FILE" || sameLayout(t, theirs, 0)) {
 		return theirs
 	}
 	if (t.bare().incomplete || sameSize) && newMerger().equal(theirs, t) {
@@ -171,4 +173,17 @@ func (s *system) counterpart(t *node) *node {
 		return theirs
 	}
 	return nil
+}
+
+// sameLayout compares two types, but not what they point at. _GNU_SOURCE takes the underscores from some members' names.
+func sameLayout(a, b *node, depth int) bool {
+	if a.sizeof() != b.sizeof() {
+		return false
+	}
+	a, b = a.element(), b.element()
+	same := func(x, y member) bool {
+		sameName := strings.TrimLeft(x.name, "_") == strings.TrimLeft(y.name, "_")
+		return sameName && x.first == y.first && x.width == y.width && sameLayout(x.t, y.t, depth+1)
+	}
+	return a.kind == b.kind && depth < deepest && slices.EqualFunc(a.members, b.members, same)
 }

@@ -1,5 +1,7 @@
 package dwarf
 
+import "slices"
+
 // What follows is what a declaration said and a ctype.Type does not keep.
 
 // Alignment returns the alignment that e was declared with, or 0.
@@ -27,6 +29,8 @@ type Definition struct {
 	Text string // as Macro returns it; "" if it was undefined
 }
 
+func entersFile(step macroStep) bool { return step.op == macroEnter }
+
 // Definitions returns, in order, what the wanted source files did to the unit's macros.
 func (u *Unit) Definitions(wanted func(path string) bool) (all []Definition) {
 	var inside []bool
@@ -42,7 +46,10 @@ func (u *Unit) Definitions(wanted func(path string) bool) (all []Definition) {
 				inside = inside[:max(len(inside)-1, 0)]
 			case len(inside) == 0 || !inside[len(inside)-1]:
 			case step.op == macroImport:
-				walk(step.imported)
+				// gcc's link-time optimisation can point an import at another unit's whole list, whose files are not ours.
+				if !slices.ContainsFunc(step.imported, entersFile) {
+					walk(step.imported)
+				}
 			case step.line > 0 && step.name != "": // line 0 is the compiler's own, and the command line
 				all = append(all, Definition{step.name, step.text})
 			}
