@@ -1,6 +1,7 @@
 package cexpr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -68,6 +69,12 @@ func preprocess(text string, scope target.Names) (string, error) {
 	return spell(tokens, true), err
 }
 
+// compilers is what macros commonly use of the compiler's own, as if that were macros too.
+var compilers = map[string]string{
+	"__builtin_offsetof": "__builtin_offsetof(type,member) ((size_t)&((type *)0)->member)",
+	"__builtin_expect":   "__builtin_expect(value,likely) ((long)(value))",
+}
+
 type expander struct {
 	Preprocessor
 	made int
@@ -80,6 +87,7 @@ func (x *expander) expand(in []token) (out []token, err error) {
 			if definition, err = x.Macro(t.text); err != nil {
 				return nil, err
 			}
+			definition = cmp.Or(definition, compilers[t.text])
 		}
 		body, args := strings.TrimPrefix(definition, t.text), map[string][]token{}
 		takesArgs := strings.HasPrefix(body, "(")

@@ -59,7 +59,7 @@ func Make(p *debuginfo.Program, o Options) (Header, error) {
 		return "", err
 	}
 	types, symbols := g.ranked(), g.reachable(own)
-	names := nameAll(sys, types, symbols)
+	names := nameAll(sys, types, symbols, own != nil)
 	if len(o.Names) > 0 {
 		types, symbols, err = choose(o.Names, types, symbols)
 		if err != nil {

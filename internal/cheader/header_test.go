@@ -127,7 +127,7 @@ static volatile int ones = -1;
 func (s *subject) holdLayouts(least int, compilers ...[]string) {
 	j := &judge{subject: s}
 	defined := map[string]bool{}
-	for _, m := range regexp.MustCompile(`(?m)^((?:struct|union) \w+) \{|^typedef (?:struct|union) cqct_\w+ (\w+);$`).FindAllStringSubmatch(s.header, -1) {
+	for _, m := range regexp.MustCompile(`(?m)^((?:struct|union) \w+) \{|^typedef (?:struct|union) \w+ (\w+);$`).FindAllStringSubmatch(s.header, -1) {
 		defined[m[1]+m[2]] = true
 	}
 	data := s.program.Modules()[0].DWARF()
@@ -138,7 +138,8 @@ func (s *subject) holdLayouts(least int, compilers ...[]string) {
 			continue
 		}
 		delete(defined, spelt)
-		if t, _ := data.UniqueType(kind, name); t != nil { // of several, the header may have given the name to any
+		t, _ := data.UniqueType(kind, name) // of several, the header may have given the name to any
+		if t != nil && (kind != ctype.Typedef || strings.HasPrefix(t.Strip().Name, "$anon")) {
 			j.assert("sizeof(%s) == %d", spelt, t.Strip().Size)
 			j.members(spelt, "", t.Strip(), 0)
 		}
@@ -204,9 +205,10 @@ func TestCXX(t *testing.T) {
 	for _, compiler := range []string{"g++", "clang++"} {
 		binary := build(t, compiler, "-g", "classes.cc")
 		s := open(t, binary)
-		for _, omitted := range []string{"name is left out", "table is left out", "overloaded is left out", "named is left out"} {
+		for _, omitted := range []string{"name is left out", "table is left out", "overloaded is left out", "named is left out",
+			`extern __thread short store_mine __asm__("_ZN5storeL4mineE");`} {
 			if !strings.Contains(s.header, omitted) {
-				t.Errorf("%s: the header does not say that %s", compiler, omitted)
+				t.Errorf("%s: the header lacks %q", compiler, omitted)
 			}
 		}
 		s.write("ours.c", "#include \"program.h\"\n#define PLAIN store_plain\n"+uses+`

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -90,7 +91,7 @@ func isLibrarys(name string) bool {
 
 func isIdentifier(name string) bool {
 	for i, c := range name {
-		letter := c == '_' || c == '$' || c >= 0x80 || 'a' <= c|0x20 && c|0x20 <= 'z'
+		letter := c == '_' || c == '$' || unicode.IsLetter(c)
 		if !letter && (i == 0 || c < '0' || c > '9') {
 			return false
 		}
@@ -292,6 +293,7 @@ func (g *graph) enum(e dwarf.Entry) *node {
 	t := e.AsType()
 	integer := g.base(t.Sub)
 	name, sayable := nameOf(e)
+	sayable = sayable && !slices.ContainsFunc(t.Consts, func(c ctype.Enumerator) bool { return !isIdentifier(c.Name) })
 	if !sayable || len(t.Consts) == 0 || integer.kind != base || integer.size > 8 {
 		return integer
 	}

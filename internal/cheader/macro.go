@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
@@ -64,6 +65,8 @@ func lastDefinitions(u *dwarf.Unit, place *debuginfo.Place, own bool) (last []dw
 // configuration matches the macros that would change the system's headers which are included later, or ours.
 var configuration = regexp.MustCompile(`^(NDEBUG|_\w+_SOURCE\w*|_\w+_BITS|__\w+__|__USE_\w+|CQCT_\w+|cqct_\w+)$`)
 
+func isControl(c rune) bool { return unicode.IsControl(c) && c != '\t' }
+
 // objection says why a macro cannot be defined, or returns "".
 func (x *names) objection(m *macro) string {
 	name := m.Name
@@ -71,7 +74,7 @@ func (x *names) objection(m *macro) string {
 	takesArguments := strings.HasPrefix(m.Text, name+"(")
 	clashes := func(word string) bool { return x.clashing[word] }
 	switch {
-	case !isIdentifier(name) || strings.ContainsAny(m.Text, "\r\n") || strings.HasSuffix(m.Text, `\`):
+	case !isIdentifier(name) || strings.ContainsFunc(m.Text, isControl) || strings.HasSuffix(m.Text, `\`):
 		return "it is damaged"
 	case keywords[name] || cxxKeywords[name] || invariants[name] || configuration.MatchString(name):
 		return "that name is reserved"

@@ -33,6 +33,8 @@ var (
 // names are those that the header has given out.
 type names struct {
 	*system
+	placed bool // the header is for one source file
+
 	ordinary map[string]bool // to variables, functions, typedefs and constants
 	typedefs map[string]*node
 	tags     map[string]bool
@@ -44,8 +46,8 @@ type names struct {
 }
 
 // nameAll names types and symbols, which come in the order of their claims. The place's own come before all others.
-func nameAll(sys *system, types []*node, symbols []*symbol) *names {
-	x := &names{system: sys, ordinary: map[string]bool{}, typedefs: map[string]*node{}, tags: map[string]bool{}, members: map[string]bool{},
+func nameAll(sys *system, types []*node, symbols []*symbol, placed bool) *names {
+	x := &names{system: sys, placed: placed, ordinary: map[string]bool{}, typedefs: map[string]*node{}, tags: map[string]bool{}, members: map[string]bool{},
 		clashing: map[string]bool{}, notes: map[string]string{}}
 	for _, t := range types {
 		t.system = sys.counterpart(t)
@@ -67,6 +69,11 @@ func nameAll(sys *system, types []*node, symbols []*symbol) *names {
 			x.nameTag(t)
 		}
 	}
+	for _, t := range types {
+		if t.kind == typedef && t.system == nil {
+			x.lendName(t)
+		}
+	}
 	return x
 }
 
@@ -83,8 +90,8 @@ func fileOf(u *dwarf.Unit) string {
 // reserved reports whether a name can stand nowhere in the header.
 func (x *names) reserved(name string) bool { return keywords[name] || x.macros[name] }
 
-// take returns the name in the header of a variable, a function, a typedef or a constant.
-func (x *names) take(name string, u *dwarf.Unit, fromSystem bool) string {
+// take returns the name in the header of a variable, a function, a typedef or a constant. If it is visible, it hides the system's.
+func (x *names) take(name string, u *dwarf.Unit, visible bool) string {
 	_, isMacro := x.macros[name]
 	spelt, why := name, ""
 	switch {
@@ -94,7 +101,7 @@ func (x *names) take(name string, u *dwarf.Unit, fromSystem bool) string {
 		spelt, why = name+"_", "that is a macro of the system's"
 	case x.system.ordinary[name]:
 		spelt, why = "cqct_"+name, "the system has that name too"
-		if !fromSystem && !x.system.tags[name] && !x.ordinary[spelt] {
+		if visible && !x.system.tags[name] && !x.ordinary[spelt] {
 			x.aliases = append(x.aliases, name)
 		}
 	}
@@ -137,7 +144,7 @@ func (x *names) nameSymbol(s *symbol) {
 	case s.t.kind != function && !s.t.storable():
 		s.omitted = "its type is " + s.t.element().name
 	default:
-		s.spelt = x.take(s.name, s.unit, false)
+		s.spelt = x.take(s.name, s.unit, s.claim() != staticClaim || !x.placed)
 	}
 }
 
@@ -154,18 +161,19 @@ func callable(f *node) bool {
 
 // nameOrdinary names a typedef, or the constants of an enum.
 func (x *names) nameOrdinary(t *node) {
+	visible := !t.fromSystem && (t.own || !x.placed)
 	switch {
 	case t.system != nil:
 		t.spelt = t.name
 	case t.kind == typedef:
-		t.spelt = x.take(t.name, t.unit, t.fromSystem)
+		t.spelt = x.take(t.name, t.unit, visible)
 		x.typedefs[t.spelt] = t
 		if x.system.tags[t.spelt] {
 			t.spelt = onlyInC(t.spelt)
 		}
 	default:
 		for i := range t.constants {
-			t.constants[i].spelt = x.take(t.constants[i].name, t.unit, t.fromSystem)
+			t.constants[i].spelt = x.take(t.constants[i].name, t.unit, visible)
 		}
 	}
 }
@@ -187,6 +195,18 @@ func (x *names) nameTag(t *node) {
 	meansAnother := other != nil && (other.sub.find() != t || t.kind == enum && !isNatural(t)) || x.types[key{typedef, t.spelt}] != nil
 	if cxxKeywords[t.spelt] || meansAnother {
 		t.spelt = onlyInC(t.spelt)
+	}
+}
+
+// lendName gives a typedef's name as a tag to the type that it stands for, if that has none. Reports then call it so.
+func (x *names) lendName(t *node) {
+	sub := t.sub.find()
+	if !sub.isTagged() || sub.name != "" || sub.spelt != "" {
+		return
+	}
+	free := x.typedefs[t.spelt] == t && !x.tags[t.spelt]
+	if free && (sub.kind != enum || isNatural(sub)) && t.aligned == 0 {
+		sub.spelt, x.tags[t.spelt] = t.spelt, true
 	}
 }
 

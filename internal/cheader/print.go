@@ -38,11 +38,6 @@ func (w *printer) note(spelt string) string {
 }
 
 func (w *printer) declareAll(types []*node, symbols []*symbol) {
-	for _, t := range types { // an untagged type is best named after its typedef
-		if sub := t.find().sub; t.kind == typedef && sub.unqualified().isTagged() && sub.unqualified().name == "" {
-			w.nameAfter(sub.unqualified(), t.spelt)
-		}
-	}
 	for _, t := range types {
 		if !t.fromSystem {
 			w.need(t, "", true)

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
 	"github.com/cqct/cqct/internal/debuginfo/objfile"
@@ -64,7 +65,11 @@ func (g *graph) labelOf(m *debuginfo.Module, e dwarf.Entry, addr uint64, cxx boo
 	case has[name]:
 		return name
 	case cxx && e.Inherited(dwarf.AttrLocation).IsThreadLocal():
-		return e.Qualified()
+		for label := range has { // which has no address to be found by
+			if strings.Contains(label, name) && cxxname.Demangle(label) == e.Qualified() {
+				return label
+			}
+		}
 	case has[linkage]:
 		return linkage
 	}

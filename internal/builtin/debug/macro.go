@@ -1,6 +1,7 @@
 package debug
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -159,11 +160,14 @@ func (m *macro) isDefined(t *control.Target) (err error) {
 	if t.Program.HasMacros() {
 		definition, err = t.Program.Macro(m.name)
 	}
-	if err != nil || strings.HasPrefix(definition, m.name+"(") {
-		return err
+	if strings.HasPrefix(definition, m.name+"(") {
+		return nil
 	}
-	return suggest.Text(fmt.Errorf("macro %s is not defined where %s has stopped, nor in its executable", m.name, t.Name()),
-		"use it in the eval of a frame whose source file has it")
+	why := fmt.Sprintf("macro %s is not defined where %s has stopped, nor in its executable", m.name, t.Name())
+	if err != nil {
+		why = err.Error() // without its advice, which is for a macro that takes no arguments
+	}
+	return suggest.Text(errors.New(why), "use it where the target has stopped in a source file that has it, or in the eval of such a frame")
 }
 
 // argumentPrefix and a number make the name of an argument.

@@ -9,7 +9,8 @@ namespace store {
 enum class Colour : unsigned short { red = 1, green };
 struct Plain { Colour colour; int n; bool flag : 1; } plain;
 static int hidden;
-int total(const Plain &p) { return p.n + hidden++; }
+static thread_local short mine;
+int total(const Plain &p) { return p.n + hidden++ + mine++; }
 }
 std::map<int, int> table;
 int overloaded(int n) { return n; }
