@@ -80,7 +80,7 @@ func (x *names) objection(m *macro) string {
 		return "that name is reserved"
 	case systems || x.system.ordinary[name]:
 		return "the system has that name too"
-	case x.ordinary[name] && !(m.own && takesArguments), !takesArguments && (x.tags[name] || x.members[name]):
+	case x.ordinary[name] && (!m.own || !takesArguments), !takesArguments && (x.tags[name] || x.members[name]):
 		return "something else has that name"
 	case m.own:
 		return ""
