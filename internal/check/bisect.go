@@ -261,15 +261,29 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 	}
 	switch at := t.last(); {
 	case at.Hits < s.good:
-		f, err := s.revisit(at, s.good)
-		if err != nil {
-			return t, err
-		}
-		return t, s.extend(t, f)
+		return t, s.extendToGood(t)
 	case at.Hits > s.good && s.good >= s.since:
 		return t, fmt.Errorf("the recording starts after hit %d", s.good)
 	}
 	return t, nil
+}
+
+// extendToGood adds the last good hit to a trail. If that is far, it adds first the hit from which habits are learnt, to spare replaying it all again.
+func (s *search) extendToGood(t *trail) error {
+	hits := []int{s.good}
+	if t.last().Hits < s.good-2*habitWindow {
+		hits = []int{s.good - habitWindow, s.good}
+	}
+	for i, hit := range hits {
+		f, err := s.probe(t.last(), hit, i > 0)
+		if err != nil {
+			return err
+		}
+		if err := s.extend(t, f); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // probe replays to a hit: onward from where the replay is, or else from a waypoint.

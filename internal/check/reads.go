@@ -54,8 +54,41 @@ func (r *reads) objectsNear(addr uint64) []target.Object {
 	return r.sorted[max(start, end-enough):end]
 }
 
+// sortSpans puts them in the order of their starts. A check reads millions, for which sorting by digits is several times as fast.
+func sortSpans(spans []span) {
+	const many, digit = 1 << 12, 11
+	if len(spans) < many {
+		slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.low, b.low) })
+		return
+	}
+	varying := uint64(0)
+	for _, s := range spans {
+		varying |= s.low ^ spans[0].low
+	}
+	from, to := spans, make([]span, len(spans))
+	for shift := 0; varying>>shift != 0; shift += digit {
+		if varying>>shift%(1<<digit) == 0 {
+			continue
+		}
+		var starts [1<<digit + 1]int
+		for _, s := range from {
+			starts[s.low>>shift%(1<<digit)+1]++
+		}
+		for i := range 1 << digit {
+			starts[i+1] += starts[i]
+		}
+		for _, s := range from {
+			at := &starts[s.low>>shift%(1<<digit)]
+			to[*at] = s
+			*at++
+		}
+		from, to = to, from
+	}
+	copy(spans, from)
+}
+
 func merge(spans []span) []span {
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.low, b.low) })
+	sortSpans(spans)
 	merged := spans[:0]
 	for _, s := range spans {
 		if n := len(merged); n > 0 && s.low <= merged[n-1].high {

@@ -13,10 +13,14 @@ const (
 	share               = 10
 	cheap               = 2 * time.Millisecond
 	allowance           = 100 * time.Millisecond
+	quickAllowance      = 20 * time.Millisecond
 	unrecordedAllowance = time.Second
 	stopCost            = 30 * time.Microsecond
 	idleAfter           = time.Second
 )
+
+// Stopping a program costs it more than we can measure. So checks are leastGap apart, and in a long run that can be replayed up to longGap.
+const leastGap, longGap, gapsInRun = 20 * time.Millisecond, 200 * time.Millisecond, 16
 
 // widestGap is by what factor the count of hits may grow between two checks of a program that is not being recorded.
 const widestGap = 4
@@ -60,7 +64,10 @@ func (s *search) schedule(n int) error {
 	switch {
 	case s.tape == nil && s.checksAll() && !s.Attached && s.verified == n: // there will be no second chance
 		wait -= (share - 1) * (unrecordedAllowance + s.first)
-	case s.spent-s.first < cheap*time.Duration(s.visits+2):
+	case s.spent-s.first >= cheap*time.Duration(s.visits+2):
+	case s.Quick && s.tape != nil:
+		wait -= (share - 1) * (quickAllowance + s.first)
+	default:
 		wait -= (share - 1) * (allowance + s.first)
 	}
 	switch {
@@ -72,7 +79,10 @@ func (s *search) schedule(n int) error {
 		s.eager = true
 		return s.clock.StopAt(n + 1)
 	}
-	s.timer = s.t.After(max(wait, 20*time.Millisecond), s.askForNext)
+	if s.tape != nil {
+		wait = max(wait, min(s.earned/gapsInRun, longGap))
+	}
+	s.timer = s.t.After(max(wait, leastGap), s.askForNext)
 	if s.tape == nil && !s.always { // the last hit cannot be replayed, and the program may end before the timer does
 		return s.clock.StopAt(n * widestGap)
 	}

@@ -26,11 +26,11 @@ type copied struct {
 	called bool // it has made a call of the check's
 	lent   bool // it has data for the next
 
-	output   []byte
-	complain string // the last that was written to stderr
-	intruded bool   // it has taken a lock of the C library's from another thread
-	yields   int
-	unwinds  map[*image]bool
+	output    []byte
+	complaint string // the first that was written to stderr
+	intruded  bool   // it has taken a lock of the C library's from another thread
+	yields    int
+	unwinds   map[*image]bool
 }
 
 // The DWARF numbers of the registers that have a function's arguments.
@@ -176,12 +176,18 @@ func exited(status uint64) error {
 	return fmt.Errorf("the check called exit(%d); to pass a hit it must return, and to fail one it can call abort or cqct_fail", int32(status))
 }
 
+// aborted quotes what the check has said on stderr: a line about an assertion, or else the first two, as an exception has.
 func (c *copied) aborted() error {
-	lines := strings.Fields(c.complain)
-	if len(lines) == 0 {
+	const enough = 300
+	lines := strings.Split(strings.TrimSpace(c.complaint), "\n")
+	if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "ssertion") }); i >= 0 {
+		lines = lines[i : i+1]
+	}
+	said := []rune(strings.Join(strings.Fields(strings.Join(lines[:min(len(lines), 2)], " ")), " "))
+	if len(said) == 0 {
 		return failure("the check aborted")
 	}
-	return failure("the check aborted: %s", strings.Join(lines, " "))
+	return failure("the check aborted: %s", string(said[:min(len(said), enough)]))
 }
 
 // placeAt returns that of an address, and whether it is in an invariant.

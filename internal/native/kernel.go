@@ -88,10 +88,8 @@ func (c *copied) write(fd, addr, size uint64) uint64 {
 	}
 	c.output = append(c.output, data...)
 	c.output = c.output[max(len(c.output)-maxOutput, 0):]
-	if fd == stderr {
-		const enough = 300
-		c.complain += string(data)
-		c.complain = c.complain[max(len(c.complain)-enough, 0):]
+	if fd == stderr && len(c.complaint) < maxOutput {
+		c.complaint += string(data)
 	}
 	return size
 }

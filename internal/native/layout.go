@@ -58,10 +58,10 @@ func isLibrarys(name string) bool {
 
 func (c *comparison) variable(name string, own *ctype.Type, place *debuginfo.Place) error {
 	theirs, _ := place.View.Variable(name) // linking says what is wrong with it
-	if theirs == nil || !theirs.Entry.Valid() || theirs.Missing != nil || theirs.Type.Kind == ctype.Func {
-		return nil
+	if theirs != nil && theirs.Entry.Valid() && theirs.Missing == nil && theirs.Type.Kind != ctype.Func {
+		return c.types(name, own, theirs.Type)
 	}
-	return c.types(name, own, theirs.Type)
+	return nil
 }
 
 // declaredIn compares the variables that a function or a block declares extern.
@@ -114,11 +114,11 @@ func (c *comparison) types(name string, own, theirs *ctype.Type) error {
 	c.seen[[2]*ctype.Type{own, theirs}] = true
 	ownSize, ownErr := own.Sizeof()
 	theirSize, theirErr := theirs.Sizeof()
+	sized := ownErr == nil && theirErr == nil
 	switch {
-	case own.Kind == ctype.Array && theirs.Kind == ctype.Array && (ownErr != nil || theirErr != nil || own.Len == theirs.Len):
+	case own.Kind == ctype.Array && theirs.Kind == ctype.Array && (!sized || own.Len == theirs.Len):
 		return c.types(name+"[]", own.Sub, theirs.Sub)
-	case ownErr != nil || theirErr != nil:
-		return nil
+	case !sized:
 	case own.IsAggregate() && theirs.IsAggregate():
 		return c.members(own, theirs, name)
 	case ownSize != theirSize || own.IsScalar() && theirs.IsScalar() && own.Rep.IsFloat() != theirs.Rep.IsFloat():

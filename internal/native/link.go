@@ -66,15 +66,15 @@ func (m *image) relocate(table []byte, symbols []elf.Symbol, r *resolver) error 
 	var errs []error
 	failed := map[string]bool{}
 	for ; len(table) >= binary.Size(elf.Rela64{}); table = table[binary.Size(elf.Rela64{}):] {
-		var rela elf.Rela64
-		_, _ = binary.Decode(table, binary.LittleEndian, &rela) // there is enough
+		var entry elf.Rela64
+		_, _ = binary.Decode(table, binary.LittleEndian, &entry) // there is enough
 		var symbol elf.Symbol
-		if n := elf.R_SYM64(rela.Info); n != 0 {
+		if n := elf.R_SYM64(entry.Info); n != 0 {
 			symbol = symbols[n-1]
 		}
 		var value uint64
 		var err error
-		switch kind := elf.R_X86_64(elf.R_TYPE64(rela.Info)); kind {
+		switch kind := elf.R_X86_64(elf.R_TYPE64(entry.Info)); kind {
 		case elf.R_X86_64_NONE:
 			continue
 		case elf.R_X86_64_RELATIVE:
@@ -87,7 +87,7 @@ func (m *image) relocate(table []byte, symbols []elf.Symbol, r *resolver) error 
 		if err != nil && !failed[symbol.Name] {
 			errs, failed[symbol.Name] = append(errs, err), true
 		}
-		binary.LittleEndian.PutUint64(m.word(m.bias+rela.Off), value+uint64(rela.Addend))
+		binary.LittleEndian.PutUint64(m.word(m.bias+entry.Off), value+uint64(entry.Addend))
 	}
 	return errors.Join(errs...)
 }

@@ -234,7 +234,7 @@ func (o *object) check() (*debuginfo.Variable, error) {
 	return v, err
 }
 
-// argument returns the name of the variable at a place that a parameter stands for, if their types agree.
+// argument returns an expression for the variable at a place that a parameter stands for, if their types agree.
 func (o *object) argument(name string, own *ctype.Type, place *debuginfo.Place) (string, error) {
 	if name == "" {
 		return "", fmt.Errorf("a parameter of check in %s has no name, so it stands for no variable", o.path)
@@ -249,6 +249,9 @@ func (o *object) argument(name string, own *ctype.Type, place *debuginfo.Place) 
 	want, has := own.Strip(), variable.Type.Strip()
 	if want.Reference {
 		want = want.Sub.Strip()
+	}
+	if variable.Op == cexpr.Deref && want.Kind == ctype.Ptr && has.Kind != ctype.Ptr { // C has only a pointer for a reference
+		name, has = "&"+name, place.Model().PointerTo(has)
 	}
 	if has.Kind == ctype.Array && want.Kind == ctype.Ptr {
 		has = place.Model().PointerTo(has.Sub)
