@@ -6,16 +6,6 @@ import (
 	"path/filepath"
 )
 
-// least returns the cheapest of a few runs, and what that told.
-func least(run func() (cost, string)) (c cost, told string) {
-	for i := range 3 {
-		if now, tells := run(); i == 0 || now.cpu < c.cpu {
-			c, told = now, tells
-		}
-	}
-	return c, told
-}
-
 // overhead prints what a run costs, over what the bare one does.
 func overhead(name string, ours, bare cost, told string) {
 	fmt.Printf("%-34s CPU %6.2f s %6.2fx   elapsed %6.2f s %6.2fx %6d MB  %s\n", name, ours.cpu.Seconds(), float64(ours.cpu)/float64(bare.cpu),
@@ -83,24 +73,44 @@ func serverJobs() []job {
 	}
 }
 
-func (j job) run(command, want string) (cost, string) {
-	return least(func() (cost, string) {
-		if j.clients != nil {
-			return serve(command, want, j.clients)
-		}
-		return once("sh -c '\"$@\"; true' - "+command, want), ""
-	})
+// A trial is one way of running a job, with its cheapest run so far.
+type trial struct {
+	name, command, want string
+
+	cost
+	told string
 }
 
+func (j job) run(t *trial) {
+	var now cost
+	told := ""
+	if j.clients != nil {
+		now, told = serve(t.command, t.want, j.clients)
+	} else {
+		now = once("sh -c '\"$@\"; true' - "+t.command, t.want)
+	}
+	if t.cpu == 0 || now.cpu < t.cpu {
+		t.cost, t.told = now, told
+	}
+}
+
+// compare runs the ways in turn, three times over.
 func (j job) compare() {
-	bare, told := j.run(j.program[0], "")
-	overhead(j.name+", bare", bare, bare, told)
+	trials := []*trial{{name: "bare", command: j.program[0]}}
 	for i, outcome := range [2]string{"holds", "broken"} {
-		check(os.WriteFile("check.cqct", []byte("@define check(f) { "+j.script[i]+" }"), 0o600))
-		for _, how := range [][2]string{{"-e", "-e '" + j.expression[i] + "'"}, {"--quick", "--quick check.cqct"}} {
-			want := [2]string{" hits of " + j.where, "the invariant is broken"}[i]
-			ours, told := j.run(fmt.Sprint("cqct check --at ", j.where, " ", how[1], " -- ", j.program[i]), want)
-			overhead(fmt.Sprint(j.name, ", ", how[0], ", ", outcome), ours, bare, told)
+		script, want := outcome+".cqct", [2]string{" hits of " + j.where, "the invariant is broken"}[i]
+		check(os.WriteFile(script, []byte("@define check(f) { "+j.script[i]+" }"), 0o600))
+		for _, how := range [][2]string{{"-e", "'" + j.expression[i] + "'"}, {"--quick", script}} {
+			command := fmt.Sprint("cqct check --at ", j.where, " ", how[0], " ", how[1], " -- ", j.program[i])
+			trials = append(trials, &trial{name: how[0] + ", " + outcome, command: command, want: want})
 		}
+	}
+	for range 3 {
+		for _, t := range trials {
+			j.run(t)
+		}
+	}
+	for _, t := range trials {
+		overhead(j.name+", "+t.name, t.cost, trials[0].cost, t.told)
 	}
 }

@@ -101,6 +101,9 @@ func (c *checker) begin() error {
 		if err := c.follow(); err != nil {
 			return err
 		}
+		if err := t.BeforeLastLeakCheck(c.yieldSoon); err != nil {
+			return err
+		}
 	}
 	if busy := replay.BusyThreads(t); c.Attached && !c.Parallel && busy > 1 {
 		c.warn("%d threads are busy, and will now run one at a time so that the run can be replayed; --parallel leaves them side by side", busy)
@@ -125,6 +128,14 @@ func (c *checker) follow() error {
 		return nil
 	})
 	return err
+}
+
+// yieldSoon has a process let go, since its sanitizer is about to need ptrace.
+func (c *checker) yieldSoon(t *control.Target) {
+	if s := c.searchOf(t); s != nil && !s.over {
+		s.due.leakCheck = true
+		t.Stop()
+	}
 }
 
 func (c *checker) warn(format string, args ...any) {

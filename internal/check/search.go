@@ -46,6 +46,7 @@ type search struct {
 type due struct {
 	birth, sharing bool
 	idle, ending   bool
+	leakCheck      bool
 	signal         int   // that is about to kill the process
 	cut            error // why the recording must end
 }
@@ -58,6 +59,7 @@ type history struct {
 	origin, earlier, mark waypoint
 
 	anchor     waypoint // the last of those, while a replay from the first is searched
+	shortcut   waypoint // at the last good hit, while the latest hit is looked at
 	distrusted bool     // a replay from the last has differed from the program
 
 	left     time.Time // when the real process was last left for a replay
@@ -209,10 +211,11 @@ func (s *search) attend() error {
 	}{
 		{hit != nil, func() error { return s.visit(hit) }},
 		{due.birth || due.sharing, func() error { return s.share(s) }},
-		{due.idle || due.ending || due.cut != nil || s.ending != nil, s.checkLast},
+		{due.idle || due.ending || due.leakCheck || due.cut != nil || s.ending != nil, s.checkLast},
 		{due.signal != 0, func() error { return s.checkCrash(due.signal) }},
-		{due.cut != nil || due.ending && s.tape != nil && s.tape.Execing(), s.checkAllNow},
+		{due.cut != nil || due.leakCheck || due.ending && s.tape != nil && s.tape.Execing(), s.checkAllNow},
 		{due.cut != nil, func() error { return s.abandonRecording(due.cut) }},
+		{due.leakCheck, s.letGo},
 	} {
 		if !step.wanted || s.broken != nil {
 			continue
@@ -224,6 +227,16 @@ func (s *search) attend() error {
 	if s.due.cut != nil && s.broken == nil && s.ending == nil {
 		return s.attend()
 	}
+	return nil
+}
+
+// letGo leaves a process to end untraced.
+func (s *search) letGo() error {
+	s.timer.Cancel()
+	if err := errors.Join(s.stopRecording(), s.t.LetGo()); err != nil {
+		return err
+	}
+	s.ending = s.t.Ended()
 	return nil
 }
 

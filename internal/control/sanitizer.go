@@ -60,11 +60,34 @@ func (f *Frame) inExit() bool {
 
 // YieldToLeakCheck has the target, and each child that is followed, detached when that starts. It calls last just before.
 func (t *Target) YieldToLeakCheck(last func()) error {
-	var set []*Breakpoint
-	yield := func(f *Frame) error {
+	return t.atLeakCheck(func(f *Frame) error {
 		last()
 		return f.Target.Detach()
+	})
+}
+
+// BeforeLastLeakCheck calls tell when the target, or a child that is followed, is about to look for leaks as it exits. That should then be let go.
+func (t *Target) BeforeLastLeakCheck(tell func(*Target)) error {
+	return t.atLeakCheck(func(f *Frame) error {
+		if tape := f.Target.playback.tape; (tape == nil || !tape.InPast()) && f.inExit() {
+			tell(f.Target)
+		}
+		return nil
+	})
+}
+
+// LetGo detaches from a process that is about to end. If that is our own child, its end is still reported.
+func (t *Target) LetGo() error {
+	if finisher, ok := t.Process.(target.Finisher); ok {
+		if err := finisher.Finish(); err != nil || len(t.Process.Threads()) == 0 {
+			return err
+		}
 	}
+	return t.Detach()
+}
+
+func (t *Target) atLeakCheck(yield Handler) error {
+	var set []*Breakpoint
 	prepare := func(p *Target) error {
 		p.hooks.yields = true
 		for _, addr := range p.leakChecks() {

@@ -74,7 +74,6 @@ type walk struct {
 	memory   target.Memory
 	read     []target.Range
 	seen     map[target.Object]bool
-	starts   map[uint64]bool
 	pending  []target.Object
 	pointees []target.Object // that may be the first of several
 	found    func(*ctype.Type, uint64)
@@ -88,7 +87,7 @@ func (s *session) nameObjects() {
 	}
 	defer func(observe func(uint64, int)) { cache.Observe = observe }(cache.Observe)
 	cache.Observe = nil
-	w := &walk{memory: cache, read: merged(s.read), seen: map[target.Object]bool{}, starts: map[uint64]bool{}, found: cache.ObserveObject}
+	w := &walk{memory: cache, read: merged(s.read), seen: map[target.Object]bool{}, found: cache.ObserveObject}
 	w.pending = slices.Concat(s.roots, s.globals(w.read))
 	w.pointees = slices.Clone(s.roots)
 	for len(w.pending)+len(w.pointees) > 0 {
@@ -143,7 +142,7 @@ func (w *walk) visit(o target.Object) {
 	if o.Type = o.Type.Strip(); w.seen[o] || !w.wasRead(o) {
 		return
 	}
-	w.seen[o], w.starts[o.Addr] = true, true
+	w.seen[o] = true
 	if o.Type.IsAggregate() {
 		w.found(o.Type, o.Addr)
 	}
@@ -153,7 +152,7 @@ func (w *walk) visit(o target.Object) {
 // follow queues what the pointers in an object point at, if they were read.
 func (w *walk) follow(o target.Object) {
 	switch t := o.Type.Strip(); {
-	case !w.wasRead(o):
+	case !holdsPointers(t) || !w.wasRead(o):
 	case t.Kind == ctype.Ptr:
 		if addr, err := target.Load(w.memory, t, o.Addr); err == nil && addr != 0 && holdsPointers(t.Sub) {
 			pointee := target.Object{Type: t.Sub, Addr: addr}
@@ -181,15 +180,15 @@ func holdsPointers(t *ctype.Type) bool {
 	return t.Kind == ctype.Ptr || t.IsAggregate() || t.Kind == ctype.Array && holdsPointers(t.Sub)
 }
 
-// extend takes an object for the first of an array, for as long as the next was first read at the same offset and is no other.
+// extend takes an object for the first of an array, for as long as the next was first read at the same offset and is new.
 func (w *walk) extend(first target.Object) {
 	size, err := first.Type.Sizeof()
 	if err != nil || size == 0 || !w.wasRead(first) {
 		return
 	}
 	offset := w.firstRead(first.Addr) - first.Addr
-	for at := first.Addr + uint64(size); w.firstRead(at) == at+offset && !w.starts[at]; at += uint64(size) {
-		w.starts[at] = true
-		w.pending = append(w.pending, target.Object{Type: first.Type, Addr: at})
+	next := target.Object{Type: first.Type.Strip(), Addr: first.Addr + uint64(size)}
+	for ; !w.seen[next] && w.firstRead(next.Addr) == next.Addr+offset; next.Addr += uint64(size) {
+		w.visit(next)
 	}
 }
