@@ -24,6 +24,7 @@ type workersRun struct {
 }
 
 type workersReport struct {
+	Stack           []struct{ Args map[string]string }
 	Holds           *bool
 	Hit, Hits, Pid  int
 	Window, Message string
@@ -106,8 +107,11 @@ func (run workersRun) check(t *testing.T, program, script string, line int) {
 		t.Fatalf("got %v and %s", cmd.ProcessState, report)
 	}
 	hit := run.when + 2
-	if run.manner == "shared" { // hits are counted in each process, and those go in turn
-		hit = (run.when+1)/run.threads + 1
+	if run.manner == "shared" { // the processes go in turn, and it is the first bad hit of whichever was checked first
+		next, _ := strconv.Atoi(r.Stack[0].Args["n"])
+		if hit = next/run.threads + 1; next <= run.when || next > run.when+run.threads {
+			t.Errorf("operation %d is not its process's first after the damage", next)
+		}
 	}
 	first := r.Stores[0]
 	if first.Pid == 0 {
