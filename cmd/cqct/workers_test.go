@@ -130,9 +130,10 @@ func TestFindsBugsWithoutXsave(t *testing.T) {
 	testbed.Run(t, "testdata/search", "gcc", "-g", "-O2", "-fopenmp", "-pthread", "workers.c", "-o", program)
 	const script = `
 mkdir /etc; echo 'nobody:x:65534:65534::/work:/bin/sh' > /etc/passwd; chmod 755 /; chmod 777 /work
-for manner in spinning shared; do su nobody -c "cqct check --at operate workers.cqct -- workers $manner 3 12 7" | grep 'broke it'; done`
+for manner in spinning shared; do su nobody -c "cqct check --at operate workers.cqct -- workers $manner 3 12 7" | grep 'broke it'; done
+su nobody -c "cqct check --budget 10m --at operate -e 'balanced()' -- workers mutex 3 60 -1" | grep 'holds at'`
 	guest := testbed.Guest{CPU: "Westmere", Programs: []string{testbed.Cqct(t), program}, Files: []string{"testdata/search/workers.cqct"}, Script: script, MB: 512}
-	if out := guest.Run(t); strings.Count(out, " in skim broke it, changing struct ledger.balance[5] ") != 2 {
+	if out := guest.Run(t); strings.Count(out, " in skim broke it, changing struct ledger.balance[5] ") != 2 || !strings.Contains(out, "holds at all 60 hits") {
 		t.Errorf("got:\n%s", out)
 	}
 }

@@ -105,8 +105,7 @@ func (s *search) checkLast() error {
 	s.leave()
 	s.progress("going back to the last hit, %d", n)
 	var broken Broken
-	defer s.dropShortcut()
-	f, err := s.revisitByShortcut(n)
+	f, err := s.revisitLatest(n)
 	if err == nil {
 		broken, err = s.try(f, false)
 	}
@@ -125,29 +124,6 @@ func (s *search) checkLast() error {
 		s.note(n, true)
 	}
 	return s.goOn()
-}
-
-// revisitByShortcut replays from the mark to a hit. If the last good one is long after the mark, a search is spared that stretch.
-func (s *search) revisitByShortcut(n int) (*control.Frame, error) {
-	const long = 100 * time.Millisecond
-	if s.good <= s.mark.Hits || s.left.Sub(s.mark.made) < long {
-		return s.revisit(s.mark, n)
-	}
-	f, err := s.revisit(s.mark, s.good)
-	if err != nil {
-		return nil, err
-	}
-	c, err := s.tape.Fork()
-	if err != nil {
-		return nil, err
-	}
-	s.shortcut = waypoint{c, f.Place, s.mark.made}
-	return s.runTo(n, nil)
-}
-
-func (s *search) dropShortcut() {
-	_ = s.shortcut.Close() // one that cannot be closed has been killed already
-	s.shortcut = waypoint{}
 }
 
 // investigate reports a bad hit, and then improves on that as far as it can. With live set, the real process is at that hit.
@@ -254,11 +230,11 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 	if s.earlier.Checkpoint != s.mark.Checkpoint && s.tape.Has(s.earlier.Checkpoint) {
 		t.waypoints, t.own = []waypoint{s.earlier, s.mark}, 2
 	}
-	if s.shortcut.Checkpoint != nil {
-		t.waypoints = append(t.waypoints, s.shortcut)
-		t.own++
-	}
 	s.good = max(s.good, s.since-1)
+	bad, err := s.bisectMilestones(t, bad, endless)
+	if err != nil {
+		return t, err
+	}
 	for high, sure, onward := bad, true, false; high-s.good > 1 || !sure; {
 		n := s.good + (high-s.good+1)/2
 		s.progress("it holds at hit %d and not at %d; %d checks to go", s.good, high, bits.Len(uint(high-s.good-1)))

@@ -82,7 +82,11 @@ func (s *search) schedule(n int) error {
 	if s.tape != nil {
 		wait = max(wait, min(s.earned/gapsInRun, longGap))
 	}
-	s.timer = s.t.After(max(wait, leastGap), s.askForNext)
+	ask := s.askForNext
+	if step, ok := s.milestoneStep(wait); ok {
+		wait, ask = step, s.askForMilestone
+	}
+	s.timer = s.t.After(max(wait, leastGap), ask)
 	if s.tape == nil && !s.always { // the last hit cannot be replayed, and the program may end before the timer does
 		return s.clock.StopAt(n * widestGap)
 	}
@@ -91,6 +95,7 @@ func (s *search) schedule(n int) error {
 
 // askForNext has the next hit checked, or if that is slow to come, the last.
 func (s *search) askForNext() error {
+	s.passing = false
 	s.timer = s.t.After(idleAfter, s.askForLast)
 	return s.clock.StopAt(0)
 }

@@ -58,8 +58,10 @@ type history struct {
 	// The checkpoints that are kept, oldest first: where hits begin that are yet to be checked, and the last two at good hits.
 	origin, earlier, mark waypoint
 
+	milestones []waypoint // at later hits, in order, which may not have been checked
+	passing    bool       // the next stop is only for one of those
+
 	anchor     waypoint // the last of those, while a replay from the first is searched
-	shortcut   waypoint // at the last good hit, while the latest hit is looked at
 	distrusted bool     // a replay from the last has differed from the program
 
 	left     time.Time // when the real process was last left for a replay
@@ -187,6 +189,7 @@ func (s *search) finish() error {
 	s.timer.Cancel()
 	s.sleep.timer.Cancel()
 	if s.tape != nil && s.Stay && s.broken != nil && s.staying() == s {
+		s.dropMilestones()
 		s.tape.Options = replay.Options{Clock: s.clock}
 		return s.clock.StopAt(control.Never)
 	}
@@ -247,6 +250,10 @@ func (s *search) visit(f *control.Frame) error {
 	n, start := s.clock.Hits, s.ownTime()
 	s.earn()
 	s.timer.Cancel()
+	if s.passing && s.tape != nil {
+		s.addMilestone(f)
+		return s.schedule(n)
+	}
 	if s.always {
 		s.holdsUpTo(n - 1)
 	}
@@ -316,6 +323,7 @@ func (s *search) checkpoint(f *control.Frame) error {
 	}
 	s.earlier, s.mark = s.mark, waypoint{c, f.Place, time.Now()}
 	s.distrusted = false
+	s.dropMilestones()
 	if crowded || !s.tape.Has(s.earlier.Checkpoint) {
 		s.earlier = s.mark
 	}
@@ -382,7 +390,8 @@ func (s *search) abandonRecording(why error) error {
 
 func (s *search) stopRecording() error {
 	tape := s.tape
-	s.tape, s.sharing = nil, nil
+	s.tape, s.sharing, s.passing = nil, nil, false
+	s.dropMilestones()
 	if tape == nil {
 		return nil
 	}

@@ -101,6 +101,7 @@ func (s *search) stopAtEach() (err error) {
 
 // investigateFromOrigin is investigate for a hit that a replay from the oldest checkpoint has found.
 func (s *search) investigateFromOrigin(f *control.Frame, n int, broken Broken) error {
+	s.dropMilestones()
 	earlier, mark := s.earlier, s.mark
 	defer func() { s.earlier, s.mark, s.anchor = earlier, mark, waypoint{} }()
 	s.earlier, s.mark, s.anchor = s.origin, s.origin, mark

@@ -266,3 +266,6 @@ func (r *Recording) trim() error {
 	}
 	return nil
 }
+
+// Resident returns how many bytes of memory the process had at the latest mark.
+func (r *Recording) Resident() int { return r.history.pages * target.PageSize }

@@ -86,6 +86,15 @@ static void *work(void *arg)
 	return NULL;
 }
 
+/* The program's own checker. It works in floating point, so that a call of it changes the vector registers. */
+int balanced(void)
+{
+	double sum = 0;
+	for (int i = 0; i < ACCOUNTS; i++)
+		sum += ledger->balance[i];
+	return sum == 0;
+}
+
 static void *idle(void *arg)
 {
 	for (;;)

@@ -1,0 +1,94 @@
+package check
+
+import (
+	"slices"
+	"time"
+
+	"github.com/cqct/cqct/internal/control"
+)
+
+// A check that is slow is made seldom, and a search would then have a long way to replay. So copies of the process are kept
+// at some hits in between, unchecked. The search tries those first, which takes no replay.
+
+const maxMilestones = 12
+
+// milestoneStep returns after how long to make one, if that is worth it on the way to the next check.
+func (s *search) milestoneStep(wait time.Duration) (time.Duration, bool) {
+	const small = 64 << 20 // bytes. A larger process would spend too long on copying its pages
+	if s.tape == nil || s.always || len(s.milestones) >= maxMilestones {
+		return 0, false
+	}
+	step := max(s.tape.Interval(), wait/time.Duration(maxMilestones-len(s.milestones)))
+	return step, wait > max(step, s.earned/gapsInRun)*3/2 && s.tape.Resident() < small
+}
+
+func (s *search) askForMilestone() error {
+	err := s.askForNext()
+	s.passing = true
+	return err
+}
+
+// addMilestone makes one of the process or the replay, which is at a hit. If it cannot, a search only takes longer.
+func (s *search) addMilestone(f *control.Frame) {
+	if c, err := s.tape.Fork(); err == nil {
+		s.milestones = append(s.milestones, waypoint{c, f.Place, s.mark.made})
+	}
+	s.passing, s.resumed = false, time.Now()
+}
+
+func (s *search) dropMilestones() {
+	for _, w := range s.milestones {
+		_ = w.Close() // one that cannot be closed has been killed already
+	}
+	s.milestones = nil
+}
+
+// revisitLatest replays to the latest hit. If the last good one is a long way on, it leaves a milestone there.
+func (s *search) revisitLatest(n int) (*control.Frame, error) {
+	const long = 100 * time.Millisecond
+	from := s.mark
+	if len(s.milestones) > 0 {
+		from = s.milestones[len(s.milestones)-1]
+	}
+	if s.good <= from.Hits || s.left.Sub(from.made) < long {
+		return s.revisit(from, n)
+	}
+	f, err := s.revisit(from, s.good)
+	if err != nil {
+		return nil, err
+	}
+	s.addMilestone(f)
+	return s.runTo(n, nil)
+}
+
+// bisectMilestones adds the good ones to a trail that owns nothing yet, and returns the first hit that is then known to be bad.
+func (s *search) bisectMilestones(t *trail, bad int, endless bool) (int, error) {
+	for !endless {
+		open := slices.DeleteFunc(slices.Clone(s.milestones), func(w waypoint) bool { return w.Hits <= s.good || w.Hits >= bad })
+		if len(open) == 0 {
+			break
+		}
+		w := open[len(open)/2]
+		f, err := s.revisit(w, w.Hits)
+		if err != nil {
+			return bad, err
+		}
+		broken, err := s.tryHit(f, w.Hits, false)
+		switch {
+		case err != nil:
+			return bad, err
+		case broken == "":
+			s.report.LastGood = w.Hits
+		default:
+			bad = w.Hits
+			s.report.fail(f, bad, broken, s.Native.Output)
+		}
+	}
+	for _, w := range s.milestones {
+		if w.Hits <= s.good && w.Hits > t.last().Hits {
+			t.waypoints = append(t.waypoints, w)
+			t.own++
+		}
+	}
+	return bad, nil
+}
