@@ -109,7 +109,7 @@ func (c checker) expr(n *syntax.Node) *Expr {
 		return c.constant(ctype.PtrInt, uint64(must(c.expr(a).Type.Sizeof())))
 	case syntax.Call:
 		if a.Kind != syntax.ID {
-			fail("only a function that has a name can be called")
+			fail("only a function that has a name can be called; a method can be, by an invariant in a file of C++")
 		}
 		return c.call(a.Name(), b.Slice())
 	}

@@ -1,7 +1,6 @@
 package cexpr
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
@@ -10,9 +9,6 @@ import (
 	"github.com/cqct/cqct/internal/lang/syntax"
 	"github.com/cqct/cqct/internal/target"
 )
-
-// ErrCalls is the error for a call of the program's own function, in a scope that is no Linker.
-var ErrCalls = errors.New("an expression cannot call the target's functions; it has strlen, strcmp and strncmp")
 
 // A Linker is a scope of an x86-64 program, whose functions can be called.
 type Linker interface {
@@ -48,7 +44,7 @@ func (e *Expr) Calls() int { return e.count(func(e *Expr) bool { return e.Op == 
 func (c checker) invocation(name string, nodes []*syntax.Node) *Expr {
 	linker, ok := c.scope.(Linker)
 	if !ok {
-		panic(failure{ErrCalls})
+		fail("an expression cannot call the target's functions; it has strlen, strcmp and strncmp")
 	}
 	f := must(linker.Function(name))
 	if len(nodes) < len(f.Params) || len(nodes) > len(f.Params) && !f.Variadic {

@@ -135,6 +135,9 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 	}
 	r.fail(f, n, broken, s.Native.Output)
 	r.LastGood = s.good
+	if f.Inlined() && f.Function().Optimised() && !r.AtCrash {
+		r.note(s.report.where + " is inlined in optimised code, which may keep a field in a register for a while; if this break looks false, check at a real call, or build with -O0")
+	}
 	r.first = s.isFirst(n)
 	if r.first {
 		return s.drawUnchanged(f)

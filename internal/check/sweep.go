@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/native"
 )
 
 // An invariant in C is checked by the replay itself, which stops only at a hit where it is not sure to hold.
@@ -54,9 +55,10 @@ func (s *search) sweep() (err error) {
 
 // run returns the first hit at which the invariant is broken, if there is one.
 func (w *sweep) run() (*control.Frame, Broken, error) {
-	w.clock.SetFilter(w.Native.Filter(w.t))
+	filter := w.Native.Filter(w.t)
+	w.clock.SetFilter(filter)
 	defer w.clock.SetFilter(nil)
-	if w.clock.Trapping() != nil {
+	if why := w.clock.Trapping(); why != nil && !errors.Is(why, native.ErrUnlinked) && len(w.clock.Addresses()) > 0 {
 		return nil, "", errUnfiltered
 	}
 	w.watch()
@@ -78,6 +80,9 @@ func (w *sweep) run() (*control.Frame, Broken, error) {
 		}
 		if w.gaveUp != nil && w.verified < w.hits {
 			return nil, "", w.gaveUp
+		}
+		if errors.Is(w.clock.Trapping(), native.ErrUnlinked) { // the libraries have changed, and the check has only now been linked again
+			w.clock.SetFilter(filter)
 		}
 	}
 	return nil, "", nil

@@ -209,7 +209,7 @@ func (b *Breakpoint) add(found debuginfo.Site) (err error) {
 		}
 	}
 	if c := b.counter; c != nil && c.holds != "" {
-		if err := s.compileHolds(c.holds); err != nil {
+		if err := s.compileHolds(c.holds, b.Own); err != nil {
 			return err
 		}
 	}

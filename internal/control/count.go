@@ -73,9 +73,19 @@ func (b *Breakpoint) SetFilter(filter Filter) {
 	}
 }
 
-// compileHolds prepares a site's part of what holds. If that calls functions it is never true, since only the handler can make those calls.
-func (s *site) compileHolds(text string) (err error) {
-	if s.holds, err = cexpr.CompileTest(text, s.Place); errors.Is(err, cexpr.ErrCalls) {
+// refilter has the filters made afresh, since the code that they call may have gone.
+func (t *Target) refilter() {
+	for _, b := range t.breaks.counters {
+		if b.counter.filter != nil {
+			b.SetFilter(b.counter.filter)
+		}
+	}
+}
+
+// compileHolds prepares a site's part of what holds. For an analysis, what cannot be compiled is never true: its
+// handler may be able to make the calls, and a place of the same name in another library may never be reached.
+func (s *site) compileHolds(text string, analysis bool) (err error) {
+	if s.holds, err = cexpr.CompileTest(text, s.Place); err != nil && analysis {
 		s.holds, err = cexpr.CompileTest("0", s.Place)
 	}
 	return err

@@ -180,6 +180,7 @@ func (l *linker) refresh() error {
 		return nil
 	}
 	t.Program.SetModules(modules)
+	t.refilter()
 	return t.modulesChanged(old)
 }
 

@@ -80,7 +80,7 @@ func (w *View) own(name string) (v *Variable, err error) {
 	if w.Module == nil {
 		return nil, nil
 	}
-	if w.Unit != nil {
+	if w.Unit != nil && !w.Module.Hides(name) {
 		// A global is left to the program, since the executable may have a copy of it or its own.
 		if v, err = w.Module.described(name, w.Unit); v == nil || v.rank() == 0 || v.external() || v.Entry.IsRust() && v.Entry.Tag() == dwarf.TagVariable {
 			return nil, nil
@@ -92,6 +92,18 @@ func (w *View) own(name string) (v *Variable, err error) {
 		return nil, err
 	}
 	return w.settle(name, v, w.Unit)
+}
+
+// Hides reports whether m is a library that defines a global, and keeps it to itself. No static of its own has the name.
+func (m *Module) Hides(name string) bool {
+	if m.File == nil || m == m.program.modules[0] {
+		return false
+	}
+	if symbols := m.File.Named(name); len(symbols) != 1 || symbols[0].Global {
+		return false
+	}
+	v, _ := m.described(name, nil) // with an error there is none
+	return v != nil && v.rank() > 0 && v.external()
 }
 
 // copied reports whether a library's variable is stale because the executable exports one of its name.

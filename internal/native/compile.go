@@ -44,7 +44,7 @@ var (
 	ownFlags = []string{"-O2", "-fno-strict-aliasing", "-fno-delete-null-pointer-checks", "-fno-plt",
 		"-fno-stack-protector", "-fno-semantic-interposition", "-Werror=return-type", "-Werror=implicit-function-declaration"}
 	neededFlags = []string{"-g", "-gno-split-dwarf", "-fno-lto", "-fPIC", "-fvisibility=default", "-ftls-model=initial-exec",
-		"-shared", "-Wl,-Bsymbolic-functions"}
+		"-shared"}
 
 	// A compiler that refuses one of these has no need of it. The last two have each class described, so that it can be compared.
 	wantedFlags = []string{"-fno-finite-loops", "-fstandalone-debug", "-femit-class-debug-always"}

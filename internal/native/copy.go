@@ -72,11 +72,7 @@ func (p *program) copyOf(f *control.Frame, mode sandbox.Mode) (_ *copied, err er
 
 // invoke makes a call of the check's.
 func (c *copied) invoke(f *cexpr.Function, words []uint64, limit time.Duration) (results [4]uint64, err error) {
-	choose := func(resolver uint64) (uint64, error) {
-		results, err := c.run(sandbox.Call{Function: resolver}, nil, leastTime)
-		return results[0], err
-	}
-	call, m, err := c.callOf(f, &resolver{t: c.frame.Target, place: c.frame.Place, choose: choose})
+	call, m, err := c.callOf(f, &resolver{t: c.frame.Target, place: c.frame.Place, choose: c.choose})
 	if err != nil {
 		return results, err
 	}
@@ -88,6 +84,13 @@ func (c *copied) invoke(f *cexpr.Function, words []uint64, limit time.Duration) 
 	}
 	c.called, c.lent = true, false
 	return c.run(call, words, limit)
+}
+
+// choose returns the function that an IFUNC picks.
+func (c *copied) choose(resolver uint64) (uint64, error) {
+	results, err := c.run(sandbox.Call{Function: resolver}, nil, leastTime)
+	c.chosen[resolver] = results[0]
+	return results[0], err
 }
 
 // callLibrary calls a function of the C library's for our own ends, if there is one.

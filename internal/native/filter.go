@@ -13,7 +13,7 @@ import (
 )
 
 // Filter returns the code with which a replay checks the invariants at each hit, with no stop. It lets a hit through only
-// if they hold, and takes back all that they write. Whatever else happens is for Check to judge. That must have run once.
+// if they hold, and takes back all that they write. Whatever else happens is for Check to judge.
 func (e *Evaluator) Filter(t *control.Target) control.Filter {
 	c := &caller{}
 	return func(place *debuginfo.Place) (_ *ir.Expr, err error) {
@@ -21,8 +21,8 @@ func (e *Evaluator) Filter(t *control.Target) control.Filter {
 		if tape := t.Tape(); !ok || tape == nil || !tape.InPast() {
 			return nil, errors.New("only a replay can make the calls")
 		}
-		if c.workshop == nil || c.host != host {
-			if c.workshop, err = e.programOf(t).newWorkshop(t, host, sandbox.Undone); err != nil {
+		if p := e.programOf(t); c.workshop == nil || c.host != host || c.program != p {
+			if c.workshop, err = p.newWorkshop(t, host, sandbox.Undone); err != nil {
 				return nil, err
 			}
 		}

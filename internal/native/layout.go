@@ -1,10 +1,7 @@
 package native
 
 import (
-	"debug/elf"
 	"fmt"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -41,14 +38,12 @@ func (o *object) agrees(place *debuginfo.Place) (err error) {
 			err = c.variable(name, n.Type(), place)
 		case n.Tag() == dwarf.TagSubprogram && !isLibrarys(name):
 			err = c.declaredIn(n.Entry, place)
-		case n.Tag() == dwarf.TagVariable && isStatic(n):
-			err = o.shadows(name, n, place)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return o.refuseCopies(place)
 }
 
 // isLibrarys reports whether a name is the C or C++ library's own. Such a type matters only as a part of one of the program's.
@@ -77,28 +72,6 @@ func (c *comparison) declaredIn(scope dwarf.Entry, place *debuginfo.Place) (err 
 		}
 	}
 	return nil
-}
-
-// shadows fails if an object uses, by way of a header, its own copy of a variable that the program can change.
-func (o *object) shadows(name string, own dwarf.Named, place *debuginfo.Place) error {
-	theirs, _ := place.View.Variable(name) // one that is ambiguous is not this file's
-	if theirs == nil || !theirs.Entry.Valid() || !theirs.Fixed || theirs.Type.Kind == ctype.Func || theirs.Type.Kind == ctype.Const || isLibrarys(name) {
-		return nil
-	}
-	file := own.Inherited(dwarf.AttrDeclFile).FileOf()
-	writable := func(p *elf.Prog) bool {
-		return p.Flags&elf.PF_W != 0 && theirs.Addr-theirs.Module.Bias-p.Vaddr < p.Memsz
-	}
-	if filepath.Base(file) != filepath.Base(theirs.Entry.Inherited(dwarf.AttrDeclFile).FileOf()) || !slices.ContainsFunc(theirs.Module.File.Progs, writable) {
-		return nil
-	}
-	// The optimiser leaves no trace of a variable that is only read, and the linker none of one that is not used.
-	plain, err := compile(o.path, append(slices.Clone(o.flags), "-O0", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"), place)
-	if err != nil || statics(plain.program.Modules()[0], name) == nil {
-		return err
-	}
-	return suggest.Text(fmt.Errorf("%s includes the definition of the static %s, and so would check a copy of its own", o.path, name),
-		"leave out "+filepath.Base(file)+", and declare what the check needs as extern, or include <cqct/program.h>")
 }
 
 func (c *comparison) differs(format string, args ...any) error {

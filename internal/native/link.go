@@ -24,9 +24,6 @@ type image struct {
 
 // link places an object at an address, and ties its loose ends to the program.
 func (o *object) link(at uint64, r *resolver) (*image, error) {
-	if o.file.Segment(elf.PT_TLS) != nil {
-		return nil, fmt.Errorf("%s defines a thread-local, which a check has no use for: write extern to mean the program's", o.path)
-	}
 	m := &image{object: o, bias: at}
 	for _, p := range o.file.Progs {
 		if p.Type == elf.PT_LOAD {

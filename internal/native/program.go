@@ -13,9 +13,11 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// A program is what is known of one that is running, and so of each copy and child of it.
+// A program is what is known of one that is running, and so of each copy and child of it, while it has the same libraries.
 type program struct {
+	modules   []*debuginfo.Module
 	functions map[string]uint64 // of the C library's that matter to us, 0 for those that it lacks
+	chosen    map[uint64]uint64 // by the IFUNCs
 	images    map[placed]*image
 	used      map[uint64]uint64 // how much of a sandbox's room those take, by its address
 }
@@ -44,8 +46,9 @@ func (e *Evaluator) programOf(t *control.Target) *program {
 	if e.programs == nil {
 		e.programs = map[*debuginfo.Module]*program{}
 	}
-	if e.programs[exe] == nil {
-		e.programs[exe] = &program{functions: map[string]uint64{}, images: map[placed]*image{}, used: map[uint64]uint64{}}
+	if p := e.programs[exe]; p == nil || !slices.Equal(p.modules, t.Program.Modules()) {
+		e.programs[exe] = &program{modules: slices.Clone(t.Program.Modules()),
+			functions: map[string]uint64{}, chosen: map[uint64]uint64{}, images: map[placed]*image{}, used: map[uint64]uint64{}}
 	}
 	return e.programs[exe]
 }
@@ -102,7 +105,8 @@ func (p *program) newWorkshop(t *control.Target, host target.Shelter, mode sandb
 	return w, box.Plant()
 }
 
-var errUnlinked = errors.New("the check has not been linked for this process")
+// ErrUnlinked is the error of a Filter that needs a Check to come first.
+var ErrUnlinked = errors.New("the check has not been linked for this process")
 
 // callOf returns how to call a function. An object that has not been linked needs a resolver.
 func (w *workshop) callOf(f *cexpr.Function, r *resolver) (c sandbox.Call, m *image, err error) {
@@ -113,7 +117,7 @@ func (w *workshop) callOf(f *cexpr.Function, r *resolver) (c sandbox.Call, m *im
 	room := w.Images()
 	if m = w.images[placed{o, room.Addr}]; m == nil {
 		if r == nil {
-			return c, nil, errUnlinked
+			return c, nil, ErrUnlinked
 		}
 		if m, err = w.link(o, r); err != nil {
 			return c, nil, err

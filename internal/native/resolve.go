@@ -40,16 +40,25 @@ func (r *resolver) resolve(m *image, s elf.Symbol, threadLocal bool) (uint64, er
 		return addr, nil
 	}
 	defined, strong, name := s.Section != elf.SHN_UNDEF, elf.ST_BIND(s.Info) == elf.STB_GLOBAL, cxxname.Demangle(s.Name)
-	if !defined && !strong || defined && elf.ST_TYPE(s.Info) == elf.STT_FUNC {
-		if d := global(r.t.Program, s.Name); !defined && d != nil {
+	if addr := canonical(r.t.Program, s.Name); addr != 0 && !defined {
+		return addr, nil
+	}
+	isFunc := elf.ST_TYPE(s.Info) == elf.STT_FUNC
+	switch {
+	case threadLocal && s.Name == "":
+		return m.own(s, threadLocal)
+	case defined && strong && isFunc:
+		return m.own(s, threadLocal)
+	case !strong && (!defined || isFunc): // an inline function has one address in all the program
+		if d := global(r.t.Program, s.Name); d != nil {
 			return r.use(*d, name, threadLocal)
 		}
-		return m.own(s), nil
+		return m.own(s, threadLocal)
 	}
 	d, err := r.find(s.Name)
 	switch {
 	case defined && d == nil:
-		return m.own(s), nil
+		return m.own(s, threadLocal)
 	case defined && strong:
 		return 0, suggest.Text(fmt.Errorf("%s defines %s, which the program has too", m.path, name),
 			"write extern before it to mean the program's, or static to have one of your own")
@@ -61,11 +70,29 @@ func (r *resolver) resolve(m *image, s elf.Symbol, threadLocal bool) (uint64, er
 	return r.use(*d, name, threadLocal)
 }
 
-func (m *image) own(s elf.Symbol) uint64 {
-	if s.Section == elf.SHN_UNDEF {
+func (m *image) own(s elf.Symbol, threadLocal bool) (uint64, error) {
+	switch {
+	case threadLocal:
+		return 0, fmt.Errorf("%s uses a thread-local that is not the program's; a check has no use for one of its own", m.path)
+	case s.Section == elf.SHN_UNDEF:
+		return 0, nil
+	}
+	return m.bias + s.Value, nil
+}
+
+// canonical returns the address by which an executable at a fixed place knows a library's function, or 0. That is its address everywhere.
+func canonical(p *debuginfo.Program, name string) uint64 {
+	exe := p.Modules()[0]
+	if exe.File == nil || exe.File.Type != elf.ET_EXEC {
 		return 0
 	}
-	return m.bias + s.Value
+	symbols, _ := exe.File.DynamicSymbols() // a static one has none
+	for _, s := range symbols {
+		if s.Name == name && s.Section == elf.SHN_UNDEF {
+			return s.Value
+		}
+	}
+	return 0
 }
 
 // global returns the symbol that the dynamic linker would take, or nil.
@@ -102,6 +129,11 @@ func (r *resolver) find(symbol string) (*definition, error) {
 		}
 		if name == symbol || len(found) == 0 && global(r.t.Program, symbol) == nil {
 			return nil, optimisedAway(name)
+		}
+	}
+	if own := r.place.Module; own != nil && own.Hides(name) {
+		if found := statics(own, symbol); len(found) == 1 {
+			return &found[0], nil
 		}
 	}
 	if d := global(r.t.Program, symbol); d != nil {

@@ -106,6 +106,34 @@ func (s *session) end(outcome error) error {
 	return outcome
 }
 
+// LookSym gives a library's function the address that the program's own pointers to it have.
+func (s *session) LookSym(name string) (*target.Symbol, error) {
+	symbol, err := s.Frame.LookSym(name)
+	if err != nil || symbol == nil || symbol.Type.Kind != ctype.Func || symbol.Missing != nil {
+		return symbol, err
+	}
+	known := *symbol
+	m := s.Program.ModuleAt(symbol.Addr)
+	if addr := canonical(s.Program, name); addr != 0 {
+		known.Addr = addr
+	} else if m != nil && isIndirect(m, name) {
+		known.Addr, err = s.choose(symbol.Addr)
+	}
+	return &known, err
+}
+
+// choose returns the function that an IFUNC picks.
+func (s *session) choose(resolver uint64) (uint64, error) {
+	p := s.programOf(s.Target)
+	if p.chosen[resolver] != 0 {
+		return p.chosen[resolver], nil
+	}
+	if err := s.open(); err != nil {
+		return 0, err
+	}
+	return s.native.choose(resolver)
+}
+
 // Literal implements cexpr.Invoker, as does Invoke.
 func (s *session) Literal(data string) (uint64, error) { return s.place([]byte(data)) }
 

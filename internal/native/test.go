@@ -51,7 +51,7 @@ type Evaluator struct {
 type test struct {
 	text, path string // it has one of them
 
-	objects  map[string]*object // by the program's file
+	objects  map[string]*object // by the files of the program and of WHERE
 	compiled map[*debuginfo.Place]*cexpr.Expr
 }
 
@@ -196,8 +196,11 @@ func parameters(signature *ctype.Type) []ctype.Field {
 
 // callOf returns a file's function check, whose Ref is the object, and an expression that calls it with a place's variables.
 func (e *Evaluator) callOf(t *test, place *debuginfo.Place) (f *cexpr.Function, call string, err error) {
-	exe := place.Modules()[0].Path
-	o := t.objects[exe]
+	files := place.Modules()[0].Path
+	if m := place.Module; m != nil && m.File != nil {
+		files += m.Path + string(m.File.BuildID())
+	}
+	o := t.objects[files]
 	if o == nil {
 		if o, err = compile(t.path, e.Flags, place); err != nil {
 			return nil, "", err
@@ -205,7 +208,7 @@ func (e *Evaluator) callOf(t *test, place *debuginfo.Place) (f *cexpr.Function, 
 		if err := o.agrees(place); err != nil {
 			return nil, "", err
 		}
-		t.objects[exe] = o
+		t.objects[files] = o
 	}
 	v, err := o.check()
 	if err != nil {

@@ -7,7 +7,7 @@ type Shelter interface {
 	Replica
 	Timed
 
-	// Shelter maps such memory, at a hint if it can, and returns its address. No copy has it. The
+	// Shelter maps such memory in place of any that it had, at a hint if it can, and returns its address. No copy has it. The
 	// guard, whose address is an offset, cannot be touched, and the rest can be written and run.
 	Shelter(hint, size uint64, guard Range) (uint64, error)
 

@@ -23,6 +23,12 @@ type shelter struct {
 // Shelter implements target.Shelter, as do Supervise and RunAlone.
 func (p *process) Shelter(hint, size uint64, guard target.Range) (uint64, error) {
 	const all, flags = unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+	if old := p.shelter.memory; old.Size != 0 {
+		p.shelter = shelter{}
+		if _, err := p.Syscall(unix.SYS_MUNMAP, old.Addr, old.Size); err != nil {
+			return 0, err
+		}
+	}
 	addr, err := p.Syscall(unix.SYS_MMAP, hint, size, all, flags, 1<<64-1, 0)
 	if err != nil {
 		return 0, err
