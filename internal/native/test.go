@@ -205,6 +205,9 @@ func (e *Evaluator) callOf(t *test, place *debuginfo.Place) (f *cexpr.Function, 
 		if o, err = compile(t.path, e.Flags, place); err != nil {
 			return nil, "", err
 		}
+		if _, err := o.check(); err != nil {
+			return nil, "", err
+		}
 		if err := o.agrees(place); err != nil {
 			return nil, "", err
 		}
