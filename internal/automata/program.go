@@ -134,30 +134,61 @@ func (p *Program) Place(line int) string { return p.File + ":" + strconv.Itoa(li
 
 // A Reporter names the reports that elements make.
 type Reporter struct {
-	p     *Program
-	names map[*Instance]string
-	seen  map[*Instance]int64 // one more than the offset at which each last reported
+	p       *Program
+	first   []int32 // by element: where its reports start in served
+	served  []int32 // places in reports
+	reports []report
+}
+
+type report struct {
+	id       string
+	instance *Instance
+	seen     int64 // one more than the offset at which it was last made
 }
 
 // Reporter returns a Reporter for one pass over the input.
 func (p *Program) Reporter() *Reporter {
-	return &Reporter{p, map[*Instance]string{}, map[*Instance]int64{}}
+	r := &Reporter{p: p, first: make([]int32, len(p.Net.Elements)+1)}
+	places := make(map[*Instance]int32, len(p.Reports))
+	for i := range p.Net.Elements {
+		if p.Net.Elements[i].Report {
+			for _, in := range p.Reports[int32(i)] {
+				if _, ok := places[in]; !ok {
+					places[in] = int32(len(r.reports))
+					r.reports = append(r.reports, report{id: p.reportID(in), instance: in})
+				}
+				r.served = append(r.served, places[in])
+			}
+		}
+		r.first[i+1] = int32(len(r.served))
+	}
+	return r
+}
+
+func (p *Program) reportID(in *Instance) string {
+	if p.Rules {
+		return strconv.Itoa(in.Line)
+	}
+	return p.Place(in.Line)
+}
+
+// Rewind readies the reporter for another pass.
+func (r *Reporter) Rewind() {
+	for i := range r.reports {
+		r.reports[i].seen = 0
+	}
 }
 
 // Each calls f for the reports that an element adds to those already made at an offset. The instance is nil without tables.
 func (r *Reporter) Each(offset int64, element int32, f func(id string, in *Instance)) {
 	if r.p.Reports == nil {
 		f(r.p.Net.Elements[element].ID, nil)
+		return
 	}
-	for _, in := range r.p.Reports[element] {
-		if r.seen[in] == 0 {
-			if r.names[in] = r.p.Place(in.Line); r.p.Rules {
-				r.names[in] = strconv.Itoa(in.Line)
-			}
-		}
-		if r.seen[in] != offset+1 {
-			r.seen[in] = offset + 1
-			f(r.names[in], in)
+	for _, i := range r.served[r.first[element]:r.first[element+1]] {
+		if made := &r.reports[i]; made.seen != offset+1 {
+			made.seen = offset + 1
+			f(made.id, made.instance)
 		}
 	}
 }

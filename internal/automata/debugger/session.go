@@ -24,13 +24,14 @@ type Session struct {
 	Breakpoints []*Breakpoint
 
 	// net is the program's network and, after its elements, a counter for each Tally that never stops counting.
-	net     *automata.Network
-	place   map[int32]int // of each counter in a state's values
-	file    *os.File
-	buffer  []byte
-	state   *automata.State
-	machine *engine.Machine // watches the reports
-	stepper *automata.Stepper
+	net      *automata.Network
+	place    map[int32]int // of each counter in a state's values
+	file     *os.File
+	buffer   []byte
+	state    *automata.State
+	machine  *engine.Machine // watches the reports
+	stepper  *automata.Stepper
+	reporter *automata.Reporter
 
 	checkpoints []checkpoint
 	stride      int64 // bytes between them
@@ -80,6 +81,7 @@ func Open(p *automata.Program, input string) (*Session, error) {
 		}
 	}
 	s.state, s.stepper = s.net.NewState(), automata.NewStepper(s.net)
+	s.reporter = p.Reporter()
 	s.save(s.state)
 	if s.machine, err = engine.New(s.net, s.net.Reporting(), engine.Options{}); err != nil {
 		return nil, err
@@ -227,9 +229,9 @@ func (s *Session) Reports(ctx context.Context, from, to int64) (all []Report, er
 	if err := s.position(ctx, s.machine, from-1); err != nil {
 		return nil, err
 	}
-	reporter := s.Program.Reporter()
+	s.reporter.Rewind()
 	err = s.run(ctx, s.machine, to, func(offset int64, element int32) {
-		reporter.Each(offset, element, func(id string, in *automata.Instance) { all = append(all, Report{offset, id, element, in}) })
+		s.reporter.Each(offset, element, func(id string, in *automata.Instance) { all = append(all, Report{offset, id, element, in}) })
 	})
 	return all, err
 }

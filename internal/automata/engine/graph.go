@@ -33,6 +33,7 @@ type survey struct {
 	watched    automata.Bits
 	place      map[int32]int32 // in Network.Logic
 	components []component
+	ends       bool // some element treats the last byte specially
 }
 
 // A component is a connected part of a network.
@@ -78,7 +79,9 @@ func (s *survey) order(members, waiting []int32) (c component) {
 	for _, i := range members {
 		e := &s.net.Elements[i]
 		c.logic = c.logic || e.Kind != automata.STE
-		c.edges = c.edges || e.OnlyLast || e.ReportLast || e.Start == automata.FirstByte || e.Start == automata.LastByte
+		ends := e.OnlyLast || e.ReportLast || e.Start == automata.LastByte
+		s.ends = s.ends || ends
+		c.edges = c.edges || ends || e.Start == automata.FirstByte
 		for _, from := range s.inputs[i] {
 			if from.To != i {
 				waiting[i]++

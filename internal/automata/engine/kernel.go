@@ -6,7 +6,7 @@ import (
 	"unsafe"
 )
 
-// A kernel is the inner loops of the stream engine for one instruction set. The one in Go defines them.
+// A kernel is the inner loops of the stream engine and the sieve for one instruction set. The one in Go defines them.
 type kernel struct {
 	name string
 	// transpose gathers each bit of a block's bytes into a vector of its own.
@@ -14,12 +14,14 @@ type kernel struct {
 	choose    func(vectors *vector, choices []choice)
 	merge     func(to, from *vector)
 	// sweep visits the pending groups in order. It returns the first that is special, or -1 at the end.
-	sweep func(*stream) int
+	sweep   func(*stream) int
+	sample  func(*filter, *window, *sampling)
+	shuffle func(*halves, *window, *shortSampling)
 }
 
 // kernels lists those that this CPU can run, fastest first.
 func kernels() []kernel {
-	return append(vectorKernels(), kernel{"bits", transposeGo, chooseGo, mergeGo, sweepGo})
+	return append(vectorKernels(), kernel{"bits", transposeGo, chooseGo, mergeGo, sweepGo, sampleGo, shuffleGo})
 }
 
 // kernelOf returns the kernel that an engine's name asks for, or for no name the fastest.

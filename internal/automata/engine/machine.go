@@ -15,14 +15,15 @@ import (
 
 // A Machine is a network in the middle of its input.
 type Machine struct {
-	survey   *survey
-	stepper  *automata.Stepper
-	state    *automata.State // only its offset is current while the workers have it
-	loaded   bool            // the workers have the state
-	workers  []worker
-	chunk    int
-	newlines bool
-	fresh    bool // the next byte starts the data
+	survey    *survey
+	stepper   *automata.Stepper
+	state     *automata.State // only its offset is current while the workers have it
+	loaded    bool            // the workers have the state
+	workers   []worker
+	chunk     int
+	readBytes int
+	newlines  bool
+	fresh     bool // the next byte starts the data
 }
 
 // Options choose how a machine runs. The zero value is the best on one thread.
@@ -36,7 +37,7 @@ type Options struct {
 
 // Engines lists the engines that this CPU can run.
 func Engines() []string {
-	names := []string{"reference", "frontier", "dfa"}
+	names := []string{"reference", "frontier", "dfa", "literal"}
 	for _, k := range kernels() {
 		names = append(names, k.name)
 	}
@@ -94,11 +95,15 @@ func New(n *automata.Network, watch []int32, o Options) (*Machine, error) {
 		return nil, fmt.Errorf("there is no engine %q on this CPU; it has %s", o.Engine, strings.Join(Engines(), ", "))
 	}
 	m := &Machine{survey: newSurvey(n, watch), stepper: automata.NewStepper(n), state: n.NewState(), chunk: blockBytes, fresh: true}
+	m.readBytes = cachedBytes
+	if o.Threads > 1 {
+		m.readBytes = maxChunk
+	}
 	m.newlines = o.Newlines && slices.ContainsFunc(m.survey.components, func(c component) bool { return c.edges })
 	if o.Engine == "reference" {
 		return m, nil
 	}
-	if k, ok := kernelOf(o.Engine); ok && o.Threads > 1 {
+	if k, ok := kernelOf(o.Engine); ok && o.Threads > 1 && 2*size(m.survey.sparse(m.survey.components, o.Engine)) <= len(n.Elements) {
 		if s := newSlicer(m.survey, k, o.Threads); s != nil {
 			m.workers = []worker{{parts: parts{s}}}
 			return m, nil
@@ -122,12 +127,19 @@ func divide(components []component, n int) (shares [][]component) {
 	return shares
 }
 
-// assign gives each component an engine: bit streams unless it has a cycle, or else a DFA unless it has logic.
+// assign gives each component an engine: the sieve if it has literals, or else bit streams unless it has a cycle,
+// or else a DFA unless it has logic.
 func (s *survey) assign(components []component, engine string) (all parts) {
 	kernel, streaming := kernelOf(engine)
 	var streams, lazy, rest []component
+	sparse := s.sparse(components, engine)
+	if sparse != nil {
+		all = append(all, newSieve(s.graph(sparse)))
+	}
 	for _, c := range components {
 		switch {
+		case len(sparse) > 0 && sparse[0].elements[0] == c.elements[0]:
+			sparse = sparse[1:]
 		case !c.cyclic && streaming:
 			streams = append(streams, c)
 		case !c.logic && (engine == "" || engine == "dfa"):
@@ -219,8 +231,9 @@ func (m *Machine) step(c byte, last bool, watcher Watcher) {
 
 // A chunk grows so that threads seldom meet, and shrinks so that its events take little memory.
 const (
-	maxChunk   = 1 << 20
-	manyEvents = 1 << 16
+	maxChunk    = 1 << 20
+	manyEvents  = 1 << 16
+	cachedBytes = 1 << 17 // what one thread reads at a time, so that it is still in the cache when it is scanned
 )
 
 func (m *Machine) race(in []byte, watcher Watcher) {
@@ -251,12 +264,12 @@ func (m *Machine) race(in []byte, watcher Watcher) {
 func (m *Machine) Stream(r io.Reader, watcher Watcher, idle func() error) error {
 	// If the last byte is special, one is held back until it is known whether more follow.
 	hold := 0
-	if slices.ContainsFunc(m.survey.net.Elements, func(e automata.Element) bool { return e.OnlyLast || e.ReportLast || e.Start == automata.LastByte }) {
+	if m.survey.ends {
 		hold = 1
 	}
-	buffer, held := make([]byte, maxChunk+1), 0
+	buffer, held := make([]byte, m.readBytes+1), 0
 	for {
-		n, err := r.Read(buffer[held : held+maxChunk])
+		n, err := r.Read(buffer[held : held+m.readBytes])
 		n += held
 		if errors.Is(err, io.EOF) {
 			m.Run(buffer[:n], true, watcher)

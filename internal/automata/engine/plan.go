@@ -180,10 +180,13 @@ func (p *plan) allocate() {
 }
 
 // setVector returns the vector of a byte set that does not depend on the bits below the given one.
-// The sets share one decision diagram, in which a single byte costs about two choices.
+// The sets share one decision diagram.
 func (p *plan) setVector(set automata.Set, bit int) int32 {
 	if v, ok := p.sets[set]; ok {
 		return v
+	}
+	if set.Len() == 1 {
+		return p.byteVector(set)
 	}
 	var halves [2]automata.Set
 	for c := range 256 {
@@ -197,9 +200,26 @@ func (p *plan) setVector(set automata.Set, bit int) int32 {
 		return p.setVector(set, bit+1)
 	}
 	unset, ifSet := p.setVector(halves[0], bit+1), p.setVector(halves[1], bit+1)
+	return p.addChoice(set, int32(planes+bit), ifSet, unset)
+}
+
+// byteVector makes the vector of a single byte from those of its two halves, which other bytes share. It then costs one choice.
+func (p *plan) byteVector(set automata.Set) int32 {
+	var low, high automata.Set
+	for c := range automata.Bits(set[:]).All() {
+		for other := range int32(16) {
+			automata.Bits(low[:]).Add(other<<4 | c&0x0f)
+			automata.Bits(high[:]).Add(c&0xf0 | other)
+		}
+	}
+	return p.addChoice(set, p.setVector(low, 0), p.setVector(high, 0), zeros)
+}
+
+func (p *plan) addChoice(set automata.Set, plane, ifSet, unset int32) int32 {
 	v := int32(p.vectorCount)
 	p.vectorCount++
-	p.sets[set], p.choices = v, append(p.choices, choice{offset(v), offset(int32(planes + bit)), offset(ifSet), offset(unset)})
+	p.sets[set] = v
+	p.choices = append(p.choices, choice{offset(v), offset(plane), offset(ifSet), offset(unset)})
 	return v
 }
 

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"math"
+	"math/bits"
+)
+
+// A shape is how a table of keys samples the input: it looks at width bytes at every stride'th offset.
+// So a segment needs a key at each of stride consecutive places, and a longer literal is cheaper to search for.
+type shape struct{ width, stride int }
+
+// shapes are in order of preference. Each that is in use costs a pass over the input.
+var shapes = [...]shape{{8, 4}, {5, 2}, {3, 2}}
+
+// maxSpellings bounds the keys that one place of a segment has, because of its classes.
+const maxSpellings = 40
+
+// spellings returns how many keys some sets make, or more than maxSpellings.
+func (a *alphabet) spellings(sets []uint32) int {
+	n := 1
+	for _, set := range sets {
+		n = min(n*len(a.folded[set]), maxSpellings+1)
+	}
+	return n
+}
+
+// spell calls f with each key that some sets make.
+func (a *alphabet) spell(sets []uint32, key uint64, f func(uint64)) {
+	for len(sets) > 0 && len(a.folded[sets[len(sets)-1]]) == 1 {
+		key = key<<8 | uint64(a.folded[sets[len(sets)-1]][0])
+		sets = sets[:len(sets)-1]
+	}
+	if len(sets) == 0 {
+		f(key)
+		return
+	}
+	for _, c := range a.folded[sets[len(sets)-1]] {
+		a.spell(sets[:len(sets)-1], key<<8|uint64(c), f)
+	}
+}
+
+// shapeFor returns the best shape that a segment has keys of, or -1.
+func (a *alphabet) shapeFor(sets []uint32) int {
+	for i, s := range shapes {
+		run := 0
+		for at := 0; at+s.width <= len(sets); at++ {
+			run++
+			if a.spellings(sets[at:at+s.width]) > maxSpellings {
+				run = 0
+			}
+			if run == s.stride {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+// A keyTable finds the places in the input at which some segments may lie. Letter case is ignored until they are verified.
+type keyTable struct {
+	shape
+	filter
+	buckets     []int32 // by hash: where its entries start
+	bucketShift uint
+	entries     []keyEntry
+}
+
+// A keyEntry says that a segment has a key some bytes from its start.
+type keyEntry struct {
+	key     uint64
+	segment int32
+	offset  int32
+}
+
+// keyFactor is odd and has well-mixed bits, for multiplicative hashing.
+const keyFactor = 0x9e3779b97f4a7c15
+
+// newKeyTables divides the segments that have keys among tables, by the shapes of their keys.
+func newKeyTables(a *alphabet, segments []segment) (tables []*keyTable) {
+	var members [len(shapes)][]int32
+	for i, seg := range segments {
+		if s := a.shapeFor(seg.sets); s >= 0 {
+			members[s] = append(members[s], int32(i))
+		}
+	}
+	for i, s := range shapes {
+		if members[i] != nil {
+			t := &keyTable{shape: s}
+			t.index(t.choose(a, segments, members[i]))
+			tables = append(tables, t)
+		}
+	}
+	return tables
+}
+
+// choose picks the keys of some segments. What is rare among the rules is taken to be rare in the input.
+// Among equals the last wins, since text that nearly matches a rule tends to have its start.
+func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (entries []keyEntry) {
+	const countBits = 20
+	counts := make([]uint8, 1<<countBits)
+	counter := func(key uint64) *uint8 { return &counts[key*keyFactor>>(64-countBits)] }
+	for _, seg := range segments {
+		for at := 0; at+t.width <= len(seg.sets); at++ {
+			if sets := seg.sets[at : at+t.width]; a.spellings(sets) == 1 {
+				a.spell(sets, 0, func(key uint64) { *counter(key) = min(*counter(key), math.MaxUint8-1) + 1 })
+			}
+		}
+	}
+	const unusable = 1 << 20
+	var costs []int
+	for _, i := range members {
+		sets := segments[i].sets
+		costs = costs[:0]
+		best, least := 0, unusable
+		for at := 0; at+t.width <= len(sets); at++ {
+			cost := unusable
+			if a.spellings(sets[at:at+t.width]) <= maxSpellings {
+				cost = 0
+				a.spell(sets[at:at+t.width], 0, func(key uint64) { cost += max(1, int(*counter(key))) })
+			}
+			costs = append(costs, cost)
+			if len(costs) < t.stride {
+				continue
+			}
+			sum := 0
+			for _, cost := range costs[len(costs)-t.stride:] {
+				sum += cost
+			}
+			if sum <= least {
+				best, least = len(costs)-t.stride, sum
+			}
+		}
+		for at := best; at < best+t.stride; at++ {
+			a.spell(sets[at:at+t.width], 0, func(key uint64) { entries = append(entries, keyEntry{key, i, int32(at)}) })
+		}
+	}
+	return entries
+}
+
+// index builds the filter, and sorts the entries into buckets.
+func (t *keyTable) index(entries []keyEntry) {
+	bucketBits := bits.Len(uint(len(entries)))
+	t.filter = newFilter(len(entries), ^uint64(caseBit*0x0101010101010101)>>(64-8*t.width))
+	t.buckets, t.bucketShift = make([]int32, 1<<bucketBits+1), uint(64-bucketBits)
+	for _, e := range entries {
+		t.add(e.key)
+		t.buckets[t.bucket(e.key)]++
+	}
+	for i := 1; i < len(t.buckets); i++ {
+		t.buckets[i] += t.buckets[i-1]
+	}
+	t.entries = make([]keyEntry, len(entries))
+	for _, e := range entries {
+		end := &t.buckets[t.bucket(e.key)]
+		*end--
+		t.entries[*end] = e
+	}
+}
+
+func (t *keyTable) bucket(key uint64) uint64 { return key * keyFactor >> (t.bucketShift & 63) }
+
+// lookUp returns the entries that may have a key.
+func (t *keyTable) lookUp(key uint64) []keyEntry {
+	b := t.bucket(key)
+	return t.entries[t.buckets[b]:t.buckets[b+1]]
+}
