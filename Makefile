@@ -7,7 +7,7 @@ DEMO_PACKAGES = gcc libc6-dev
 CROSS_PACKAGES = qemu-user qemu-utils qemu-system-arm qemu-system-misc qemu-system-mips binutils-riscv64-linux-gnu \
 	$(foreach isa,arm64 armhf riscv64 mips64,libc6-dev-$(isa)-cross libgcc-12-dev-$(isa)-cross)
 TEST_PACKAGES = $(DEMO_PACKAGES) clang clang-19 lld llvm binutils gdb g++ gcc-multilib libc6-dbg python3.11-dbg dwz musl-tools \
-	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler strace bpftrace systemtap-sdt-dev openjdk-17-jdk-headless sqlite3 chromium graphviz time \
+	zstd xz-utils qemu-system-x86 busybox-static makedumpfile git tcpdump inform6-compiler strace bpftrace systemtap-sdt-dev openjdk-17-jdk-headless sqlite3 chromium firefox-esr graphviz time \
 	$(CROSS_PACKAGES) gdbserver gdb-multiarch openssh-server openssh-client \
 	gfortran openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client munge iproute2 \
 	redis-server redis-tools memcached lua5.4 liblua5.4-0-dbg mandoc zsh fish bash-completion

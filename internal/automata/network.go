@@ -165,6 +165,34 @@ func (n *Network) Reporting() (all []int32) {
 	return all
 }
 
+// CanReport reports whether some input may make the network report. It takes any gate or counter to be high when one of its inputs is.
+func (n *Network) CanReport() bool {
+	var sources []int32
+	for i := range n.Elements {
+		if e := &n.Elements[i]; e.Start != Never || e.Kind >= Nand {
+			sources = append(sources, int32(i))
+		}
+	}
+	return n.LeadsToReport(sources)
+}
+
+// LeadsToReport reports whether one of some elements, by being high, can help to make a report.
+func (n *Network) LeadsToReport(from []int32) bool {
+	seen := NewBits(len(n.Elements))
+	for queue := slices.Clone(from); len(queue) > 0; queue = queue[1:] {
+		if n.Elements[queue[0]].Report {
+			return true
+		}
+		for _, e := range n.Elements[queue[0]].Out {
+			if !e.Reset && n.Elements[e.To].Kind < Nand && !seen.Has(e.To) {
+				seen.Add(e.To)
+				queue = append(queue, e.To)
+			}
+		}
+	}
+	return false
+}
+
 // Inputs returns the edges into each element, reversed.
 func (n *Network) Inputs() [][]Edge {
 	in := make([][]Edge, len(n.Elements))

@@ -19,6 +19,22 @@ type Program struct {
 	Reports map[int32][]*Instance
 	// Rules says that each line is a rule, and a report is called by its number alone.
 	Rules bool
+	Flaws []Flaw
+}
+
+// A Flaw is a place in the source at which threads are lost whatever the input.
+type Flaw struct {
+	Line, Column int
+	Text         string
+	Fatal        bool // it says that the program can never report
+}
+
+// Quantity spells a number of things, whose name takes an s in the plural.
+func Quantity[N int | int64](n N, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
 }
 
 // An Instance is one expansion of a statement, or of one byte of a match.
@@ -90,6 +106,7 @@ type Tally struct {
 	Line          int    // of its declaration
 	Scope         *Scope // there
 	Hardware      []int32
+	Tests         []int   // for each of those, the line that first tests it
 	Counts, Reset []int32 // the elements that drive its ports
 }
 

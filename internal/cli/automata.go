@@ -39,24 +39,29 @@ func automataCommand() *cobra.Command {
 // onProgram makes cmd a command whose first operand is a program. Its Use names the operands.
 func onProgram(cmd *cobra.Command, operands int, run func(p *automata.Program, args []string) error) *cobra.Command {
 	path := cmd.Flags().String("args", "", "take a RAPID network's arguments from the JSON object in `FILE`")
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) != operands {
 			return cmd.FlagErrorFunc()(cmd, fmt.Errorf("%s takes %s", cmd.Name(), strings.Join(strings.Fields(cmd.Use)[1:1+operands], " and ")))
 		}
-		var arguments []byte
-		if *path != "" {
-			if arguments, err = format.ReadText(*path); err != nil {
-				return err
-			}
-		}
 		done := busy("loading " + args[0])
-		p, err := debugger.Load(args[0], arguments, func(text string) { fmt.Fprintln(os.Stderr, text) })
+		p, err := loadProgram(args[0], *path)
 		if done(); err != nil {
 			return err
 		}
 		return run(p, args[1:])
 	}
 	return cmd
+}
+
+// loadProgram reads a program, with the file of its arguments if that is named, and prints any warnings.
+func loadProgram(path, argumentsPath string) (_ *automata.Program, err error) {
+	var arguments []byte
+	if argumentsPath != "" {
+		if arguments, err = format.ReadText(argumentsPath); err != nil {
+			return nil, err
+		}
+	}
+	return debugger.Load(path, arguments, func(text string) { fmt.Fprintln(os.Stderr, text) })
 }
 
 // A census is how much of the hardware a network takes.
@@ -150,7 +155,9 @@ func automataDebugCommand() *cobra.Command {
 			fmt.Fprintf(os.Stderr, "%s gives %d stops; %d of its reports are the program's own\n", *reports, len(b.Offsets), own)
 		}
 		if *page {
-			return web.Serve(s, *port, func(url string) { fmt.Println(url) })
+			arguments := cmd.Flag("args").Value.String()
+			source := web.Source{Files: []string{p.File, arguments}, Load: func() (*automata.Program, error) { return loadProgram(p.File, arguments) }}
+			return web.Serve(s, source, *port, func(url string) { fmt.Println(url) })
 		}
 		if err = console.Run(s); errors.Is(err, console.ErrFailed) {
 			return &exit{status: statusFailed}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/peterh/liner"
 
+	"github.com/cqct/cqct/internal/automata"
 	"github.com/cqct/cqct/internal/automata/debugger"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
@@ -55,7 +56,7 @@ func Run(s *debugger.Session) error {
 			}
 			return line, err
 		}
-		fmt.Printf("%s on %s, %d bytes. Type help for the commands; an empty line repeats the last.\n", s.Program.File, s.Input, s.Size)
+		fmt.Printf("%s on %s, %s. Type help for the commands; an empty line repeats the last.\n", s.Program.File, s.Input, automata.Quantity(s.Size, "byte"))
 	}
 	var result error
 	for last := ""; ; {

@@ -20,7 +20,9 @@ type Breakpoint struct {
 	Line    int     // or 0
 	Offsets []int64 // sorted
 	Hits    int
+	Idle    string // why it does not fit the files since they were reloaded
 
+	asked     []int64 // the offsets, with any that the input no longer has
 	elements  automata.Bits
 	instances map[*automata.Instance]bool // the chosen; true if counters have a say
 	condition *rapid.Expr
@@ -163,6 +165,7 @@ func (s *Session) BreakAt(name string, offsets []int64) (*Breakpoint, error) {
 		}
 	}
 	b := &Breakpoint{Where: name, Offsets: slices.Compact(slices.Sorted(slices.Values(offsets)))}
+	b.asked = append([]int64{}, b.Offsets...)
 	s.add(b)
 	return b, nil
 }

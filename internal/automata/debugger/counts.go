@@ -109,7 +109,7 @@ func (s *Session) counterName(t *automata.Tally) string {
 }
 
 // counterNotes tells of the tests that have failed, at a byte, on the way to a report; or if none has, of the first few Counters that are tested.
-func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) (notes []string) {
+func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) (notes []Sentence) {
 	const most, trigger = 5, 0xfe
 	inputs := s.net.Inputs()
 	for i := range int32(len(s.net.Elements)) {
@@ -119,17 +119,21 @@ func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) 
 		for _, from := range inputs[i] {
 			for _, t := range s.tested(inputs, from.To) {
 				if len(notes) < most {
-					notes = append(notes, fmt.Sprintf("the test at %s went the other way: %s is %d", s.Place(s.threadOf(i)), s.counterName(t), s.countIn(before, t)))
+					test := s.threadOf(i)
+					text := fmt.Sprintf("the test at %s went the other way: %s is %d", s.Place(test), s.counterName(t), s.countIn(before, t))
+					notes = append(notes, Sentence{-1, test.Line(), text})
 				}
 			}
 		}
 	}
-	if notes != nil {
+	isTrigger := func(e automata.Element) bool { return e.Set == automata.Byte(trigger) }
+	if notes != nil || !slices.ContainsFunc(s.net.Elements, isTrigger) {
 		return notes
 	}
 	for _, t := range s.Program.Tallies {
 		if t.Hardware != nil && len(notes) < most {
-			notes = append(notes, fmt.Sprintf("counter %s is %d; an if tests it only at a 0xFE byte", s.counterName(t), s.countIn(now, t)))
+			text := fmt.Sprintf("counter %s is %d; an if tests it only at a 0xFE byte", s.counterName(t), s.countIn(now, t))
+			notes = append(notes, Sentence{-1, 0, text})
 		}
 	}
 	return notes

@@ -27,6 +27,7 @@ type Session struct {
 	net      *automata.Network
 	place    map[int32]int // of each counter in a state's values
 	file     *os.File
+	piped    bool // the file is a copy of what cannot be read again
 	buffer   []byte
 	state    *automata.State
 	machine  *engine.Machine // watches the reports
@@ -36,6 +37,7 @@ type Session struct {
 	checkpoints []checkpoint
 	stride      int64 // bytes between them
 	search
+	coverage  *coverage              // nil until it is asked for
 	serving   [][]*automata.Instance // by element
 	namesakes map[string]int         // how many Counters have each name
 	hits      []Hit                  // of the present stop
@@ -57,6 +59,17 @@ const (
 
 // Open starts a session before the first byte of a file.
 func Open(p *automata.Program, input string) (*Session, error) {
+	s, err := newSession(p, input)
+	if err != nil {
+		return nil, err
+	}
+	s.piped = isPipe(input)
+	s.file, s.Size, err = openInput(input)
+	return s, err
+}
+
+// newSession returns a session that has yet to open its input.
+func newSession(p *automata.Program, input string) (*Session, error) {
 	s := &Session{Program: p, Input: input, net: p.Net.Clone(), place: map[int32]int{}, namesakes: map[string]int{}, stride: 1 << 12, buffer: make([]byte, maxStride)}
 	for _, t := range p.Tallies {
 		s.namesakes[t.Name]++
@@ -83,10 +96,7 @@ func Open(p *automata.Program, input string) (*Session, error) {
 	s.state, s.stepper = s.net.NewState(), automata.NewStepper(s.net)
 	s.reporter = p.Reporter()
 	s.save(s.state)
-	if s.machine, err = engine.New(s.net, s.net.Reporting(), engine.Options{}); err != nil {
-		return nil, err
-	}
-	s.file, s.Size, err = openInput(input)
+	s.machine, err = engine.New(s.net, s.net.Reporting(), engine.Options{})
 	return s, err
 }
 
@@ -117,7 +127,7 @@ func (s *Session) Bytes(from, n int64) ([]byte, error) {
 
 func (s *Session) read(p []byte, from int64) error {
 	if _, err := s.file.ReadAt(p, from); err != nil {
-		return fmt.Errorf("cannot read %s at offset %d, though it had %d bytes: %w", s.Input, from, s.Size, err)
+		return fmt.Errorf("cannot read %s at offset %d, though it had %s: %w", s.Input, from, automata.Quantity(s.Size, "byte"), err)
 	}
 	return nil
 }
@@ -174,7 +184,7 @@ func (s *Session) run(ctx context.Context, m *engine.Machine, offset int64, watc
 
 func (s *Session) checkOffset(offset, least int64) error {
 	if offset < least || offset >= s.Size {
-		return fmt.Errorf("offset %d is outside %s, which has %d bytes", offset, s.Input, s.Size)
+		return fmt.Errorf("offset %d is outside %s, which has %s", offset, s.Input, automata.Quantity(s.Size, "byte"))
 	}
 	return nil
 }

@@ -134,7 +134,8 @@ func (s *survey) graph(components []component) *graph {
 		loop, latch, onlyLast bool
 		inputs                string
 	}
-	g, like := &graph{index: make(map[int32]int32, size(components))}, map[likeness]int32{}
+	most := size(components)
+	g, like := &graph{nodes: make([]node, 0, most), index: make(map[int32]int32, most)}, make(map[likeness]int32, most)
 	// inputs returns the nodes that feed an element, and whether all of them exist yet.
 	inputs := func(i int32) (in []automata.Edge, complete bool) {
 		if s.net.Elements[i].Start == automata.EveryByte {

@@ -21,6 +21,7 @@ const maxRuleEdges = 1 << 22
 // Each reports wherever a match of it ends.
 func ReadRules(file string, text []byte, warn func(string)) (*automata.Program, error) {
 	p := &automata.Program{Net: &automata.Network{Name: "rules"}, File: file, Source: Lines(text), Reports: map[int32][]*automata.Instance{}, Rules: true}
+	p.Net.Elements = make([]automata.Element, 0, min(len(text), 1<<18)) // about one for each byte
 	blank := func(rule string) bool { return strings.TrimSpace(rule) == "" }
 	comment := func(rule string) bool { return strings.HasPrefix(rule, "#") }
 	slashed := func(rule string) bool { return slashedRule().MatchString(rule) }

@@ -168,7 +168,7 @@ func (ev *evaluator) method(e *Expr) any {
 			fail(e.Pos, "%s takes %d arguments, not %d", e.Name, n, len(args))
 		}
 	}
-	if receiver.Name == "Integer" && e.Name == "range" {
+	if receiver.Op == "name" && receiver.Name == "Integer" && e.Name == "range" {
 		takes(2)
 		all := []any{}
 		for i, to := ev.int(args[0]), ev.int(args[1]); i < to; i++ {

@@ -51,7 +51,13 @@ func Compile(name string, lines []string, o Options) (p *automata.Program, err e
 	defer catch(name, &err)
 	// A rehearsal keeps nothing, so an expansion that never ends is refused in little time and memory.
 	expand(file, wiring{rehearsal: true}, o, func(at Pos, text string) { o.Warn((&Error{name, at, text}).Error()) })
-	return expand(file, newWiring(name, lines), o, func(Pos, string) {}).finish(), nil
+	w := expand(file, newWiring(name, lines), o, func(Pos, string) {})
+	p = w.finish()
+	p.Flaws = w.flaws(file)
+	for _, f := range p.Flaws {
+		o.Warn((&Error{name, Pos{f.Line, f.Column}, "warning: " + f.Text}).Error())
+	}
+	return p, nil
 }
 
 func expand(file *File, w wiring, o Options, say func(Pos, string)) *wiring {
@@ -310,6 +316,7 @@ func (x *expander) guarded(s *Stmt, at *point) *point {
 	case *test:
 		return x.onCounters(s, v)
 	case bool:
+		x.judge(s, v)
 		return x.static(s, v, at)
 	case theInput:
 		fail(s.X.Pos, "input() must be compared with a char")
@@ -343,7 +350,7 @@ func (x *expander) static(s *Stmt, holds bool, at *point) *point {
 }
 
 // read makes the states of a match, or of its negation.
-func (x *expander) read(m *match, holds bool, at *point) *point {
+func (x *expander) read(s *Stmt, m *match, holds bool, at *point) *point {
 	end, role := &point{}, automata.Match
 	if !holds {
 		role = automata.Mismatch
@@ -352,11 +359,14 @@ func (x *expander) read(m *match, holds bool, at *point) *point {
 		if !alt.empty() {
 			x.spend(m.Pos, len(alt))
 			next := at
-			for _, s := range alt {
-				next = x.state(s, role, x.scope, next)
+			for _, symbol := range alt {
+				next = x.state(symbol, role, x.scope, next)
 			}
 			end.join(next)
 		}
+	}
+	if holds {
+		x.judge(s, end.from != nil)
 	}
 	return end
 }
@@ -377,19 +387,19 @@ func (x *expander) onInput(s *Stmt, m *match, at *point) *point {
 	switch s.Op {
 	case "while":
 		head := &point{from: []*point{at}}
-		again, leave := x.read(m, true, head), x.read(m, false, head)
+		again, leave := x.read(s, m, true, head), x.read(s, m, false, head)
 		head.join(x.branch(s.Body[0], again))
 		return leave
 	case "whenever":
 		defer func(outer *point) { x.whenever = outer }(x.whenever)
 		x.whenever = &point{}
-		guard := x.read(m, true, x.await(s.Pos, x.scope, at, x.whenever))
+		guard := x.read(s, m, true, x.await(s.Pos, x.scope, at, x.whenever))
 		if s.Name == implicit && !x.rehearsal { // its guard is one state
 			x.program.Instances[len(x.program.Instances)-1].Role = automata.Armed
 		}
 		return x.branch(s.Body[0], guard)
 	}
-	return x.fork(s, func(holds bool) *point { return x.read(m, holds, at) })
+	return x.fork(s, func(holds bool) *point { return x.read(s, m, holds, at) })
 }
 
 // onCounters expands a counter test. Threads that arrive at one die, and it makes its own.
@@ -400,6 +410,7 @@ func (x *expander) onCounters(s *Stmt, t *test) *point {
 	case "whenever":
 		fired := x.signal(t, true, s.Pos)
 		fired.test = t
+		x.judge(s, fired.elements != nil)
 		return x.branch(s.Body[0], fired)
 	}
 	return x.fork(s, func(holds bool) *point {
@@ -407,6 +418,10 @@ func (x *expander) onCounters(s *Stmt, t *test) *point {
 		if !holds {
 			role = automata.Mismatch
 		}
-		return x.state(symbol{s.X.Pos, automata.Byte(trigger)}, role, x.scope, x.signal(t, holds, s.Pos))
+		tested := x.signal(t, holds, s.Pos)
+		if holds {
+			x.judge(s, tested.elements != nil)
+		}
+		return x.state(symbol{s.X.Pos, automata.Byte(trigger)}, role, x.scope, tested)
 	})
 }

@@ -250,6 +250,7 @@ func (p *parser) binary(least int) *Expr {
 }
 
 func (p *parser) primary() *Expr {
+	defer func(depth int) { p.depth = depth }(p.depth)
 	t := p.tokens[0]
 	e := &Expr{Pos: t.Pos, Op: "const"}
 	switch {
@@ -271,14 +272,16 @@ func (p *parser) primary() *Expr {
 		e = p.expr()
 		p.expect(")")
 	case p.accept(aName):
-		if e.Op, e.Name = "name", t.text; p.accept(".") {
-			name := p.expect(aName).text
-			return &Expr{Pos: t.Pos, Op: ".", Name: name, Args: append([]*Expr{e}, list(p, p.expr)...)}
-		}
+		e.Op, e.Name = "name", t.text
 	case p.sees("*"):
 		fail(t.Pos, "there is no unary '*'; a match is written as in: input() == ' ';")
 	default:
 		p.unexpected("an expression")
+	}
+	for p.accept(".") {
+		p.deeper()
+		name := p.expect(aName).text
+		e = &Expr{Pos: t.Pos, Op: ".", Name: name, Args: append([]*Expr{e}, list(p, p.expr)...)}
 	}
 	return e
 }

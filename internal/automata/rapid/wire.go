@@ -72,6 +72,8 @@ type wiring struct {
 	inverses   map[int32]int32
 	star       int32 // a state that is high in every cycle, or -1
 	edges      int
+	verdicts   []*verdict
+	judged     map[*Stmt]*verdict
 }
 
 type entry struct {
@@ -114,7 +116,7 @@ func newWiring(file string, lines []string) wiring {
 	net := &automata.Network{Name: strings.TrimSuffix(filepath.Base(file), filepath.Ext(file))}
 	return wiring{identities: identities{map[*automata.Scope]int{}, map[any]int{}}, net: net, start: &point{signal: signal{initial: true}}, star: -1,
 		program: &automata.Program{Net: net, File: file, Source: lines, Reports: map[int32][]*automata.Instance{}},
-		reports: map[reportKey]*point{}, thresholds: map[threshold]int32{}, inverses: map[int32]int32{}}
+		reports: map[reportKey]*point{}, thresholds: map[threshold]int32{}, inverses: map[int32]int32{}, judged: map[*Stmt]*verdict{}}
 }
 
 // add makes an element, whose id tells its kind and its line.
@@ -228,6 +230,7 @@ func (w *wiring) gate(t *test, holds bool, at Pos) int32 {
 		if !ok {
 			i = w.add(at, automata.Element{Kind: automata.Counter, Target: t.n, Mode: automata.Latch})
 			w.thresholds[key], t.tally.Hardware = i, append(t.tally.Hardware, i)
+			t.tally.Tests = append(t.tally.Tests, at.Line)
 		}
 		if holds {
 			return i

@@ -11,10 +11,15 @@ import (
 
 // A view is all that the page shows. Its size does not depend on the input's. debugger.js has the same types.
 type view struct {
+	// These three are sent when the page has an older edition.
 	Program string   `json:"program,omitempty"`
 	Input   string   `json:"input,omitempty"`
 	Source  []string `json:"source,omitempty"`
 
+	Edition     int                 `json:"edition"`
+	Version     int                 `json:"version"`
+	Notice      string              `json:"notice,omitempty"`
+	Problems    []debugger.Sentence `json:"problems,omitempty"`
 	Size        int64               `json:"size"`
 	Offset      int64               `json:"offset"`
 	Error       string              `json:"error,omitempty"`
@@ -25,7 +30,8 @@ type view struct {
 	Reports     []string            `json:"reports,omitempty"`
 	Threads     []thread            `json:"threads,omitempty"`
 	Alive       int                 `json:"alive"`
-	Lines       map[int]string      `json:"lines"` // "read", "passed" or "report"
+	AliveAt     map[int]int         `json:"aliveAt"` // by line
+	Lines       map[int]string      `json:"lines"`   // "read", "passed" or "report"
 	Counters    []debugger.Count    `json:"counters,omitempty"`
 	Breakpoints []breakpoint        `json:"breakpoints,omitempty"`
 	Explanation []debugger.Sentence `json:"explanation,omitempty"`
@@ -49,6 +55,7 @@ type breakpoint struct {
 	Line    int     `json:"line"`
 	Offsets []int64 `json:"offsets,omitempty"` // those in sight
 	Hit     bool    `json:"hit"`
+	Idle    string  `json:"idle,omitempty"`
 }
 
 const (
@@ -75,7 +82,7 @@ func (v *view) fill(ctx context.Context, s *debugger.Session, q request, follow 
 		lo, _ := slices.BinarySearch(b.Offsets, v.From)
 		hi, _ := slices.BinarySearch(b.Offsets, end)
 		hit := slices.ContainsFunc(s.Hits(), func(h debugger.Hit) bool { return h.Breakpoint == b })
-		v.Breakpoints = append(v.Breakpoints, breakpoint{b.ID, b.Where, b.Line, b.Offsets[lo:hi], hit})
+		v.Breakpoints = append(v.Breakpoints, breakpoint{b.ID, b.Where, b.Line, b.Offsets[lo:hi], hit, b.Idle})
 	}
 	v.lift(s)
 	here, err := s.Reports(ctx, v.Offset, v.Offset)
@@ -98,7 +105,9 @@ func (v *view) lift(s *debugger.Session) {
 	}
 	threads := s.Threads()
 	v.Alive, v.Counters = len(threads), s.Counters(maxThreads)
+	v.AliveAt = map[int]int{}
 	for i, t := range threads {
+		v.AliveAt[t.Line()]++
 		if t.Role() == automata.Report {
 			v.Lines[t.Line()] = "report"
 		} else if t.Role().Reads() && v.Lines[t.Line()] != "report" {

@@ -11,10 +11,12 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/cqct/cqct/internal/automata"
 	"github.com/cqct/cqct/internal/automata/debugger"
 )
 
@@ -22,12 +24,12 @@ import (
 var page embed.FS
 
 // Serve serves a session until the process ends, after telling ready the page's address. Port 0 is any that is free.
-func Serve(s *debugger.Session, port int, ready func(url string)) error {
+func Serve(s *debugger.Session, source Source, port int, ready func(address string)) error {
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 	if err != nil {
 		return err
 	}
-	h := &handler{session: s, token: rand.Text()}
+	h := newHandler(s, source, rand.Text())
 	ready(fmt.Sprintf("http://%s/%s/", listener.Addr(), h.token))
 	return (&http.Server{Handler: h, ReadHeaderTimeout: time.Minute}).Serve(listener)
 }
@@ -36,6 +38,24 @@ type handler struct {
 	token   string
 	mu      sync.Mutex
 	session *debugger.Session
+	version int // counts the changes that a page would show
+	edition int // counts the reloads
+
+	source                       Source
+	program                      *automata.Program // the last that compiled
+	programStamp, inputStamp     stamp
+	programProblem, inputProblem string
+}
+
+func newHandler(s *debugger.Session, source Source, token string) *handler {
+	return &handler{token: token, session: s, edition: 1, source: source, program: s.Program, programStamp: stampOf(source.Files...), inputStamp: stampOf(s.Input)}
+}
+
+// isLoopback reports whether a Host header names this machine. Any port will do, since ssh may forward another.
+// A page of another site can have its own name resolve to loopback, but must still send that name.
+func isLoopback(host string) bool {
+	name := (&url.URL{Host: host}).Hostname()
+	return strings.EqualFold(name, "localhost") || net.ParseIP(name).IsLoopback()
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -44,6 +64,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch {
+	case !isLoopback(r.Host):
+		http.Error(w, "this page is served only as 127.0.0.1 or localhost", http.StatusForbidden)
 	case subtle.ConstantTimeCompare([]byte(token), []byte(h.token)) == 0:
 		http.Error(w, "open the whole address that cqct printed", http.StatusForbidden)
 	case !slash:
@@ -56,6 +78,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(h.answer(r.Context(), q)) // the page has gone, if this fails
+	case name == "version":
+		w.Header().Set("Cache-Control", "no-store")
+		_, _ = fmt.Fprint(w, h.currentVersion())
 	default:
 		http.ServeFileFS(w, r, page, "page/"+cmp.Or(name, "index.html"))
 	}
@@ -68,21 +93,63 @@ type request struct {
 	Text string `json:"text"`
 	From int64  `json:"from"`
 	Rows int64  `json:"rows"`
+	// What the page was last told.
+	Offset  int64 `json:"offset"`
+	Edition int   `json:"edition"`
+}
+
+// currentVersion is what an idle page polls, to learn of edits and of other tabs. It is -1 if a reload is due.
+func (h *handler) currentVersion() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stale() {
+		return -1
+	}
+	return h.version
 }
 
 // answer does what the page asks. The page ends a long run by dropping the request.
 func (h *handler) answer(ctx context.Context, q request) *view {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s, v := h.session, &view{}
+	h.reload(ctx)
+	s := h.session
+	v := &view{Edition: h.edition, Problems: h.problems()}
 	before := s.Offset()
+	switch {
+	case q.Edition != h.edition:
+		v.Program, v.Input, v.Source = s.Program.File, s.Input, s.Program.Source
+		if q.Op != "open" {
+			v.Notice = "Reloaded"
+		}
+	case q.Offset != before:
+		v.Notice = "Moved in another tab, which shares this position"
+	}
+	if q.Op != "look" && q.Op != "open" && q.Op != "why" {
+		h.version++
+	}
+	v.Version = h.version
 	if err := v.perform(ctx, s, q); err != nil {
 		v.Error = err.Error()
 	}
-	if err := v.fill(ctx, s, q, s.Offset() != before || q.Op == "open" || q.Op == "seek"); err != nil {
+	if err := v.fill(ctx, s, q, s.Offset() != q.Offset || q.Op == "open" || q.Op == "seek"); err != nil {
 		v.Error = err.Error()
 	}
 	return v
+}
+
+// problems lists what is wrong with the files, whatever the offset.
+func (h *handler) problems() (all []debugger.Sentence) {
+	for _, text := range []string{h.programProblem, h.inputProblem} {
+		if text != "" {
+			all = append(all, debugger.Sentence{Offset: -1, Text: text})
+		}
+	}
+	p := h.session.Program
+	for _, f := range p.Flaws {
+		all = append(all, debugger.Sentence{Offset: -1, Line: f.Line, Text: p.Place(f.Line) + ": " + f.Text})
+	}
+	return all
 }
 
 func (v *view) perform(ctx context.Context, s *debugger.Session, q request) (err error) {
@@ -91,9 +158,7 @@ func (v *view) perform(ctx context.Context, s *debugger.Session, q request) (err
 		direction = -1
 	}
 	switch q.Op {
-	case "look":
-	case "open":
-		v.Program, v.Input, v.Source = s.Program.File, s.Input, s.Program.Source
+	case "look", "open":
 	case "seek":
 		err = s.Seek(ctx, q.N)
 	case "step":

@@ -283,12 +283,12 @@ var methods = []*interp.Builtin{
 	interp.Def("automaton.why(report?) -> list", "Returns a path that led to a report, given as such or by its offset, by default the present one. "+
 		"Each link has offset, last, line, element, text (the first 24 bytes that it read) and variables.",
 		hello+`a.why(a.reports()[0])[1].text => "H"`, interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) { return a.why(c) })),
-	interp.Def("automaton.whynot(offset?: int) -> list", "Returns the deaths of the threads that came nearest to reporting at an offset, each with offset, line, element, "+
+	interp.Def("automaton.whynot(offset?: int) -> list", "Returns the deaths of the threads that got furthest just before an offset, or anywhere if nothing reports. Each comes with offset, line, element, "+
 		"got, wanted, left (bytes to go) and variables. Any hints go to stderr.",
 		hello+`a.whynot(20)[0].wanted => "'H'"`, interp.OnHost(func(c *interp.Call, a *automaton) (value.Value, error) {
 			miss, err := drive(a, func(ctx context.Context) (debugger.Miss, error) { return a.WhyNot(ctx, integer(c, 0, a.Offset())) })
-			for _, note := range miss.Notes {
-				a.m.Warn("note: " + note + "\n")
+			for _, note := range slices.Concat(miss.Notes, miss.Asides) {
+				a.m.Warn("note: " + note.Text + "\n")
 			}
 			return value.Map(miss.Deaths, func(d debugger.Death) value.Value {
 				return value.NewRecord(a.death, c.Long(d.Offset), a.line(d.Line()), a.id(d.Element), value.String([]byte{d.Got}), value.String(d.Wanted.String()),

@@ -3,12 +3,16 @@
 /**
  * @typedef {{name: string, line: number, variables?: [string, string][]}} Frame
  * @typedef {{line: number, action: string, frames: Frame[]}} Thread
- * @typedef {{id: number, where: string, line: number, offsets?: number[], hit: boolean}} Breakpoint
+ * @typedef {{id: number, where: string, line: number, offsets?: number[], hit: boolean, idle?: string}} Breakpoint
  * @typedef {{offset: number, line: number, text: string}} Sentence
  * @typedef {object} View
  * @property {string} [program]
  * @property {string} [input]
  * @property {string[]} [source]
+ * @property {number} edition
+ * @property {number} version
+ * @property {string} [notice]
+ * @property {Sentence[]} [problems]
  * @property {number} size
  * @property {number} offset
  * @property {string} [error]
@@ -19,15 +23,17 @@
  * @property {string[]} [reports]
  * @property {Thread[]} [threads]
  * @property {number} alive
+ * @property {Record<number, number>} aliveAt
  * @property {Record<number, string>} lines
  * @property {{name: string, value: number}[]} [counters]
  * @property {Breakpoint[]} [breakpoints]
  * @property {Sentence[]} [explanation]
- * @typedef {{op: string, n?: number, text?: string}} Ask
+ * @typedef {{op: string, n?: number, text?: string, sentence?: Sentence, typed?: boolean}} Ask
  */
 
 const ROW_BYTES = 16;
 const ROW_PIXELS = 22;
+const POLL_MILLISECONDS = 700;
 
 /** @type {View} */
 let view;
@@ -35,6 +41,8 @@ let view;
 let source = [];
 /** @type {Sentence[]} */
 let explanation = [];
+/** @type {Sentence | undefined} the one whose line is lit */
+let chosen;
 /** @type {Element[]} the source lines that are not plain */
 let lit = [];
 /** @type {Ask[]} */
@@ -42,6 +50,8 @@ const queue = [];
 /** @type {AbortController | undefined} */
 let running;
 let from = 0;
+/** @type {string | undefined} what happened without being asked for, until something is */
+let notice;
 
 /** @param {string} id */
 const $ = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
@@ -76,11 +86,13 @@ async function serve() {
     const asked = from;
     try {
       const rows = Math.max(1, Math.floor($("input").clientHeight / ROW_PIXELS));
-      const response = await fetch("api", { method: "POST", body: JSON.stringify({ ...request, from, rows }), signal: running.signal });
+      const body = JSON.stringify({ op: request.op, n: request.n, text: request.text, from, rows, offset: view?.offset, edition: view?.edition });
+      const response = await fetch("api", { method: "POST", body, signal: running.signal });
       if (!response.ok) throw new Error(await response.text());
+      const before = view?.offset;
       view = await response.json();
       if (from === asked) from = view.from;
-      draw(request);
+      draw(request, view.offset !== before);
     } catch (error) {
       say(running.signal.aborted ? "Stopped" : `cqct does not answer: ${error}`, true);
       queue.length = 0;
@@ -91,13 +103,41 @@ async function serve() {
   document.body.ariaBusy = "false";
 }
 
-/** @param {Ask} request */
-function draw(request) {
-  if (request.op === "open") open();
-  if (view.explanation) explanation = view.explanation;
-  else if (!explanation.some((s) => s.offset === view.offset) && request.op !== "look") explanation = [];
+/** Looks again when a file has been edited, or another tab has done something. */
+async function poll() {
+  try {
+    const version = Number(await (await fetch("version")).text());
+    if (view && !running && version !== view.version) ask({ op: "look" });
+  } catch {
+    // The next thing that is asked says that cqct has gone.
+  }
+  setTimeout(poll, POLL_MILLISECONDS);
+}
+
+/** An explanation lasts while only its own sentences are followed. @param {Ask} request @param {boolean} moved */
+function updateExplanation(request, moved) {
+  if (view.explanation) {
+    explanation = view.explanation;
+    chosen = view.reports ? undefined : explanation.find((s) => s.line > 0);
+  } else if (request.sentence && view.program === undefined) {
+    chosen = request.sentence;
+  } else if (moved || view.program !== undefined) {
+    explanation = [];
+    chosen = undefined;
+  }
+}
+
+/** @param {Ask} request @param {boolean} moved */
+function draw(request, moved) {
+  if (view.program !== undefined) open();
+  if (request.typed && view.error === undefined) {
+    if ($("where").value === request.text) $("where").value = "";
+    $("where").blur();
+  }
+  updateExplanation(request, moved);
   drawInput();
-  drawSource(request.op !== "look" && request.op !== "break" && request.op !== "delete");
+  drawSource(moved || !["look", "break", "delete"].includes(request.op));
+  $("problems").replaceChildren(...(view.problems ?? []).map(sentenceRow));
   drawThreads();
   drawExplanation();
   drawBreakpoints();
@@ -110,7 +150,9 @@ function draw(request) {
   if (view.offset < 0) facts.push("Before the first byte");
   else if (view.offset === view.size - 1) facts.push("End of input");
   if (view.unrun) facts.push("Not run this far yet: click a byte to see reports");
-  if (request.op !== "look" || $("status").className !== "error") say(view.error ?? facts.join(" · "), view.error !== undefined);
+  if (view.notice || request.op !== "look") notice = view.notice;
+  if (notice) facts.unshift(notice);
+  if (request.op !== "look" || view.notice || $("status").className !== "error") say(view.error ?? facts.join(" · "), view.error !== undefined);
 }
 
 function open() {
@@ -118,15 +160,17 @@ function open() {
   document.title = `${view.program} · cqct`;
   $("program-name").textContent = view.program ?? "";
   $("input-name").textContent = view.input ?? "";
-  $("size").textContent = `of ${view.size.toLocaleString("en")} bytes`;
+  $("size").textContent = `of ${view.size.toLocaleString("en")} ${view.size === 1 ? "byte" : "bytes"}`;
   $("source-pane").hidden = source.length === 0;
   document.querySelector("main")?.classList.toggle("sourceless", source.length === 0);
+  $("source").replaceChildren();
   source.forEach((text, i) => {
     const number = make("span", "number", String(i + 1));
-    number.onclick = () => toggle((b) => b.line === i + 1, `:${i + 1}`);
+    number.onclick = (event) => {
+      if (event.detail <= 1) toggle((b) => b.line === i + 1, `:${i + 1}`);
+    };
     $("source").append(make("div", "line", number, text, make("span", "values")));
   });
-  new ResizeObserver(() => ask({ op: "look" })).observe($("input"));
 }
 
 /** Removes the breakpoint that fits, or else sets one. @param {(b: Breakpoint) => boolean} fits @param {string} where */
@@ -183,12 +227,15 @@ function drawSource(moved) {
     row.classList.add(className);
     lit.push(row);
     const here = view.threads?.filter((t) => t.line === line) ?? [];
-    const values = here.length === 1 ? here[0].frames[0].variables?.slice(-3).map(([name, value]) => `${name} = ${value}`).join(", ") : `${here.length} threads`;
-    if (here.length > 0) row.lastElementChild?.replaceChildren(values ?? "");
+    const alive = view.aliveAt[line] ?? 0;
+    const values = alive === 1 && here.length === 1 ? here[0].frames[0].variables?.slice(-3).map(([name, value]) => `${name} = ${value}`).join(", ") : `${alive} ${alive === 1 ? "thread" : "threads"}`;
+    if (alive > 0) row.lastElementChild?.replaceChildren(values ?? "");
   };
   for (const [line, className] of Object.entries(view.lines)) light(Number(line), className);
   for (const b of view.breakpoints ?? []) light(b.line, "stops");
-  if (moved && view.threads) reveal(view.breakpoints?.find((b) => b.hit && b.line)?.line ?? view.threads[view.threads.length - 1].line);
+  if (chosen) light(chosen.line, "named");
+  if (moved && chosen?.line) reveal(chosen.line);
+  else if (moved && view.threads) reveal(view.breakpoints?.find((b) => b.hit && b.line)?.line ?? view.threads[view.threads.length - 1].line);
 }
 
 /** @param {string} name @param {string | number} value */
@@ -217,20 +264,29 @@ function drawThreads() {
   $("counters").replaceChildren(...(view.counters ?? []).map((c) => variable(c.name, c.value)));
 }
 
+/** A click on a sentence goes to its offset, and lights its line. @param {Sentence} s */
+function sentenceRow(s) {
+  const row = make("div", s.offset < 0 ? "note" : "sentence", s.text);
+  row.classList.toggle("named", s === chosen);
+  if (s.offset >= 0 || s.line > 0) {
+    row.classList.add("link");
+    row.onclick = () => ask({ op: "seek", n: s.offset >= 0 ? s.offset : view.offset, sentence: s });
+  }
+  return row;
+}
+
 function drawExplanation() {
-  $("explanation").replaceChildren(...explanation.slice(-500).map((s) => {
-    const row = make("div", s.offset < 0 ? "note" : s.offset === view.offset ? "sentence passed" : "sentence", s.text);
-    if (s.offset >= 0) row.onclick = () => ask({ op: "seek", n: s.offset });
-    return row;
-  }));
+  $("explanation").replaceChildren(...explanation.slice(-500).map(sentenceRow));
 }
 
 function drawBreakpoints() {
   $("breakpoints").replaceChildren(...(view.breakpoints ?? []).map((b) => {
     const remove = make("button", "", "×");
     remove.ariaLabel = `Remove breakpoint ${b.id}`;
-    remove.onclick = () => ask({ op: "delete", n: b.id });
-    return make("div", b.hit ? "breakpoint read" : "breakpoint", `${b.id}\u2002${b.where}`, remove);
+    remove.onclick = (event) => {
+      if (event.detail <= 1) ask({ op: "delete", n: b.id });
+    };
+    return make("div", b.hit ? "breakpoint read" : "breakpoint", make("span", b.idle ? "faint" : "", `${b.id}\u2002${b.where}${b.idle ? ` is idle: ${b.idle}` : ""}`), remove);
   }));
 }
 
@@ -280,8 +336,8 @@ document.onkeydown = (event) => {
 $("input").onclick = (event) => {
   const offset = event.target instanceof HTMLElement ? event.target.dataset.offset : undefined;
   if (offset === undefined) return;
-  if (event.shiftKey) toggleOffset(Number(offset));
-  else ask({ op: "seek", n: Number(offset) });
+  if (!event.shiftKey) ask({ op: "seek", n: Number(offset) });
+  else if (event.detail <= 1) toggleOffset(Number(offset));
 };
 $("input").onwheel = (event) => {
   event.preventDefault();
@@ -290,16 +346,18 @@ $("input").onwheel = (event) => {
 $("scroll").oninput = () => scrollInput(Number($("scroll").value));
 $("seek").onsubmit = (event) => {
   event.preventDefault();
-  const n = Number($("offset").value.replaceAll(",", ""));
+  const text = $("offset").value.replaceAll(",", "").trim();
+  const n = Number(text);
   $("offset").blur();
-  if (Number.isSafeInteger(n)) ask({ op: "seek", n });
+  if (text === "") $("offset").value = String(view.offset);
+  else if (Number.isSafeInteger(n)) ask({ op: "seek", n });
   else say("An offset is a whole number, in decimal or after 0x", true);
 };
 $("break").onsubmit = (event) => {
   event.preventDefault();
-  ask({ op: "break", text: $("where").value });
-  $("where").value = "";
-  $("where").blur();
+  if ($("where").value.trim() !== "") ask({ op: "break", text: $("where").value, typed: true });
 };
 
 ask({ op: "open" });
+new ResizeObserver(() => ask({ op: "look" })).observe($("input"));
+setTimeout(poll, POLL_MILLISECONDS);
