@@ -21,6 +21,7 @@ type flameCall struct {
 	parent int
 	name   string
 	weight int64
+	self   int64 // what is not in a callee
 }
 
 func (p *Profile) flameCalls() []flameCall {
@@ -33,8 +34,26 @@ func (p *Profile) flameCalls() []flameCall {
 			at = intern(index, &calls, call, call)
 			calls[at].weight += s.Weight
 		}
+		calls[at].self += s.Weight
 	}
 	return calls
+}
+
+// flameNotes returns the warnings, and the reason if there is nothing to draw.
+func (p *Profile) flameNotes() []string {
+	notes := p.Warnings()
+	if len(p.Stacks) > 0 {
+		return notes
+	}
+	why := "the program ended before the first was due. Profile a longer run, or raise -F"
+	switch p.Event {
+	case "wall":
+	case "cpu":
+		why = "the program used too little CPU time. Profile a longer run or raise -F; to see where it waits, add --wall"
+	default:
+		why = "the program caused too few " + p.Event + ". Profile a longer run"
+	}
+	return append(notes, "There are no samples: "+why+".")
 }
 
 // WriteFlame writes a flame graph, as a page that needs no other file.
@@ -46,10 +65,14 @@ func (p *Profile) WriteFlame(w io.Writer) error {
 		name := intern(index, &names, c.name, c.name)
 		nodes = append(nodes, [3]int64{int64(c.parent), int64(name), c.weight})
 	}
+	forms := make([][]string, len(names))
+	for i, name := range names {
+		forms[i] = shortenings(name)
+	}
 	// Marshal escapes <, so no name can end the element that holds it.
-	data, err := json.Marshal(map[string]any{"names": names, "nodes": nodes, "timed": p.Unit == nanoseconds})
+	data, err := json.Marshal(map[string]any{"names": forms, "nodes": nodes, "timed": p.Unit == nanoseconds})
 	if err == nil {
-		_, err = strings.NewReplacer("$TITLE", html.EscapeString(p.Title()), "$NOTES", html.EscapeString(strings.Join(p.Warnings(), "\n")),
+		_, err = strings.NewReplacer("$TITLE", html.EscapeString(p.Title()), "$NOTES", html.EscapeString(strings.Join(p.flameNotes(), "\n")),
 			"$DATA", string(data), "$SCRIPT", flameScript).WriteString(w, flamePage)
 	}
 	return err

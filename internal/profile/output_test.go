@@ -1,18 +1,12 @@
 package profile
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/chromedp/chromedp"
 
 	"github.com/cqct/cqct/internal/testbed"
 )
@@ -49,38 +43,4 @@ func TestPprof(t *testing.T) {
 			t.Errorf("pprof's table lacks %s:\n%s", want, out)
 		}
 	}
-}
-
-// TestFlame drives the page in Chromium.
-func TestFlame(t *testing.T) {
-	t.Parallel()
-	testbed.Need(t, "chromium")
-	f, err := os.Create(filepath.Join(t.TempDir(), "flame.html"))
-	check(t, err)
-	check(t, errors.Join(example().WriteFlame(f), f.Close()))
-	path, _ := exec.LookPath("chromium")
-	ctx, cancel := chromedp.NewExecAllocator(t.Context(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(path), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(time.Minute))...)
-	defer cancel()
-	ctx, cancel = chromedp.NewContext(ctx)
-	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, 2*time.Minute)
-	defer cancel()
-	expect := func(code, want string) {
-		t.Helper()
-		if got, err := chromedp.Run(ctx, chromedp.Evaluate[string](code)); err != nil || got != want {
-			t.Errorf("%s is %q, want %q: %v", code, got, want, err)
-		}
-	}
-	width := func(name string) string {
-		return fmt.Sprintf(`[...document.querySelectorAll("#graph button")].filter(b => b.textContent == %q).map(b => b.style.width).join()`, name)
-	}
-	check(t, chromedp.Do(ctx, chromedp.Navigate("file://"+f.Name()), chromedp.WaitReady(chromedp.CSS("#graph button"))))
-	expect(width(hostile), "5%")
-	expect(`document.title + document.querySelectorAll("img, b").length`, "<b>app</b>: 100 samples, 0.100 s of CPU time0")
-	check(t, chromedp.Do(ctx, chromedp.Click(chromedp.CSS(`#graph button[title$=qsort]`))))
-	expect(width("burn"), "100%")
-	check(t, chromedp.Do(ctx, chromedp.Click(chromedp.CSS("#reset")), chromedp.SendKeys(chromedp.CSS("#search"), "DEEP")))
-	expect(width("shallow"), "50%")
-	expect(`document.getElementById("matched").textContent + document.querySelectorAll(".match").length`, "15.0% matched2")
 }

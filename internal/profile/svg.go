@@ -30,7 +30,7 @@ type box struct {
 func (p *Profile) WriteSVG(w io.Writer) error {
 	calls := p.flameCalls()
 	boxes := layOut(calls)
-	headings := append([]string{p.Title()}, p.Warnings()...)
+	headings := append([]string{p.Title()}, p.flameNotes()...)
 	rows := len(headings) + boxes[len(boxes)-1].depth + 1
 
 	out := new(bytes.Buffer)
@@ -41,7 +41,7 @@ func (p *Profile) WriteSVG(w io.Writer) error {
 	}
 	for _, b := range boxes {
 		top := (len(headings) + b.depth) * svgRow
-		fmt.Fprintf(out, `<g><title>%.1f%%  %s</title>`, 100*b.width/svgWidth, xmlText(b.call.name))
+		fmt.Fprintf(out, `<g><title>%.1f%%  %s (self %.1f%%)</title>`, 100*b.width/svgWidth, xmlText(b.call.name), 100*float64(b.call.self)/float64(max(calls[0].weight, 1)))
 		fmt.Fprintf(out, `<rect x="%.2f" y="%d" width="%.2f" height="%d" fill="%s" stroke="white" stroke-width="0.5"/>`, b.left, top, b.width, svgRow, flameColour(b.call.name))
 		fmt.Fprintf(out, `<text x="%.2f" y="%d">%s</text></g>`+"\n", b.left+svgPadding, top+svgRow-5, xmlText(b.label()))
 	}
@@ -77,11 +77,15 @@ func layOut(calls []flameCall) []box {
 
 // label returns as much of the name as fits.
 func (b box) label() string {
-	name, room := []rune(b.call.name), int((b.width-2*svgPadding)/svgLetter)
-	switch {
-	case len(name) <= room:
-		return b.call.name
-	case room < 3:
+	room := int((b.width - 2*svgPadding) / svgLetter)
+	var name []rune
+	for _, form := range shortenings(b.call.name) {
+		name = []rune(form)
+		if len(name) <= room {
+			return form
+		}
+	}
+	if room < 3 {
 		return ""
 	}
 	return string(name[:room-1]) + "…"
