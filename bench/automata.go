@@ -8,10 +8,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -41,12 +39,7 @@ func unpack(name, to string, times int) bool {
 
 // speeds runs two commands in turn, and returns the best figure that each prints before a unit.
 func speeds(rounds int, ours, theirs, unit string) (a, b float64) {
-	pattern := regexp.MustCompile(`([0-9.]+) ` + unit)
-	speed := func(command string) float64 {
-		v, err := strconv.ParseFloat(pattern.FindStringSubmatch(once(command, "MB/s").out)[1], 64)
-		check(err)
-		return v
-	}
+	speed := func(command string) float64 { return figure(`([0-9.]+) `+unit, once(command, "MB/s").out) }
 	for range rounds {
 		a, b = max(a, speed(ours)), max(b, speed(theirs))
 	}
@@ -58,19 +51,17 @@ func speedRow(name, peer string, ours, theirs float64) {
 }
 
 func automata() {
-	once("cc -O2 -o hsbench hsbench.c -lhs", "")
-	for _, z := range [][2]string{{"hamming", "frontier"}, {"levenshtein", "frontier"}, {"seqcount", "reference"}, {"poweren", "Hyperscan"}, {"dotstar", "Hyperscan"}} {
+	sparseRules()
+	for _, z := range [][2]string{{"hamming", "frontier"}, {"levenshtein", "frontier"}, {"seqcount", "reference"}, {"poweren", "frontier"}, {"dotstar", "frontier"}} {
 		name, peer := z[0], z[1]
 		if !unpack(name+".anml", "net.anml", 1) || !unpack(name+".input", "input", 1) || !unpack(name+".input", "long", 100) {
 			return
 		}
 		const run = "cqct automata run --count --stats net.anml "
 		theirs := run + "input --engine " + peer
-		if peer == "Hyperscan" && unpack(name+".regex", "rules", 1) {
-			theirs = "./hsbench rules input"
-		}
-		a, b := speeds(2, run+"input", theirs, `MB/s( of CPU time)?\n`)
-		if speedRow(name, peer, a, b); peer == "frontier" {
+		a, b := speeds(2, run+"input", theirs, "MB/s of CPU time")
+		speedRow(name, peer, a, b)
+		if name == "hamming" || name == "levenshtein" {
 			a, b = speeds(2, run+"long --threads 2", run+"long", "MB/s,")
 			speedRow(name+", 2 threads", "1 thread", a, b)
 		}
