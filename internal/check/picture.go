@@ -9,6 +9,7 @@ import (
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // drawUnchanged is draw for the first hit, which has nothing to be compared with.
@@ -18,13 +19,13 @@ func (s *search) drawUnchanged(f *control.Frame) error {
 	}
 	read, _, err := s.observe(f, s.report.Message == string(Endless))
 	if err == nil {
-		s.draw(f, read)
+		s.draw(f, read, nil, nil)
 	}
 	return err
 }
 
-// draw pictures the neighbourhood of the damage, as it is at the bad hit f.
-func (s *search) draw(f *control.Frame, read *reads) {
+// draw pictures the neighbourhood of the damage, as it is at the bad hit f. At the last good hit the check read goodRead, from good.
+func (s *search) draw(f *control.Frame, read *reads, good target.Memory, goodRead []span) {
 	r := s.report
 	g := &graph.Graph{Mem: s.t, Names: s.t.Program, Title: fmt.Sprintf("%s, hit %d: %s", r.where, r.Hit, r.Message)}
 	mark := func(c Change, by string, guilty bool) {
@@ -38,6 +39,15 @@ func (s *search) draw(f *control.Frame, read *reads) {
 	for _, c := range r.Changes {
 		mark(c, "", false)
 	}
+	if g.Marks == nil && read.last.high > read.last.low {
+		g.Marks = []graph.Mark{{Addr: read.last.low, Note: "the check read this last", Read: true}}
+	}
+	g.Before = func(o target.Object) target.Memory {
+		if i := firstAbove(goodRead, o.Addr); i < len(goodRead) && goodRead[i].low < o.Addr+sizeOf(o.Type) {
+			return good
+		}
+		return nil // the object may not have existed
+	}
 	near := pointees([]*control.Frame{f})
 	known := slices.AppendSeq(slices.Clone(near), maps.Keys(read.objects))
 	for _, m := range g.Marks {
@@ -45,6 +55,6 @@ func (s *search) draw(f *control.Frame, read *reads) {
 			known = append(known, global.Object)
 		}
 	}
-	g.Around(known, append(near, known...))
+	g.Around(known, near)
 	r.Picture = g
 }

@@ -72,6 +72,9 @@ func (v *interval) observeGood() (*reads, error) {
 	v.report.Before, _ = stackOf(f)
 	read, _, err := v.observe(f, false)
 	read.noteArrays(f)
+	if v.Draw {
+		v.t.Cache.Keep(&v.goodPages)
+	}
 	return read, err
 }
 
@@ -120,7 +123,7 @@ func (v *interval) lookAtBadHit(read *reads, found finding) error {
 		return err
 	}
 	if v.Draw {
-		v.draw(f, read)
+		v.draw(f, read, &v.goodPages, v.goodRead)
 	}
 	r.Busy = v.findBusy(f, found.suspects)
 	if r.Busy == nil || r.AtCrash {

@@ -36,6 +36,8 @@ type interval struct {
 	absent *example          // of the update that is missing
 	starts map[uint64]uint64 // of instructions, by their ends
 	traced int               // stores whose origins have been looked for
+
+	goodPages target.Kept // what the check read at the last good hit, if there is to be a picture
 }
 
 // A write is an instruction or a system call that has changed some of that memory.

@@ -7,7 +7,7 @@ func (s *search) listChanges(f *control.Frame) error {
 	r, _, err := s.observe(f, s.report.Message == string(Endless))
 	r.noteArrays(f)
 	if err == nil && s.Draw {
-		defer s.draw(f, r)
+		defer s.draw(f, r, &s.kept, s.keptRead)
 	}
 	if s.report.LastGood = max(s.report.LastGood, s.keptHit); err != nil || s.keptHit == 0 {
 		return err

@@ -11,7 +11,7 @@ import (
 const marked, leading, neighbours = 8, 12, 16
 
 // Around adds the smallest known objects that hold the marks, those that lead to them, and what they point at.
-// If none holds a mark it starts from the fallback.
+// If none holds a mark it starts from the fallback, and then from what is known, by size and address.
 func (g *Graph) Around(known, fallback []target.Object) {
 	slices.SortFunc(known, func(a, b target.Object) int {
 		return cmp.Or(cmp.Compare(sizeOf(a.Type), sizeOf(b.Type)), cmp.Compare(a.Addr, b.Addr), cmp.Compare(a.Type.String(), b.Type.String()))
@@ -29,7 +29,7 @@ func (g *Graph) Around(known, fallback []target.Object) {
 		}
 	}
 	if seeds == nil {
-		g.Reach(neighbours, fallback...)
+		g.Reach(neighbours, slices.Concat(fallback, known)...)
 		return
 	}
 	for _, n := range slices.Clone(g.nodes) {

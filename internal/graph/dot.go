@@ -57,8 +57,8 @@ func label(text string, width int) string {
 
 func (g *Graph) dot() []byte {
 	const width = 48
-	var b, edges bytes.Buffer
-	b.WriteString("digraph {\nrankdir=LR; nodesep=0.2; ranksep=0.45; nslimit=5; mclimit=0.5; fontname=Helvetica; labelloc=t; labeljust=l\n" +
+	var b bytes.Buffer
+	b.WriteString("digraph {\nrankdir=LR; nodesep=0.25; ranksep=0.6; nslimit=5; mclimit=0.5; fontname=Helvetica; labelloc=t; labeljust=l\n" +
 		"node [shape=plain fontname=Helvetica fontsize=11]\nedge [color=\"#555555\" arrowsize=0.7]\n")
 	caption := []string{g.Title}
 	for _, m := range g.Marks {
@@ -73,7 +73,16 @@ func (g *Graph) dot() []byte {
 		}
 		b.WriteString(">\n")
 	}
-	for i, n := range g.nodes {
+	links := g.links()
+	depth := depths(len(g.nodes), links)
+	// Graphviz starts from the order in which the boxes are first named, so the first line of a chain comes out on top.
+	order := make([]int, len(g.nodes))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(i, j int) int { return depth[i] - depth[j] })
+	for _, i := range order {
+		n := g.nodes[i]
 		place := fmt.Sprintf("%#x", n.Addr)
 		if n.Held != nil {
 			place = "not in memory"
@@ -90,35 +99,55 @@ func (g *Graph) dot() []byte {
 			for _, m := range r.marks[:min(len(r.marks), 4)] {
 				if text += `<br align="left"/><i>` + label(m.Note, 2*width) + "</i>"; m.Guilty {
 					colour = "#ffb3b3"
+				} else if m.Read && colour == "white" {
+					colour = "#ffd0a0"
 				} else if colour == "white" {
 					colour = "#fff0b3"
 				}
 			}
 			fmt.Fprintf(&b, `<tr><td align="left" port="in%d" bgcolor="%s">%s</td><td align="left" balign="left" port="out%d" bgcolor="%[2]s">%[5]s</td></tr>`+"\n",
 				j, colour, label(r.name, width), j, text)
-			if r.to != nil {
-				g.arrow(&edges, i, j)
-			}
 		}
 		if n.partial {
 			b.WriteString(`<tr><td colspan="2">…</td></tr>` + "\n")
 		}
 		b.WriteString("</table>>]\n")
 	}
-	return append(append(b.Bytes(), edges.Bytes()...), "}\n"...)
+	g.arrows(&b, links, depth)
+	b.WriteString("}\n")
+	return b.Bytes()
 }
 
-// arrow draws the pointer in row j of box i. One to what is left out ends in an ellipsis.
-func (g *Graph) arrow(b *bytes.Buffer, i, j int) {
-	to := *g.nodes[i].rows[j].to
-	n := g.holder(to)
-	if n == nil {
-		fmt.Fprintf(b, "more%d_%d [label=\" … \"]\nn%[1]d:out%[2]d:e -> more%[1]d_%[2]d [style=dashed]\n", i, j)
-		return
+// arrows draws the pointers, and by their lengths puts each box in its column. An arrow leaves and enters
+// by the sides that face each other, so it never has to cross either box. One to what is left out ends in an ellipsis.
+func (g *Graph) arrows(b *bytes.Buffer, links []link, depth []int) {
+	column := columns(depth)
+	onward := make([]int, len(g.nodes)) // how many boxes in the next column each leads to
+	for _, l := range links {
+		if l.to != undrawn && depth[l.to] == depth[l.from]+1 {
+			onward[l.from]++
+		}
 	}
-	port := "top"
-	if to.Addr != n.Addr {
-		port = fmt.Sprint("in", n.rowIn(to))
+	for _, l := range links {
+		if l.to == undrawn {
+			fmt.Fprintf(b, "more%d_%d [label=\" … \"]\nn%[1]d:out%[2]d:e -> more%[1]d_%[2]d [style=dashed]\n", l.from, l.row)
+			continue
+		}
+		west, east := "top", "top"
+		if to, n := *g.nodes[l.from].rows[l.row].to, g.nodes[l.to]; to.Addr != n.Addr {
+			west, east = fmt.Sprint("in", n.rowIn(to)), fmt.Sprint("out", n.rowIn(to))
+		}
+		switch span := column[l.to] - column[l.from]; {
+		case span > 0:
+			fmt.Fprintf(b, "n%d:out%d:e -> n%d:%s:w [minlen=%d]\n", l.from, l.row, l.to, west, span)
+			if span == 1 && onward[l.from] == 1 { // a chain stays level, though each arrow rises
+				fmt.Fprintf(b, "n%d -> n%d [style=invis weight=50]\n", l.from, l.to)
+			}
+		case span < 0:
+			fmt.Fprintf(b, "n%d:%s:e -> n%d:in%d:w [dir=back minlen=%d]\n", l.to, east, l.from, l.row, -span)
+		default: // Graphviz would draw it through the boxes beside, so it turns at a point in the next column
+			turn := fmt.Sprintf("turn%d_%d", l.from, l.row)
+			fmt.Fprintf(b, "%s [shape=point width=0.01]\nn%d:out%d:e -> %[1]s [dir=none]\nn%[4]d:%[5]s:e -> %[1]s [dir=back]\n", turn, l.from, l.row, l.to, east)
+		}
 	}
-	fmt.Fprintf(b, "n%d:out%d:e -> n%d:%s:w\n", i, j, slices.Index(g.nodes, n), port)
 }

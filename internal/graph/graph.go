@@ -2,6 +2,7 @@
 package graph
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,6 +28,9 @@ type Graph struct {
 	Title string
 	Marks []Mark
 
+	// Before, if set, returns an earlier state of the memory of a box, or nil. Each field that differs from that is marked.
+	Before func(target.Object) target.Memory
+
 	// Open, if set, has containers drawn as what they hold.
 	Open show.Opener
 
@@ -38,6 +42,7 @@ type Mark struct {
 	Addr   uint64
 	Note   string
 	Guilty bool
+	Read   bool // it was looked at, and is not known to have changed
 }
 
 type node struct {
@@ -45,6 +50,7 @@ type node struct {
 	size    uint64
 	rows    []row
 	partial bool
+	before  target.Memory // or nil
 }
 
 type row struct {
@@ -116,6 +122,9 @@ func (g *Graph) marksIn(o target.Object) (marks []Mark) {
 
 func (g *Graph) describe(o target.Object) *node {
 	n := &node{Object: o, size: sizeOf(o.Type)}
+	if g.Before != nil && o.Held == nil {
+		n.before = g.Before(o)
+	}
 	g.flatten(n, "", o, false, 0)
 	return n
 }
@@ -124,7 +133,7 @@ func (g *Graph) describe(o target.Object) *node {
 func (g *Graph) flatten(n *node, name string, o target.Object, inUnion bool, depth int) {
 	t, marks := o.Type.Strip(), g.marksIn(o)
 	switch {
-	case len(n.rows) >= maxRows && marks == nil:
+	case len(n.rows) >= maxRows && marks == nil && (len(n.rows) >= 2*maxRows || !g.changed(n, o)):
 		n.partial = true
 	case t.IsAggregate() && t.Defined() && depth < maxNesting:
 		if !inUnion && g.contents(n, name, o, depth) {
@@ -145,6 +154,12 @@ func (g *Graph) flatten(n *node, name string, o target.Object, inUnion bool, dep
 	default:
 		printer := &show.Printer{Mem: g.Mem, Names: g.Names, OneLine: true}
 		r := row{name: name, text: printer.Object(o), addr: o.Addr, marks: marks}
+		if marks == nil && g.changed(n, o) {
+			old := &show.Printer{Mem: n.before, Names: g.Names, OneLine: true}
+			if was := old.Object(o); was != r.text { // a bit-field shares its bytes
+				r.marks = []Mark{{Addr: o.Addr, Note: was + " → " + r.text}}
+			}
+		}
 		if to, ok := show.Pointee(g.Mem, g.Names, o); ok && !inUnion && !t.IsCharPointer() {
 			if err := to.In(g.Mem).Read(to.Addr, make([]byte, 1)); err != nil {
 				r.text, r.broken = r.text+" <unreadable>", true
@@ -154,6 +169,17 @@ func (g *Graph) flatten(n *node, name string, o target.Object, inUnion bool, dep
 		}
 		n.rows = append(n.rows, r)
 	}
+}
+
+// changed reports whether the bytes of a part of a box differ from what they were.
+func (g *Graph) changed(n *node, o target.Object) bool {
+	const most = 1 << 16
+	size := min(sizeOf(o.Type), most)
+	if n.before == nil || o.Held != nil {
+		return false
+	}
+	was, is := make([]byte, size), make([]byte, size)
+	return n.before.Read(o.Addr, was) == nil && g.Mem.Read(o.Addr, is) == nil && !bytes.Equal(was, is)
 }
 
 // contents gives rows to what o holds, if it is a container. A damaged one gets a row that says so, and is left to be drawn bare.
