@@ -3,6 +3,7 @@ package engine
 import (
 	"math"
 	"math/bits"
+	"slices"
 )
 
 // A shape is how a table of keys samples the input: it looks at width bytes at every stride'th offset.
@@ -15,27 +16,30 @@ var shapes = [...]shape{{8, 4}, {5, 2}, {3, 2}}
 // maxSpellings bounds the keys that one place of a segment has, because of its classes.
 const maxSpellings = 40
 
-// spellings returns how many keys some sets make, or more than maxSpellings.
-func (a *alphabet) spellings(sets []uint32) int {
+// A spelling has the distinct bytes of each set of an alphabet.
+type spelling [][]byte
+
+// spellings returns how many keys some sets make, up to a million.
+func (sp spelling) spellings(sets []uint32) int {
 	n := 1
 	for _, set := range sets {
-		n = min(n*len(a.folded[set]), maxSpellings+1)
+		n = min(n*len(sp[set]), 1<<20)
 	}
 	return n
 }
 
 // spell calls f with each key that some sets make.
-func (a *alphabet) spell(sets []uint32, key uint64, f func(uint64)) {
-	for len(sets) > 0 && len(a.folded[sets[len(sets)-1]]) == 1 {
-		key = key<<8 | uint64(a.folded[sets[len(sets)-1]][0])
+func (sp spelling) spell(sets []uint32, key uint64, f func(uint64)) {
+	for len(sets) > 0 && len(sp[sets[len(sets)-1]]) == 1 {
+		key = key<<8 | uint64(sp[sets[len(sets)-1]][0])
 		sets = sets[:len(sets)-1]
 	}
 	if len(sets) == 0 {
 		f(key)
 		return
 	}
-	for _, c := range a.folded[sets[len(sets)-1]] {
-		a.spell(sets[:len(sets)-1], key<<8|uint64(c), f)
+	for _, c := range sp[sets[len(sets)-1]] {
+		sp.spell(sets[:len(sets)-1], key<<8|uint64(c), f)
 	}
 }
 
@@ -45,7 +49,7 @@ func (a *alphabet) shapeFor(sets []uint32) int {
 		run := 0
 		for at := 0; at+s.width <= len(sets); at++ {
 			run++
-			if a.spellings(sets[at:at+s.width]) > maxSpellings {
+			if a.folded.spellings(sets[at:at+s.width]) > maxSpellings {
 				run = 0
 			}
 			if run == s.stride {
@@ -56,7 +60,7 @@ func (a *alphabet) shapeFor(sets []uint32) int {
 	return -1
 }
 
-// A keyTable finds the places in the input at which some segments may lie. Letter case is ignored until they are verified.
+// A keyTable finds the places in the input at which some segments may lie.
 type keyTable struct {
 	shape
 	filter
@@ -86,14 +90,14 @@ func newKeyTables(a *alphabet, segments []segment) (tables []*keyTable) {
 	for i, s := range shapes {
 		if members[i] != nil {
 			t := &keyTable{shape: s}
-			t.index(t.choose(a, segments, members[i]))
+			t.index(t.spellKeys(a, segments, t.choose(a, segments, members[i])))
 			tables = append(tables, t)
 		}
 	}
 	return tables
 }
 
-// choose picks the keys of some segments. What is rare among the rules is taken to be rare in the input.
+// choose picks the places of some segments' keys. What is rare among the rules is taken to be rare in the input.
 // Among equals the last wins, since text that nearly matches a rule tends to have its start.
 func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (entries []keyEntry) {
 	const countBits = 20
@@ -101,8 +105,8 @@ func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (ent
 	counter := func(key uint64) *uint8 { return &counts[key*keyFactor>>(64-countBits)] }
 	for _, seg := range segments {
 		for at := 0; at+t.width <= len(seg.sets); at++ {
-			if sets := seg.sets[at : at+t.width]; a.spellings(sets) == 1 {
-				a.spell(sets, 0, func(key uint64) { *counter(key) = min(*counter(key), math.MaxUint8-1) + 1 })
+			if sets := seg.sets[at : at+t.width]; a.folded.spellings(sets) == 1 {
+				a.folded.spell(sets, 0, func(key uint64) { *counter(key) = min(*counter(key), math.MaxUint8-1) + 1 })
 			}
 		}
 	}
@@ -114,9 +118,9 @@ func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (ent
 		best, least := 0, unusable
 		for at := 0; at+t.width <= len(sets); at++ {
 			cost := unusable
-			if a.spellings(sets[at:at+t.width]) <= maxSpellings {
+			if a.folded.spellings(sets[at:at+t.width]) <= maxSpellings {
 				cost = 0
-				a.spell(sets[at:at+t.width], 0, func(key uint64) { cost += max(1, int(*counter(key))) })
+				a.folded.spell(sets[at:at+t.width], 0, func(key uint64) { cost += max(1, int(*counter(key))) })
 			}
 			costs = append(costs, cost)
 			if len(costs) < t.stride {
@@ -131,16 +135,30 @@ func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (ent
 			}
 		}
 		for at := best; at < best+t.stride; at++ {
-			a.spell(sets[at:at+t.width], 0, func(key uint64) { entries = append(entries, keyEntry{key, i, int32(at)}) })
+			entries = append(entries, keyEntry{segment: i, offset: int32(at)})
 		}
 	}
 	return entries
 }
 
+// spellKeys returns the keys at some places, and the mask of their bits. They ignore letter case if heeding it would make too many.
+func (t *keyTable) spellKeys(a *alphabet, segments []segment, places []keyEntry) (entries []keyEntry, mask uint64) {
+	setsAt := func(e keyEntry) []uint32 { return segments[e.segment].sets[e.offset:][:t.width] }
+	sp, mask := a.exact, ^uint64(0)
+	const mostExact = 4 * maxSpellings
+	if slices.ContainsFunc(places, func(e keyEntry) bool { return sp.spellings(setsAt(e)) > mostExact }) {
+		sp, mask = a.folded, ^uint64(caseBit*0x0101010101010101)
+	}
+	for _, e := range places {
+		sp.spell(setsAt(e), 0, func(key uint64) { entries = append(entries, keyEntry{key, e.segment, e.offset}) })
+	}
+	return entries, mask >> (64 - 8*t.width)
+}
+
 // index builds the filter, and sorts the entries into buckets.
-func (t *keyTable) index(entries []keyEntry) {
+func (t *keyTable) index(entries []keyEntry, mask uint64) {
 	bucketBits := bits.Len(uint(len(entries)))
-	t.filter = newFilter(len(entries), ^uint64(caseBit*0x0101010101010101)>>(64-8*t.width))
+	t.filter = newFilter(len(entries), mask)
 	t.buckets, t.bucketShift = make([]int32, 1<<bucketBits+1), uint(64-bucketBits)
 	for _, e := range entries {
 		t.add(e.key)

@@ -256,7 +256,7 @@ func (m *Machine) race(in []byte, watcher Watcher) {
 	if len(*all) > manyEvents {
 		m.chunk = max(m.chunk/4, blockBytes)
 	} else if len(in) == m.chunk {
-		m.chunk = min(m.chunk*2, maxChunk)
+		m.chunk = min(m.chunk*4, maxChunk)
 	}
 }
 

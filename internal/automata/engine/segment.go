@@ -24,7 +24,8 @@ const (
 type alphabet struct {
 	index  map[automata.Set]uint32
 	sets   []automata.Set
-	folded [][]byte // the distinct bytes of each, with the bit for letter case cleared
+	exact  spelling
+	folded spelling // with the bit for letter case cleared
 }
 
 const caseBit = 0x20
@@ -36,14 +37,18 @@ func (a *alphabet) number(set automata.Set) uint32 {
 	if a.index == nil {
 		a.index = map[automata.Set]uint32{}
 	}
-	var folded []byte
+	var exact, folded []byte
 	for c := range 256 {
+		if set.Has(byte(c)) {
+			exact = append(exact, byte(c))
+		}
 		if c&caseBit == 0 && (set.Has(byte(c)) || set.Has(byte(c|caseBit))) {
 			folded = append(folded, byte(c))
 		}
 	}
 	a.index[set] = uint32(len(a.sets))
 	a.sets = append(a.sets, set)
+	a.exact = append(a.exact, exact)
 	a.folded = append(a.folded, folded)
 	return a.index[set]
 }

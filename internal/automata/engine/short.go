@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"slices"
 
 	"github.com/cqct/cqct/internal/automata"
 )
@@ -13,7 +14,7 @@ type shortTable struct {
 	buckets [8][]keyEntry // whose keys are not used
 }
 
-// halves has, for each of three bytes, the buckets by its low four bits and by its high four.
+// halves has, for each of three bytes, the buckets by its bits 0 to 3 and by its bits 3 to 6. In text the top bit says little.
 type halves [shortBytes][2][16]byte
 
 // A shortSampling has the buckets that pass at each byte of a block, and a bit for each byte at which any does.
@@ -47,29 +48,41 @@ func (a *alphabet) rarest(sets []uint32) (offset int, odds float64) {
 
 // newShortTable returns nil if every segment has keys.
 func newShortTable(a *alphabet, segments []segment) *shortTable {
-	var pairs, longer []int32
+	var t *shortTable
 	for i, seg := range segments {
-		switch {
-		case a.shapeFor(seg.sets) >= 0:
-		case len(seg.sets) < shortBytes:
-			pairs = append(pairs, int32(i))
-		default:
-			longer = append(longer, int32(i))
+		if a.shapeFor(seg.sets) >= 0 {
+			continue
 		}
-	}
-	if pairs == nil && longer == nil {
-		return nil
-	}
-	// Segments of two bytes let most pass when they share a bucket, so they get most of the buckets.
-	t := &shortTable{}
-	forPairs := min(len(pairs), len(t.buckets)-min(len(longer), 2))
-	for n, i := range pairs {
-		t.add(a, i, segments[i].sets, n%forPairs)
-	}
-	for n, i := range longer {
-		t.add(a, i, segments[i].sets, forPairs+n%(len(t.buckets)-forPairs))
+		if t == nil {
+			t = &shortTable{}
+		}
+		best, least := 0, math.Inf(1)
+		for bucket := range t.buckets {
+			trial := *t
+			trial.buckets[bucket] = slices.Clone(t.buckets[bucket])
+			trial.add(a, int32(i), seg.sets, bucket)
+			if more := trial.cost(bucket) - t.cost(bucket); more < least {
+				best, least = bucket, more
+			}
+		}
+		t.add(a, int32(i), seg.sets, best)
 	}
 	return t
+}
+
+// cost estimates how many segments of a bucket are verified at each byte of some text.
+func (t *shortTable) cost(bucket int) float64 {
+	cost := float64(len(t.buckets[bucket]))
+	for j := range t.halves {
+		for _, half := range t.halves[j] {
+			allowed := 0
+			for _, buckets := range half {
+				allowed += int(buckets >> bucket & 1)
+			}
+			cost *= min(1, float64(allowed)/10) // letters and digits spread over about ten values
+		}
+	}
+	return cost
 }
 
 func (t *shortTable) add(a *alphabet, segment int32, sets []uint32, bucket int) {
@@ -82,7 +95,7 @@ func (t *shortTable) add(a *alphabet, segment int32, sets []uint32, bucket int) 
 		}
 		for c := range automata.Bits(set[:]).All() {
 			t.halves[j][0][c&15] |= 1 << bucket
-			t.halves[j][1][c>>4] |= 1 << bucket
+			t.halves[j][1][c>>3&15] |= 1 << bucket
 		}
 	}
 }
@@ -93,7 +106,7 @@ func shuffleGo(h *halves, text *window, found *shortSampling) {
 		buckets := byte(0xff)
 		for j := range h {
 			c := text[at+j]
-			buckets &= h[j][0][c&15] & h[j][1][c>>4]
+			buckets &= h[j][0][c&15] & h[j][1][c>>3&15]
 		}
 		found.buckets[at] = buckets
 		if buckets != 0 {

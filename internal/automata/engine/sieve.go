@@ -2,8 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"encoding/binary"
-	"math/bits"
 	"slices"
 
 	"github.com/cqct/cqct/internal/automata"
@@ -21,7 +19,8 @@ type sieve struct {
 	alphabet
 	kernel   kernel
 	segments []segment
-	checks   []wordCheck // by segment
+	checks   []segmentCheck
+	words    []wordCheck
 	tables   []*keyTable
 	short    *shortTable  // or nil
 	starts   [256][]int32 // the states that are always enabled, by the bytes that they match
@@ -44,12 +43,6 @@ type sieve struct {
 
 	stream *stream // made when it is first needed
 	rest   int     // how many more bytes go to it
-}
-
-// A wordCheck holds what the last eight bytes of a segment have in common, which rejects most places at once.
-type wordCheck struct {
-	mask, value uint64
-	length      int
 }
 
 // A loop is a state that enables itself.
@@ -81,18 +74,7 @@ func newSieve(g *graph) *sieve {
 	s.segments, _ = g.segments(&s.alphabet) // each component has passed, and merging prefixes adds no path
 	s.tables = newKeyTables(&s.alphabet, s.segments)
 	s.short = newShortTable(&s.alphabet, s.segments)
-	common := make([]wordCheck, len(s.sets))
-	for i, set := range s.sets {
-		common[i] = commonBits(set)
-	}
-	for _, seg := range s.segments {
-		c := wordCheck{length: len(seg.sets)}
-		for _, set := range seg.sets[max(0, c.length-8):] {
-			c.mask = c.mask>>8 | common[set].mask<<56
-			c.value = c.value>>8 | common[set].value<<56
-		}
-		s.checks = append(s.checks, c)
-	}
+	s.compileChecks()
 	depths, stays := make([]int, len(g.nodes)), map[automata.Set]int32{}
 	for k := int32(len(g.nodes)) - 1; k >= 0; k-- {
 		n := &g.nodes[k]
@@ -113,16 +95,6 @@ func newSieve(g *graph) *sieve {
 		}
 	}
 	return s
-}
-
-// commonBits returns the bits on which all the bytes of a set agree.
-func commonBits(set automata.Set) wordCheck {
-	all, some := uint64(0xff), uint64(0)
-	for c := range automata.Bits(set[:]).All() {
-		all &= uint64(c)
-		some |= uint64(c)
-	}
-	return wordCheck{mask: 0xff &^ (all ^ some), value: all}
 }
 
 func (s *sieve) addLoop(k int32, reach int, stays map[automata.Set]int32) {
@@ -166,93 +138,6 @@ func (s *sieve) handOver(events []event) []event {
 	events = s.stream.run(s.in, events)
 	s.high = append(s.high[:0], s.stream.high...)
 	return events
-}
-
-// search finds the segments that lie in the run. It gives up if that takes longer than a stream would.
-func (s *sieve) search() bool {
-	// A unit is the look at an entry, or at four bytes of a segment. A stream's visit to a node costs about four for a block.
-	allowance := min(max(len(s.nodes)/2, blockBytes/4), 4*blockBytes)
-	s.budget = 4 * allowance
-	for from := 0; from < len(s.in) && s.budget >= 0; from += blockBytes {
-		s.budget += allowance
-		text := s.in[from:]
-		if len(text) < len(s.padded) {
-			copy(s.padded[:], text)
-			text = s.padded[:]
-		}
-		for _, t := range s.tables {
-			for phase := 0; phase < 4; phase += t.stride {
-				s.searchBlock(t, (*window)(text[phase:]), from+phase)
-			}
-		}
-		if s.short != nil {
-			s.searchShort((*window)(text), from)
-		}
-	}
-	return s.budget >= 0
-}
-
-// searchBlock looks for a table's keys at every fourth byte of a block, which lies at a place in the run.
-// Whatever follows the run may pass for a key, but is not verified.
-func (s *sieve) searchBlock(t *keyTable, text *window, from int) {
-	s.kernel.sample(&t.filter, text, &s.sampled)
-	// Listing the places first keeps the unpredictable branches apart from the loads that miss the cache.
-	n := 0
-	for w, word := range &s.sampled.passed {
-		for ; word != 0; word &= word - 1 {
-			s.places[n] = uint16(w<<6+bits.TrailingZeros64(word)) * 4
-			n++
-		}
-	}
-	for _, at := range s.places[:n] {
-		if s.budget < 0 || from+int(at) >= len(s.in) {
-			return
-		}
-		key := binary.LittleEndian.Uint64(text[at:]) & t.mask
-		entries := t.lookUp(key)
-		s.budget -= len(entries)
-		for _, e := range entries {
-			if e.key == key {
-				s.budget -= s.verify(e.segment, from+int(at)-int(e.offset)) / 4
-			}
-		}
-	}
-}
-
-// searchShort looks for the segments that have no keys, at every byte of a block.
-func (s *sieve) searchShort(text *window, from int) {
-	s.kernel.shuffle(&s.short.halves, text, &s.shuffled)
-	for at := range automata.Bits(s.shuffled.passed[:]).All() {
-		if from+int(at) >= len(s.in) {
-			return
-		}
-		for buckets := s.shuffled.buckets[at]; buckets != 0; buckets &= buckets - 1 {
-			for _, e := range s.short.buckets[bits.TrailingZeros8(buckets)] {
-				s.budget -= 1 + s.verify(e.segment, from+int(at-e.offset))/4
-			}
-		}
-	}
-}
-
-// verify notes a segment if it matches from a place on. It returns how many bytes it compared.
-func (s *sieve) verify(i int32, from int) int {
-	check := &s.checks[i]
-	end := from + check.length
-	if from < 0 || end > len(s.in) || end >= 8 && binary.LittleEndian.Uint64(s.in[end-8:])&check.mask != check.value {
-		return 0
-	}
-	seg, sets := &s.segments[i], s.sets
-	for j, c := range s.in[from:end] {
-		if !sets[seg.sets[j]].Has(c) {
-			return j
-		}
-	}
-	if n := &s.nodes[seg.target]; seg.source < 0 && !n.loop {
-		s.events = n.emit(s.events, end-1)
-	} else {
-		s.arrivals = append(s.arrivals, uint64(end-1)<<32|uint64(i))
-	}
-	return check.length
 }
 
 // resume carries on the threads that were alive before the run.

@@ -66,7 +66,7 @@ test:
 // ALLOW gives the buckets that allow the bytes at some distance.
 #define ALLOW(at, low, high, to) \
 	VMOVDQU at(SI)(CX*1), Y0; \
-	VPSRLW  $4, Y0, Y1; \
+	VPSRLW  $3, Y0, Y1; \
 	VPAND   Y14, Y0, Y0; \
 	VPAND   Y14, Y1, Y1; \
 	VPSHUFB Y0, low, Y0; \
