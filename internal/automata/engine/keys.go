@@ -10,8 +10,13 @@ import (
 // So a segment needs a key at each of stride consecutive places, and a longer literal is cheaper to search for.
 type shape struct{ width, stride int }
 
-// shapes are in order of preference. Each that is in use costs a pass over the input.
-var shapes = [...]shape{{8, 4}, {5, 2}, {3, 2}}
+// Each shape that is in use costs a pass over the input, and a segment takes the first that it can.
+// The few shapes cost fewer passes, and the many fewer false alarms. Both end in the least that a segment must have.
+var (
+	leastShape = shape{3, 2}
+	manyShapes = []shape{{8, 4}, {5, 2}, leastShape}
+	fewShapes  = []shape{{6, 4}, leastShape}
+)
 
 // maxSpellings bounds the keys that one place of a segment has, because of its classes.
 const maxSpellings = 40
@@ -43,21 +48,16 @@ func (sp spelling) spell(sets []uint32, key uint64, f func(uint64)) {
 	}
 }
 
-// shapeFor returns the best shape that a segment has keys of, or -1.
-func (a *alphabet) shapeFor(sets []uint32) int {
-	for i, s := range shapes {
-		run := 0
-		for at := 0; at+s.width <= len(sets); at++ {
-			run++
-			if a.folded.spellings(sets[at:at+s.width]) > maxSpellings {
-				run = 0
-			}
-			if run == s.stride {
-				return i
-			}
+// hasKeys reports whether a segment has keys of a shape.
+func (a *alphabet) hasKeys(sets []uint32, s shape) bool {
+	run := 0
+	for at := 0; at+s.width <= len(sets) && run < s.stride; at++ {
+		run++
+		if a.folded.spellings(sets[at:at+s.width]) > maxSpellings {
+			run = 0
 		}
 	}
-	return -1
+	return run == s.stride
 }
 
 // A keyTable finds the places in the input at which some segments may lie.
@@ -79,31 +79,53 @@ type keyEntry struct {
 // keyFactor is odd and has well-mixed bits, for multiplicative hashing.
 const keyFactor = 0x9e3779b97f4a7c15
 
-// newKeyTables divides the segments that have keys among tables, by the shapes of their keys.
-func newKeyTables(a *alphabet, segments []segment) (tables []*keyTable) {
-	var members [len(shapes)][]int32
+// newKeyTables divides the segments that have keys among tables, by the shapes that are likely to cost less.
+func newKeyTables(a *alphabet, segments []segment) []*keyTable {
+	many, manyCost := tablesOf(manyShapes, a, segments)
+	if len(many) < len(manyShapes) {
+		return many
+	}
+	if few, fewCost := tablesOf(fewShapes, a, segments); fewCost < manyCost {
+		return few
+	}
+	return many
+}
+
+// tablesOf makes a table for each shape that is needed. It estimates their cost for a byte of input, in samples.
+func tablesOf(shapes []shape, a *alphabet, segments []segment) (tables []*keyTable, cost float64) {
+	const hitCost = 20
+	members := make([][]int32, len(shapes))
 	for i, seg := range segments {
-		if s := a.shapeFor(seg.sets); s >= 0 {
+		if s := slices.IndexFunc(shapes, func(s shape) bool { return a.hasKeys(seg.sets, s) }); s >= 0 {
 			members[s] = append(members[s], int32(i))
 		}
 	}
 	for i, s := range shapes {
-		if members[i] != nil {
-			t := &keyTable{shape: s}
-			t.index(t.spellKeys(a, segments, t.choose(a, segments, members[i])))
-			tables = append(tables, t)
+		if members[i] == nil {
+			continue
+		}
+		t := &keyTable{shape: s}
+		places, hitRate := t.choose(a, segments, members[i])
+		t.index(t.spellKeys(a, segments, places))
+		tables = append(tables, t)
+		cost += 1 / float64(s.stride)
+		if s == leastShape { // longer keys are seldom hit by chance
+			cost += hitCost * hitRate / float64(s.stride)
 		}
 	}
-	return tables
+	return tables, cost
 }
 
-// choose picks the places of some segments' keys. What is rare among the rules is taken to be rare in the input.
+// choose picks the places of some segments' keys. What is rare among the rules is taken to be rare in the input, and so
+// it also estimates how many keys a sample hits.
 // Among equals the last wins, since text that nearly matches a rule tends to have its start.
-func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (entries []keyEntry) {
-	const countBits = 20
+func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (entries []keyEntry, hitRate float64) {
+	const countBits = 18
 	counts := make([]uint8, 1<<countBits)
 	counter := func(key uint64) *uint8 { return &counts[key*keyFactor>>(64-countBits)] }
+	samples, hits := 1, 0
 	for _, seg := range segments {
+		samples += len(seg.sets)
 		for at := 0; at+t.width <= len(seg.sets); at++ {
 			if sets := seg.sets[at : at+t.width]; a.folded.spellings(sets) == 1 {
 				a.folded.spell(sets, 0, func(key uint64) { *counter(key) = min(*counter(key), math.MaxUint8-1) + 1 })
@@ -136,9 +158,11 @@ func (t *keyTable) choose(a *alphabet, segments []segment, members []int32) (ent
 		}
 		for at := best; at < best+t.stride; at++ {
 			entries = append(entries, keyEntry{segment: i, offset: int32(at)})
+			// A key is in its own segment, which shows nothing.
+			a.folded.spell(sets[at:at+t.width], 0, func(key uint64) { hits += max(0, int(*counter(key))-1) })
 		}
 	}
-	return entries
+	return entries, float64(hits) / float64(samples)
 }
 
 // spellKeys returns the keys at some places, and the mask of their bits. They ignore letter case if heeding it would make too many.

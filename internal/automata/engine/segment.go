@@ -108,7 +108,7 @@ func (s *survey) searchable(c component, a *alphabet) (short int, ok bool) {
 	}
 	segments, ok := s.graph([]component{c}).segments(a)
 	for _, seg := range segments {
-		if a.shapeFor(seg.sets) < 0 {
+		if !a.hasKeys(seg.sets, leastShape) {
 			_, odds := a.rarest(seg.sets)
 			ok = ok && odds <= maxShortOdds
 			short++

@@ -50,7 +50,7 @@ func (a *alphabet) rarest(sets []uint32) (offset int, odds float64) {
 func newShortTable(a *alphabet, segments []segment) *shortTable {
 	var t *shortTable
 	for i, seg := range segments {
-		if a.shapeFor(seg.sets) >= 0 {
+		if a.hasKeys(seg.sets, leastShape) {
 			continue
 		}
 		if t == nil {
