@@ -2,9 +2,16 @@
 #include "textflag.h"
 
 #define SPLAT(value, x, y) MOVL value, AX; VMOVD AX, x; VPBROADCASTD x, y
-#define FETCH(at) MOVL (sampling_words+at)(DX), AX; MOVL (R8)(AX*4), AX; MOVL AX, (sampling_words+at)(DX)
 
-// The words are fetched by plain loads, between two passes of vector code: AMD's gather takes twice as long.
+// FETCH loads the four words whose indexes are at a place.
+#define INDEX(at) MOVL (sampling_words+at)(DI), AX
+#define FETCH(at, x) \
+	INDEX(at); VMOVD (R8)(AX*4), x; \
+	INDEX(at+4); VPINSRD $1, (R8)(AX*4), x, x; \
+	INDEX(at+8); VPINSRD $2, (R8)(AX*4), x, x; \
+	INDEX(at+12); VPINSRD $3, (R8)(AX*4), x, x
+
+// The words are fetched by plain loads, in a second pass: AMD's gather is slower.
 //
 // func sampleAVX2(f *filter, text *window, found *sampling)
 TEXT ·sampleAVX2(SB), NOSPLIT, $0-24
@@ -34,19 +41,13 @@ hash:
 	ADDQ    $32, CX
 	CMPQ    CX, $const_blockBytes
 	JNE     hash
-	MOVQ    DI, DX
 	ADDQ    DI, CX
-
-fetch:
-	FETCH(0); FETCH(4); FETCH(8); FETCH(12); FETCH(16); FETCH(20); FETCH(24); FETCH(28)
-	FETCH(32); FETCH(36); FETCH(40); FETCH(44); FETCH(48); FETCH(52); FETCH(56); FETCH(60)
-	ADDQ $64, DX
-	CMPQ DX, CX
-	JNE  fetch
-	LEAQ sampling_passed(DI), DX
+	LEAQ    sampling_passed(DI), DX
 
 test:
-	VMOVDQU   sampling_words(DI), Y3
+	FETCH(0, X3)
+	FETCH(16, X4)
+	VINSERTI128 $1, X4, Y3, Y3
 	VMOVDQU   sampling_mixed(DI), Y0
 	VPSRLD    $27, Y0, Y1
 	VPSRLD    $22, Y0, Y0
