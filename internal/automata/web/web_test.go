@@ -94,6 +94,10 @@ type tab struct{ *browser.Page }
 func (p tab) settle(wants ...string) {
 	p.Await("document.body.ariaBusy", "false")
 	p.Shows(wants...)
+	// A pane that has changed its size is filled again at the next frame, which would take the next click's element away.
+	p.Eval(`(document.body.dataset.painted = "no", requestAnimationFrame(() => requestAnimationFrame(() => document.body.dataset.painted = "yes")))`)
+	p.Await("document.body.dataset.painted", "yes")
+	p.Await("document.body.ariaBusy", "false")
 }
 
 func (p tab) open(url string, wants ...string) {

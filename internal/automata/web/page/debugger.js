@@ -106,8 +106,9 @@ async function serve() {
 /** Looks again when a file has been edited, or another tab has done something. */
 async function poll() {
   try {
+    const shown = view;
     const version = Number(await (await fetch("version")).text());
-    if (view && !running && version !== view.version) ask({ op: "look" });
+    if (shown && shown === view && !running && version !== view.version) ask({ op: "look" });
   } catch {
     // The next thing that is asked says that cqct has gone.
   }
