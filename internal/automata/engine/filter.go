@@ -22,7 +22,7 @@ const (
 
 // A sampling has a bit for every fourth byte of a block.
 type sampling struct {
-	words, mixed [blockBytes / 4]uint32 // scratch space for the assembly
+	words, mixed [blockBytes / 4]uint32 //nolint:unused // scratch space for the assembly
 	passed       [blockBytes / 4 / 64]uint64
 }
 
