@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -69,9 +68,6 @@ func (r *automatonRun) run(p *automata.Program, input string) error {
 	}
 	w, reporter, count := bufio.NewWriterSize(r.out.file, 1<<16), p.Reporter(), 0
 	spelt := map[string]string{}
-	if r.stats {
-		runtime.GC() // what loading left is not to be collected on the clock
-	}
 	start, cpu, line := time.Now(), cpuTime(), newProgress()
 	shared := !r.count && r.out.path == "" // the reports may reach the terminal, if only through a pipe
 	err = m.Stream(in, func(offset int64, element int32) {

@@ -16,7 +16,7 @@ type segmentCheck struct {
 	length int32
 	words  int32 // where the checks of the earlier words start, from the last backwards
 	exact  bool  // the words decide, as they do for literals with or without case
-	simple bool  // it leads from a start to a report
+	report int32 // if it leads from a start to one watched element, that element; or else -1
 }
 
 func (s *sieve) compileChecks() {
@@ -25,7 +25,10 @@ func (s *sieve) compileChecks() {
 		common[i] = commonBits(set)
 	}
 	for _, seg := range s.segments {
-		c := segmentCheck{length: int32(len(seg.sets)), words: int32(len(s.words)), exact: true, simple: seg.source < 0 && !s.nodes[seg.target].loop}
+		c := segmentCheck{length: int32(len(seg.sets)), words: int32(len(s.words)), exact: true, report: -1}
+		if n := &s.nodes[seg.target]; seg.source < 0 && len(n.watched) == 1 {
+			c.report = n.watched[0]
+		}
 		for end := len(seg.sets); end > 0; end -= 8 {
 			var w wordCheck
 			for _, set := range seg.sets[max(0, end-8):end] {
@@ -144,8 +147,8 @@ func (s *sieve) verify(i int32, from int) int {
 			}
 		}
 	}
-	if check.simple {
-		s.events = s.nodes[s.segments[i].target].emit(s.events, end-1)
+	if check.report >= 0 {
+		s.events = append(s.events, newEvent(end-1, check.report))
 	} else {
 		s.arrivals = append(s.arrivals, uint64(end-1)<<32|uint64(i))
 	}

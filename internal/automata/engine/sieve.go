@@ -179,7 +179,7 @@ func (s *sieve) walk(k int32, at int, unseen bool) {
 	}
 }
 
-// arrive takes the segments that start or end at loops in order, so that each knows whether its source was high.
+// arrive takes the segments that were found in order, so that each knows whether its source was high.
 func (s *sieve) arrive() {
 	slices.Sort(s.arrivals)
 	for _, a := range s.arrivals {
