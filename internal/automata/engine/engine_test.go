@@ -183,6 +183,9 @@ func TestZoo(t *testing.T) {
 				if engine != "" && testbed.Racing() { // one engine has no races, and the detector makes it twenty times slower
 					continue
 				}
+				if engine == "literal" { // the default uses it wherever it can run
+					continue
+				}
 				var hits []hit
 				m, activations := machine(t, n, Options{Engine: engine}), 0
 				for i := range 10000 {
