@@ -24,17 +24,20 @@ type Session struct {
 	Breakpoints []*Breakpoint
 
 	// net is the program's network and, after its elements, a counter for each Tally that never stops counting.
-	net     *automata.Network
-	place   map[int32]int // of each counter in a state's values
-	file    *os.File
-	buffer  []byte
-	state   *automata.State
-	machine *engine.Machine // watches the reports
-	stepper *automata.Stepper
+	net      *automata.Network
+	place    map[int32]int // of each counter in a state's values
+	file     *os.File
+	piped    bool // the file is a copy of what cannot be read again
+	buffer   []byte
+	state    *automata.State
+	machine  *engine.Machine // watches the reports
+	stepper  *automata.Stepper
+	reporter *automata.Reporter
 
 	checkpoints []checkpoint
 	stride      int64 // bytes between them
 	search
+	coverage  *coverage              // nil until it is asked for
 	serving   [][]*automata.Instance // by element
 	namesakes map[string]int         // how many Counters have each name
 	hits      []Hit                  // of the present stop
@@ -56,6 +59,17 @@ const (
 
 // Open starts a session before the first byte of a file.
 func Open(p *automata.Program, input string) (*Session, error) {
+	s, err := newSession(p, input)
+	if err != nil {
+		return nil, err
+	}
+	s.piped = isPipe(input)
+	s.file, s.Size, err = openInput(input)
+	return s, err
+}
+
+// newSession returns a session that has yet to open its input.
+func newSession(p *automata.Program, input string) (*Session, error) {
 	s := &Session{Program: p, Input: input, net: p.Net.Clone(), place: map[int32]int{}, namesakes: map[string]int{}, stride: 1 << 12, buffer: make([]byte, maxStride)}
 	for _, t := range p.Tallies {
 		s.namesakes[t.Name]++
@@ -80,11 +94,9 @@ func Open(p *automata.Program, input string) (*Session, error) {
 		}
 	}
 	s.state, s.stepper = s.net.NewState(), automata.NewStepper(s.net)
+	s.reporter = p.Reporter()
 	s.save(s.state)
-	if s.machine, err = engine.New(s.net, s.net.Reporting(), engine.Options{}); err != nil {
-		return nil, err
-	}
-	s.file, s.Size, err = openInput(input)
+	s.machine, err = engine.New(s.net, s.net.Reporting(), engine.Options{})
 	return s, err
 }
 
@@ -115,7 +127,7 @@ func (s *Session) Bytes(from, n int64) ([]byte, error) {
 
 func (s *Session) read(p []byte, from int64) error {
 	if _, err := s.file.ReadAt(p, from); err != nil {
-		return fmt.Errorf("cannot read %s at offset %d, though it had %d bytes: %w", s.Input, from, s.Size, err)
+		return fmt.Errorf("cannot read %s at offset %d, though it had %s: %w", s.Input, from, automata.Quantity(s.Size, "byte"), err)
 	}
 	return nil
 }
@@ -172,7 +184,7 @@ func (s *Session) run(ctx context.Context, m *engine.Machine, offset int64, watc
 
 func (s *Session) checkOffset(offset, least int64) error {
 	if offset < least || offset >= s.Size {
-		return fmt.Errorf("offset %d is outside %s, which has %d bytes", offset, s.Input, s.Size)
+		return fmt.Errorf("offset %d is outside %s, which has %s", offset, s.Input, automata.Quantity(s.Size, "byte"))
 	}
 	return nil
 }
@@ -227,9 +239,9 @@ func (s *Session) Reports(ctx context.Context, from, to int64) (all []Report, er
 	if err := s.position(ctx, s.machine, from-1); err != nil {
 		return nil, err
 	}
-	reporter := s.Program.Reporter()
+	s.reporter.Rewind()
 	err = s.run(ctx, s.machine, to, func(offset int64, element int32) {
-		reporter.Each(offset, element, func(id string, in *automata.Instance) { all = append(all, Report{offset, id, element, in}) })
+		s.reporter.Each(offset, element, func(id string, in *automata.Instance) { all = append(all, Report{offset, id, element, in}) })
 	})
 	return all, err
 }
