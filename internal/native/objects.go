@@ -79,15 +79,20 @@ type walk struct {
 	found    func(*ctype.Type, uint64)
 }
 
-// nameObjects tells the target's cache which objects the calls have used.
-func (s *session) nameObjects() {
+// passOnReads leaves the target's cache as though the calls had gone through it: it has their pages, and has heard of their objects.
+func (s *session) passOnReads() {
 	cache := s.Target.Cache
-	if cache.ObserveObject == nil {
+	if s.read == nil || cache.ObserveObject == nil {
 		return
 	}
 	defer func(observe func(uint64, int)) { cache.Observe = observe }(cache.Observe)
 	cache.Observe = nil
 	w := &walk{memory: cache, read: merged(s.read), seen: map[target.Object]bool{}, found: cache.ObserveObject}
+	for _, r := range w.read {
+		for page := r.Addr &^ (target.PageSize - 1); page < r.Addr+r.Size; page += target.PageSize {
+			_ = cache.Read(page, make([]byte, 1)) // the check may have failed there
+		}
+	}
 	w.pending = slices.Concat(s.roots, s.globals(w.read))
 	w.pointees = slices.Clone(s.roots)
 	for len(w.pending)+len(w.pointees) > 0 {

@@ -91,8 +91,8 @@ func (s *session) beginOutput() error {
 	return s.native.onStdout("__fpurge")
 }
 
-// end is given the check's outcome, and returns it.
-func (s *session) end(outcome error) error {
+// keepOutput sets Output, given the check's outcome.
+func (s *session) keepOutput(outcome error) {
 	if !s.hasty && s.Target.Cache.Observe == nil {
 		s.Output = ""
 	}
@@ -100,10 +100,6 @@ func (s *session) end(outcome error) error {
 		_ = s.native.onStdout("fflush_unlocked") // the check may have left it in any state
 		s.Output = string(s.native.output)
 	}
-	if s.read != nil {
-		s.nameObjects()
-	}
-	return outcome
 }
 
 // LookSym gives a library's function the address that the program's own pointers to it have.

@@ -97,7 +97,11 @@ func (e *Evaluator) Longest() time.Duration { return e.longest }
 // functions are called in a copy. With hasty set, a call is taken not to end once it has run far longer than any has needed.
 func (e *Evaluator) Check(f *control.Frame, hasty bool, script func() error) (err error) {
 	s := &session{Evaluator: e, Frame: f, hasty: hasty}
-	defer func() { err = errors.Join(s.end(err), s.close()) }()
+	defer func() {
+		s.keepOutput(err)
+		err = errors.Join(err, s.close())
+		s.passOnReads()
+	}()
 	for _, t := range e.tests {
 		if err := s.test(t); err != nil {
 			return err
