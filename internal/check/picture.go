@@ -40,7 +40,11 @@ func (s *search) draw(f *control.Frame, read *reads, good target.Memory, goodRea
 		mark(c, "", false)
 	}
 	if g.Marks == nil && read.last.high > read.last.low {
-		g.Marks = []graph.Mark{{Addr: read.last.low, Note: "the check read this last", Read: true}}
+		last := read.last
+		if s.t.Read(last.low, make([]byte, 1)) != nil && read.led != (span{}) { // a wild pointer says more than where it points
+			last = read.led
+		}
+		g.Marks = []graph.Mark{{Addr: last.low, Note: "the check read this last", Read: true}}
 	}
 	g.Before = func(o target.Object) target.Memory {
 		if i := firstAbove(goodRead, o.Addr); i < len(goodRead) && goodRead[i].low < o.Addr+sizeOf(o.Type) {

@@ -18,6 +18,7 @@ type span struct{ low, high uint64 }
 type reads struct {
 	spans   []span // ascending and apart
 	last    span
+	led     span // the read before that, which may have led there
 	objects map[target.Object]bool
 	arrays  []array
 
@@ -144,7 +145,7 @@ func (s *search) observe(f *control.Frame, hasty bool) (*reads, Broken, error) {
 		if slices.ContainsFunc(parameters, func(p span) bool { return addr >= p.low && addr < p.high }) || addr+uint64(n) <= addr {
 			return
 		}
-		r.last = span{addr, addr + uint64(n)}
+		r.led, r.last = r.last, span{addr, addr + uint64(n)}
 		if r.spans = append(r.spans, r.last); len(r.spans) >= tidyAt {
 			r.spans = merge(r.spans)
 			tidyAt = max(tidyAt, 2*len(r.spans))

@@ -109,8 +109,26 @@ func (s *Session) counterName(t *automata.Tally) string {
 }
 
 // counterNotes tells of the tests that have failed, at a byte, on the way to a report; or if none has, of the first few Counters that are tested.
-func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) (notes []Sentence) {
-	const most, trigger = 5, 0xfe
+func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) []Sentence {
+	notes := s.failedTests(before, now, c, left)
+	isTrigger := func(e automata.Element) bool { return e.Set == automata.Byte(trigger) }
+	if notes != nil || !slices.ContainsFunc(s.net.Elements, isTrigger) {
+		return notes
+	}
+	for _, t := range s.Program.Tallies {
+		if t.Hardware != nil && len(notes) < maxDeaths {
+			text := fmt.Sprintf("counter %s is %d; an if tests it only at a 0xFE byte", s.counterName(t), s.countIn(now, t))
+			notes = append(notes, Sentence{-1, 0, text})
+		}
+	}
+	return notes
+}
+
+// trigger is the byte at which an if tests a Counter.
+const trigger = 0xfe
+
+// failedTests tells of the tests of Counters that have just gone the other way.
+func (s *Session) failedTests(before, now *automata.State, c byte, left []int) (notes []Sentence) {
 	inputs := s.net.Inputs()
 	for i := range int32(len(s.net.Elements)) {
 		if c != trigger || s.net.Elements[i].Set != automata.Byte(trigger) || left[i] < 0 || now.High.Has(i) {
@@ -118,7 +136,7 @@ func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) 
 		}
 		for _, from := range inputs[i] {
 			for _, t := range s.tested(inputs, from.To) {
-				if len(notes) < most {
+				if len(notes) < maxDeaths {
 					test := s.threadOf(i)
 					text := fmt.Sprintf("the test at %s went the other way: %s is %d", s.Place(test), s.counterName(t), s.countIn(before, t))
 					notes = append(notes, Sentence{-1, test.Line(), text})
@@ -126,15 +144,23 @@ func (s *Session) counterNotes(before, now *automata.State, c byte, left []int) 
 			}
 		}
 	}
-	isTrigger := func(e automata.Element) bool { return e.Set == automata.Byte(trigger) }
-	if notes != nil || !slices.ContainsFunc(s.net.Elements, isTrigger) {
-		return notes
-	}
-	for _, t := range s.Program.Tallies {
-		if t.Hardware != nil && len(notes) < most {
-			text := fmt.Sprintf("counter %s is %d; an if tests it only at a 0xFE byte", s.counterName(t), s.countIn(now, t))
-			notes = append(notes, Sentence{-1, 0, text})
+	return notes
+}
+
+// lastFailedTests is failedTests for the latest byte of a history that has any, but for its last.
+func (s *Session) lastFailedTests(h history, left []int) ([]Sentence, error) {
+	in, err := s.Bytes(h[0].Offset+1, int64(len(h)-1))
+	for k := len(in) - 2; err == nil && k >= 0; k-- {
+		if in[k] != trigger {
+			continue
+		}
+		notes := s.failedTests(h[k], h[k+1], in[k], left)
+		for i := range notes {
+			notes[i].Offset, notes[i].Text = h[k+1].Offset, fmt.Sprintf("%d: %s", h[k+1].Offset, notes[i].Text)
+		}
+		if notes != nil {
+			return notes, nil
 		}
 	}
-	return notes
+	return nil, err
 }

@@ -1,6 +1,7 @@
 package debugger
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -25,7 +26,7 @@ func (s *Session) annotate(m *Miss, h history, g gauge, c *coverage) error {
 			return nil
 		}
 	}
-	if err := s.hintAtStart(m, reporting); err != nil {
+	if err := s.hintAtStart(m, reporting, g); err != nil {
 		return err
 	}
 	if k := slices.IndexFunc(reporting, now.High.Has); k >= 0 {
@@ -40,12 +41,34 @@ func (s *Session) annotate(m *Miss, h history, g gauge, c *coverage) error {
 	if m.Whole {
 		m.Notes = append(m.Notes, s.unmetCounts(c)...)
 	}
-	s.hintAtLiving(m, now, g)
+	s.hintAtLiving(m, now, g, "is still alive")
+	return nil
+}
+
+// annotateEnd points out, of an input in which nothing reports, what its last bytes show.
+func (s *Session) annotateEnd(ctx context.Context, m *Miss, g gauge) error {
+	h, err := s.replay(ctx, s.Size-1)
+	if err != nil {
+		return err
+	}
+	failed, err := s.lastFailedTests(h, g.left)
+	if err != nil {
+		return err
+	}
+	if m.Offset != s.Size-1 {
+		last, err := s.Bytes(s.Size-1, 1)
+		if err != nil {
+			return err
+		}
+		failed = append(failed, s.failedTests(h[len(h)-2], h[len(h)-1], last[0], g.left)...)
+		s.hintAtLiving(m, h[len(h)-1], g, "is cut off by the end of the input")
+	}
+	m.Notes = append(m.Notes, slices.DeleteFunc(failed, func(n Sentence) bool { return n.Offset == m.Offset })...)
 	return nil
 }
 
 // hintAtLiving tells of the furthest thread that is still alive: before the deaths if it is ahead of them, and otherwise after.
-func (s *Session) hintAtLiving(m *Miss, now *automata.State, g gauge) {
+func (s *Session) hintAtLiving(m *Miss, now *automata.State, g gauge, fate string) {
 	best := int32(-1)
 	for i := range now.High.All() {
 		begun := s.net.Elements[i].Kind == automata.STE && g.matched[i] > 0 && s.threadOf(i).Role() != automata.Armed
@@ -57,7 +80,7 @@ func (s *Session) hintAtLiving(m *Miss, now *automata.State, g gauge) {
 		return
 	}
 	t := s.threadOf(best)
-	alive := Sentence{-1, t.Line(), fmt.Sprintf("a thread is still alive at %s, at least %s from a report", s.Place(t), automata.Quantity(g.left[best], "byte"))}
+	alive := Sentence{-1, t.Line(), fmt.Sprintf("a thread %s at %s, at least %s from a report", fate, s.Place(t), automata.Quantity(g.left[best], "byte"))}
 	if m.Deaths == nil || g.matched[best] > m.Deaths[0].Matched {
 		m.Notes = append(m.Notes, alive)
 	} else {
@@ -65,8 +88,9 @@ func (s *Session) hintAtLiving(m *Miss, now *automata.State, g gauge) {
 	}
 }
 
-// hintAtStart says if a RAPID program misses a match only because that begins at offset 0.
-func (s *Session) hintAtStart(m *Miss, reporting []int32) error {
+// hintAtStart says if a RAPID program misses a match, or its nearest miss, only because that begins at offset 0.
+func (s *Session) hintAtStart(m *Miss, reporting []int32, g gauge) error {
+	const cause = "a whenever's guard reads a byte before its body starts, and a program with no such guard starts only after 0xFF, so no pattern is found at offset 0"
 	if s.Program.Source == nil || s.Program.Rules {
 		return nil
 	}
@@ -83,13 +107,22 @@ func (s *Session) hintAtStart(m *Miss, reporting []int32) error {
 	}
 	state := s.net.NewState()
 	s.stepper.Step(state, 0xff, true, false)
+	furthest := int32(-1)
 	for at, c := range in {
 		s.stepper.Step(state, c, false, false)
 		if (m.Whole || int64(at) == m.Offset) && slices.ContainsFunc(reporting, state.High.Has) {
-			const cause = "a whenever's guard reads a byte before its body starts, and a program with no such guard starts only after 0xFF, so no pattern is found at offset 0"
 			m.Notes = append(m.Notes, Sentence{-1, 0, fmt.Sprintf("offset %d would be a report if the input began with 0xFF: %s", at, cause)})
-			break
+			return nil
 		}
+		for i := range state.High.All() {
+			if g.left[i] > 0 && g.matched[i] == at+1 && (furthest < 0 || g.matched[i] > g.matched[furthest]) {
+				furthest = i
+			}
+		}
+	}
+	if m.Whole && furthest >= 0 && (m.Deaths == nil || g.matched[furthest] > m.Deaths[0].Matched) {
+		t, matched := s.threadOf(furthest), automata.Quantity(g.matched[furthest], "byte")
+		m.Notes = append(m.Notes, Sentence{-1, t.Line(), fmt.Sprintf("%s would have matched the first %s if the input began with 0xFF: %s", s.Place(t), matched, cause)})
 	}
 	return nil
 }

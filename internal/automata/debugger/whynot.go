@@ -58,6 +58,9 @@ func (s *Session) distances() []int {
 // WhyNot explains why there is no report at an offset, by the threads that got furthest just before it.
 // If nothing in the input reports, it takes those that got furthest anywhere.
 func (s *Session) WhyNot(ctx context.Context, offset int64) (Miss, error) {
+	if offset == -1 && s.Offset() == -1 { // no byte has been read yet
+		offset = s.Size - 1
+	}
 	miss := Miss{Offset: offset}
 	if err := s.checkOffset(offset, 0); err != nil {
 		return miss, err
@@ -83,7 +86,14 @@ func (s *Session) WhyNot(ctx context.Context, offset int64) (Miss, error) {
 		}
 		miss.Deaths = nearest(append(miss.Deaths, deaths...), offset)
 	}
-	return miss, s.annotate(&miss, h, g, c)
+	if err := s.annotate(&miss, h, g, c); err != nil || !miss.Whole || slices.ContainsFunc(s.Program.Flaws, isFatal) {
+		return miss, err
+	}
+	return miss, s.annotateEnd(ctx, &miss, g)
+}
+
+func isFatal(f automata.Flaw) bool {
+	return f.Fatal
 }
 
 // deaths returns those of a history.

@@ -138,6 +138,32 @@ func TestProgressOutranksPlace(t *testing.T) {
 	}
 }
 
+// TestNearestMissesAnywhere asks at an offset that is not that of the cause.
+func TestNearestMissesAnywhere(t *testing.T) {
+	words := []string{"network() {", `whenever (ALL_INPUT == input()) { foreach (char c : "hello world") c == input(); report; }`,
+		`whenever (ALL_INPUT == input()) { 'q' == input(); 'z' == input(); report; }`, "}"}
+	near := []string{"network() {", "{ Counter wrong;", `foreach (char c : "hello") if (c != input()) wrong.count();`, "if (wrong <= 1) report; }", "}"}
+	for _, c := range []struct {
+		lines  []string
+		in     string
+		offset int64
+		want   string
+	}{
+		{words, "hello worXd and so on", 20, "would have matched the first 9 bytes"},
+		{words, " hello worl", 0, "a thread is cut off by the end of the input at p.ap:2"},
+		{words, " hello worXd", -1, "wanted 'l' but got 'X'"},
+		{near, "\xffhexxo\xfe\xffabc", 10, "6: the test at p.ap:4 went the other way: wrong is 2"},
+		{near, "\xffhexxo\xfe", 0, "the test at p.ap:4 went the other way: wrong is 2"},
+	} {
+		s := open(t, compile(t, c.lines), []byte(c.in))
+		miss, err := s.WhyNot(t.Context(), c.offset)
+		check(t, err)
+		if told := fmt.Sprint(s.TellMiss(miss)); !strings.Contains(told, c.want) {
+			t.Errorf("%q at %d: got %s, want %q", c.in, c.offset, told, c.want)
+		}
+	}
+}
+
 func TestFollowLine(t *testing.T) {
 	before := strings.Split("a { x } b { x } c", " ")
 	for after, want := range map[string]int{"a { x } b { x } c": 7, "new a { x } b { x } c": 8, "b { x } c": 3, "new a { x } b { changed } c": 8, "a { x } b { new x } c": 8} {
