@@ -68,7 +68,11 @@ func (t *thread) maskBriefly(changed func(own uint64) uint64) (func(), error) {
 // runBriefly resumes the thread by a request that soon ends in a SIGTRAP, or at the end of a system call.
 func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 	// The kernel would take a SIGTRAP that is blocked for a reason to forget the program's handler.
-	unmask, err := t.maskBriefly(func(own uint64) uint64 { return (own | ^uint64(faults)) &^ bit(unix.SIGTRAP) })
+	var sent uint64
+	if request == unix.PTRACE_SYSCALL {
+		sent = t.sentFaults()
+	}
+	unmask, err := t.maskBriefly(func(own uint64) uint64 { return (own|^uint64(faults))&^bit(unix.SIGTRAP) | sent })
 	if err != nil {
 		return 0, err
 	}
@@ -100,6 +104,19 @@ func (t *thread) runBriefly(request int) (unix.WaitStatus, error) {
 			return status, nil
 		}
 	}
+}
+
+// sentFaults returns the signals of faults that are pending because someone has sent them.
+func (t *thread) sentFaults() (set uint64) {
+	if t.process.isClone {
+		return 0
+	}
+	for _, info := range slices.Concat(t.pendingSignals(0), t.pendingSignals(1)) {
+		if info.Code <= 0 {
+			set |= bit(unix.Signal(info.Signo))
+		}
+	}
+	return set & faults
 }
 
 // noteClone reports whether a stop is for the clone that the thread is making for us.
@@ -168,6 +185,9 @@ func (t *thread) syscallBy(manner callManner, number uint64, args ...uint64) (ui
 		return 0, err
 	}
 	if p.mustNotTrap() || t.cloning && p.journal.mirror != nil { // a clone stops half way, and would trap after our death
+		manner = quietly
+	}
+	if t.sentFaults() != 0 { // a step would let them in, or take one for its own trap
 		manner = quietly
 	}
 	defer t.keepSignal()()
