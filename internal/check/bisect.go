@@ -139,6 +139,9 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 		r.note(s.report.where + " is inlined in optimised code, which may keep a field in a register for a while; if this break looks false, check at a real call, or build with -O0")
 	}
 	r.first = s.isFirst(n)
+	if s.Brief {
+		return nil
+	}
 	if r.first {
 		return s.drawUnchanged(f)
 	}

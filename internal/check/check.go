@@ -37,6 +37,11 @@ type Options struct {
 	// Stay leaves the target at the guilty store, or as near to that as can be had, and goes on recording.
 	Stay bool
 
+	// Brief asks only whether it is broken, and not where that began.
+	Brief bool
+	// Read, if set, hears what the invariant has read at the first hit of each program.
+	Read func(*control.Target, []target.Range)
+
 	// Draw asks for the report's Picture.
 	Draw bool
 

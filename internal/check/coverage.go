@@ -123,6 +123,7 @@ func (c *checker) conclude() *Report {
 	if len(c.searches) == 1 && c.searches[0].verified > 1 && r.Holds == Unknown {
 		r.Message += fmt.Sprintf(", among them every one up to hit %d", c.searches[0].verified)
 	}
+	r.faults = t.faults
 	trouble := t.faults
 	if c.deadlock != "" {
 		trouble = append(trouble, c.deadlock)

@@ -77,11 +77,15 @@ type Report struct {
 	// Stayed is the process that Options.Stay has left at the store, if another made that.
 	Stayed *control.Target `json:"-"`
 
+	// Raced says that the invariant holds under other schedules, so that it is not itself suspect.
+	Raced bool `json:"-"`
+
 	// How the program ended, if it did.
 	Status *int   `json:"status,omitempty"`
 	Signal string `json:"signal,omitempty"`
 
 	where    string
+	faults   []string
 	ending   string
 	cut      string // why Stack ends early
 	unlisted int    // stores or changes

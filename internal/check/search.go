@@ -261,6 +261,9 @@ func (s *search) visit(f *control.Frame) error {
 		s.always = false
 		s.clock.SetFilter(nil)
 	}
+	if err := s.tellReads(f, n); err != nil {
+		return err
+	}
 	if s.Every <= 1 || n%s.Every == 0 {
 		broken, err := s.tryLive(f, n)
 		if err != nil {

@@ -91,6 +91,8 @@ func (r *Report) explain(p *page) {
 	}
 	p.line("")
 	switch {
+	case r.first && r.Raced:
+		p.line("that is the first hit")
 	case r.first && r.Hit == 1 && !r.inChild:
 		p.line("that is the first hit, so it has never held: suspect the invariant itself, or the program's start-up")
 	case r.first:

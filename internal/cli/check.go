@@ -24,8 +24,9 @@ func (a *app) checkCommand() *cobra.Command {
 	var steps int64
 	var picture, cflags string
 	var expressions []string
+	var runs runFlags
 	cmd := &cobra.Command{
-		Use:   "check --at WHERE (FILE | -e EXPR)... (-p PID | -- PROGRAM ARG...)",
+		Use:   "check --at WHERE (FILE | -e EXPR)... (-p PID | --replay FILE | -- PROGRAM ARG...)",
 		Short: "Find the first moment at which an invariant is broken, and the line that broke it",
 		Long: "check evaluates an invariant each time the program reaches WHERE: a function, a file.c:line or an\n" +
 			"address, with an optional \" if CONDITION\". EXPR is plain C and must not be 0. A FILE of C or C++ defines\n" +
@@ -55,8 +56,14 @@ func (a *app) checkCommand() *cobra.Command {
 	out.add(cmd)
 	a.languageFlags(cmd)
 	a.target.add(cmd)
+	a.target.addReplay(cmd)
+	runs.add(cmd)
+	cmd.Flags().StringVar(&runs.path, "save", "", "if it is broken, keep the run in `FILE`, for --replay")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
+		if err == nil {
+			err = runs.complete(cmd, &a.target)
+		}
 		switch {
 		case err != nil:
 		case opts.Where == "":
@@ -71,8 +78,10 @@ func (a *app) checkCommand() *cobra.Command {
 			err = errors.New("--steps must be at least 1")
 		case cmd.Flags().Changed("budget") && opts.Budget <= 0:
 			err = errors.New("--budget must be a time above 0, such as 30s")
+		case opts.Parallel && (runs.seeded || runs.path != "" || a.target.replay != ""):
+			err = errors.New("--parallel records nothing, and so goes with none of --tries, --seed, --save and --replay")
 		default:
-			opts.Attached = a.target.pid != 0
+			opts.Attached = a.target.pid != 0 && a.target.replay == ""
 			opts.Native = &native.Evaluator{Limit: time.Duration(steps)}
 			if cmd.Flags().Changed("cflags") {
 				opts.Native.Flags = append([]string{}, native.Words(cflags)...)
@@ -81,7 +90,7 @@ func (a *app) checkCommand() *cobra.Command {
 				return err
 			}
 			a.start(args)
-			return a.check(cmd, opts, steps, picture, &out)
+			return a.check(cmd, opts, steps, picture, &out, &runs)
 		}
 		return cmd.FlagErrorFunc()(cmd, err)
 	}
@@ -102,7 +111,7 @@ func addNative(e *native.Evaluator, expressions, args []string) ([]string, error
 	return args, nil
 }
 
-func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture string, out *outputFlags) (err error) {
+func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture string, out *outputFlags, runs *runFlags) (err error) {
 	if opts.Draw = cmd.Flags().Changed("graph"); opts.Draw {
 		if _, err := graph.Format(picture); err != nil {
 			return err
@@ -117,20 +126,15 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	if err := out.open(); err != nil {
 		return err
 	}
-	t, err := a.openTarget()
-	if err != nil {
-		return err
-	}
-	if source != nil {
-		if opts.Invariant, err = a.loadInvariant(source, steps); err != nil {
-			return scriptStatus(err, statusWrong)
-		}
-	}
 	var report *check.Report
-	line := newProgress()
-	opts.Progress = line.show
-	a.m.Blocking(t.Wake, func() { report, err = check.Run(t, opts) })
-	line.clear()
+	runs.stay = opts.Stay
+	found, err := a.hunt(runs, func(run *trial) (bool, error) {
+		own, err := a.checkOnce(run, opts, source, steps)
+		if !run.rerun {
+			report = own
+		}
+		return own != nil && own.Failed(), err
+	})
 	if report != nil && (errors.Is(err, target.ErrWoken) || errors.Is(err, interp.ErrInterrupted)) {
 		cut := interruption{true, "interrupted; so far " + report.Message}
 		if report.Holds == check.Broke {
@@ -144,11 +148,11 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 	if err = cmp.Or(err, a.m.Out.Flush()); err != nil {
 		return scriptStatus(err, statusWrong)
 	}
-	if err := out.write(report); err != nil || report.Holds == check.Held {
-		return err
+	if err := out.write(found.withCheck(report)); err != nil || report.Holds == check.Held {
+		return cmp.Or(err, found.unsaved)
 	}
 	if report.Holds == check.Unknown {
-		return &exit{status: statusUnsure}
+		return &exit{statusUnsure, found.unsaved}
 	}
 	if report.Picture != nil {
 		if err := report.Picture.Save(withRank(picture)); err != nil {
@@ -163,8 +167,45 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 			return scriptStatus(err, statusFailed)
 		}
 	}
-	return &exit{status: statusFailed}
+	return &exit{statusFailed, found.unsaved}
 }
+
+// checkOnce checks one run of the program.
+func (a *app) checkOnce(run *trial, opts check.Options, source *syntax.Source, steps int64) (report *check.Report, err error) {
+	if source != nil {
+		if opts.Invariant, err = a.loadInvariant(source, steps); err != nil {
+			return nil, err
+		}
+	}
+	if run.rerun {
+		opts.Brief, opts.Stay, opts.Draw = true, false, false
+	}
+	if run.try != nil {
+		opts.Read = run.try.NoteReads
+	}
+	opts.Progress = run.progress
+	a.m.Blocking(run.target.Wake, func() { report, err = check.Run(run.target, opts) })
+	return report, err
+}
+
+// A checkReport is that of a check, with what came of its tries.
+type checkReport struct {
+	*check.Report
+	*findings
+}
+
+func (f *findings) withCheck(report *check.Report) fmt.Stringer {
+	if !f.seeded && f.Saved == "" {
+		return report
+	}
+	report.Raced = f.Race != nil || f.Tries > 1
+	if f.Triage != nil {
+		report.Deadlocked(f.Triage.Summary)
+	}
+	return checkReport{report, f}
+}
+
+func (r checkReport) String() string { return r.Report.String() + r.findings.String() }
 
 // An interruption is the report of a check that was not finished.
 type interruption struct {

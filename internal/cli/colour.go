@@ -24,7 +24,7 @@ var errorStyle = style{{red, `\A(.+)`}, {cyan, `(?m)^(hint:)`}, {green, `(?m)^ +
 
 func styleOf(report fmt.Stringer) style {
 	switch report.(type) {
-	case *check.Report:
+	case *check.Report, checkReport:
 		return style{{red, `\A(the invariant is broken)`}, {green, `\A(the invariant holds)`}, {yellow, `\A(no break was found)`},
 			{red, `(?m)^(\S+ in .*? broke it)`}, {yellow, `(?m)^(note:)`}, {cyan, placePattern}}
 	case *triage.Report:

@@ -37,6 +37,7 @@ func (a *app) scriptCommand() *cobra.Command {
 	cmd.Flags().Bool("version", false, "print the version")
 	a.languageFlags(cmd)
 	a.target.add(cmd)
+	a.target.addReplay(cmd)
 	a.target.job.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ours, theirs := partition(cmd, args)

@@ -21,8 +21,10 @@ import (
 type targetFlags struct {
 	pid     int
 	argv    []string
+	files   [3]*os.File // the standard streams of that program; nil for ours
 	core    string
 	remote  string
+	replay  string
 	job     jobFlags // of the commands that can take one
 	options control.Options
 }
@@ -39,6 +41,11 @@ func (f *targetFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.options.Generated.PerfMap, "perf-map", "", "name generated code by `FILE`, in place of /tmp/perf-PID.map")
 }
 
+// addReplay lets the TARGET be a saved run.
+func (f *targetFlags) addReplay(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.replay, "replay", "", "replay the saved run in `FILE`; with -p, only that process of it")
+}
+
 // split takes the program to launch off a command's arguments, and returns the rest.
 func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error) {
 	if err := checkDirs(&f.options.Finder); err != nil && !f.job.given() { // a rank may be on another machine
@@ -50,6 +57,8 @@ func (f *targetFlags) split(cmd *cobra.Command, args []string) ([]string, error)
 		return nil, fmt.Errorf("%d is not a process id", f.pid)
 	case cmd.Flags().Changed("core") && (f.core == "" || f.pid != 0 || dash >= 0 || f.remote != ""):
 		return nil, errors.New("--core takes a FILE, and goes with none of -p PID, --remote and -- PROGRAM")
+	case cmd.Flags().Changed("replay") && (f.replay == "" || dash >= 0 || f.core != "" || f.remote != "" || f.job.given() || f.options.Exe != ""):
+		return nil, errors.New("--replay takes a FILE, and goes with none of --core, --remote, --exe, a job and -- PROGRAM")
 	case f.job.given() && (f.pid != 0 || dash >= 0 || f.core != "" || f.remote != "" || f.job.mpi != 0 && f.job.slurm != ""):
 		return nil, errOneTarget
 	case dash < 0:
@@ -74,7 +83,7 @@ func checkDirs(finder *objfile.Finder) error {
 }
 
 func (f *targetFlags) given() bool {
-	return f.pid != 0 || f.argv != nil || f.core != "" || f.remote != "" || f.job.given()
+	return f.pid != 0 || f.argv != nil || f.core != "" || f.remote != "" || f.replay != "" || f.job.given()
 }
 
 // generated checks the files that name generated code.
@@ -100,6 +109,10 @@ func (a *app) openTarget() (t *control.Target, err error) {
 		_, err = a.openJob()
 	case f.remote != "":
 		t, err = s.Remote(f.remote, gdbremote.Options{Argv: f.argv, Pid: f.pid})
+	case f.replay != "":
+		done := busy("opening " + f.replay)
+		t, err = s.Replay(f.replay, f.pid)
+		done()
 	case f.pid != 0:
 		t, err = s.Attach(f.pid)
 	case f.core != "":
@@ -107,7 +120,7 @@ func (a *app) openTarget() (t *control.Target, err error) {
 		t, err = open.Core(f.core, s.Options)
 		done()
 	case f.argv != nil:
-		t, err = s.Launch(ptrace.Command{Argv: f.argv})
+		t, err = s.Launch(ptrace.Command{Argv: f.argv, Files: f.files})
 	}
 	if s.Options.Exe = ""; t != nil {
 		a.m.Define("target", s.Value(t), true)

@@ -91,6 +91,7 @@ func (a *app) traceCommand() *cobra.Command {
 	}
 	r.out.add(cmd)
 	a.target.add(cmd)
+	a.target.addReplay(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
 		if err == nil {

@@ -29,6 +29,7 @@ func (a *app) postmortemCommand(p *postmortem, cmd *cobra.Command) *cobra.Comman
 	cmd.Flags().DurationVar(&p.timeout, "timeout", 0, "look at a launched program after `TIME`, such as 10s, if it still runs")
 	p.out.add(cmd)
 	a.target.add(cmd)
+	a.target.addReplay(cmd)
 	a.target.job.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
@@ -61,7 +62,7 @@ func (a *app) examine(p *postmortem) error {
 		return err
 	}
 	var gone *triage.Ending
-	if t.Unstarted() || a.target.remote != "" && p.timeout > 0 {
+	if t.Unstarted() || t.Saved() || a.target.remote != "" && p.timeout > 0 {
 		if a.m.Blocking(t.Wake, func() { gone, err = triage.Run(t, p.timeout) }); err != nil {
 			return err
 		}

@@ -22,6 +22,9 @@ type Event struct {
 	Child   *Target  // if it is followed
 	Path    string   // of a library or a new program
 
+	// Unsaved says, for a saved run that is Detached, why it has no more.
+	Unsaved string
+
 	// Value is what a function returned, after Finish, if that is known.
 	Value *target.Object
 }
@@ -57,6 +60,9 @@ func (e Event) String() string {
 	case Killed:
 		return "was killed by " + arch.SignalName(e.Signal)
 	case Detached:
+		if e.Unsaved != "" {
+			return "was recorded no further, because " + e.Unsaved
+		}
 		return "was detached"
 	}
 	return "stopped"

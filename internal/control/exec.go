@@ -18,9 +18,11 @@ type program struct {
 func (t *Target) Execs() int { return t.execs }
 
 // execed starts afresh with a new program, and looks for the breakpoints' places in it.
-func (t *Target) execed() error {
+func (t *Target) execed() error { return t.enterProgram(t.execs + 1) }
+
+func (t *Target) enterProgram(execs int) error {
 	named := t.leaveProgram()
-	t.execs++
+	t.execs = execs
 	if err := t.linker.load(""); err != nil {
 		return err
 	}
@@ -55,6 +57,9 @@ func (t *Target) returnTo(execs int) error {
 		return nil
 	}
 	kept := t.playback.programs[execs]
+	if kept == nil && t.Saved() {
+		return t.enterProgram(execs)
+	}
 	if kept == nil {
 		return errors.New("that part of the history is of a program that has been forgotten")
 	}

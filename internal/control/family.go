@@ -78,6 +78,11 @@ func (t *Target) adopt(p target.Runner, execed bool) (*Target, error) {
 		return nil, err
 	}
 	t.addChild(c)
+	if t.playback.tape != nil {
+		if err := t.playback.tape.Born(c, execed); err != nil {
+			return nil, err
+		}
+	}
 	if t.family.following {
 		err = t.bequeath(c, execed)
 	} else {
@@ -139,5 +144,12 @@ func (t *Target) appendRunning(all []*Target) []*Target {
 	if tape := t.playback.tape; tape != nil && tape.InPast() {
 		return append(all, t)
 	}
-	return t.appendLive(all)
+	waits := t.playback.tape != nil && t.playback.tape.Waiting()
+	if t.ended == nil && !waits && !slices.Contains(all, t) {
+		all = append(all, t)
+	}
+	for _, c := range t.family.children {
+		all = c.appendRunning(all)
+	}
+	return all
 }

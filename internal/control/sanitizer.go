@@ -78,6 +78,11 @@ func (t *Target) BeforeLastLeakCheck(tell func(*Target)) error {
 
 // LetGo detaches from a process that is about to end. If that is our own child, its end is still reported.
 func (t *Target) LetGo() error {
+	if t.playback.tape != nil {
+		if err := t.playback.tape.Close(); err != nil {
+			return err
+		}
+	}
 	if finisher, ok := t.Process.(target.Finisher); ok {
 		if err := finisher.Finish(); err != nil || len(t.Process.Threads()) == 0 {
 			return err
@@ -89,6 +94,9 @@ func (t *Target) LetGo() error {
 func (t *Target) atLeakCheck(yield Handler) error {
 	var set []*Breakpoint
 	prepare := func(p *Target) error {
+		if p.Saved() { // it makes no system calls
+			return nil
+		}
 		p.hooks.yields = true
 		for _, addr := range p.leakChecks() {
 			if slices.ContainsFunc(p.breaks.sites[addr], func(s *site) bool { return slices.Contains(set, s.breakpoint) }) {

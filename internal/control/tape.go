@@ -20,6 +20,12 @@ type Tape interface {
 	Bare(pc uint64) bool
 	// InPast reports whether another process has the real one's place.
 	InPast() bool
+	// Saved reports whether there is no real process, but only a file.
+	Saved() bool
+	// Waiting reports whether the target is not to run until its children have ended.
+	Waiting() bool
+	// Born is called for each child that is becoming a target, before anyone else hears of it.
+	Born(child *Target, execed bool) error
 	// Adopted is called for each child that has become a target, followed or not.
 	Adopted(child *Target) error
 	// Close goes back to the real process, and ends the recording.

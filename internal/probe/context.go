@@ -187,6 +187,8 @@ func (c *stopped) Ask(q tracing.Question, text string, a, b int64) (int64, strin
 		return n, "", err
 	case q == tracing.CPU && c.options.Has("quiet") && !c.compiler.AsksCPU: // it is only for a heading that is not shown
 		return 0, "", nil
+	case c.target.Saved() && slices.Contains(ofLiveProcess, q):
+		return c.askSaved(q)
 	case c.call == nil:
 	case q == tracing.SyscallArg:
 		return int64(c.call.Args[a]), "", nil

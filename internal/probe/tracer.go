@@ -133,6 +133,12 @@ func New(s *Script, config Config) (tr *Tracer, err error) {
 func (tr *Tracer) Load() error {
 	choice := cmp.Or(tr.options["engine"], "auto")
 	needs, probes := tr.needsKernel(), len(tr.points(provider.SyscallEntry, provider.KernelReturn))
+	if tr.Target != nil && tr.Target.Saved() {
+		if choice == "bpf" || needs != nil {
+			return errors.New("the kernel's probes cannot see a saved run")
+		}
+		choice = "ptrace"
+	}
 	// A uprobe and a breakpoint cannot share an instruction, and a debugger's script may yet set one anywhere.
 	if choice == "auto" && tr.Embedded && tr.inCode() && needs == nil {
 		choice = "ptrace"
@@ -316,7 +322,7 @@ func (tr *Tracer) Run() error {
 	gone := make(chan struct{})
 	switch {
 	case t == nil:
-	case t.Ended() != nil && t.Ended().Kind == control.Detached:
+	case t.Ended() != nil && t.Ended().Kind == control.Detached && !t.Saved():
 		pid := t.Process.Pid()
 		go func() { awaitExit(pid); close(gone) }()
 	default:

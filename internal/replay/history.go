@@ -40,8 +40,9 @@ type history struct {
 // A Checkpoint is a moment of the program's run, with a copy of the process as it was then.
 type Checkpoint struct {
 	*log.Checkpoint
-	serial int // its place among the marks, or 0
-	splits int // how often the interval after it has been split
+	serial int  // its place among the marks, or 0
+	saved  bool // its memory is in a file, and costs nothing to keep
+	splits int  // how often the interval after it has been split
 }
 
 // Close releases the copy. It may be nil, or closed already.
@@ -55,17 +56,17 @@ func (c *Checkpoint) Close() error {
 // Fork returns a checkpoint of the stopped target as it is now, which the caller must close.
 func (r *Recording) Fork() (*Checkpoint, error) {
 	if !r.InPast() {
-		if err := r.recorder.CatchUp(); err != nil {
+		if err := r.source.CatchUp(); err != nil {
 			return nil, err
 		}
-		c, err := r.recorder.Checkpoint()
+		c, err := r.source.Checkpoint()
 		return &Checkpoint{Checkpoint: c}, err
 	}
 	c, err := r.player.Moment()
 	if err != nil {
 		return nil, err
 	}
-	c.At.Trap = r.recorder.Resumes(c.At.PC)
+	c.At.Trap = r.source.Resumes(c.At.PC)
 	return &Checkpoint{Checkpoint: c}, c.Own()
 }
 
@@ -77,12 +78,13 @@ func (r *Recording) Mark() (*Checkpoint, error) {
 			return nil, err
 		}
 	}
+	r.passStarts()
 	c, err := r.Fork()
 	if err != nil {
 		return nil, err
 	}
 	h.serial++
-	h.marked, h.faults, h.pages = time.Now(), r.live.Faults(), int(r.live.Resident()/target.PageSize)
+	h.marked, h.faults, h.pages = time.Now(), r.source.Faults(), int(r.source.Process().Resident()/target.PageSize)
 	c.serial, h.marks = h.serial, append(h.marks, c)
 	if h.stale {
 		h.stale = false
@@ -96,12 +98,16 @@ func (r *Recording) markProgram() error {
 	if r.companion {
 		return r.Close()
 	}
+	if !r.keepsPast() {
+		return r.source.CatchUp()
+	}
 	_, err := r.Mark()
 	return err
 }
 
 // markEnd is called when the program may be about to end.
 func (r *Recording) markEnd() error {
+	r.noteEnding()
 	if r.Ending != nil {
 		r.Ending()
 	}
@@ -114,7 +120,7 @@ func (r *Recording) markEnd() error {
 	}
 	last, err := r.Fork()
 	if errors.Is(err, target.ErrNoCopy) {
-		last, err = &Checkpoint{Checkpoint: r.recorder.Outline()}, nil
+		last, err = &Checkpoint{Checkpoint: r.source.Outline()}, nil
 	}
 	h.last = nil
 	if err == nil && (last.Image != nil || last.At.Kind != log.AtState) {
@@ -132,7 +138,7 @@ func (r *Recording) noteKill(stop target.Stop) error {
 	}
 	err := h.last.Close()
 	h.last = nil
-	if now := r.recorder.Outline(); now.At.Kind != log.AtState {
+	if now := r.source.Outline(); now.At.Kind != log.AtState {
 		h.last = &Checkpoint{Checkpoint: now}
 	}
 	return err
@@ -153,25 +159,30 @@ func (r *Recording) Due() bool {
 	if since < r.Interval() || r.Every != 0 {
 		return since >= r.Interval()
 	}
-	copied := min(r.live.Faults()-h.faults, h.pages)
+	copied := min(r.source.Faults()-h.faults, h.pages)
 	return since >= share*faultCost*time.Duration(copied)
 }
 
 // Interval returns how long to run at least between marks, for making them to cost little.
 func (r *Recording) Interval() time.Duration {
 	if r.Every != 0 {
-		return max(r.Every, 4*r.recorder.Cost())
+		return max(r.Every, 4*r.source.Cost())
 	}
-	return max(50*time.Millisecond, 100*r.recorder.Cost())
+	return max(50*time.Millisecond, 100*r.source.Cost())
 }
 
 // WhenFindable calls do, from inside a run, at the next moment that a replay can find again cheaply. The process is then stopped, or asleep.
 func (r *Recording) WhenFindable(do func() error) error {
-	if r.recorder.Asleep() {
+	if r.source.Asleep() {
 		return do()
 	}
-	r.recorder.WhenFindable(do)
+	r.request(do)
 	return nil
+}
+
+func (r *Recording) request(do func() error) {
+	r.requests.ofUser = do
+	r.source.WhenFindable(r.requests.serve)
 }
 
 func (r *Recording) markLater() {
@@ -180,7 +191,7 @@ func (r *Recording) markLater() {
 		if r.InPast() || r.Every == 0 && !r.Due() {
 			return nil
 		}
-		r.recorder.WhenFindable(func() error {
+		r.request(func() error {
 			_, err := r.Mark()
 			if errors.Is(err, target.ErrNoCopy) {
 				return nil
@@ -201,10 +212,11 @@ func (r *Recording) thin() (err error) {
 		}
 		return gap
 	}
-	for len(h.marks) > 3 && len(h.marks) > min(maxMarks, markRoom/(h.pages*target.PageSize+1)) {
-		least := 1
-		for i := 2; i < len(h.marks)-1; i++ {
-			if worth(i) < worth(least) {
+	held := len(slices.DeleteFunc(slices.Clone(h.marks), func(c *Checkpoint) bool { return c.saved }))
+	for ; held > 3 && held > min(maxMarks, markRoom/(h.pages*target.PageSize+1)); held-- {
+		least := 0
+		for i := 1; i < len(h.marks)-1; i++ {
+			if !h.marks[i].saved && (least == 0 || worth(i) < worth(least)) {
 				least = i
 			}
 		}
@@ -231,25 +243,30 @@ func (r *Recording) Forget(from *Checkpoint) (err error) {
 	for ; h.marks[0] != from; h.marks = h.marks[1:] {
 		err = errors.Join(err, h.marks[0].Close())
 	}
-	return errors.Join(err, r.log.Drop(from.Pos))
+	return errors.Join(err, r.dropBefore(from.Pos))
 }
 
-func (r *Recording) forgetAll() error {
+func (r *Recording) forgetAll() error { return errors.Join(r.forgetMarks(), r.log.Drop(r.log.End())) }
+
+func (r *Recording) forgetMarks() error {
 	h := &r.history
 	h.ticker.Cancel()
 	err := h.last.Close()
 	for _, c := range h.marks {
 		err = errors.Join(err, c.Close())
 	}
-	h.marks = nil
-	return errors.Join(err, r.log.Drop(r.log.End()))
+	h.marks, h.last = nil, nil
+	if r.rerun != nil {
+		r.rerun.starts = 0
+	}
+	return err
 }
 
 // trim keeps the history within its limits, and starts it afresh after a change.
 func (r *Recording) trim() error {
 	h := &r.history
-	if r.companion {
-		return r.log.Drop(r.log.End())
+	if err := r.passOn(); err != nil || !r.keepsPast() {
+		return err
 	}
 	if r.Filled != nil {
 		r.Filled(max(float64(r.log.Size())/MaxLog, float64(r.log.Kept())/maxKept))

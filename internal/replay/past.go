@@ -43,7 +43,7 @@ func (r *Recording) restore(c *Checkpoint, audience control.Audience, goals ...*
 	r.past.arrived = false
 	err := r.player.Start(c.Checkpoint, audience, goals...)
 	if !r.InPast() {
-		r.recorder.Return()
+		r.source.Return()
 	}
 	return err
 }
@@ -54,15 +54,16 @@ func (r *Recording) depart() (err error) {
 	if r.InPast() {
 		return nil
 	}
+	r.passStarts()
 	p.head, p.thread, p.ended = nil, nil, r.t.Ended()
 	if r.alive() {
 		if p.thread, err = r.t.Thread(); err != nil {
 			return err
 		}
-		if err := r.recorder.CatchUp(); err != nil {
+		if err := r.source.CatchUp(); err != nil {
 			return err
 		}
-		if p.head, err = r.recorder.Moment(); err != nil {
+		if p.head, err = r.source.Moment(); err != nil {
 			return err
 		}
 	} else if last := r.history.last; last != nil {
@@ -72,11 +73,11 @@ func (r *Recording) depart() (err error) {
 	if r.Clock != nil {
 		p.hits = r.Clock.Hits
 	}
-	return errors.Join(r.generated.release(), r.recorder.Leave())
+	return errors.Join(r.generated.release(), r.source.Leave())
 }
 
 // alive reports whether the real process can still be looked at.
-func (r *Recording) alive() bool { return len(r.live.Threads()) > 0 && !r.recorder.Dying() }
+func (r *Recording) alive() bool { return len(r.source.Process().Threads()) > 0 && !r.source.Dying() }
 
 // Present makes the target the real process again.
 func (r *Recording) Present() error { return r.rejoin(false) }
@@ -89,9 +90,9 @@ func (r *Recording) rejoin(caughtUp bool) error {
 	}
 	p.arrived = false
 	err := errors.Join(r.player.Stop(), r.dropTrail())
-	err = errors.Join(err, r.t.Switch(r.live, p.program, control.Audience{}))
+	err = errors.Join(err, r.t.Switch(r.source.Process(), p.program, control.Audience{}))
 	err = errors.Join(err, play.SetClock(r.Clock, p.hits))
-	r.recorder.Return()
+	r.source.Return()
 	r.t.RefreshWatches()
 	if p.thread != nil && !caughtUp {
 		r.t.Select(p.thread)
@@ -102,14 +103,14 @@ func (r *Recording) rejoin(caughtUp bool) error {
 	if !caughtUp {
 		r.t.SetEnded(p.ended)
 	} else if r.ending != nil {
-		r.live.Requeue(*r.ending)
+		r.source.Process().Requeue(*r.ending)
 	}
 	return err
 }
 
 // markPassed keeps the real process from reporting a breakpoint at which it waits, since the replay has just done so.
 func (r *Recording) markPassed() error {
-	tasks := r.live.Tasks()
+	tasks := r.source.Process().Tasks()
 	i := slices.IndexFunc(tasks, func(t target.Task) bool { return t.ID() == r.past.head.Current })
 	if i < 0 {
 		return nil
@@ -164,13 +165,23 @@ func (r *Recording) Matches(c *Checkpoint) error {
 func (r *Recording) Confirm(done func() bool) error {
 	head := r.past.head
 	if head == nil || head.At.Kind == log.AtState && (head.Image == nil || !r.canFind(head)) { // it is followed as far as the log goes
-		return r.runToGoal(&log.Checkpoint{Moment: log.Moment{Pos: r.log.End(), Taken: len(r.log.Packed)}}, done)
+		pos, taken := r.logged()
+		return r.runToGoal(&log.Checkpoint{Moment: log.Moment{Pos: pos, Taken: taken}}, done)
 	}
 	return r.runToGoal(head, done)
 }
 
+// logged returns how many events there have been up to the present, and how many bytes of records since.
+func (r *Recording) logged() (pos, taken int) {
+	if r.rerun != nil {
+		return r.rerun.front.Pos()
+	}
+	return r.log.End(), len(r.log.Packed)
+}
+
 // RestoreEvent is Restore, from the latest mark that is not past a numbered event.
 func (r *Recording) RestoreEvent(pos int) error {
+	r.passStarts()
 	for _, c := range slices.Backward(r.history.marks) {
 		if c.Pos < pos || c.Pos == pos && c.Taken == 0 {
 			return r.Restore(c)
@@ -181,7 +192,7 @@ func (r *Recording) RestoreEvent(pos int) error {
 
 // RunToEvent is Confirm, but goes only until so many events have happened. The end of the log stands for the present.
 func (r *Recording) RunToEvent(pos int, done func() bool) error {
-	if pos >= r.log.End() {
+	if end, _ := r.logged(); pos >= end {
 		return r.Confirm(done)
 	}
 	return r.runToGoal(&log.Checkpoint{Moment: log.Moment{Pos: pos}}, done)

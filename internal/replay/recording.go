@@ -56,34 +56,65 @@ type Recording struct {
 	Wrote func() error
 
 	t         *control.Target
-	live      target.Recorder
 	log       *log.Log
-	recorder  *record.Recorder
+	source    source
 	player    *play.Player
 	outside   outside
 	generated generated
 
+	// The source is these for a live process, and otherwise rerun.
+	live     target.Recorder
+	recorder *record.Recorder
+	rerun    *rerun
+
+	// A saved run's recording and a keeper's have options of their own, and are lent to an analysis.
+	own    *Options
+	lent   bool
+	keeper *Keeper
+	saving *saving
+	cut    error // why it cannot go on
+
+	modules    modules
+	requests   requests
 	history    history
 	past       past
 	companions []*Recording
 
-	ending  *target.Stop // that the process is at, or has ended with
-	foreign *log.Event   // whose writes the watches are hearing of, if those are another process's
+	ending  *target.Stop    // that the process is at, or has ended with
+	fatal   *target.Siginfo // the signal of the last Signalled
+	foreign *log.Event      // whose writes the watches are hearing of, if those are another process's
 }
 
 // Of returns a target's recording, or nil.
 func Of(t *control.Target) *Recording {
-	r, _ := t.Tape().(*Recording)
-	return r
+	own, _ := t.Tape().(tape)
+	return own.Recording
 }
 
-// Start begins to record a stopped target.
-func Start(t *control.Target, opts Options) (*Recording, error) {
-	r := &Recording{Options: opts, t: t, log: &log.Log{}, outside: outside{t: t}}
-	if err := r.start(); err != nil {
+// Start begins to record a stopped target. That may be a saved run, or have a Keeper, and is then used in just the same way.
+func Start(t *control.Target, opts Options) (_ *Recording, err error) {
+	r := Of(t)
+	if r != nil && r.own != nil {
+		err = r.lend(opts)
+	} else {
+		r = newRecording(t, opts)
+		err = r.start()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot record %s: %w", t.Name(), err)
 	}
 	return r, nil
+}
+
+func newRecording(t *control.Target, opts Options) *Recording {
+	return &Recording{Options: opts, t: t, log: &log.Log{}, outside: outside{t: t}}
+}
+
+// open reports whether it has yet to end.
+func (r *Recording) open() bool { return Of(r.t) == r }
+
+func (r *Recording) playOptions() play.Options {
+	return play.Options{Clock: r.Clock, Traps: r.outside.has, Wrote: r.tellWatches, Minds: func() bool { return r.Wrote != nil }}
 }
 
 func (r *Recording) start() (err error) {
@@ -93,16 +124,21 @@ func (r *Recording) start() (err error) {
 	}
 	r.live, r.generated = live, generated{t: r.t, live: live, stale: true}
 	traps := func(pc uint64) bool { return r.outside.has(pc) || r.generated.has(pc) }
-	r.player = play.New(r.t, r.log, play.Options{Clock: r.Clock, Traps: r.outside.has, Wrote: r.tellWatches, Minds: func() bool { return r.Wrote != nil }})
-	if r.recorder, err = record.New(r.t, live, r.log, record.Options{Clock: r.Clock, Traps: traps, Fail: r.cutOn}); err != nil {
+	r.player = play.New(r.t, r.log, r.playOptions())
+	opts := record.Options{Clock: r.Clock, Traps: traps, Fail: r.cutOn}
+	if r.keeper != nil {
+		opts.Unclocked, opts.Schedule = true, r.keeper.schedule
+	}
+	if r.recorder, err = record.New(r.t, live, r.log, opts); err != nil {
 		return err
 	}
-	err = r.t.SetTape(r)
-	if err == nil && !r.companion {
+	r.source = liveSource{r.recorder, live}
+	err = r.t.SetTape(tape{r})
+	if err == nil && r.keepsPast() {
 		_, err = r.Mark()
 	}
 	if err != nil {
-		return errors.Join(err, r.Close())
+		return errors.Join(err, r.end())
 	}
 	if r.Travel {
 		r.markLater()
@@ -110,19 +146,42 @@ func (r *Recording) start() (err error) {
 	return nil
 }
 
-// Close implements control.Tape.
+// Close goes to the present, and ends the recording or gives it back.
 func (r *Recording) Close() error {
-	if r.t.Tape() != r {
+	if r.own == nil || r.cut != nil && r.rerun == nil {
+		return r.end()
+	}
+	if !r.open() {
 		return nil
 	}
 	err := r.Present()
-	err = errors.Join(err, r.dismissCompanions(), r.outside.release(), r.generated.release(), r.recorder.Close(), r.forgetAll())
+	r.lent = false
+	return errors.Join(err, r.reset(*r.own))
+}
+
+func (r *Recording) end() error {
+	if !r.open() {
+		return nil
+	}
+	err := r.Present()
+	if r.cut != nil {
+		r.stopSaving(r.cut.Error())
+	} else {
+		r.stopSaving("the recording was ended")
+	}
+	err = errors.Join(err, r.dismissCompanions(), r.outside.release(), r.generated.release(), r.source.Close(), r.forgetAll())
 	r.t.Cache.Drop()
 	return errors.Join(err, r.t.SetTape(nil))
 }
 
 // Change implements control.Tape.
 func (r *Recording) Change() error {
+	if r.rerun != nil {
+		return errors.New("a saved run cannot be changed")
+	}
+	if r.saving != nil {
+		return errors.New("the program cannot be changed while its run is being saved")
+	}
 	if r.InPast() {
 		return errors.New("the past cannot be changed: run forwards to the present first")
 	}
@@ -131,7 +190,7 @@ func (r *Recording) Change() error {
 }
 
 // Bare implements control.Tape.
-func (r *Recording) Bare(pc uint64) bool { return r.recorder.Bare(pc) }
+func (r *Recording) Bare(pc uint64) bool { return r.source.Bare(pc) }
 
 // process returns the one that the target has now.
 func (r *Recording) process() target.Original { return r.t.Process.(target.Original) }
@@ -149,7 +208,7 @@ func (r *Recording) Resuming() error {
 	}
 	err := r.prepare(p)
 	// What is queued may come to nothing, and the process must not then run unprepared.
-	if queued := p.Queued(); r.t.Tape() == r && (r.t.Stopping() || len(queued) > 0) {
+	if queued := p.Queued(); r.open() && (r.t.Stopping() || len(queued) > 0) {
 		if len(queued) == 0 || queued[len(queued)-1].Kind != target.Scheduled {
 			p.Requeue(target.Stop{Kind: target.Scheduled})
 		}
@@ -170,8 +229,12 @@ func (r *Recording) prepare(p target.Original) error {
 	if r.ending != nil && r.ending.Kind == target.Signalled {
 		r.ending = nil
 	}
-	if r.recorder.Execed() {
+	r.noteModules()
+	if r.source.Execed() {
 		return r.cutOn(r.markProgram())
+	}
+	if r.rerun != nil {
+		return r.rerun.Resuming()
 	}
 	if err := r.generated.survey(); err != nil {
 		return r.cutOn(err)
@@ -179,12 +242,15 @@ func (r *Recording) prepare(p target.Original) error {
 	if err := r.trim(); err != nil || len(p.Queued()) > 0 {
 		return r.cutOn(err)
 	}
-	return r.cutOn(r.recorder.Resuming())
+	return r.cutOn(r.source.Resuming())
 }
 
 // Intercept implements control.Tape.
 func (r *Recording) Intercept(stop target.Stop) (bool, error) {
-	if r.InPast() {
+	switch {
+	case r.rerun != nil:
+		return r.interceptSaved(stop)
+	case r.InPast():
 		return r.player.Intercept(stop)
 	}
 	first := r.log.End()
@@ -206,20 +272,34 @@ func (r *Recording) Intercept(stop target.Stop) (bool, error) {
 			r.Sharing()
 		}
 	case target.Signalled:
-		r.ending = &stop
+		r.ending, r.fatal = &stop, target.SignalOf(stop.Thread)
 		err = r.markEnd()
 	case target.Exiting:
 		err = r.noteKill(stop)
 	case target.Exited, target.Killed:
 		r.ending = &stop
+		r.stopSaving("")
 		err = r.dismissCompanions()
 	}
-	for pos := first; err == nil && pos < r.log.End() && r.t.Tape() == r; pos++ {
+	for pos := first; err == nil && pos < r.log.End() && r.open(); pos++ {
 		if e := r.log.At(pos); e.Stores() {
 			err = r.tellWatches(e)
 		}
 	}
 	return taken, err
+}
+
+func (r *Recording) interceptSaved(stop target.Stop) (taken bool, err error) {
+	if r.InPast() {
+		taken, err = r.player.Intercept(stop)
+		return taken, r.rerun.explain(stop, err)
+	}
+	taken, err = r.rerun.Observe(stop)
+	if err == nil && stop.Kind == target.Signalled {
+		r.ending = &stop
+		err = r.markEnd()
+	}
+	return taken, r.rerun.explain(stop, err)
 }
 
 // tellWatches reports an event's writes, which no debug register sees.
@@ -263,22 +343,26 @@ func (r *Recording) Foreign() ([]log.Turn, bool) {
 
 // cutOn ends the recording if there is a reason to.
 func (r *Recording) cutOn(why error) error {
-	switch {
-	case why == nil || r.recorder.Killed(why):
+	if why == nil || r.source.Killed(why) {
 		return nil
+	}
+	r.cut = why
+	switch {
+	case r.rerun != nil:
+		return why
 	case r.Cut != nil:
 		return r.Cut(why)
 	case r.t.Warn != nil && !r.companion:
 		r.t.Warn(fmt.Sprintf("the recording of %s has ended: %v", r.t.Name(), why))
 	}
-	return r.Close()
+	return r.end()
 }
 
 // ExitStatus returns that with which the process is about to exit, if it is.
-func (r *Recording) ExitStatus() (int, bool) { return r.recorder.ExitStatus() }
+func (r *Recording) ExitStatus() (int, bool) { return r.source.ExitStatus() }
 
 // Execing reports whether the process is about to become another program, if its present system call succeeds.
-func (r *Recording) Execing() bool { return r.recorder.Execing() }
+func (r *Recording) Execing() bool { return r.source.Execing() }
 
 // BusyThreads returns how many threads of a stopped target were running, and not asleep. A recording has them take turns.
 func BusyThreads(t *control.Target) (busy int) {

@@ -8,12 +8,12 @@ import (
 )
 
 // HasShared reports whether the process has memory that it may share with another.
-func (r *Recording) HasShared() bool { return r.recorder.HasShared() }
+func (r *Recording) HasShared() bool { return r.recorder != nil && r.recorder.HasShared() }
 
 // Shares reports whether the process and another have memory in common that either can write to, and do not yet take turns.
 func (r *Recording) Shares(other *control.Target) bool {
 	live, ok := other.Process.(target.Recorder)
-	if theirs := Of(other); !ok || other == r.t || theirs != nil && r.recorder.TakesTurnsWith(theirs.recorder) {
+	if theirs := Of(other); !ok || r.recorder == nil || other == r.t || theirs != nil && r.recorder.TakesTurnsWith(theirs.recorder) {
 		return false
 	}
 	regions, _ := live.Regions() // one that has ended has none
@@ -58,4 +58,9 @@ func (r *Recording) dismissCompanions() (err error) {
 }
 
 // Backed returns the real process's mappings of files and of shared memory, as they last were.
-func (r *Recording) Backed() []target.Mapping { return r.recorder.Backed() }
+func (r *Recording) Backed() []target.Mapping {
+	if r.recorder == nil {
+		return nil
+	}
+	return r.recorder.Backed()
+}

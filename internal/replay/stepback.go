@@ -25,6 +25,7 @@ func lineOf(f *control.Frame) (l line, err error) {
 // in its caller, going over any calls. From the middle of a line, that is the line itself.
 func (r *Recording) StepBack() (control.Event, error) {
 	if last := r.history.last; r.t.Ended() != nil && last != nil {
+		r.passStarts()
 		r.past.trail = slices.Clone(r.history.marks)
 		if err := r.restoreEnd(last); err != nil {
 			return control.Event{}, err

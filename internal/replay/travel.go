@@ -141,7 +141,7 @@ func (r *Recording) hotSpot(crowd []uint64) (best uint64, err error) {
 	seen := map[uint64]int{}
 	consider := func(pc uint64) {
 		seen[pc]++
-		if seen[pc] > seen[best] && r.t.CanFilter(pc) && !r.recorder.Resumes(pc) {
+		if seen[pc] > seen[best] && r.t.CanFilter(pc) && !r.source.Resumes(pc) {
 			best = pc
 		}
 	}
@@ -282,6 +282,7 @@ func (r *Recording) setOut() (*Checkpoint, error) {
 	} else if h.last == nil {
 		return nil, errors.New("cannot go back: the program was killed without warning")
 	}
+	r.passStarts()
 	r.past.trail = slices.Clone(h.marks)
 	for _, c := range r.past.trail {
 		c.splits = 0
@@ -290,7 +291,7 @@ func (r *Recording) setOut() (*Checkpoint, error) {
 		h.last.serial = h.serial + 1
 		return h.last, nil
 	}
-	now, err := r.recorder.Moment()
+	now, err := r.source.Moment()
 	return &Checkpoint{Checkpoint: now}, err
 }
 
@@ -299,7 +300,7 @@ func (r *Recording) catchUp() error {
 	if _, err := r.t.Threads(); err != nil {
 		return err
 	}
-	if r.recorder.Execed() {
+	if r.source.Execed() {
 		if err := r.markProgram(); err != nil {
 			return err
 		}
@@ -307,7 +308,7 @@ func (r *Recording) catchUp() error {
 	if err := r.trim(); err != nil {
 		return err
 	}
-	return r.recorder.CatchUp()
+	return r.source.CatchUp()
 }
 
 // goTo replays to a hit, runs its handler, and hands the replay to the user.

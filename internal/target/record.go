@@ -132,6 +132,8 @@ type LiveTask interface {
 
 	// Asleep reports whether it is waiting in the kernel.
 	Asleep() bool
+	// InFlight reports whether it is in a system call and awake, or has come out and has yet to be heard of.
+	InFlight() bool
 	// Inode returns that of the file behind a descriptor, or 0.
 	Inode(fd int) uint64
 	// ExitWrites returns the words that the kernel will change when it ends.

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/target"
 )
 
 // An arena is memory that we have mapped in the target: code, and then data.
@@ -16,7 +18,7 @@ type arena struct {
 	used [2]uint64 // of each
 }
 
-const arenaCode, arenaSize = 1 << 20, 5 << 18
+const arenaCode, arenaSize = target.ArenaCode, target.ArenaSize
 
 // A block is part of an arena that has been given back.
 type block struct {

@@ -124,7 +124,7 @@ func (t *thread) adopt(tid int, isClone bool) (*process, error) {
 	child.launched, child.isClone, child.unconfined = p.launched, isClone, isClone && p.unconfined
 	first := child.addThread(tid)
 	first.where, first.blocked = atInterrupt, t.blocked
-	child.actions = maps.Clone(p.actions)
+	child.actions, child.guise = maps.Clone(p.actions), p.guise.inherited()
 	if err := child.load(); err != nil {
 		return child, err
 	}

@@ -106,6 +106,9 @@ func (p *process) Syscall(number uint64, args ...uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	if p.guise != nil {
+		return p.guise.syscall(t, number, args)
+	}
 	return t.syscall(number, args...)
 }
 

@@ -13,6 +13,9 @@ func (p *process) Detach() error {
 	if !p.usable() {
 		return nil
 	}
+	if p.guise != nil { // it must never run by itself
+		return p.Kill()
+	}
 	p.halted = true
 	// A parent in vfork can stop only once its child is out of the way.
 	err := p.stopWhere(func(t *thread) bool { return !t.vforking })

@@ -13,6 +13,9 @@ import (
 
 // Siginfo implements target.Signaller. The kernel answers in our layout, whatever the program's is.
 func (t *thread) Siginfo() *target.Siginfo {
+	if g := t.process.guise; g != nil && g.signalled == t {
+		return g.signal
+	}
 	var info [128]byte
 	if t.signal == 0 || t.state != stopped || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) != nil {
 		return nil

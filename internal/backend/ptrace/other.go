@@ -21,6 +21,11 @@ func (*Tracer) Launch(Command) (target.Runner, error) { return nil, errUnavailab
 // Attach fails.
 func (*Tracer) Attach(int) (target.Runner, error) { return nil, errUnavailable }
 
+// Restore fails.
+func (*Tracer) Restore(*target.Portrait, target.Identity, func(func(uint64, []byte) error) error) (target.Restored, error) {
+	return nil, errUnavailable
+}
+
 // Wake does nothing.
 func (*Tracer) Wake() {}
 

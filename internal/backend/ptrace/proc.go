@@ -129,6 +129,9 @@ func (p *process) closeMemory() {
 
 // Auxv implements target.Process.
 func (p *process) Auxv() (map[uint64]uint64, error) {
+	if p.guise != nil {
+		return p.guise.auxv, nil
+	}
 	data, err := os.ReadFile(procPath(p.member(), "auxv"))
 	return target.ParseAuxv(data, p.arch), err
 }
@@ -154,6 +157,9 @@ func (p *process) regions() ([]target.Mapping, error) {
 		return nil, p.gone
 	}
 	text, err := os.ReadFile(procPath(p.member(), "maps"))
+	if p.guise != nil {
+		return p.guise.label(target.ParseMaps(string(text))), err
+	}
 	return target.ParseMaps(string(text)), err
 }
 
@@ -161,6 +167,9 @@ func (p *process) regions() ([]target.Mapping, error) {
 // that have been replaced since, and those in another mount namespace.
 func (p *process) Open(path string, addr uint64) (*os.File, string, error) {
 	const deleted = " (deleted)"
+	if p.guise != nil {
+		return p.guise.Open(path, addr)
+	}
 	if path == "" {
 		name, _ := os.Readlink(procPath(p.member(), "exe"))
 		f, err := os.Open(procPath(p.member(), "exe"))

@@ -60,6 +60,7 @@ type process struct {
 	copying
 	feeding
 	agent *hosted
+	guise *guise // of a process that has been restored from a saved run
 }
 
 func (tr *Tracer) newProcess(pid int) *process {

@@ -175,6 +175,10 @@ func (t *thread) restoreArguments() {
 
 func (t *thread) Asleep() bool { return strings.HasPrefix(status(t.tid, "State"), "S") }
 
+func (t *thread) InFlight() bool {
+	return (t.state == running || t.state == parked) && !t.vforking && t.where != atGroupStop && !inState(t.tid, "SZX")
+}
+
 // Await implements target.Recorder.
 func (p *process) Await(done func() bool, limit time.Duration) error {
 	for deadline := time.Now().Add(limit); !done() && time.Now().Before(deadline); {

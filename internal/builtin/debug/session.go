@@ -23,8 +23,8 @@ var Library = &interp.Library{Topic: "Targets", Extension: true}
 
 // The classes are filled in here because their methods refer back to them.
 func init() {
-	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, replayMethods, remoteMethods, dumpMethods, statMethods, callMethods, traceMethods), frameMethods, threadMethods
-	Library.Builtins = slices.Concat(opening, remoting, dumping, naming, running)
+	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, replayMethods, remoteMethods, dumpMethods, statMethods, callMethods, traceMethods, savedMethods), frameMethods, threadMethods
+	Library.Builtins = slices.Concat(opening, remoting, dumping, reopening, naming, running)
 	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass, traceClass}
 }
 

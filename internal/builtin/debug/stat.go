@@ -14,7 +14,7 @@ var statMethods = []*interp.Builtin{
 	interp.Def("target.stat() -> record", "Returns what a live process has used since it started, by the names that cqct stat --json has: elapsed, user, system, utilisation, "+
 		"resident, peak_resident, virtual, shared, minor_faults, major_faults, voluntary_switches, involuntary_switches, io, threads and machine. What cannot be known is nil.",
 		queue+"s = t.stat(); s.resident > 0 && s.threads[0].id == t.pid() => 1", onTarget(func(c *interp.Call, _ *Session, t *control.Target) (value.Value, error) {
-			if _, local := t.Process.(target.Reporter); !local || t.Ended() != nil {
+			if _, local := t.Process.(target.Reporter); !local || t.Ended() != nil || t.Saved() {
 				return value.Nil, fmt.Errorf("%s is not a live process of this machine, so it has no accounts", t.Name())
 			}
 			r, err := accounting.Of(t.Process.Pid())

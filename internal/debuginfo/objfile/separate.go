@@ -21,6 +21,11 @@ type Finder struct {
 	// Warn, if set, hears of downloads and of debug files that are missing.
 	Warn func(text string)
 
+	// Carried, if set, returns the files of a name that have come with the target. They are tried first.
+	Carried func(name string) []*File
+	// Found, if set, hears of each file that is found.
+	Found func(*File)
+
 	silent     []string // debuginfod servers that have failed
 	incomplete []*File  // programs of whose missing .dwo files the user has heard
 }
@@ -75,6 +80,31 @@ func openChecked(path string, check func(*File) string) (*File, error) {
 
 // first opens the first of the paths that passes the check. Failing that, it asks debuginfod for a build ID, if there is one.
 func (s *Finder) first(owner *File, what string, paths []string, id []byte, check func(*File) string) (*File, error) {
+	if f := s.carried(paths, check); f != nil {
+		return f, nil
+	}
+	f, err := s.search(owner, what, paths, id, check)
+	if err == nil && s.Found != nil {
+		s.Found(f)
+	}
+	return f, err
+}
+
+func (s *Finder) carried(paths []string, check func(*File) string) *File {
+	if s.Carried == nil {
+		return nil
+	}
+	for _, path := range append(slices.Clone(paths), "debuginfo") { // as debuginfod's cache names them all
+		for _, f := range s.Carried(filepath.Base(path)) {
+			if check(f) == "" {
+				return f
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Finder) search(owner *File, what string, paths []string, id []byte, check func(*File) string) (*File, error) {
 	paths = owner.rooted(paths...)
 	missing := &NotFound{What: what}
 	for i, path := range paths {

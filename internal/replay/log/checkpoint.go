@@ -35,7 +35,7 @@ type Moment struct {
 	Pos   int   // how many events had happened
 	Taken int   // and how many bytes of the records that come before the next
 	At    Point // Immediately, AtFault or AtState
-	Hits  int   // of the clock
+	Hits  int   // of the clock, or Uncounted
 
 	Tasks   []Task
 	Current int // the id of the one that ran last
@@ -49,6 +49,9 @@ type Moment struct {
 	Program   int    // how many execs there had been
 	ClockData uint64 // where that program has the data of a patch.Clock, or 0
 }
+
+// Uncounted is the Hits of a moment that was saved, and so before any clock of ours was set.
+const Uncounted = -1
 
 // A Task is a thread at some moment.
 type Task struct {

@@ -41,6 +41,9 @@ type Event struct {
 
 	// Bridge, if it is not 0, is the checkpoint from which a replay goes on, since the event's effects are not known.
 	Bridge CheckpointID
+
+	// Err, if set, says why a stored event cannot be read. Nothing else is known of it.
+	Err error
 }
 
 // A Turn is a stretch of another process's log.

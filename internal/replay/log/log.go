@@ -17,18 +17,43 @@ type Log struct {
 
 	checkpoints map[CheckpointID]*Checkpoint
 	lastID      CheckpointID
+
+	store Store // if set, it has the events, and none can be added or dropped
+}
+
+// A Store has a log outside memory.
+type Store interface {
+	// Span returns the number of the first event, and the one after the last.
+	Span() (first, end int)
+	Event(pos int) *Event
+	Checkpoint(CheckpointID) *Checkpoint
+}
+
+// Stored returns the log that a store has.
+func Stored(s Store) *Log {
+	first, _ := s.Span()
+	return &Log{store: s, first: first}
 }
 
 // First returns the number of the oldest event that it has.
 func (l *Log) First() int { return l.first }
 
 // End returns the number that the next event will have.
-func (l *Log) End() int { return l.first + len(l.events) }
+func (l *Log) End() int {
+	if l.store != nil {
+		_, end := l.store.Span()
+		return end
+	}
+	return l.first + len(l.events)
+}
 
 // At returns an event by its number, or nil if that is End.
 func (l *Log) At(pos int) *Event {
 	if pos == l.End() {
 		return nil
+	}
+	if l.store != nil {
+		return l.store.Event(pos)
 	}
 	return l.events[pos-l.first]
 }
@@ -67,15 +92,20 @@ func (l *Log) Keep(c *Checkpoint) CheckpointID {
 }
 
 // Checkpoint returns one that it keeps.
-func (l *Log) Checkpoint(id CheckpointID) *Checkpoint { return l.checkpoints[id] }
+func (l *Log) Checkpoint(id CheckpointID) *Checkpoint {
+	if l.store != nil {
+		return l.store.Checkpoint(id)
+	}
+	return l.checkpoints[id]
+}
 
 // Kept returns how many checkpoints it keeps.
 func (l *Log) Kept() int { return len(l.checkpoints) }
 
 // ReadingsFrom returns what the clocks' buffer is to hold for the run from an event on.
 func (l *Log) ReadingsFrom(pos int) []byte {
-	for _, e := range l.events[pos-l.first:] {
-		if e.Readings != nil {
+	for ; pos < l.End(); pos++ {
+		if e := l.At(pos); e.Readings != nil || e.Err != nil {
 			return e.Readings
 		}
 	}
@@ -92,6 +122,9 @@ func (l *Log) PackedBefore(pos int) []byte {
 
 // Drop drops the events before one, and closes their checkpoints.
 func (l *Log) Drop(before int) (err error) {
+	if l.store != nil {
+		return nil
+	}
 	n := before - l.first
 	for _, e := range l.events[:n] {
 		l.size -= e.size()

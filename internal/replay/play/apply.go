@@ -16,6 +16,9 @@ import (
 
 // apply does to the replay what the next event did.
 func (p *Player) apply(e *log.Event) error {
+	if e.Err != nil {
+		return e.Err
+	}
 	if p.hasRecords() {
 		return p.diverged("come to its next event")
 	}
@@ -35,11 +38,21 @@ func (p *Player) apply(e *log.Event) error {
 			return err
 		}
 	}
+	return p.tell(e)
+}
+
+// tell has everyone hear of an event or a record that has been applied.
+func (p *Player) tell(e *log.Event) error {
 	p.endStep(e)
-	if !e.Stores() {
+	if e.Stores() {
+		if err := p.Wrote(e); err != nil {
+			return err
+		}
+	}
+	if p.Applied == nil {
 		return nil
 	}
-	return p.Wrote(e)
+	return p.Applied(e)
 }
 
 // endStep tells a task that is being stepped that it has made its step, if the event stood for one.
@@ -177,6 +190,9 @@ func (p *Player) prepare() error {
 		return nil
 	}
 	p.prepared = true
+	if err := p.dropTrap(p.next()); err != nil {
+		return err
+	}
 	if e := p.next(); e != nil {
 		if err := p.await(e); err != nil {
 			return err
@@ -228,7 +244,21 @@ func (p *Player) counter(at log.Point) (*control.Breakpoint, error) {
 	if err == nil {
 		p.counters[pc] = b
 	}
+	if err == nil && at.Trap {
+		p.trapping = pc
+	}
 	return b, err
+}
+
+// dropTrap removes a counter that stops at every arrival, unless an event needs it.
+func (p *Player) dropTrap(e *log.Event) error {
+	b := p.counters[p.trapping]
+	if b == nil || e != nil && e.At.Kind == log.AtCount && e.At.PC == p.trapping {
+		return nil
+	}
+	delete(p.counters, p.trapping)
+	p.trapping = 0
+	return b.Remove()
 }
 
 // makeRoom removes the idle counters that would keep a gate from an address.

@@ -269,7 +269,7 @@ func (p *Player) IsAt(g *Goal) (bool, error) {
 	if err != nil || !slices.Equal(regs.Values[:log.General], goal.Values[:log.General]) {
 		return false, err
 	}
-	if p.Clock != nil && p.Clock.Hits != g.Hits && (!goal.Passed || p.Clock.Hits+1 != g.Hits) {
+	if p.Clock != nil && g.Hits != log.Uncounted && p.Clock.Hits != g.Hits && (!goal.Passed || p.Clock.Hits+1 != g.Hits) {
 		return false, nil
 	}
 	if same, err := p.hasMemoryOf(g); err != nil || !same {

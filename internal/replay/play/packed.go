@@ -95,11 +95,7 @@ func (p *Player) unpack(now *log.Call) error {
 	if err := p.arm(); err != nil {
 		return err
 	}
-	p.endStep(e)
-	if !e.Stores() {
-		return nil
-	}
-	return p.Wrote(e)
+	return p.tell(e)
 }
 
 // match fails unless a record is of a call.

@@ -28,6 +28,10 @@ type Options struct {
 	Wrote func(*log.Event) error
 	// Minds reports whether Wrote must hear of records too, though no watch has been touched.
 	Minds func() bool
+
+	// Calling, if set, hears of each system call that the replay stops at, and Applied of each event and record afterwards.
+	Calling func(target.Stop) error
+	Applied func(*log.Event) error
 }
 
 // A Player replays a log.
@@ -57,6 +61,7 @@ type Player struct {
 	prepared  bool // for the next event, and the goals before it
 	goals     []*Goal
 	counters  map[uint64]*control.Breakpoint
+	trapping  uint64              // the address of the counter that is only a trap, if there is one
 	generated *control.Breakpoint // at the next event, if that is an instruction in generated code
 	arrivals  map[uint64]int      // since the last event, at the checkpoint from which it started
 }
@@ -99,6 +104,9 @@ func (p *Player) load(c *log.Checkpoint) error {
 	if err := p.dropCounters(); err != nil {
 		return err
 	}
+	if c.Taken > len(p.log.PackedBefore(c.Pos)) {
+		return errors.New("the log lacks the system calls that led to a checkpoint")
+	}
 	replica, err := c.Image.Fork()
 	if err != nil {
 		return err
@@ -138,6 +146,9 @@ func (p *Player) populate(c *log.Checkpoint) error {
 	}
 	p.current = c.Current
 	p.t.Select(first.Task)
+	if c.Hits == log.Uncounted && p.Clock != nil { // it goes on from where it was
+		return SetClock(p.Clock, p.Clock.Hits)
+	}
 	return SetClock(p.Clock, c.Hits)
 }
 
@@ -166,17 +177,47 @@ func (p *Player) Stop() error {
 	return errors.Join(err, replica.Close())
 }
 
-// Moment describes where the replay is. The image is borrowed.
-func (p *Player) Moment() (*log.Checkpoint, error) {
+// Suspend takes the replay's traps and goals away, so that another can have the target for a while.
+func (p *Player) Suspend() error {
+	p.arrivals = p.Outline().Arrivals
+	err := errors.Join(p.DropGoals(), p.dropCounters())
+	p.prepared = false
+	return err
+}
+
+// Replica returns the process that is playing.
+func (p *Player) Replica() target.Replica { return p.replica }
+
+// Unmoved reports whether no instruction has run since the last event or record.
+func (p *Player) Unmoved() bool {
 	p.follow()
-	c := &log.Checkpoint{Image: p.replica, Borrowed: true,
-		Moment: log.Moment{Pos: p.pos, Taken: p.taken, Current: p.current, Arrivals: p.arrivals, Program: p.program, ClockData: p.clockData}}
+	return p.unmoved
+}
+
+// Outline is Moment without tasks, memory or pc.
+func (p *Player) Outline() *log.Checkpoint {
+	p.follow()
+	c := &log.Checkpoint{Moment: log.Moment{Pos: p.pos, Taken: p.taken, Current: p.current, Arrivals: p.arrivals, Program: p.program, ClockData: p.clockData}}
 	if p.Clock != nil {
 		c.Hits = p.Clock.Hits
 	}
-	if e := p.next(); p.prepared && e != nil && e.At.Kind == log.AtCount {
+	if e := p.next(); p.prepared && e != nil && e.At.Kind == log.AtCount && p.counters[e.At.PC] != nil {
 		c.Arrivals = map[uint64]int{e.At.PC: p.counters[e.At.PC].Hits}
 	}
+	switch {
+	case p.unmoved:
+	case p.fault != 0:
+		c.At = log.Point{Kind: log.AtFault, PC: p.fault}
+	default:
+		c.At.Kind = log.AtState
+	}
+	return c
+}
+
+// Moment describes where the replay is. The image is borrowed.
+func (p *Player) Moment() (*log.Checkpoint, error) {
+	c := p.Outline()
+	c.Image, c.Borrowed = p.replica, true
 	for _, t := range p.replica.Tasks() {
 		context, err := t.Context()
 		if err != nil {
@@ -185,12 +226,8 @@ func (p *Player) Moment() (*log.Checkpoint, error) {
 		known := p.tasks[t.ID()]
 		c.Tasks = append(c.Tasks, log.Task{ID: t.ID(), Context: context, Calling: known.calling, Unsettled: known.unsettled})
 	}
-	switch {
-	case p.unmoved:
-	case p.fault != 0:
-		c.At = log.Point{Kind: log.AtFault, PC: p.fault}
-	default:
-		c.At = log.Point{Kind: log.AtState, PC: c.Context().Values[log.RIP]}
+	if c.At.Kind == log.AtState && c.Context() != nil {
+		c.At.PC = c.Context().Values[log.RIP]
 	}
 	return c, nil
 }
@@ -316,6 +353,11 @@ func (p *Player) called(stop target.Stop) error {
 		return err
 	}
 	now := log.CallOf(stop, regs)
+	if p.Calling != nil {
+		if err := p.Calling(stop); err != nil {
+			return err
+		}
+	}
 	if p.hasRecords() {
 		if err := p.unpack(now); err != nil {
 			return err

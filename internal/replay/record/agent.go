@@ -30,7 +30,7 @@ func (r *Recorder) noteCall(t *task, c *call) {
 	const noticeable = 20_000
 	d := &r.delegation
 	switch {
-	case c.Compat || t.Offered() || t.guest || hot.Off():
+	case c.Compat || t.Offered() || t.guest || hot.Off() || r.Schedule != nil:
 	case d.refusal == nil:
 		if d.sites.Note(c.Number, c.PC) {
 			d.hotSite = c.PC

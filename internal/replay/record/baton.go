@@ -21,6 +21,11 @@ type baton struct {
 	last    *Recorder     // of the latest holder
 	expired int           // how many turns have run out
 	from    int           // where its log ended when its turn began
+
+	// Under a schedule:
+	stirred    bool          // a call has been made that may have woken a task
+	usedBefore time.Duration // the CPU time of the holder's process when its turn began
+	overdue    bool          // it has used a turn's worth since
 }
 
 // Two busy tasks take turns of slice at first, and up to four times that once they have had many. No turn is cut shorter than leastTurn, which is also what yielding costs.
@@ -29,21 +34,31 @@ const slice, leastTurn = 4 * time.Millisecond, 300 * time.Microsecond
 // wanted reports whether any task is waiting.
 func (b *baton) wanted() bool { return len(b.queue) > 0 }
 
-// next returns the place in the queue of the task that has run least, and of equals the one that has waited longest.
+// next returns the place in the queue of the task that has run least or ranks highest, and of equals the one that has waited longest.
 func (b *baton) next() int {
 	best := 0
 	for i, t := range b.queue {
-		if t.ran < b.queue[best].ran {
+		if t.precedes(b.queue[best]) {
 			best = i
 		}
 	}
 	return best
 }
 
+func (t *task) precedes(other *task) bool {
+	if s := t.recorder.Schedule; s != nil {
+		return s.Rank(t.ID()) > s.Rank(other.ID())
+	}
+	return t.ran < other.ran
+}
+
 // expiry returns when the holder's turn ends, or zero if it has not begun or nobody waits.
 func (b *baton) expiry() time.Time {
 	if !b.wanted() || b.since.IsZero() {
 		return time.Time{}
+	}
+	if b.holder.recorder.Schedule != nil {
+		return b.scheduledExpiry()
 	}
 	const perStep = 16
 	next, lead := b.queue[b.next()], slice/2
@@ -137,8 +152,12 @@ func (b *baton) yield() {
 
 // start notes that the holder's slice has begun, unless it had.
 func (b *baton) start() {
-	if b.since.IsZero() {
-		b.since = time.Now()
+	if !b.since.IsZero() {
+		return
+	}
+	b.since = time.Now()
+	if r := b.holder.recorder; r.Schedule != nil {
+		b.usedBefore, b.overdue = r.cpuTime(), false
 	}
 }
 

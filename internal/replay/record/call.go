@@ -23,6 +23,9 @@ type call struct {
 
 	writesMapped bool // it writes to a file that other tasks could see change in their memory
 
+	scheduled bool          // it may block, and keeps the baton until it has
+	nap       time.Duration // or is a sleep through which it keeps that
+
 	cloneFlags, childTID uint64
 	childRuns            bool // it is a vfork, and the child has been born
 
@@ -168,7 +171,8 @@ func (r *Recorder) dispatch(t *task) error {
 	if err := t.Park(); err != nil {
 		return err
 	}
-	if !c.writesBeforeSleep() {
+	c.scheduled, c.nap = r.Schedule != nil, r.napOf(c)
+	if !c.writesBeforeSleep() && !c.scheduled {
 		r.baton.pass()
 	}
 	return nil
@@ -184,18 +188,25 @@ func (c *call) overdue() time.Time {
 	switch {
 	case c.started.IsZero() || slices.Contains(exclusive, c.name):
 		return time.Time{}
-	case c.writesBeforeSleep():
+	case c.nap != 0:
+		return c.started.Add(c.nap + slice)
+	case c.writesBeforeSleep() || c.scheduled:
 		return c.started.Add(200 * time.Microsecond)
 	}
 	return c.started.Add(20 * time.Millisecond)
 }
 
 // abandon takes the baton from a task whose call has blocked after all.
-func (r *Recorder) abandon(t *task) {
+func (r *Recorder) abandon(t *task) error {
 	c := t.call
 	if (c.writesBeforeSleep() || c.writesMapped) && !t.Asleep() {
 		c.started = time.Now()
-		return
+		return nil
+	}
+	if r.Schedule != nil {
+		if keeps, err := r.abandonScheduled(t); keeps || err != nil {
+			return err
+		}
 	}
 	if c.writesBeforeSleep() {
 		e := &log.Event{Kind: log.Resume, Task: t.ID()}
@@ -203,6 +214,7 @@ func (r *Recorder) abandon(t *task) {
 		r.append(e)
 	}
 	r.baton.pass()
+	return nil
 }
 
 // unsettled returns the program's memory that the kernel may be writing. The call may be nil.
@@ -262,7 +274,7 @@ func (r *Recorder) leave(t *task) error {
 		return err
 	}
 	r.shared.grown = r.shared.grown || c.name == "shmat" || c.name == "mmap" && c.Args[3]&(mapShared|mapAnonymous) == mapShared
-	t.yields = c.name == "sched_yield"
+	t.yields, t.napped, r.baton.stirred = c.name == "sched_yield" || c.nap != 0, c.nap, true
 	t.handled = c.name == "rt_sigreturn"
 	if !known {
 		if err := r.appendBridged(e); err != nil {

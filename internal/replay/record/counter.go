@@ -10,6 +10,7 @@ import (
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
 )
 
 // A counter counts the arrivals at an instruction of a loop that has had to be interrupted.
@@ -41,7 +42,7 @@ const (
 // restartCounts is called at each event.
 func (p *preemption) restartCounts() {
 	p.sought = p.sought[:0]
-	for _, c := range p.counters {
+	for _, c := range p.allCounters() {
 		c.passed = 0
 		if c.breakpoint != nil {
 			c.base = c.breakpoint.Hits
@@ -51,7 +52,7 @@ func (p *preemption) restartCounts() {
 
 func (p *preemption) arrivals() map[uint64]int {
 	all := map[uint64]int{}
-	for _, c := range p.counters {
+	for _, c := range p.allCounters() {
 		all[c.pc] = c.passed
 		if c.breakpoint != nil {
 			all[c.pc] = c.breakpoint.Hits - c.base
@@ -161,7 +162,7 @@ func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
 			return nil, err
 		}
 		pc := regs.Values[log.RIP]
-		in, pauses := r.instructionAt(pc)
+		in, pauses := instructionAt(r.t.Process, pc)
 		visits[pc]++
 		if pauses {
 			paused = steps
@@ -203,10 +204,10 @@ func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
 }
 
 // instructionAt decodes one, which has no length if that fails, and reports whether it is pause.
-func (r *Recorder) instructionAt(pc uint64) (in x86.Inst, pauses bool) {
+func instructionAt(m target.Memory, pc uint64) (in x86.Inst, pauses bool) {
 	code := make([]byte, x86.MaxLen)
-	if r.t.Process.Read(pc, code) != nil { // it may end with its page
-		code = code[:r.live.Peek(pc, code)]
+	for len(code) > 0 && m.Read(pc, code) != nil { // it may end with its page
+		code = code[:len(code)-1]
 	}
 	in, _ = x86.Decode(code, pc, 64)
 	return in, bytes.HasPrefix(code, []byte{0xf3, 0x90})
@@ -235,13 +236,16 @@ const jumpLen = 5
 
 // Resumes reports whether a signal has been taken inside a jump at an address. A handler that switches stacks, as Go's does, may come back there at any time.
 // In a Go program that may have happened anywhere before the recording, so only an instruction as long as the jump is safe.
-func (r *Recorder) Resumes(pc uint64) bool {
+func (r *Recorder) Resumes(pc uint64) bool { return MayResumeInside(r.t, pc, r.preemption.interrupted) }
+
+// MayResumeInside is Resumes, given where signals have been taken.
+func MayResumeInside(t *control.Target, pc uint64, interrupted map[uint64]bool) bool {
 	isGo := func(m *debuginfo.Module) bool { return m.File != nil && m.File.Section(".go.buildinfo") != nil }
-	if in, _ := r.instructionAt(pc); in.Len < jumpLen && slices.ContainsFunc(r.t.Program.Modules(), isGo) {
+	if in, _ := instructionAt(t.Process, pc); in.Len < jumpLen && slices.ContainsFunc(t.Program.Modules(), isGo) {
 		return true
 	}
 	for inside := pc + 1; inside < pc+jumpLen; inside++ {
-		if r.preemption.interrupted[inside] {
+		if interrupted[inside] {
 			return true
 		}
 	}

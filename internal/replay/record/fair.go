@@ -22,7 +22,7 @@ type fairness struct {
 // handOver has a task that keeps being preempted, and has now woken another, let that one have the lock that it may have released.
 func (r *Recorder) handOver(t *task, c *call, result uint64) error {
 	const hogging, patience = 2, time.Millisecond
-	if c.name != "futex" || c.effects.Blocks || int64(result) <= 0 || t.preemptions < hogging {
+	if c.name != "futex" || c.effects.Blocks || int64(result) <= 0 || t.preemptions < hogging || r.Schedule != nil {
 		return nil
 	}
 	t.preemptions, t.yields = 0, true

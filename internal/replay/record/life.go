@@ -43,6 +43,10 @@ func (r *Recorder) ended(t *task) error {
 	delete(r.tasks, t.ID())
 	r.scratch.free(c)
 	defer r.baton.pass()
+	r.baton.stirred = true
+	if err := r.settle(); err != nil {
+		return err
+	}
 	switch {
 	case c != nil && c.exitKnown:
 		r.keep(e, c.exitWrites...)

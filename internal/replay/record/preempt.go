@@ -39,6 +39,7 @@ type preemption struct {
 	sought  []uint64     // where those were since the last event. A replay may need a gate at each at once
 
 	counters    []*counter
+	switches    []*switchPoint
 	lastRing    time.Time
 	interrupted map[uint64]bool // where signals have been taken, and so where their handlers may return
 
@@ -54,10 +55,10 @@ func (p *preemption) noteSignal(pc uint64) {
 
 // forgetProgram is called after an exec.
 func (p *preemption) forgetProgram() {
-	for _, c := range p.counters {
+	for _, c := range p.allCounters() {
 		_ = c.breakpoint.Remove() // its code has gone
 	}
-	p.counters, p.interrupted = nil, nil
+	p.counters, p.switches, p.interrupted = nil, nil, nil
 }
 
 func (r *Recorder) stopPreempting() error {
@@ -65,8 +66,8 @@ func (r *Recorder) stopPreempting() error {
 	p.timer.Cancel()
 	p.timer, p.request = nil, nil
 	r.disarm()
-	err := r.liftCounters()
-	p.counters = nil
+	err := errors.Join(r.liftCounters(), r.liftSwitches())
+	p.counters, p.switches = nil, nil
 	return err
 }
 
@@ -102,7 +103,7 @@ func (r *Recorder) desperateAt() time.Time {
 	if armed.IsZero() {
 		return armed
 	}
-	if r.Clock != nil || len(r.preemption.counters) > 0 {
+	if r.usesClock() || len(r.preemption.counters) > 0 {
 		patience = 20 * time.Millisecond
 	}
 	return armed.Add(max(patience, 20*r.cost))
@@ -183,7 +184,9 @@ func (r *Recorder) wake() error {
 		return nil
 	case t.call != nil:
 		if r.baton.wanted() && passed(t.call.overdue()) && len(r.live.Queued()) == 0 {
-			r.abandon(t)
+			if err := r.abandon(t); err != nil {
+				return err
+			}
 		}
 	case p.request != nil || passed(r.desperateAt()) || passed(p.idleAt()):
 		_, _ = r.t.Threads() // if it has ended, that is yet to be reported
@@ -191,6 +194,8 @@ func (r *Recorder) wake() error {
 	}
 	return r.plan()
 }
+
+func (r *Recorder) usesClock() bool { return r.Clock != nil && !r.Unclocked }
 
 // arm sets the alarms of the clock and the counters.
 func (r *Recorder) arm() error {
@@ -201,7 +206,7 @@ func (r *Recorder) arm() error {
 			return err
 		}
 	}
-	if r.Clock == nil || p.skipsClock {
+	if !r.usesClock() || p.skipsClock {
 		return nil
 	}
 	// A task that was stopped just before a hit must get past it in its next turn.
@@ -214,7 +219,7 @@ func (r *Recorder) arm() error {
 // disarm takes the alarms back. Only a process that has been killed can refuse.
 func (r *Recorder) disarm() {
 	p := &r.preemption
-	if r.Clock != nil && !p.armed.IsZero() && !r.away {
+	if r.usesClock() && !p.armed.IsZero() && !r.away {
 		_ = r.Clock.Alarm(control.Never, nil)
 	}
 	for _, c := range p.counters {
@@ -299,14 +304,19 @@ func (r *Recorder) preempt(t *task) error {
 	yields := t.yields
 	t.yields = false
 	// A task that yielded after each handler could spend all its turns on signals.
-	if !t.still() || t.handled || !r.baton.wanted() || t.point != nil || len(r.live.Queued()) > 0 {
+	if !t.still() || t.handled || !r.baton.wanted() && r.Schedule == nil || t.point != nil || len(r.live.Queued()) > 0 {
 		return nil
 	}
 	regs, err := t.Regs()
 	if err != nil {
 		return err
 	}
-	if !yields && !passed(r.baton.expiry()) || !t.heldSince.IsZero() || r.Bare(regs.Values[log.RIP]) {
+	switch {
+	case !t.heldSince.IsZero() || r.Bare(regs.Values[log.RIP]):
+		return nil
+	case r.Schedule != nil:
+		return r.reschedule(t, yields)
+	case !yields && !passed(r.baton.expiry()):
 		return nil
 	}
 	t.outrun = !yields

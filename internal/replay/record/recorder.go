@@ -20,6 +20,11 @@ import (
 type Options struct {
 	// Clock is a counting breakpoint, whose hits are cheap to find again. It may be nil.
 	Clock *control.Breakpoint
+	// Unclocked keeps those hits from being the points of events, so that the log can be replayed without the clock.
+	Unclocked bool
+
+	// Schedule, if set, decides which task runs.
+	Schedule Schedule
 
 	// Traps reports whether an address has an instruction that reads the processor's clock or state, and a breakpoint.
 	Traps func(pc uint64) bool
@@ -70,6 +75,10 @@ type task struct {
 
 	// These say that it has run no instruction since its last event: it has not been let go, or will first make a call again.
 	unmoved, restarting bool
+
+	// Under a schedule: what its next instruction is taken to have read, and how long it has just slept with the baton.
+	early  target.Bytes
+	napped time.Duration
 
 	signals
 }
@@ -126,6 +135,13 @@ func (r *Recorder) addTask(t target.Task) *task {
 	added := &task{LiveTask: t.(target.LiveTask), recorder: r, unmoved: true}
 	added.guest = !slices.Contains(r.live.Threads(), target.Thread(t))
 	r.tasks[t.ID()] = added
+	if r.Schedule != nil {
+		parent := 0
+		if holder := r.holder(); holder != nil {
+			parent = holder.ID()
+		}
+		r.Schedule.Begin(t.ID(), parent)
+	}
 	return added
 }
 
@@ -155,17 +171,43 @@ func (r *Recorder) Close() error {
 // Leave is called before a replay takes the process's place, and Return after it has given that back.
 func (r *Recorder) Leave() error {
 	r.away = true
+	r.NoteTail()
+	return errors.Join(r.liftCounters(), r.liftSwitches())
+}
+
+// NoteTail gives the log the records and the readings that no event has yet.
+func (r *Recorder) NoteTail() {
 	r.log.Packed = slices.Clone(r.live.Packed())
-	if !r.dying {
+	r.NoteReadings()
+}
+
+// NoteReadings gives it only the readings, for which the process may be running.
+func (r *Recorder) NoteReadings() {
+	if !r.dying && !r.execed {
 		r.log.Readings = r.readings()
 	}
-	return r.liftCounters()
+}
+
+// ComeToRest brings the log up to date, and the stopped process to a moment that is cheap to find again if it can.
+func (r *Recorder) ComeToRest() error {
+	if err := r.CatchUp(); err != nil {
+		return err
+	}
+	t := r.holder()
+	if t == nil || t.still() || t.fault != 0 || r.broken {
+		return nil
+	}
+	if _, err := r.approach(t, false); err != nil {
+		return err
+	}
+	return r.CatchUp()
 }
 
 // Return undoes Leave.
 func (r *Recorder) Return() {
 	r.away = false
 	r.replantCounters()
+	r.replantSwitches()
 }
 
 // Observe logs what a stop means. It reports whether the stop is for nobody else.
@@ -260,7 +302,7 @@ func (r *Recorder) Resuming() error {
 }
 
 func (r *Recorder) prepare(t *task) error {
-	for _, step := range []func(*task) error{r.deliver, r.delegate, r.serveRequest, r.dispatch, r.preempt, r.runTrapped} {
+	for _, step := range []func(*task) error{r.deliver, r.delegate, r.serveRequest, r.dispatch, r.preempt, r.tend, r.runTrapped} {
 		if err := step(t); err != nil {
 			return err
 		}
@@ -282,7 +324,7 @@ func (r *Recorder) letGo(t *task) error {
 		inCall := int64(regs.Values[arch.OrigAX]) >= 0
 		t.left, t.expectsSignal = general(regs), inCall || t.Pending()
 	}
-	t.unmoved, t.fault, t.point = false, 0, nil
+	t.unmoved, t.fault, t.point, t.early = false, 0, nil, target.Bytes{}
 	return r.plan()
 }
 
@@ -326,7 +368,9 @@ func (r *Recorder) appendBridged(e *log.Event) error {
 // resumed logs that a task which was not in a system call has the baton again.
 func (r *Recorder) resumed(t *task) {
 	r.importShared()
-	r.append(&log.Event{Kind: log.Resume, Task: t.ID()})
+	e := &log.Event{Kind: log.Resume, Task: t.ID()}
+	r.overwrite(t, e)
+	r.append(e)
 	if regs, err := t.Regs(); err == nil && t.call == nil {
 		r.noteRestart(t, regs)
 	}

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"encoding/binary"
 	"time"
 
 	"github.com/cqct/cqct/internal/arch"
@@ -108,12 +109,17 @@ func (r *Recorder) deliver(t *task) error {
 	vectors := r.word(sp + vectorsPointer)
 	end := vectors + max(r.word(vectors+extendedSize)&0xffff, legacySize)
 	r.keep(e, target.Range{Addr: sp, Size: min(end-sp, 1<<16)})
-	pc := r.word(sp + interruptedPC)
+	pc := InterruptedAt(r.live, e.Context)
 	r.preemption.noteSignal(pc)
 	t.point, t.fault, t.restarting, t.handled = nil, 0, false, true
 	r.append(e)
 	return r.varySignals(pc)
 }
 
-// interruptedPC is where a signal's frame has the pc to which its handler returns.
-const interruptedPC = 176
+// InterruptedAt returns the pc to which a signal's handler will return, given the registers with which that starts.
+func InterruptedAt(m target.Memory, handler *target.Context) uint64 {
+	const inFrame = 176
+	var word [8]byte
+	_ = m.Read(handler.Values[log.RSP]+inFrame, word[:]) // the kernel has just written it
+	return binary.LittleEndian.Uint64(word[:])
+}

@@ -1,0 +1,126 @@
+package race
+
+import (
+	"hash/fnv"
+	"math"
+	"math/rand/v2"
+)
+
+// surveySeed is that of the plain schedule: a thread runs until it waits, and the oldest goes first.
+const surveySeed = 0
+
+// A plan is a schedule's choices. Each is drawn from the seed and from what it is about, and not from one stream, so
+// a run that differs a little from another with the same seed still makes the same choices.
+type plan struct {
+	seed  uint64
+	sites *siteMap // nil for the survey
+
+	limit      int  // how many of its switches are made
+	childFirst bool // a new thread always runs at once
+
+	births float64 // the chance that a thread's start is a switch
+	starve float64 // that a switch at a site keeps the thread back for as long as others have work
+	active float64 // that a site has switches
+	// patience is how often the others may ask for a starving thread before it runs.
+	patience int
+}
+
+// styles are taken in turn, so that a few tries have all of them.
+//
+// Many short switches find races in what is done over and over. One long switch finds those in which the other
+// thread has much to do first, such as to use up a stock, or to come to its clean-up.
+var styles = []struct {
+	births, starve float64
+	sites          float64 // how many are active, or with a value below 1 what part
+}{
+	{0, 0, 0.99},
+	{0, 1, 0.3},
+	{0.8, 0.3, 0.15},
+	{0, 0.5, 0.5},
+	{0, 1, 2},
+	{0.3, 0.1, 0.4},
+	{0, 1, 0.15},
+}
+
+// maxActive bounds how many sites have switches in one try, on average.
+const maxActive = 64
+
+func newPlan(seed uint64, sites *siteMap) plan {
+	p := plan{seed: seed, sites: sites, limit: math.MaxInt}
+	if seed == surveySeed {
+		return p
+	}
+	style, all := styles[(seed-1)%uint64(len(styles))], float64(max(sites.count(), 1))
+	p.births, p.starve = style.births, style.starve
+	wanted := style.sites
+	if wanted < 1 {
+		wanted *= all
+	}
+	p.active = min(max(wanted, 1.5), maxActive) / all
+	p.patience = 16 << p.random("patience", 0).IntN(5)
+	return p
+}
+
+// random returns the source of the choices about one thing.
+func (p *plan) random(kind string, number uint64) *rand.Rand {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(kind)) // it cannot fail
+	return rand.New(rand.NewPCG(mix(p.seed), mix(hash.Sum64()+mix(number))))
+}
+
+// mix is the finaliser of SplitMix64. Seeds and offsets are close together, and PCG's first outputs would be alike.
+func mix(x uint64) uint64 {
+	x += 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// A birthChoice is what happens when a thread starts.
+type birthChoice uint8
+
+const (
+	parentGoesOn birthChoice = iota
+	childGoesFirst
+	childStarves
+	parentStarves
+)
+
+// atBirth returns the choice for the thread that is the nth to start.
+func (p *plan) atBirth(n int) birthChoice {
+	random := p.random("birth", uint64(n))
+	if random.Float64() >= p.births {
+		return parentGoesOn
+	}
+	return birthChoice(1 + random.IntN(3))
+}
+
+// A sitePlan is the arrivals at one site before which there are switches. They thin out, so that a long run has few more than a short one.
+type sitePlan struct {
+	random *rand.Rand
+	starve float64
+}
+
+// atSite returns nil if a site has no switches. Each time that it is planted it has others.
+func (p *plan) atSite(s site, planting int) *sitePlan {
+	chance := p.active
+	if !s.shared {
+		chance /= 2
+	}
+	if p.random(s.module, s.offset).Float64() >= chance {
+		return nil
+	}
+	return &sitePlan{p.random(s.module, s.offset+uint64(planting+1)<<48), p.starve}
+}
+
+func (s *sitePlan) first() int {
+	if s.random.IntN(2) == 0 {
+		return 1
+	}
+	return 1 + s.random.IntN(2<<s.random.IntN(6))
+}
+
+// after returns the next arrival to have a switch, and whether the one at this arrival starves the thread.
+func (s *sitePlan) after(arrival int) (next int, starves bool) {
+	return arrival + 2 + s.random.IntN(1+arrival), s.random.Float64() < s.starve
+}

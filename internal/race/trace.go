@@ -1,0 +1,255 @@
+package race
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A trace lists the accesses at all sites, from the switch before the one that matters. Two runs that differ in that one alone
+// have the same list up to some access: there one thread went on in the run that passed, and another came first in the run that failed.
+//
+// Each site is traced only for its first few arrivals after each change of thread, and again just before the switch.
+type trace struct {
+	try      *Try
+	after    int      // how many switches come before it starts
+	critical decision // the next of those
+	passed   *trace   // of the run that passed, if this is of the one that fails
+
+	tracers  []*tracer
+	last     *thread
+	renewals int
+	due      bool // the tracers are to be renewed
+	near     bool // the critical switch is at its site's next arrival, or has come
+
+	accesses  []*access
+	decidedAt int    // how many of those there were at the critical switch
+	tornAt    uint64 // the instruction that it came before
+	parting
+}
+
+// A tracer traces one site.
+type tracer struct {
+	*spot
+	target *control.Target
+	execs  int
+	trap   *control.Breakpoint // nil while it has had its share
+	left   int
+}
+
+// An access is a touch in a trace.
+type access struct {
+	touch
+	pc     uint64
+	thread int // its number by birth
+	target *control.Target
+	place  *debuginfo.Place
+	fresh  bool    // it is of the latest arrival
+	detail *Access // nil unless it may come to be reported
+}
+
+// parting is what the run that fails has done since it left the path of the one that passed.
+type parting struct {
+	parted   bool
+	at       int       // the number of the first access that differs
+	delayed  int       // the thread that went on in the other run
+	upcoming []*access // what that did next there
+	resumed  int       // how many accesses it has made here since
+	details  int
+}
+
+const (
+	tracedATurn, maxRenewals = 48, 64
+	maxUpcoming, maxDetails  = 32, 400
+)
+
+// The methods that a try calls at a switch point do nothing if the trace is nil.
+
+// before returns the arrival at which a switch point is to ring next, given its next switch and its present arrival.
+// That is one arrival early for the critical switch, so that what leads up to it is traced.
+func (tr *trace) before(next decision, now int) int {
+	if tr == nil || next != tr.critical {
+		return next.arrival
+	}
+	if next.arrival-1 > now {
+		return next.arrival - 1
+	}
+	tr.warn()
+	return next.arrival
+}
+
+func (tr *trace) warn() {
+	if tr != nil {
+		tr.near, tr.due, tr.renewals = true, true, 0
+	}
+}
+
+func (tr *trace) decided(pc uint64) {
+	if tr != nil && len(tr.try.switches) == tr.after+1 {
+		tr.decidedAt, tr.tornAt = len(tr.accesses), pc
+		tr.warn()
+	}
+}
+
+// retract takes back the access that a thread was about to make, since it has been stopped first.
+func (tr *trace) retract(th *thread, pc uint64) {
+	for tr != nil && len(tr.accesses) > 0 {
+		last := tr.accesses[len(tr.accesses)-1]
+		if last.pc != pc || last.thread != th.number || !last.fresh {
+			return
+		}
+		tr.accesses = tr.accesses[:len(tr.accesses)-1]
+	}
+}
+
+func (tr *trace) add(t *control.Target, spots []*spot) {
+	for _, s := range spots {
+		tr.tracers, tr.due = append(tr.tracers, &tracer{spot: s, target: t, execs: t.Execs()}), true
+	}
+}
+
+// tend is called when a thread is about to run.
+func (tr *trace) tend(t *control.Target, th *thread) (err error) {
+	tr.due, tr.last = tr.due || th != tr.last, th
+	if !tr.due || len(tr.try.switches) < tr.after && !tr.near || tr.renewals > maxRenewals {
+		return nil
+	}
+	tr.due = false
+	tr.renewals++
+	for _, s := range tr.tracers {
+		if s.target != t || s.execs != t.Execs() {
+			continue
+		}
+		s.left = tracedATurn
+		if s.trap == nil {
+			var failed error
+			s.trap, failed = t.When(s.pc, nil, func(f *control.Frame) error { return tr.arrive(s, f.Thread) })
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
+
+func (tr *trace) arrive(s *tracer, thread target.Thread) error {
+	for _, a := range tr.accesses[max(len(tr.accesses)-2, 0):] {
+		a.fresh = false
+	}
+	if th := tr.try.threads[thread.ID()]; th != nil && !inPast(s.target) {
+		for _, touched := range s.touches(s.target, thread) {
+			a := &access{touch: touched, pc: s.pc, thread: th.number, target: s.target, place: s.target.Program.PlaceAt(s.pc), fresh: true}
+			if tr.passed != nil && tr.wantsDetail(a) && tr.details < maxDetails {
+				tr.details++
+				a.detail = describe(a, thread, s.instruction)
+			}
+			tr.accesses = append(tr.accesses, a)
+		}
+	}
+	s.left--
+	if s.left > 0 && !inPast(s.target) {
+		return nil
+	}
+	trap := s.trap
+	s.trap = nil
+	return trap.Remove()
+}
+
+// wantsDetail follows the run that fails, given its next access, and reports whether that could be one of those that race.
+func (tr *trace) wantsDetail(a *access) bool {
+	n, other := len(tr.accesses), tr.passed.accesses
+	if !tr.parted && len(tr.try.switches) >= tr.try.limit && n < len(other) && other[n].thread != a.thread {
+		tr.part(n)
+	}
+	switch {
+	case !tr.parted:
+		return tr.near && n+maxUpcoming >= tr.passed.decidedAt
+	case a.thread == tr.delayed:
+		tr.resumed++
+		return tr.resumed <= maxUpcoming
+	case tr.resumed > 0 && tr.rival() != nil:
+		return false
+	}
+	alike := func(o *access) bool {
+		return o.detail != nil && o.pc == a.pc && o.touch == a.touch && o.thread == a.thread
+	}
+	return slices.ContainsFunc(tr.upcoming, a.conflicts) && !slices.ContainsFunc(tr.accesses[tr.at:], alike)
+}
+
+func (tr *trace) part(n int) {
+	other := tr.passed.accesses
+	tr.parted, tr.at, tr.delayed, tr.details = true, n, other[n].thread, 0
+	for _, a := range other[n:] {
+		if a.thread == tr.delayed && len(tr.upcoming) < maxUpcoming {
+			tr.upcoming = append(tr.upcoming, a)
+		}
+	}
+}
+
+// conflicts reports whether the order of two accesses matters.
+func (a *access) conflicts(b *access) bool {
+	return a.thread != b.thread && a.Overlaps(b.Addr, b.Size) && (a.writes || b.writes)
+}
+
+// rival returns an access that has come between, if any has.
+func (tr *trace) rival() *access {
+	i := slices.IndexFunc(tr.accesses[tr.at:], func(a *access) bool { return a.thread != tr.delayed && a.detail != nil })
+	if i < 0 {
+		return nil
+	}
+	return tr.accesses[tr.at+i]
+}
+
+// race returns the accesses that raced in the run that failed, in order, or nil if none were seen to.
+func (tr *trace) race() []Access {
+	if !tr.parted {
+		return nil
+	}
+	since := tr.accesses[tr.at:]
+	made := slices.DeleteFunc(slices.Clone(since), func(a *access) bool { return a.thread != tr.delayed || a.detail == nil })
+	for _, vague := range []bool{false, true} {
+		for i, late := range slices.Concat(made, tr.upcoming) {
+			between := since
+			if i < len(made) {
+				between = since[:slices.Index(since, late)]
+			}
+			if first := bestRival(between, late); first != nil && (late.vague || first.vague) == vague {
+				return tr.tell(first, late)
+			}
+		}
+	}
+	return nil
+}
+
+// bestRival returns the first write that conflicts with an access, or else the first read.
+func bestRival(between []*access, late *access) (best *access) {
+	for _, a := range between {
+		if a.detail != nil && a.conflicts(late) && (best == nil || a.writes && !best.writes) {
+			best = a
+		}
+	}
+	return best
+}
+
+// tell lists two accesses, after the delayed thread's last one before the switch if that was to the same memory.
+func (tr *trace) tell(first, late *access) (all []Access) {
+	for _, early := range slices.Backward(tr.accesses[:tr.at]) {
+		if early.thread != tr.delayed || early.detail == nil {
+			break
+		}
+		if early.conflicts(first) && !early.vague {
+			all = append(all, *early.detail)
+			break
+		}
+	}
+	if late.detail == nil {
+		return append(all, *first.detail, pending(late, first.detail))
+	}
+	torn := late.detail.tears && late.pc == tr.tornAt
+	if torn {
+		all = []Access{*late.detail}
+		all[0].Access = reads
+	}
+	return append(all, *first.detail, *late.detail)
+}
