@@ -19,7 +19,7 @@ import (
 
 // choices are the values of the flags that take one of a few, by command and flag. They serve completion and hints.
 var choices = map[[2]string]string{
-	{"trace", "engine"}:  "auto bpf ptrace",
+	{"trace", "engine"}:  "auto patch bpf ptrace",
 	{"run", "engine"}:    "reference frontier dfa bits avx2 avx512",
 	{"profile", "event"}: profile.Events,
 	{"xtest", "isa"}:     "x86-64 i386 arm thumb aarch64 riscv64 mips64",

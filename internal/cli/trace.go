@@ -77,7 +77,7 @@ func (a *app) traceCommand() *cobra.Command {
 	flags.VarP(sourceFlag{r, 3}, "provider", "P", "like -n, but a `DESCRIPTION` is a provider")
 	flags.StringVarP(&r.command, "command", "c", "", "launch `COMMAND`, which is split at spaces outside quotes")
 	flags.StringArrayVarP(&r.options, "option", "x", nil, "set the option `NAME[=VALUE]`")
-	flags.StringVar(&r.engine, "engine", "", "use `ENGINE`: bpf, ptrace, or by default auto")
+	flags.StringVar(&r.engine, "engine", "", "use `ENGINE`: patch, bpf, ptrace, or by default auto")
 	flags.StringArrayVar(&r.calls, "calls", nil, "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`")
 	flags.BoolVar(&r.summary, "summary", false, "print only counts and times")
 	flags.BoolVarP(&r.list, "list", "l", false, "list the probes, and enable none")

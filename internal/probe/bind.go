@@ -240,7 +240,7 @@ func (tr *Tracer) late(t *control.Target, modules []*debuginfo.Module) ([]*provi
 }
 
 func (tr *Tracer) compile() error {
-	err := tr.compiler.Compile(tr.bindings, tr.inside)
+	err := tr.compiler.Compile(tr.bindings, tr.use.inKernel)
 	if err == nil && tr.met < len(tr.compiler.Needs) {
 		b := tr.newBatch()
 		for _, text := range tr.compiler.Needs[tr.met:] {
@@ -278,12 +278,12 @@ func (tr *Tracer) group(bindings []*compile.Binding) (points []*provider.Point) 
 	}
 	for _, p := range points {
 		if f := (function{p.Probe, p.Entry}); p.Kind == provider.Return {
-			whole[f] = (tr.inside || tails[f]) && !tr.compiler.Stacks && tr.Target != nil && !p.Has(needsExit)
+			whole[f] = (tr.use.uprobes() || tails[f]) && !tr.compiler.Stacks && tr.Target != nil && !p.Has(needsExit)
 		}
 	}
 	points = slices.DeleteFunc(points, func(p *provider.Point) bool {
 		caught := whole[function{p.Probe, p.Entry}]
-		return p.Returns && caught != (p.Kind == provider.Return) || p.Counts && (!caught || !tr.inside)
+		return p.Returns && caught != (p.Kind == provider.Return) || p.Counts && (!caught || !tr.use.uprobes())
 	})
 	// At one instruction an entry fires before a return, and at one switch off-cpu before on-cpu.
 	late := func(p *provider.Point) int {
@@ -342,7 +342,7 @@ func (tr *Tracer) Matched() map[*syntax.Source][]*tracing.Probe {
 
 // Check compiles the script as Load would, and loads nothing.
 func (tr *Tracer) Check() error {
-	tr.inside = tr.options["engine"] != "ptrace"
+	tr.use = engines{kernel: tr.options["engine"] != "ptrace", patch: tr.options["engine"] == "patch"}
 	return tr.compile()
 }
 

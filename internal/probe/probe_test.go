@@ -78,7 +78,7 @@ var (
 	placeholder = regexp.MustCompile(`\bP\b`)
 )
 
-// TestRules runs each rule of the two languages in the tracer, by ptrace, and in the kernel.
+// TestRules runs each rule of the two languages in the tracer, by ptrace, by patches and in the kernel.
 func TestRules(t *testing.T) {
 	program := build(t)
 	for _, name := range []string{"d", "stap", "target"} {
@@ -119,6 +119,7 @@ func TestRules(t *testing.T) {
 					check("in the tracer", trace(placeholder.ReplaceAllString(code, begin), "ptrace"))
 				}
 				check("by ptrace", trace(placeholder.ReplaceAllString(code, entry), "ptrace", program, calls))
+				check("by patches", trace(placeholder.ReplaceAllString(code, entry), "patch", program, calls))
 				testbed.Need(t, "bpf")
 				got := trace(placeholder.ReplaceAllString(code, entry), "bpf", program, calls)
 				if strings.Contains(got, "this kernel does not let") {

@@ -11,6 +11,7 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/bpf"
+	"github.com/cqct/cqct/internal/probe/inproc"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -20,7 +21,9 @@ type process struct {
 	*control.Target
 	known      map[*debuginfo.Module]*readiness
 	sets       []*bpf.Set
-	semaphores []uint64 // that we have raised
+	plans      []*inproc.Plan
+	patches    []*control.Breakpoint // one for each plan
+	semaphores []uint64              // that we have raised
 }
 
 // A readiness is what has been done for the stacks that go through a module.
@@ -28,7 +31,7 @@ type readiness struct{ named, unwound bool }
 
 func (tr *Tracer) attach() error {
 	t := tr.Target
-	if t == nil || tr.inside && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded {
+	if t == nil || tr.use.kernel && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded {
 		for _, set := range tr.loaded {
 			if err := tr.kernel.Attach(set, 0); err != nil {
 				return err
@@ -36,29 +39,31 @@ func (tr *Tracer) attach() error {
 		}
 		return nil
 	}
-	if tr.inside && tr.compiler.Stacks && isNarrow(t) {
+	if tr.use.kernel && tr.compiler.Stacks && isNarrow(t) {
 		tr.Warn("the stacks of a 32-bit program need --engine ptrace")
 	}
-	p := &process{Target: t}
-	tr.processes[t] = p
+	p := tr.track(t)
 	tr.learn(p)
 	tr.readyStacks(p)
 	hooks := map[control.EventKind]func(control.Event) error{control.Loaded: tr.loadedLibrary, control.Execed: tr.execed, control.Forked: tr.forked, control.Exited: tr.exited}
-	var err error
-	if tr.inside {
-		if err = tr.arm(p, tr.loaded); tr.Embedded {
-			hooks[control.Signalled] = tr.signalled
+	if !tr.use.uprobes() {
+		traps, err := tr.probeCode(p, tr.points(provider.Code, provider.Return), tr.plan)
+		if err != nil {
+			return err
 		}
-	} else {
-		points := tr.points(provider.Code, provider.Return)
-		err = tr.breakAt(p, points)
-		if err == nil {
-			err = tr.fireHere(points)
+		if err := tr.fireHere(traps); err != nil {
+			return err
 		}
-		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
-		tr.hookSyscalls(hooks)
 	}
-	if err != nil {
+	if tr.use == (engines{}) {
+		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
+	}
+	if !tr.use.kernel {
+		tr.hookSyscalls(hooks)
+	} else if tr.Embedded {
+		hooks[control.Signalled] = tr.signalled
+	}
+	if err := tr.arm(p, tr.loaded); err != nil {
 		return err
 	}
 	for kind, handler := range hooks {
@@ -88,6 +93,15 @@ func (tr *Tracer) attach() error {
 	return t.Follow(true)
 }
 
+// track starts afresh with a process.
+func (tr *Tracer) track(t *control.Target) *process {
+	if tr.patch != nil {
+		tr.patch.Adopt(t)
+	}
+	tr.processes[t] = &process{Target: t}
+	return tr.processes[t]
+}
+
 // detach undoes all that attach and the hooks have done.
 func (tr *Tracer) detach() (err error) {
 	if tr.kernel != nil {
@@ -97,6 +111,9 @@ func (tr *Tracer) detach() (err error) {
 		err = errors.Join(err, undo())
 	}
 	for _, p := range tr.processes {
+		for _, b := range p.patches {
+			err = errors.Join(err, b.Remove())
+		}
 		tr.forgetUnloaded(p)
 		for _, addr := range p.semaphores {
 			_ = p.signal(addr, -1) // it may have ended
@@ -128,6 +145,10 @@ func (tr *Tracer) forgetUnloaded(p *process) {
 			continue
 		}
 		delete(p.known, m)
+		for i, plan := range p.plans {
+			p.plans[i] = plan.Without(func(addr uint64) bool { return m.Low <= addr && addr < m.High })
+		}
+		tr.forgetRules()
 		p.semaphores = slices.DeleteFunc(p.semaphores, func(addr uint64) bool {
 			unloaded := m.Low <= addr && addr < m.High
 			if unloaded {
@@ -148,6 +169,13 @@ func (tr *Tracer) forgetUnloaded(p *process) {
 	}
 }
 
+// forgetRules is called when some code has gone.
+func (tr *Tracer) forgetRules() {
+	if tr.patch != nil {
+		tr.patch.Unloaded()
+	}
+}
+
 // readyStacks makes ready to walk and to name the stacks of a process. The first clause that wants one may come with a late library.
 func (tr *Tracer) readyStacks(p *process) {
 	for _, m := range p.Program.Modules() {
@@ -156,7 +184,7 @@ func (tr *Tracer) readyStacks(p *process) {
 			done.named = true
 			tr.symbols.add(p.Process.Pid(), m)
 		}
-		if tr.inside && tr.kernel.Unwinds() && !done.unwound {
+		if tr.use.kernel && tr.kernel.Unwinds() && !done.unwound {
 			done.unwound = true
 			if err := tr.kernel.Unwind(p.Process.Pid(), m); err != nil {
 				tr.Warn(err.Error())
@@ -189,8 +217,9 @@ func (tr *Tracer) loadedLibrary(e control.Event) error {
 	switch {
 	case err != nil || points == nil:
 		return err
-	case !tr.inside:
-		return tr.breakAt(p, points)
+	case !tr.use.uprobes():
+		_, err := tr.probeCode(p, points, nil)
+		return err
 	}
 	sets, err := tr.kernel.Prepare(points)
 	if err != nil {
@@ -202,11 +231,13 @@ func (tr *Tracer) loadedLibrary(e control.Event) error {
 func (tr *Tracer) execed(e control.Event) error {
 	// What has been recorded must be named by the old program's symbols.
 	tr.drain()
-	if tr.sync(); tr.inside {
+	tr.sync()
+	tr.forgetRules()
+	if tr.use.kernel {
 		tr.kernel.Cleared()
 		tr.kernel.Forget(e.Target.Process.Pid(), true)
 	}
-	tr.processes[e.Target], e.Target.Probed = &process{Target: e.Target}, nil
+	tr.track(e.Target).Probed = nil
 	return tr.loadedLibrary(e)
 }
 
@@ -215,19 +246,24 @@ func (tr *Tracer) forked(e control.Event) error {
 	if tr.machine.Forget(e.Pid); e.Child == nil || parent == nil {
 		return nil
 	}
-	child := &process{Target: e.Child}
-	if tr.processes[e.Child] = child; e.Thread == nil { // it shared our memory until it became another program
+	child := tr.track(e.Child)
+	if e.Thread == nil { // it shared our memory until it became another program
 		return tr.loadedLibrary(control.Event{Target: e.Child})
 	}
 	tr.learn(child)
 	tr.readyStacks(child)
 	tr.forgetUnloaded(parent)
 	child.semaphores = slices.Clone(parent.semaphores)
+	if err := tr.bequeath(parent, child); err != nil {
+		return err
+	}
 	return tr.arm(child, slices.DeleteFunc(slices.Clone(parent.sets), func(s *bpf.Set) bool { return s.Module == nil }))
 }
 
 func (tr *Tracer) exited(e control.Event) error {
-	if delete(tr.processes, e.Target); tr.inside {
+	delete(tr.processes, e.Target)
+	tr.forgetRules() // its id may be used again
+	if tr.use.kernel {
 		tr.kernel.Forget(e.Target.Process.Pid(), false)
 	}
 	return nil
@@ -318,13 +354,23 @@ func (tr *Tracer) breakAt(p *process, points []*provider.Point) error {
 		if err != nil {
 			return fmt.Errorf("cannot trace %s: %w", point.Probe, err)
 		}
-		if tr.undo = append(tr.undo, b.Remove); point.Semaphore != 0 {
-			if err := p.signal(point.Semaphore, 1); err != nil {
-				return err
-			}
-			p.semaphores = append(p.semaphores, point.Semaphore)
+		tr.undo = append(tr.undo, b.Remove)
+		if err := p.raise(point); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+// raise raises the semaphore of a point, if it has one.
+func (p *process) raise(point *provider.Point) error {
+	if point.Semaphore == 0 {
+		return nil
+	}
+	if err := p.signal(point.Semaphore, 1); err != nil {
+		return err
+	}
+	p.semaphores = append(p.semaphores, point.Semaphore)
 	return nil
 }
 
@@ -343,6 +389,9 @@ func (tr *Tracer) fireHere(points []*provider.Point) error {
 }
 
 func (tr *Tracer) run(c *stopped, p *provider.Point) error {
+	if tr.patch != nil { // what the thread has recorded comes first
+		tr.drain()
+	}
 	tr.machine.Fire(c, p.Probe, p.Aux, p.Bodies, false)
 	return tr.handOver(c.target, c.thread)
 }

@@ -70,9 +70,8 @@ func (g grammar) expand(random *rand.Rand, text string, depth int) string {
 	return b.String()
 }
 
-// TestEnginesAgree runs random programs by ptrace and in the kernel. $PROGRAMS says how many.
+// TestEnginesAgree runs random programs by ptrace, by patches and in the kernel. $PROGRAMS says how many.
 func TestEnginesAgree(t *testing.T) {
-	testbed.Need(t, "bpf")
 	program := build(t)
 	for seed := range programs() {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -82,7 +81,12 @@ func TestEnginesAgree(t *testing.T) {
 			if seed%3 == 2 {
 				text = stapGrammar.expand(random, fmt.Sprintf(stapProgram, seed), 4)
 			}
-			byPtrace, inKernel := trace(text, "ptrace", program, "6"), trace(text, "bpf", program, "6")
+			byPtrace := trace(text, "ptrace", program, "6")
+			if patched := trace(text, "patch", program, "6"); byPtrace != patched {
+				t.Errorf("%s\nby ptrace:\n%s\nby patches:\n%s", text, byPtrace, patched)
+			}
+			testbed.Need(t, "bpf")
+			inKernel := trace(text, "bpf", program, "6")
 			if byPtrace != inKernel || strings.HasPrefix(byPtrace, "|") && !strings.HasPrefix(byPtrace, "|error on probe") {
 				t.Errorf("%s\nby ptrace:\n%s\nin the kernel:\n%s", text, byPtrace, inKernel)
 			}

@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
@@ -17,6 +16,7 @@ import (
 	"github.com/cqct/cqct/internal/probe/bpf"
 	"github.com/cqct/cqct/internal/probe/compile"
 	"github.com/cqct/cqct/internal/probe/eval"
+	"github.com/cqct/cqct/internal/probe/inproc"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/report"
 	"github.com/cqct/cqct/internal/probe/syntax"
@@ -73,6 +73,9 @@ type Config struct {
 	// Embedded says that a debugger's script has the target too: it runs it, and gets it at each stop().
 	Embedded bool
 
+	// Unordered says that the records of different threads may come in any order.
+	Unordered bool
+
 	// Out and Warn are used from more than one goroutine, but by one at a time.
 	Out      io.Writer
 	Terminal bool
@@ -90,8 +93,9 @@ type Tracer struct {
 	mu      sync.Mutex // for what follows, and the compiler's Program
 	report  *report.Consumer
 	machine *eval.Machine
-	kernel  *bpf.Engine // nil if eBPF cannot be used
-	inside  bool        // it serves the probes
+	use     engines
+	kernel  *bpf.Engine    // or nil
+	patch   *inproc.Engine // or nil
 	synced  bool
 	symbols symbols
 	stops   map[int]bool // the threads that are stopping themselves
@@ -99,6 +103,8 @@ type Tracer struct {
 	processes map[*control.Target]*process
 	undo      []func() error
 	loaded    []*bpf.Set
+	plan      *inproc.Plan // for the probes that are found at the start
+	notices   notices
 
 	over     chan struct{} // closed when tracing must end
 	overOnce sync.Once
@@ -129,69 +135,12 @@ func New(s *Script, config Config) (tr *Tracer, err error) {
 	return tr, tr.discover()
 }
 
-// Load picks the engine and compiles for it.
-func (tr *Tracer) Load() error {
-	choice := cmp.Or(tr.options["engine"], "auto")
-	needs, probes := tr.needsKernel(), len(tr.points(provider.SyscallEntry, provider.KernelReturn))
-	if tr.Target != nil && tr.Target.Saved() {
-		if choice == "bpf" || needs != nil {
-			return errors.New("the kernel's probes cannot see a saved run")
-		}
-		choice = "ptrace"
-	}
-	// A uprobe and a breakpoint cannot share an instruction, and a debugger's script may yet set one anywhere.
-	if choice == "auto" && tr.Embedded && tr.inCode() && needs == nil {
-		choice = "ptrace"
-	}
-	if choice != "ptrace" {
-		err := tr.loadFor(true)
-		if _, mistake := errors.AsType[*syntax.Error](err); err == nil || mistake || choice == "bpf" || needs != nil {
-			return err
-		} else if probes > 0 || tr.waiting != nil {
-			tr.Warn(fmt.Sprintf("tracing by ptrace, which is slower: %v", err))
-		}
-	}
-	return cmp.Or(needs, tr.loadFor(false))
-}
-
-func (tr *Tracer) loadFor(inside bool) (err error) {
-	if tr.kernel != nil {
-		err, tr.kernel, tr.loaded = tr.kernel.Close(), nil, nil
-	}
-	if tr.inside = inside; err != nil {
-		return err
-	}
-	if err := tr.compile(); err != nil {
-		return err
-	}
-	p := tr.compiler.Program
-	tr.report = report.New(p, report.Config{Out: tr.Out, Terminal: tr.Terminal, Warn: tr.Warn, Symbols: tr.symbols.find,
-		Sync: tr.sync, Cleared: tr.cleared, Stopped: func(tid int) { tr.stops[tid] = true }, End: tr.End})
-	tr.machine = &eval.Machine{Program: p, Report: tr.report, Tables: eval.Maps{}, OnError: tr.onError(false)}
-	if !inside {
-		tr.machine.Globals = make([]byte, tr.globalsEnd)
-		return nil
-	}
-	config := bpf.Config{Program: p, OnError: tr.onError(true), Report: tr.report, Growing: tr.inCode() && tr.Target != nil,
-		StopSignal: syscall.SIGSTOP, WallOffset: wallOffset()}
-	if tr.Embedded {
-		config.StopSignal = syscall.SIGCONT // which harms no program, and which its tracer is told of
-	}
-	if tr.Target != nil && !tr.options.Has("systemwide") {
-		config.Root = tr.Target.Process.Pid()
-	}
-	if tr.kernel, err = bpf.New(config); err != nil {
-		tr.kernel = nil
-		return err
-	}
-	tr.machine.Globals, tr.machine.Tables = tr.kernel.Globals, tr.kernel
-	tr.loaded, err = tr.kernel.Prepare(tr.points(provider.SyscallEntry, provider.KernelReturn))
-	return err
-}
-
 func (tr *Tracer) sync() {
 	if tr.kernel != nil && !tr.synced {
 		tr.kernel.Sync()
+	}
+	if tr.patch != nil && !tr.synced {
+		tr.patch.Sync()
 	}
 	tr.synced = true
 }
@@ -200,14 +149,22 @@ func (tr *Tracer) cleared() {
 	if tr.kernel != nil {
 		tr.kernel.Cleared()
 	}
+	if tr.patch != nil {
+		tr.patch.Cleared()
+	}
 }
 
-// drain carries out what the kernel has recorded.
+// drain carries out what the engines have recorded.
 func (tr *Tracer) drain() {
-	if tr.synced = false; tr.kernel != nil {
+	tr.synced = false
+	if tr.kernel != nil {
 		tr.kernel.Drain()
 	}
+	if tr.patch != nil {
+		tr.patch.Drain(tr.finished)
+	}
 	tr.synced = false
+	tr.reconcile()
 }
 
 func (tr *Tracer) ended() bool { return tr.machine.Word(tracing.Ended).Load() != 0 }
@@ -230,6 +187,7 @@ func (tr *Tracer) Start() error {
 	if err := tr.attach(); err != nil {
 		return err
 	}
+	tr.notices.tell(tr.Warn)
 	tr.pumps.Go(tr.pump)
 	for _, p := range tr.points(provider.Tick, provider.Tick) {
 		tr.pumps.Go(func() { tr.tick(p) })
@@ -241,9 +199,14 @@ func (tr *Tracer) Start() error {
 func (tr *Tracer) pump() {
 	const pause = 20 * time.Millisecond
 	for reported := time.Now(); !tr.isOver(); {
-		if tr.kernel != nil {
+		switch {
+		case tr.patch != nil && tr.kernel != nil:
+			tr.patch.Wait(time.Millisecond)
+		case tr.patch != nil:
+			tr.patch.Wait(pause)
+		case tr.kernel != nil:
 			tr.kernel.Wait(pause)
-		} else {
+		default:
 			time.Sleep(pause)
 		}
 		tr.mu.Lock()
@@ -269,7 +232,9 @@ func (tr *Tracer) tick(p *provider.Point) {
 		}
 		tr.mu.Lock()
 		tr.drain()
-		if tr.machine.Fire(own{tr}, p.Probe, 0, p.Bodies, false); tr.ended() {
+		tr.machine.Fire(own{tr}, p.Probe, 0, p.Bodies, false)
+		tr.reconcile()
+		if tr.ended() {
 			tr.End()
 		}
 		tr.mu.Unlock()
@@ -280,6 +245,10 @@ func (tr *Tracer) losses() {
 	if tr.kernel != nil {
 		tr.kernel.Losses()
 	}
+	if tr.patch != nil {
+		tr.patch.Losses()
+	}
+	tr.notices.tell(tr.Warn)
 	tr.report.Losses()
 	for loss, words := range [tracing.Losses][2]string{tracing.DynamicDrop: {"dynamic variable drop"}, tracing.ErrorInError: {"error", " in the ERROR probe"},
 		tracing.SpeculationFailure: {"failed speculation", " (no speculative buffer available)"}, tracing.NoFrame: {"missed firing", " (no memory for the clause)"},
@@ -337,13 +306,15 @@ func (tr *Tracer) Run() error {
 
 // Finish takes the probes out and fires END. With rest set it prints the aggregations that the script has not. It returns the exit status.
 func (tr *Tracer) Finish(rest bool) (status int, err error) {
-	if tr.finished || tr.machine == nil || tr.machine.Globals == nil {
+	if tr.finished || tr.machine == nil {
 		return tr.status, nil
 	}
-	tr.finished = true
+	tr.reconcile()
 	tr.machine.Word(tracing.Ended).Store(1)
+	tr.reconcile()
 	tr.End()
 	tr.pumps.Wait()
+	tr.finished = true
 	err = tr.detach()
 	tr.drain()
 	tr.report.Settle()
@@ -363,10 +334,8 @@ func (tr *Tracer) Close() error {
 	tr.End()
 	tr.pumps.Wait()
 	err := tr.detach()
-	if tr.finished = true; tr.kernel != nil {
-		err, tr.kernel = cmp.Or(err, tr.kernel.Close()), nil
-	}
-	return err
+	tr.finished = true
+	return cmp.Or(err, tr.unload())
 }
 
 // Aggregations calls visit with each aggregation as it is now.

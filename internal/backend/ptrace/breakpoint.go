@@ -45,7 +45,11 @@ func (p *process) Break(addr uint64) error {
 	if p.breaks[addr] != nil {
 		return nil
 	}
-	err := p.undivertRange(addr, 0)
+	err := p.dissolveRange(addr, 1)
+	if err != nil || p.breaks[addr] != nil {
+		return err
+	}
+	err = p.undivertRange(addr, 0)
 	if err == nil {
 		err = p.undelegate(addr, 1)
 	}
@@ -60,6 +64,9 @@ func (p *process) Break(addr uint64) error {
 }
 
 func (p *process) Unbreak(addr uint64) error {
+	if err := p.unprobe(addr); err != nil {
+		return err
+	}
 	if err := p.Undivert(addr); err != nil {
 		return err
 	}

@@ -131,11 +131,12 @@ func (t *thread) adopt(tid int, isClone bool) (*process, error) {
 	for _, a := range p.arenas {
 		child.arenas = append(child.arenas, new(*a))
 	}
+	child.inheritSharing(p)
 	child.syscallAt, child.journal = p.syscallAt, p.journal.inherited(t.tid, tid)
 	if !isClone {
 		child.startMirroring()
 	}
-	return child, child.undoAll(breakCode, agentSite, pageGuard)
+	return child, child.undoAll(breakCode, spliceJump, agentSite, pageGuard)
 }
 
 // forked deals with a child that has memory of its own: it is followed, or let go.
@@ -198,6 +199,7 @@ func (t *thread) execed() error {
 	_ = p.undoAll(pinning, proxyProcess) // neither can fail
 	p.proxyTried = false
 	p.forgetAgent()
+	p.forgetSplices()
 	*t = thread{process: p, tid: p.pid, where: atEvent}
 	p.threads, p.tracer.threads[p.pid], p.breaks = []*thread{t}, t, map[uint64]*breakpoint{}
 	p.journal.strikeAllBut(ignoredTrap)

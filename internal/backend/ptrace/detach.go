@@ -19,7 +19,7 @@ func (p *process) Detach() error {
 	p.halted = true
 	// A parent in vfork can stop only once its child is out of the way.
 	err := p.stopWhere(func(t *thread) bool { return !t.vforking })
-	err = errors.Join(err, p.leaveCalls(), p.undivertAll(), p.undoAll(breakCode))
+	err = errors.Join(err, p.leaveCalls(), p.undivertAll(), p.undoAll(breakCode, spliceJump))
 	clear(p.breaks)
 	err = errors.Join(err, p.Unrecord(), p.undoAll(pageGuard))
 	p.watching = watching{}
@@ -104,6 +104,7 @@ func (p *process) reapExiting() {
 func (t *thread) detach() error {
 	p := t.process
 	p.unpin()
+	t.unseat()
 	err := errors.Join(p.undo(p.journal.ofThread(debugging, t.tid)), t.flush())
 	t.forget()
 	delete(p.tracer.threads, t.tid)

@@ -199,5 +199,5 @@ func (t *thread) stepOut(b *breakpoint) error {
 
 // needsTrap reports whether the thread can go on only if no detour displaces its instruction.
 func (t *thread) needsTrap() bool {
-	return len(t.process.detoured) > 0 && (t.spoils || t.stepping || t.fault != 0)
+	return t.dissolves != nil || len(t.process.detoured) > 0 && (t.spoils || t.stepping || t.fault != 0)
 }

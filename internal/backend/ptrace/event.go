@@ -27,6 +27,11 @@ func (t *thread) report(status unix.WaitStatus) error {
 		return t.goOnSheltered(status, interrupted)
 	}
 	var err error
+	if len(p.handlers) > 0 {
+		if status, err = t.meetSplice(status, interrupted); status == 0 || err != nil {
+			return err
+		}
+	}
 	absorbed := false
 	if p.agent != nil {
 		if t, absorbed, err = t.meetAgent(status); err != nil {

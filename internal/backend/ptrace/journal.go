@@ -41,11 +41,14 @@ const (
 	debugging                     // the thread's debug registers are in use
 	stepTrap                      // or a loop, at the end of an instruction that is being run
 	breakCode                     // a breakpoint's trap, or its jump to a detour
+	spliceJump                    // over the instructions of a target.Cover
 	overlay
 	agentSite   // the jump to a stub; words[0] is the end of the syscall instruction
 	semaphore   // of a static probe; words[0] is by how much it is raised
 	pageGuard   // words[0] is the program's own protection
 	droppedRseq // words[0] is the area's signature
+	openFile    // addr is a descriptor that the process has opened for us
+	sharedMap   // words[0] is its size; every thread had a gs base of 0
 	scratchMap
 	agentMap
 	arenaMap
@@ -61,6 +64,8 @@ const (
 	copySlot     // words[0] is the instruction whose copy is there
 	detourCode   // after is a target.Detour, in JSON
 	asideCode    // after is a target.Aside, in JSON
+	handlerCode  // after is a target.Handler, in JSON
+	spliceCode   // after is a target.Splice, in JSON
 	agentCode    // it starts at addr
 	stubCode     // after is an agent.Site, in JSON
 
@@ -110,7 +115,7 @@ func (j *journal) describe(kind changeKind, addr uint64, layout any) {
 }
 
 func (j *journal) noteCode(c *change) {
-	if c.kind != breakCode && c.kind != agentSite {
+	if c.kind != breakCode && c.kind != agentSite && c.kind != spliceJump {
 		return
 	}
 	if j.codePages == nil {
@@ -160,7 +165,7 @@ func (j *journal) list(kind changeKind) []*change {
 
 // inherited returns the changes that a fork by one thread passes on to a child.
 func (j *journal) inherited(parent, child int) (passed journal) {
-	for _, kind := range []changeKind{breakCode, overlay, agentSite, semaphore, pageGuard, droppedRseq, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
+	for _, kind := range []changeKind{breakCode, spliceJump, overlay, agentSite, semaphore, pageGuard, droppedRseq, sharedMap, arenaMap, ignoredTrap, knownAction, copySlot, detourCode, asideCode} {
 		for _, c := range j.changes[kind] {
 			own := *c
 			own.before, own.words = slices.Clone(c.before), slices.Clone(c.words)

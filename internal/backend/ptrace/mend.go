@@ -37,6 +37,7 @@ func (a *abandoned) mend() (err error) {
 		}
 	}
 	a.rebuild()
+	a.rebuildSplices()
 	a.deserted = a.rebuildAgent()
 	owed, suspended := map[*thread][]owedSignal{}, false
 	for _, t := range threads {
@@ -44,9 +45,9 @@ func (a *abandoned) mend() (err error) {
 		signals, failed := a.mendThread(t, h)
 		owed[t], suspended, err = signals, suspended || h.suspended, errors.Join(err, failed)
 	}
-	a.detoured, a.pads = nil, nil
+	a.detoured, a.pads, a.splicing = nil, nil, splicing{}
 	clear(a.breaks)
-	err = errors.Join(err, a.restoreActions(), a.undoAll(debugging, stepTrap, breakCode, pageGuard))
+	err = errors.Join(err, a.restoreActions(), a.undoAll(debugging, stepTrap, breakCode, spliceJump, pageGuard))
 	for _, t := range threads {
 		err = errors.Join(err, t.finishFunction(), t.leaveOverlays(), t.redeliver(owed[t]))
 	}
@@ -149,6 +150,7 @@ func (a *abandoned) mendThread(t *thread, h *heldThread) (owed []owedSignal, err
 		t.setPC(t.trapAddr())
 	}
 	err = t.leaveAgent(a.deserted, !h.hasRegs && h.forced&bit(unix.SIGSYS) != 0)
+	t.abandonSplice()
 	t.leavePad()
 	t.passed = 0
 	if h.entering && h.current && !t.redirected() { // the call has gone ahead with the program's own buffers

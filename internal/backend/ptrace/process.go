@@ -55,6 +55,7 @@ type process struct {
 	follow    bool
 	syscallAt uint64 // a system call instruction of the target's own
 	watching
+	splicing
 	signalState
 	recording
 	copying
@@ -130,6 +131,7 @@ func (p *process) hideBreaks(addr uint64, data []byte) {
 		return
 	}
 	p.hideSites(addr, data)
+	p.hideSplices(addr, data)
 	for at := range p.breaksNear(addr, len(data)) {
 		if c := p.journal.code(at); c != nil {
 			c.hide(addr, data)
@@ -165,6 +167,9 @@ func (p *process) Write(addr uint64, data []byte) error {
 		return err
 	}
 	if err := p.undelegate(addr, uint64(len(data))); err != nil {
+		return err
+	}
+	if err := p.dissolveRange(addr, uint64(len(data))); err != nil {
 		return err
 	}
 	data = bytes.Clone(data)
@@ -283,6 +288,9 @@ func (p *process) Resume() error {
 	if len(p.stops) == 0 && p.gone != nil {
 		return p.gone
 	}
+	if err := p.dissolveSpoilt(); err != nil {
+		return err
+	}
 	if p.hasStrangers() {
 		if err := p.undivertAll(); err != nil {
 			return err
@@ -340,6 +348,7 @@ func (p *process) end(why string) {
 	for _, t := range p.threads {
 		delete(p.tracer.threads, t.tid)
 		t.state = dead
+		t.leaveHost()
 	}
 	p.threads, p.gone = nil, fmt.Errorf("process %d %s", p.pid, why)
 	_ = p.undoAll(pinning, proxyProcess) // neither can fail

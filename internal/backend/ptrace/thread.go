@@ -44,6 +44,7 @@ type thread struct {
 	arriving      bool // or when it next reaches a breakpoint
 	singleStepped bool // it was last resumed so
 	guarding
+	spliceState
 
 	blocked  uint64 // its signal mask, when we last saw that
 	maskSeen bool   // and it cannot have changed since
@@ -109,6 +110,7 @@ func (t *thread) forget() {
 	p := t.process
 	t.state, p.threads, p.guests = dead, slices.DeleteFunc(p.threads, same), slices.DeleteFunc(p.guests, same)
 	p.journal.forgetThread(t.tid)
+	t.leaveHost()
 }
 
 func (t *thread) ID() int { return cmp.Or(t.standsFor, t.tid) }
@@ -207,6 +209,9 @@ func (t *thread) SetReg(n int, v uint64) error {
 
 // resume lets a stopped thread run.
 func (t *thread) resume() error {
+	if err := t.seat(); err != nil {
+		return err
+	}
 	if err := t.flushToResume(); err != nil {
 		return err
 	}

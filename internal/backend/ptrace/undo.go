@@ -59,7 +59,7 @@ func (p *process) reverse(c *change) error {
 		return t.clearDebugRegs()
 	case dispatch:
 		return ignoreGone(t.stopDispatch(c.words[0]))
-	case stepTrap, breakCode, agentSite:
+	case stepTrap, breakCode, spliceJump, agentSite:
 		return p.restoreCode(c)
 	case overlay:
 		return p.Write(c.addr, c.before)
@@ -69,6 +69,10 @@ func (p *process) reverse(c *change) error {
 		return p.restoreProtection(c)
 	case droppedRseq:
 		t.restoreRseq(c)
+	case openFile:
+		return p.closeFile(c.addr)
+	case sharedMap:
+		return p.unshare(c)
 	case scratchMap, agentMap, arenaMap:
 		return p.unmapOurs(c)
 	case ignoredTrap:

@@ -112,5 +112,25 @@ func (a *Assembler) Mfence() { a.Bytes(0x0f, 0xae, 0xf0) }
 // Rdtsc reads the time-stamp counter into edx:eax.
 func (a *Assembler) Rdtsc() { a.Bytes(0x0f, 0x31) }
 
+// Lfence lets no later instruction start before the earlier ones are done.
+func (a *Assembler) Lfence() { a.Bytes(0x0f, 0xae, 0xe8) }
+
+// Lsl loads the limit of the segment that src selects.
+func (a *Assembler) Lsl(dst, src Reg) {
+	a.encode(encoding{size: a.sizeOf("lsl", 4, dst, src), opcode: 0x0f03, reg: dst, rm: src})
+}
+
+// LoadGS loads rax from an offset of 64 bits from the gs base.
+func (a *Assembler) LoadGS(offset uint64) {
+	a.Bytes(0x65, 0x48, 0xa1)
+	a.Quad(offset)
+}
+
+// StoreGS stores what LoadGS loads.
+func (a *Assembler) StoreGS(offset uint64) {
+	a.Bytes(0x65, 0x48, 0xa3)
+	a.Quad(offset)
+}
+
 // Cpuid describes the processor, in eax, ebx, ecx and edx.
 func (a *Assembler) Cpuid() { a.Bytes(0x0f, 0xa2) }

@@ -34,6 +34,9 @@ func (g *Generator) let(e *ir.Expr, emit func(*ir.Expr)) {
 
 // local returns where the local of a Get or a Set is.
 func (g *Generator) local(e *ir.Expr) x.RegMem {
+	if e.Ref == Frame {
+		return x.RSP
+	}
 	for _, b := range slices.Backward(g.locals) {
 		if b.local == e.Ref {
 			return b.home
@@ -83,7 +86,7 @@ func (g *Generator) indexed(address *ir.Expr) (x.Mem, bool) {
 	}
 	base, first := g.localRegister(address.Args[0])
 	index, second := g.localRegister(address.Args[1])
-	return x.Indexed(base, index, 1, 0), first && second
+	return x.Indexed(base, index, 1, 0), first && second && index != x.RSP
 }
 
 // peek reads memory into a register, which is also used for the address.
@@ -95,13 +98,20 @@ func (g *Generator) peek(r x.Reg, e *ir.Expr, signed bool) {
 		m = x.At(r, 0)
 	}
 	m = m.Plus(offset).Sized(int(e.N))
-	g.mayFault(e, m)
+	if _, own := inFrame(e.Args[0]); !own {
+		g.mayFault(e, m)
+	}
 	g.extend(r, m, signed)
 }
 
 func (g *Generator) poke(e *ir.Expr) {
 	if !g.Handler {
 		g.fail("a filter cannot write to memory")
+	}
+	if m, own := inFrame(e.Args[0]); own {
+		g.Value(e.Args[1])
+		g.Asm.Mov(m, x.RAX.Sized(int(e.N)))
+		return
 	}
 	g.inRCX(g.operands(e))
 	m := x.At(x.RAX, 0)

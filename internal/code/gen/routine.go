@@ -144,6 +144,7 @@ type Generator struct {
 	catch       x.Label  // the b of the innermost Try, or 0
 	cold        []func() // what is emitted out of the way, after the body
 	broken      bool
+	seated      bool // the frame is the thread's own, as a target.Handler has it
 }
 
 func newGenerator(a *x.Assembler, o Options, saved []x.Reg) *Generator {
@@ -186,7 +187,11 @@ func (g *Generator) moveStack(by int) {
 
 // slot returns a word of the frame.
 func (g *Generator) slot(i int) x.Mem {
-	if 8*i >= FrameSize {
+	size := FrameSize
+	if g.seated {
+		i, size = i+target.FrameHeader/8, HandlerFrame
+	}
+	if 8*i >= size {
 		g.fail("the expression is nested too deeply")
 	}
 	if g.Frame != 0 {

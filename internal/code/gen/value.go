@@ -24,6 +24,9 @@ func (g *Generator) into(r x.Reg, e *ir.Expr) {
 		}
 		a.Mov(r, x.Imm(e.N))
 	case ir.Register:
+		if e.N == ir.ThreadPointer {
+			g.mayFault(e, x.Indexed(0, x.RAX, 1, 0)) // a thread need not have one
+		}
 		g.register(r, e.N)
 	case ir.Get:
 		a.Mov(r, g.local(e))
@@ -41,6 +44,8 @@ func (g *Generator) into(r x.Reg, e *ir.Expr) {
 		g.float(e)
 	case ir.Cond, ir.Seq, ir.Try, ir.Let:
 		g.compound(e, g.Value)
+	case Intrinsic:
+		e.Ref.(func(*Generator, *ir.Expr))(g, e)
 	default:
 		g.statement(e)
 		a.Xor(x.EAX, x.EAX)
@@ -80,10 +85,13 @@ func (g *Generator) operand(e *ir.Expr) (x.Operand, bool) {
 
 // programs returns where the program's value of a register is.
 func (g *Generator) programs(r x.Reg) x.RegMem {
-	if slices.Contains(g.saved, r) {
-		return g.slot(g.slotOf(r))
+	switch {
+	case !slices.Contains(g.saved, r):
+		return r
+	case g.seated:
+		return x.At(x.RSP, 8*slices.Index(numbered, r)).Sized(8)
 	}
-	return r
+	return g.slot(g.slotOf(r))
 }
 
 func (g *Generator) register(r x.Reg, n int64) {
@@ -98,7 +106,7 @@ func (g *Generator) register(r x.Reg, n int64) {
 		a.MovFromXMM(r, x.XMM(vector))
 	case uint64(n) >= uint64(len(numbered)):
 		g.fail("a value is in register %d", n)
-	case numbered[n] == x.RSP:
+	case numbered[n] == x.RSP && !g.seated:
 		a.Lea(r, x.At(x.RSP, g.Depth()))
 	default:
 		a.Mov(r, g.programs(numbered[n]))

@@ -7,6 +7,8 @@
 // A front end may add operations of its own, from [Extension] on. Only those make and use strings.
 package ir
 
+import "github.com/cqct/cqct/internal/ctype"
+
 // An Expr is an expression or a statement. One may be part of several others, and is evaluated anew in each.
 type Expr struct {
 	Op     Op
@@ -125,6 +127,11 @@ const (
 
 // IsInt reports whether e is a constant integer.
 func (e *Expr) IsInt() bool { return e.Op == Const && !e.String }
+
+// Divides reports whether e is a division, or takes the remainder of one.
+func (e *Expr) Divides() bool {
+	return e.Op == Binary && (ctype.Op(e.N) == ctype.Div || ctype.Op(e.N) == ctype.Mod)
+}
 
 // Walk calls visit for e and all that is in it.
 func (e *Expr) Walk(visit func(*Expr)) {

@@ -87,6 +87,15 @@ func (c Code) FarTargets() (targets []uint64) {
 	return slices.Compact(targets)
 }
 
+// ShortJumps yields each place in the code whose bytes could be a short jump or branch, with where that would lead.
+func (c Code) ShortJumps(yield func(from, to uint64) bool) {
+	for i := range c.Bytes {
+		if to, length := c.targetAt(i); length == 2 && !yield(c.Addr+uint64(i), to) {
+			return
+		}
+	}
+}
+
 // targetAt takes the bytes at an offset for a direct jump, branch or call. The length is 0 if they cannot be one.
 func (c Code) targetAt(i int) (to uint64, length int) {
 	const call, jump, shortJump, shortBranch, escape, branch = 0xe8, 0xe9, 0xeb, 0x70, 0x0f, 0x80

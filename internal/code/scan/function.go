@@ -18,14 +18,19 @@ type Function struct {
 	// Jumps is the instructions, other than calls, that lead to a known address.
 	Jumps []Instruction
 
-	parts  []Code
-	starts map[uint64]bool // of its instructions
+	// Instructions is those of each part in turn.
+	Instructions []Instruction
+
+	// TakesLabels says that it jumps indirectly, and names addresses inside itself. It may compute others, which Entries lacks.
+	TakesLabels bool
+
+	parts []Code
 }
 
 // NewFunction decodes all parts of a function. Its jump tables are read from
 // mem. Others is where code outside it may jump to, sorted.
 func NewFunction(parts []Code, mem target.Memory, others []uint64) (*Function, error) {
-	f := &Function{parts: parts, starts: map[uint64]bool{}}
+	f := &Function{parts: parts}
 	var mentioned []uint64
 	indirect := false
 	for _, part := range parts {
@@ -48,6 +53,7 @@ func NewFunction(parts []Code, mem target.Memory, others []uint64) (*Function, e
 	if indirect {
 		for _, addr := range mentioned {
 			f.Entries = append(f.Entries, addr) // a label, perhaps
+			f.TakesLabels = f.TakesLabels || addr != parts[0].Addr && f.holds(addr)
 			f.readTable(mem, addr, ctype.S32LE, addr)
 			f.readTable(mem, addr, ctype.U64LE, 0)
 		}
@@ -57,7 +63,7 @@ func NewFunction(parts []Code, mem target.Memory, others []uint64) (*Function, e
 }
 
 func (f *Function) add(in Instruction) {
-	f.starts[in.Addr] = true
+	f.Instructions = append(f.Instructions, in)
 	if in.Target == 0 {
 		return
 	}
@@ -68,19 +74,30 @@ func (f *Function) add(in Instruction) {
 }
 
 // readTable takes the words at addr for a jump table, for as long as they lead into the function.
+// If mem can tell what is code, they may also lead to other code, such as a cold part that is not known.
 func (f *Function) readTable(mem target.Memory, addr uint64, rep ctype.Rep, base uint64) {
+	text, _ := mem.(interface{ IsCode(addr uint64) bool })
+	elsewhere := 1 << 12
 	for word := make([]byte, rep.Size()); mem.Read(addr, word) == nil; addr += uint64(len(word)) {
 		to := base + rep.Wrap(ctype.Uint(word, false))
-		if !slices.ContainsFunc(f.parts, func(c Code) bool { return c.Holds(to) || to == c.End() }) {
+		switch {
+		case f.holds(to) || f.holds(to-1):
+			f.Entries = append(f.Entries, to)
+		case text != nil && text.IsCode(to) && elsewhere > 0:
+			elsewhere--
+		default:
 			return
 		}
-		f.Entries = append(f.Entries, to)
 	}
+}
+
+func (f *Function) holds(addr uint64) bool {
+	return slices.ContainsFunc(f.parts, func(c Code) bool { return c.Holds(addr) })
 }
 
 // From returns the code from an address to the end of its part. It fails unless an instruction starts there.
 func (f *Function) From(addr uint64) (Code, bool) {
-	if !f.starts[addr] {
+	if !slices.ContainsFunc(f.Instructions, func(in Instruction) bool { return in.Addr == addr }) {
 		return Code{}, false
 	}
 	i := slices.IndexFunc(f.parts, func(c Code) bool { return c.Holds(addr) })

@@ -114,6 +114,19 @@ func New(config Config) (e *Engine, err error) {
 	return e, nil
 }
 
+// Usable returns why we cannot use eBPF at all, or nil.
+func Usable() (err error) {
+	defer catch(&err)
+	if !supported {
+		return refusal("eBPF is served only on Linux for x86-64")
+	}
+	e := &Engine{Config: Config{Program: &tracing.Program{}}}
+	defer func() { err = cmp.Or(err, e.Close()) }()
+	e.array(8, 1, 0)
+	e.helper(func(*generator, label) {})
+	return nil
+}
+
 // Headroom is how far the globals may grow after the start.
 const Headroom = 16 << 10
 

@@ -12,7 +12,7 @@ import (
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/debuginfo"
-	"github.com/cqct/cqct/internal/debuginfo/unwind"
+	"github.com/cqct/cqct/internal/probe/tracing"
 )
 
 // An unwinder is the call-frame information that the prelude's __unwind walks by. Each page of a file's code
@@ -63,36 +63,11 @@ func (g *generator) unwindRow(e *ir.Expr) {
 	})
 }
 
-// pack returns a row as __unwind reads it, or 0 if it cannot.
-func pack(row *unwind.Row) uint64 {
-	const fromSP, fromBP, outermost, signal, plt = 1, 2, 3, 4, 5
-	const bp, sp, pc, pltLength = 6, 7, 16, 11
-	kind, cfa, savedBP := uint64(0), row.CFARule, uint64(0)
-	if rule, _ := row.Rule(bp); rule.Kind == unwind.AtOffset {
-		savedBP = uint64(-rule.Offset) & 0xffff
-	}
-	switch back, _ := row.Rule(pc); {
-	case row.Signal:
-		kind = signal
-	case back.Kind != unwind.AtOffset || back.Offset != -8:
-		kind = outermost
-	case cfa.Kind == unwind.FromRegister && cfa.Register == sp:
-		kind = fromSP
-	case cfa.Kind == unwind.FromRegister && cfa.Register == bp:
-		kind = fromBP
-	case cfa.Kind == unwind.FromExpr && len(cfa.Expr) == pltLength:
-		kind = plt
-	default:
-		return 0
-	}
-	return uint64(cfa.Offset)<<32 | savedBP<<16 | kind<<pageBits
-}
-
 func (u *unwinder) load(m *debuginfo.Module) (map[uint64]uint64, error) {
 	type span struct{ low, high, rule uint64 }
 	var spans []span
 	for r, row := range m.Frames().Rows {
-		spans = append(spans, span{r.Low, r.High, pack(row)})
+		spans = append(spans, span{r.Low, r.High, tracing.PackRule(row)})
 	}
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.low, b.low) })
 	runs, last := map[uint64]uint64{}, uint64(0)

@@ -49,7 +49,7 @@ type Compiler struct {
 	Oneshot bool // it ends after BEGIN
 
 	files    []*syntax.File
-	inKernel bool
+	inKernel func(provider.Kind) bool
 	model    *ctype.Model
 
 	// strings is the variables of SystemTap that have turned out to hold strings.
@@ -177,9 +177,9 @@ func (c *Compiler) need(clause string) {
 // retry is the panic by which a clause is given up when more has been learnt of a variable's type.
 type retry struct{}
 
-// Compile starts afresh, for the engine in the kernel or for the other, and gives each binding its Body.
+// Compile starts afresh, given which kinds of site the kernel serves, and gives each binding its Body.
 // The bindings are in the order of their clauses.
-func (c *Compiler) Compile(bindings []*Binding, inKernel bool) (err error) {
+func (c *Compiler) Compile(bindings []*Binding, inKernel func(provider.Kind) bool) (err error) {
 	for c.inKernel = inKernel; ; {
 		c.Program, c.bodies = &tracing.Program{Options: c.Options, Stap: c.files[0].Source.Stap, GlobalSize: tracing.Reserved}, map[bodyKey]*tracing.Body{}
 		c.Program.Actions, c.Program.Notes = []*tracing.Action{{Name: "fault"}}, []tracing.Note{{}}
@@ -294,7 +294,7 @@ type frame struct {
 }
 
 func (c *Compiler) newChecker(clause *Clause, s *provider.Site) *checker {
-	k := &checker{Compiler: c, clause: clause, site: s, kernel: c.inKernel && s.Kind >= provider.Error, did: map[string]bool{}}
+	k := &checker{Compiler: c, clause: clause, site: s, kernel: c.inKernel(s.Kind), did: map[string]bool{}}
 	k.stap = clause != nil && clause.source.Stap
 	return k
 }

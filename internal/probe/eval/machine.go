@@ -24,6 +24,9 @@ type Machine struct {
 	Globals []byte
 	Tables  Tables
 
+	// Self, if it is not nil, returns the memory of a thread's variables, or nil if the machine is to keep them.
+	Self func(thread int) []byte
+
 	// OnError is the bodies of the ERROR probe.
 	OnError []*tracing.Body
 

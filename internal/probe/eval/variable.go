@@ -62,6 +62,11 @@ func (m *Machine) place(v *tracing.Var) []byte {
 		return m.own(v.Address(), v.Size)
 	}
 	thread := m.context.Thread()
+	if m.Self != nil && thread != 0 {
+		if shared := m.Self(thread); v.Offset+v.Size <= int64(len(shared)) {
+			return shared[v.Offset:][:v.Size]
+		}
+	}
 	if more := m.Program.SelfSize - int64(len(m.selves[thread])); more > 0 {
 		if m.selves == nil {
 			m.selves = map[int][]byte{}

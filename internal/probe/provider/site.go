@@ -36,6 +36,9 @@ const (
 	KernelReturn
 )
 
+// InCode reports whether the sites of a kind are in the code of a process.
+func (k Kind) InCode() bool { return k == Code || k == Return }
+
 // A Site is one place at which a probe fires. What depends on the place is given as expressions of D.
 type Site struct {
 	Probe *tracing.Probe

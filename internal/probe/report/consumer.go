@@ -202,7 +202,7 @@ func (c *Consumer) head(p *tracing.Probe, cpu, thread uint32) {
 
 // hold makes room in a speculation, and returns nil if there is none.
 func (c *Consumer) hold(id int64, size int) *speculation {
-	if id == 0 {
+	if id <= 0 || id > c.Program.Options.Number("nspec") {
 		return nil
 	}
 	if c.held[id] == nil {

@@ -29,7 +29,7 @@ var options = map[string]option{
 	"stackindent": {"size", 14, 1000, true}, "aggsortkeypos": {"size", 0, math.MaxInt32, true}, "aggsortpos": {"size", 0, math.MaxInt32, true},
 	"maxaction": {"size", 1000, 1 << 23, false}, "maxmapentries": {"size", 2048, 1 << 24, false},
 	"switchrate": {"rate", 0, 0, true}, "aggrate": {"rate", 0, 0, true}, "statusrate": {"rate", 0, 0, true}, "cleanrate": {"rate", 0, 0, true},
-	"bufpolicy": {kind: "switch fill ring"}, "bufresize": {kind: "auto manual"}, "engine": {kind: "auto bpf ptrace"},
+	"bufpolicy": {kind: "switch fill ring"}, "bufresize": {kind: "auto manual"}, "engine": {kind: "auto patch bpf ptrace"},
 	"quiet": {"flag", 0, 0, true}, "flowindent": {"flag", 0, 0, true}, "rawbytes": {"flag", 0, 0, true},
 	"aggsortkey": {"flag", 0, 0, true}, "aggsortrev": {"flag", 0, 0, true},
 	"errtags": {kind: "flag"}, "quietresize": {kind: "flag"}, "nolibs": {kind: "flag"}, "jstackstrsize": {"size", 0, 1 << 20, false},

@@ -1,0 +1,260 @@
+// Package inproc is the patch engine: it compiles the typed form of a script to x86-64 code that runs inside the traced process.
+//
+// A probe's instruction is reached by way of a splice, which calls a handler. That works in the thread's frame, in memory
+// that all processes share with the tracer. It makes no system call. For what only the tracer can do, it traps.
+package inproc
+
+import (
+	"errors"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cqct/cqct/internal/probe/eval"
+	"github.com/cqct/cqct/internal/probe/report"
+	"github.com/cqct/cqct/internal/probe/tracing"
+	"github.com/cqct/cqct/internal/target"
+)
+
+// A Config is what an Engine runs. Its functions are called by the goroutine that owns the target, and must not wait for the consumer.
+type Config struct {
+	Program    *tracing.Program
+	OnError    []*tracing.Body
+	Report     *report.Consumer
+	GlobalSize int64 // to which the globals may grow
+	WallOffset int64
+
+	ShowsCPU  bool // records need the number of their CPU
+	Unordered bool // only the order of each thread's own records matters
+
+	// Ask answers a question about a thread.
+	Ask func(pid, tid int, q tracing.Question, text string, a, b int64) (int64, string, error)
+	// Rule returns the packed rule for the frame at a pc, or 0.
+	Rule func(pid int, pc uint64) uint64
+	// Slowed says that the probes of a function have become traps.
+	Slowed func(function string, why error)
+}
+
+// An Engine is the shared memory and the handlers of one script. Compiling and installing belong to
+// the goroutine that owns the target. Like all that uses the Program or the consumer, they need the tracer's lock.
+type Engine struct {
+	Config
+	// Globals is shared with the processes.
+	Globals []byte
+
+	file    *os.File
+	memory  memory
+	seatsAt int64
+	strsize int64
+
+	handlers map[string]*handler // by the shapes of their stations
+	modules  map[string]*module  // by their files
+	requests []expr
+	allowed  []bool // by ID, the actions that handlers record
+	patterns map[string]*regexp.Regexp
+	private  eval.Maps // the arrays for which the shared memory has no room
+	spare    []record
+	ticking  bool
+
+	mu          sync.Mutex // for what follows. Whoever has it waits for nothing else
+	seats       map[int]*seat
+	vacant      []int64 // the offsets of seats that have been given up
+	seatsEnd    int64
+	tables      map[*tracing.Var]*table
+	tablesUsed  int64
+	operations  map[operation]expr
+	layouts     []layout
+	changes     []change
+	backlog     []record
+	backlogSize int64
+	dropsAt     int64 // the size of the backlog, or 0 if threads wait instead
+	drops       int64
+
+	damaged, abandoned atomic.Int64
+
+	filling, drained, closed chan struct{}
+	workers                  sync.WaitGroup
+}
+
+// A seat is what we know of a thread's frame. That cannot be changed by the target.
+type seat struct {
+	pid, tid int
+	offset   int64
+	frame    memory
+
+	seen    []int64 // the words of its cells, as they have been harvested
+	taken   int64   // the end of the records that have been
+	partial []byte  // the start of one that is too long for its buffer
+}
+
+// New makes an engine that is in no process yet.
+func New(config Config) (*Engine, error) {
+	const lateTables = 16 << 20 // for the arrays that a library's clauses bring
+	p := config.Program
+	if p.SelfSize > selfRoom/2 {
+		return nil, errors.New("a thread's variables take too much room")
+	}
+	e := &Engine{
+		Config: config, strsize: p.Options.Number("strsize"), tablesUsed: (atGlobals + config.GlobalSize + 63) &^ 63,
+		handlers: map[string]*handler{}, modules: map[string]*module{}, patterns: map[string]*regexp.Regexp{}, private: eval.Maps{},
+		seats: map[int]*seat{}, tables: map[*tracing.Var]*table{}, operations: map[operation]expr{},
+		filling: make(chan struct{}, 1), drained: make(chan struct{}, 1), closed: make(chan struct{}),
+	}
+	if policy := p.Options["bufpolicy"]; policy == "switch" || policy == "" && p.Options.Has("bufsize") {
+		e.dropsAt = p.Options.Number("bufsize")
+	}
+	e.seatsAt = e.tablesUsed + lateTables + newTable(rules, 0).size()
+	for _, v := range p.Vars {
+		if v.Scope == tracing.Table {
+			e.seatsAt += newTable(v, 0).size()
+		}
+	}
+	e.seatsAt = (e.seatsAt + seatSize - 1) &^ (seatSize - 1)
+	e.seatsEnd = e.seatsAt
+	e.tableOf(rules)
+	for _, v := range p.Vars {
+		if v.Scope == tracing.Table {
+			e.tableOf(v)
+		}
+	}
+	var err error
+	if e.file, e.memory, err = newMemory(e.seatsAt + maxSeats*seatSize); err != nil {
+		return nil, err
+	}
+	e.Globals = e.memory[atGlobals:][:config.GlobalSize]
+	e.memory.word(atStamp).Store(1)
+	return e, nil
+}
+
+// Close frees everything. No process may have its handlers any more.
+func (e *Engine) Close() error {
+	close(e.closed)
+	e.workers.Wait()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	all := e.memory
+	e.seats, e.memory = nil, nil
+	return errors.Join(unix.Munmap(all), e.file.Close())
+}
+
+// Memory implements target.FrameHost, as do Seat, Leave, Serve, Abandoned and Dissolved.
+func (e *Engine) Memory() (*os.File, uint64) { return e.file, uint64(e.seatsAt + 8*seatSize) }
+
+// seatOf returns the seat of a thread, which it gives one if it can, or nil. The engine is locked.
+func (e *Engine) seatOf(tid int) *seat {
+	if s := e.seats[tid]; s != nil || e.memory == nil {
+		return s
+	}
+	s := &seat{tid: tid, offset: e.seatsEnd, taken: atRecords}
+	switch last := len(e.vacant) - 1; {
+	case last >= 0:
+		s.offset, e.vacant = e.vacant[last], e.vacant[:last]
+	case e.seatsEnd == int64(len(e.memory)):
+		return nil
+	default:
+		e.seatsEnd += seatSize
+	}
+	s.frame = e.memory[s.offset+signalGap : s.offset+seatSize]
+	s.frame.word(atCommitted).Store(atRecords)
+	s.frame.word(atCursor).Store(atRecords)
+	s.frame.word(atRandom).Store(rand.Uint64())
+	if len(e.seats) > 0 {
+		e.memory.word(atCrowded).Store(1)
+	}
+	e.seats[tid] = s
+	return s
+}
+
+// Seat gives a thread a frame.
+func (e *Engine) Seat(pid, tid int, base uint64) (frame, size uint64) {
+	const step = 8 * seatSize // by which a process's mapping grows
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.seatOf(tid)
+	if s == nil {
+		return 0, 0
+	}
+	s.pid, frame = pid, uint64(s.offset+signalGap)
+	s.frame.word(target.FrameSelf).Store(base + frame)
+	s.frame.word(target.FrameHurry).Store(0)
+	s.frame.word(atShared).Store(base)
+	s.frame.word(atPid).Store(uint64(pid))
+	s.frame.word(atTid).Store(uint64(tid))
+	return frame, uint64(e.seatsAt + (s.offset-e.seatsAt)/step*step + step)
+}
+
+// Self returns the memory of a thread's own variables, or nil if it is not shared.
+func (e *Engine) Self(tid int) []byte {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if s := e.seatOf(tid); s != nil {
+		return s.frame[atSelf:][:selfRoom]
+	}
+	return nil
+}
+
+// Leave takes what a thread has left, and frees its seat.
+func (e *Engine) Leave(tid int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.seats[tid]
+	if s == nil {
+		return
+	}
+	e.take(s)
+	e.flush(s)
+	clear(s.frame[atSelf:][:min(e.Program.SelfSize, selfRoom)])
+	delete(e.seats, tid)
+	e.vacant = append(e.vacant, s.offset)
+}
+
+// Serve does what a handler has trapped for.
+func (e *Engine) Serve(tid int, hurry bool) {
+	e.mu.Lock()
+	s := e.seats[tid]
+	e.mu.Unlock()
+	if s == nil {
+		return
+	}
+	request := s.frame.word(atRequest).Load()
+	a, b := int64(s.frame.word(atA).Load()), int64(s.frame.word(atB).Load())
+	switch {
+	case request == requestSpill || request == requestFlush:
+		if hurry || e.awaitConsumer() {
+			e.empty(s, request)
+		}
+	case request == requestRule:
+		s.frame.word(atAnswer).Store(uint64(e.findRule(s, uint64(a))))
+	case request-firstRequest < uint64(len(e.requests)):
+		n, text, err := e.answer(s, e.requests[request-firstRequest], a, b)
+		s.frame.word(atFailed).Store(0)
+		if err != nil {
+			text = err.Error()
+			s.frame.word(atFailed).Store(1)
+		}
+		s.frame.word(atAnswer).Store(uint64(n))
+		copy(s.frame[atWork:], padded(e.cut(text)))
+	}
+}
+
+// empty makes room for a thread's records, or for its cells.
+func (e *Engine) empty(s *seat, request uint64) {
+	defer signal(e.filling)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if request == requestSpill {
+		e.spill(s)
+	} else {
+		e.flush(s)
+	}
+}
+
+// Abandoned counts a firing that was cut short.
+func (e *Engine) Abandoned() { e.abandoned.Add(1) }
+
+// Dissolved passes on that some probes have become traps.
+func (e *Engine) Dissolved(s *target.Splice, why error) { e.Slowed(s.Name, why) }

@@ -1,0 +1,14 @@
+//go:build !linux || !amd64
+
+package inproc
+
+import (
+	"errors"
+	"os"
+)
+
+func newMemory(int64) (*os.File, memory, error) {
+	return nil, nil, errors.New("code is patched only on Linux for x86-64")
+}
+
+func cycles() uint64 { return 0 }
