@@ -77,10 +77,10 @@ func (tr *Tracer) probeCode(p *process, points []*provider.Point, plan *inproc.P
 	}
 	slow := maps.Clone(plan.Slow)
 	isFast := func(point *provider.Point) bool { return slow[point] == nil }
-	if err := tr.breakAt(p, slices.DeleteFunc(slices.Clone(points), isFast)); err != nil {
+	if err := tr.breakAt(p, slices.DeleteFunc(slices.Clone(plan.Points), isFast)); err != nil {
 		return nil, err
 	}
-	for _, point := range plan.Points() {
+	for _, point := range plan.Patched() {
 		if err := p.raise(point); err != nil {
 			return nil, err
 		}
@@ -88,7 +88,7 @@ func (tr *Tracer) probeCode(p *process, points []*provider.Point, plan *inproc.P
 	failed, err := tr.install(p, plan)
 	maps.Copy(slow, failed)
 	tr.noteSlow(slow, plan.Stopping)
-	return slices.DeleteFunc(slices.Clone(points), isFast), err
+	return slices.DeleteFunc(slices.Clone(plan.Points), isFast), err
 }
 
 // install puts a plan's patches in a process, and returns the points that are traps instead.

@@ -33,7 +33,11 @@ func trace(text, engine string, argv ...string) string {
 		if err != nil {
 			return err
 		}
-		config := probe.Config{Out: &out, Warn: func(text string) { messages.WriteString("|" + text) }}
+		config := probe.Config{Out: &out, Warn: func(text string) {
+			if !strings.HasPrefix(text, "some probes stop the program") || !mustStop.MatchString(text) {
+				messages.WriteString("|" + text)
+			}
+		}}
 		if argv != nil {
 			var tracer ptrace.Tracer
 			defer func() { _ = tracer.Close() }()
@@ -74,7 +78,9 @@ func trace(text, engine string, argv ...string) string {
 }
 
 var (
-	incidental  = regexp.MustCompile(`( at )?test:\d+:\d+(: )?| ID \d+ \([^)]*\)| at pid\d+:\S+`)
+	incidental = regexp.MustCompile(`( at )?test:\d+:\d+(: )?| ID \d+ \([^)]*\)| at pid\d+:\S+`)
+	// mustStop matches the reasons for which a clause cannot do without the tracer.
+	mustStop    = regexp.MustCompile(`only the tracer knows|it calls |it writes to|it goes through|a statistic`)
 	placeholder = regexp.MustCompile(`\bP\b`)
 )
 

@@ -16,6 +16,7 @@ import (
 
 // A Plan says how some points are to be reached.
 type Plan struct {
+	Points []*provider.Point
 	// Slow has the points that must be traps, with the reasons.
 	Slow map[*provider.Point]error
 	// Stopping has those that are patched, but stop their thread to ask the tracer for something.
@@ -35,7 +36,7 @@ type function struct {
 
 // Plan compiles some points of a target, and finds room for their jumps. Fresh says that none of their code has run yet.
 func (e *Engine) Plan(t *control.Target, points []*provider.Point, fresh bool) *Plan {
-	p := &Plan{Slow: map[*provider.Point]error{}, Stopping: map[*provider.Point]string{}}
+	p := &Plan{Points: points, Slow: map[*provider.Point]error{}, Stopping: map[*provider.Point]string{}}
 	at, trapped := map[uint64]Station{}, map[uint64]bool{}
 	for _, point := range points {
 		if point.Kind == provider.Return {
@@ -109,8 +110,8 @@ func (p *Plan) place(e *Engine, f function, m *module, extent dwarf.Range, singl
 	}
 }
 
-// Points returns those that the plan patches.
-func (p *Plan) Points() (all []*provider.Point) {
+// Patched returns the points that are not slow.
+func (p *Plan) Patched() (all []*provider.Point) {
 	for _, f := range p.functions {
 		all = append(all, slices.Concat(f.stations...)...)
 	}
