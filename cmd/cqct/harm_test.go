@@ -30,7 +30,7 @@ import (
 	"github.com/cqct/cqct/internal/testbed"
 )
 
-var harmRounds = flag.Int("harm", 39, "how many rounds TestNoHarm runs")
+var harmRounds = flag.Int("harm", 42, "how many rounds TestNoHarm runs")
 
 // An activity is a command that goes on until it is ended.
 type activity struct {
@@ -52,12 +52,14 @@ var activities = []activity{
 	{"search", []string{"check", "--json", "-o", "report", "--at", "work", "../check.cqct"}},
 	{"ptrace", []string{"trace", "--engine", "ptrace", "-n", "pid$target::work:entry,pid$target::work:return,syscall:::entry { trace(arg0); }"}},
 	{"trace", []string{"trace", "-n", "pid$target::work:entry,pid$target::work:return { @[probename] = count(); } syscall:::entry { trace(arg0); }"}},
+	{"patches", []string{"trace", "--engine", "patch", "-n", `pid$target::work:entry { self->t = timestamp; last[tid] = arg1; @[ustack(3)] = count(); trace(arg1); }
+		pid$target::work:return /self->t/ { @took = quantize(timestamp - self->t); } pid$target::work:entry /arg1 % 64 == 0/ { trace(*(int *)8); }`}},
 	{"exact", []string{"profile", "--exact", "--json", "-o", "report"}},
 	{"wall", []string{"profile", "--wall", "--json", "-o", "report"}},
 }
 
 // outlastExec names the activities that go on in a new program.
-var outlastExec = []string{"hits", "check", "search", "ptrace", "wall"}
+var outlastExec = []string{"hits", "check", "search", "ptrace", "patches", "wall"}
 
 var gentleMishaps = []string{"SIGINT", "SIGTERM", "SIGHUP", "stdout", "disk", "target"}
 

@@ -78,7 +78,7 @@ func (a *app) traceCommand() *cobra.Command {
 	flags.StringVarP(&r.command, "command", "c", "", "launch `COMMAND`, which is split at spaces outside quotes")
 	flags.StringArrayVarP(&r.options, "option", "x", nil, "set the option `NAME[=VALUE]`")
 	flags.StringVar(&r.engine, "engine", "", "use `ENGINE`: patch, bpf, ptrace, or by default auto")
-	flags.StringArrayVar(&r.calls, "calls", nil, "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`")
+	flags.StringArrayVar(&r.calls, "calls", nil, "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`; with -o FILE.json, as a timeline for Perfetto")
 	flags.BoolVar(&r.summary, "summary", false, "print only counts and times")
 	flags.BoolVarP(&r.list, "list", "l", false, "list the probes, and enable none")
 	flags.BoolVarP(&r.check, "check", "e", false, "only compile the script")
@@ -172,6 +172,11 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 	return args, nil
 }
 
+// wantsTimeline reports whether the calls are to go to a file that Perfetto opens.
+func (r *traceRequest) wantsTimeline() bool {
+	return r.calls != nil && !r.summary && !r.list && !r.out.json && r.out.ending() == ".json"
+}
+
 // read fills in the text of the sources, and tells their language.
 func (r *traceRequest) read() error {
 	for _, s := range r.sources {
@@ -230,7 +235,7 @@ func (a *app) openTraced() (*control.Target, error) {
 }
 
 func (a *app) trace(r *traceRequest, operands []string) (err error) {
-	own := r.sources == nil
+	own, drawn := r.sources == nil, r.wantsTimeline()
 	if err := r.read(); err != nil {
 		return err
 	}
@@ -240,11 +245,10 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		if r.options = append(r.options, "zdefs"); a.target.given() {
 			r.sources[0].Text += ", pid$target:a.out::, *$target:::"
 		}
+	case drawn:
+		r.sources, r.options = []*syntax.Source{probe.TimelineScript(r.calls)}, append(r.options, "quiet")
 	case own:
 		r.sources, r.options = []*syntax.Source{probe.BuiltIn(r.calls, r.summary)}, append(r.options, "quiet", "maxaction=1000000")
-		if !r.summary && (r.engine == "" || r.engine == "auto") && !slices.Contains(r.options, "engine=bpf") { // a list must be complete
-			r.options = append(r.options, "engine=ptrace")
-		}
 	}
 	script, err := probe.Parse(r.sources, append([]string{r.sources[0].Name}, operands...), r.options)
 	if err != nil {
@@ -253,7 +257,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	if pid := script.NamedProcess(); pid != 0 && !a.target.given() {
 		a.target.pid = pid
 	}
-	r.out.anyEnding = !own && !r.list
+	r.out.anyEnding = !own && !r.list || drawn
 	r.out.aside = own && !r.list && a.target.argv != nil
 	if err := r.out.open(); err != nil {
 		return err
@@ -275,6 +279,12 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	var printed strings.Builder
 	if r.out.json {
 		config.Out, config.Terminal = &printed, false
+	}
+	config.Complete = own && !r.summary
+	var timeline *probe.Timeline
+	if drawn {
+		timeline = probe.NewTimeline(r.out.file)
+		config.Tap, config.Unordered = timeline.Take, true
 	}
 	tr, err := probe.New(script, config)
 	switch {
@@ -306,6 +316,8 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	switch err = cmp.Or(err, finishErr); {
 	case err != nil:
 		return err
+	case drawn:
+		err = timeline.Close()
 	case r.summary:
 		err = r.out.write(tr.Summary())
 	case r.out.json:

@@ -55,7 +55,10 @@ func (tr *Tracer) Load() error {
 			return fmt.Errorf("cannot patch the probes: %w", unpatched)
 		}
 	}
-	if choice == "auto" || choice == "bpf" || choice == "patch" && needs != nil {
+	if choice == "auto" && tr.Complete && unpatched != nil {
+		tr.Warn(fmt.Sprintf("tracing by ptrace, which is slower: %v", unpatched))
+	}
+	if choice == "auto" && !tr.Complete || choice == "bpf" || choice == "patch" && needs != nil {
 		err := tr.loadFor(engines{kernel: true})
 		if err == nil && unpatched != nil {
 			tr.Warn(fmt.Sprintf("tracing by eBPF, which is slower than patches: %v", unpatched))
@@ -89,7 +92,7 @@ func (tr *Tracer) loadPatching(demanded bool, needs error) error {
 	}
 	points := tr.points(provider.Code, provider.Return)
 	tr.plan = tr.patch.Plan(tr.Target, points, tr.Fresh)
-	if slow := len(tr.plan.Slow) + len(tr.plan.Stopping); !demanded && noKernel == nil && 10*slow > len(points) {
+	if slow := len(tr.plan.Slow) + len(tr.plan.Stopping); !demanded && !tr.Complete && noKernel == nil && 10*slow > len(points) {
 		return errors.New(tr.slowness(tr.plan.Slow, tr.plan.Stopping))
 	}
 	if len(tr.plan.Slow) < len(points) {
@@ -124,7 +127,7 @@ func (tr *Tracer) loadFor(use engines) error {
 	}
 	p := tr.compiler.Program
 	tr.report = report.New(p, report.Config{Out: tr.Out, Terminal: tr.Terminal, Warn: tr.Warn, Symbols: tr.symbols.find,
-		Sync: tr.sync, Cleared: tr.cleared, Stopped: func(tid int) { tr.stops[tid] = true }, End: tr.End})
+		Sync: tr.sync, Cleared: tr.cleared, Stopped: func(tid int) { tr.stops[tid] = true }, End: tr.End, Tap: tr.Tap})
 	m := &eval.Machine{Program: p, Report: tr.report, Globals: make([]byte, tr.globalsEnd), Tables: eval.Maps{}, OnError: tr.onError(false)}
 	inKernel, inCode := tr.footprints()
 	if use.kernel && use.patch {

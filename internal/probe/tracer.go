@@ -73,6 +73,12 @@ type Config struct {
 	// Embedded says that a debugger's script has the target too: it runs it, and gets it at each stop().
 	Embedded bool
 
+	// Complete keeps auto from eBPF, which may drop records.
+	Complete bool
+
+	// Tap, if it is not nil, gets the records of actions in place of the output. It does not keep the slice.
+	Tap func(probe *tracing.Probe, record []byte)
+
 	// Unordered says that the records of different threads may come in any order.
 	Unordered bool
 

@@ -230,6 +230,11 @@ func (a *Assembler) Bts(x RegMem, bit Operand) { a.bitTest("bts", 5, x, bit) }
 // Btr is Bt, and then clears the bit.
 func (a *Assembler) Btr(x RegMem, bit Operand) { a.bitTest("btr", 6, x, bit) }
 
+// Bsr finds the number of the highest bit of src, which must not be 0.
+func (a *Assembler) Bsr(dst Reg, src RegMem) {
+	a.encode(encoding{size: a.sizeOf("bsr", 2, dst, src), opcode: 0x0fbd, reg: dst, rm: src})
+}
+
 // Bswap reverses the bytes of a register.
 func (a *Assembler) Bswap(r Reg) { a.inOpcode(a.sizeOf("bswap", 4, r), 0x0fc8, r) }
 

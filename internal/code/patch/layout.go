@@ -31,6 +31,16 @@ type Layout struct {
 	covers []cover
 }
 
+// Calls returns how many calls the layout displaces, other than those that are probed themselves.
+func (l *Layout) Calls() (n int) {
+	for _, c := range l.covers {
+		if last := c.insts[len(c.insts)-1]; last.Flow == x86.Call && !slices.Contains(l.Probes, last.Addr) {
+			n++
+		}
+	}
+	return n
+}
+
 // A cover is a run of instructions that is displaced.
 type cover struct {
 	insts []scan.Instruction
@@ -46,6 +56,9 @@ type span struct {
 // planner has the spans that are settled so far.
 type planner struct {
 	Body
+	// The return from a call that has been displaced is mispredicted, so one is covered only for the probes that have no other way.
+	needsCall map[uint64]bool
+
 	dead  []bool // the instruction is padding that nothing reaches
 	spans []span // in order
 }
@@ -54,11 +67,16 @@ type planner struct {
 func Place(b Body, probes []uint64) (*Layout, map[uint64]error) {
 	refused, taken := map[uint64]error{}, b.Taken
 	b.Taken = func(addr uint64) bool { return refused[addr] != nil || taken(addr) }
+	needsCall := map[uint64]bool{}
 	for {
-		p := &planner{Body: b}
+		p := &planner{Body: b, needsCall: needsCall}
 		addr, err := p.plan(probes)
 		if err == nil {
 			return p.layout(probes), refused
+		}
+		if !needsCall[addr] {
+			needsCall[addr] = true
+			continue
 		}
 		refused[addr] = err
 		probes = slices.DeleteFunc(slices.Clone(probes), func(o uint64) bool { return o == addr })
@@ -77,8 +95,9 @@ func (p *planner) plan(probes []uint64) (uint64, error) {
 		}
 	}
 	for _, s := range slices.Clone(p.spans) {
-		if addr := p.Instructions[s.from].Addr; p.size(s) < jumpLen && !p.makeRelay(addr) {
-			first, _ := slices.BinarySearch(probes, addr)
+		addr := p.Instructions[s.from].Addr
+		first, _ := slices.BinarySearch(probes, addr)
+		if p.size(s) < jumpLen && !p.makeRelay(addr, probes[first]) {
 			return probes[first], errNoRoom
 		}
 	}
@@ -94,6 +113,8 @@ func (p *planner) displaceable(i int) bool {
 	in := p.Instructions[i]
 	return !p.dead[i] && movable(in) && !in.Repeats && !in.MovesFlags() && in.Bytes[0] != 0xcc && !p.Taken(in.Addr)
 }
+
+func (p *planner) calls(i int) bool { return p.Instructions[i].Flow == x86.Call }
 
 // joins reports whether one jump may cover both an instruction and the one before it.
 func (p *planner) joins(i int) bool {
@@ -121,7 +142,7 @@ func (p *planner) cover(addr uint64) error {
 		return nil
 	}
 	s := span{from: i, to: i + 1}
-	for p.size(s) < jumpLen && p.joins(s.to) {
+	for p.size(s) < jumpLen && p.joins(s.to) && (p.needsCall[addr] || !p.calls(s.to)) {
 		s.to++
 	}
 	for p.size(s) < jumpLen && p.joins(s.from) {
@@ -138,13 +159,13 @@ func (p *planner) cover(addr uint64) error {
 }
 
 // makeRelay finds room for a second jump within reach of a short one: in a span that there is, or else in a new one.
-func (p *planner) makeRelay(short uint64) bool {
+func (p *planner) makeRelay(short, probe uint64) bool {
 	reaches := func(i int) bool {
 		distance := int64(p.Instructions[i].Addr + target.RelayOffset - (short + shortJumpLen))
 		return distance == int64(int8(distance))
 	}
 	for n, s := range p.spans {
-		if s.relay == 0 && reaches(s.from) && p.widen(&s, n+1) {
+		if s.relay == 0 && p.size(s) >= jumpLen && reaches(s.from) && p.widen(&s, n+1, probe) {
 			p.spans[n] = span{s.from, s.to, short}
 			return true
 		}
@@ -155,7 +176,7 @@ func (p *planner) makeRelay(short uint64) bool {
 			next++
 		}
 		free := next == len(p.spans) || i < p.spans[next].from
-		if s := (span{i, i + 1, short}); free && reaches(i) && p.displaceable(i) && p.widen(&s, next) {
+		if s := (span{i, i + 1, short}); free && reaches(i) && p.displaceable(i) && p.widen(&s, next, probe) {
 			p.spans = slices.Insert(p.spans, next, s)
 			return true
 		}
@@ -164,9 +185,9 @@ func (p *planner) makeRelay(short uint64) bool {
 }
 
 // widen makes a span long enough for two jumps, short of the span with some index, and reports whether it could.
-func (p *planner) widen(s *span, next int) bool {
+func (p *planner) widen(s *span, next int, probe uint64) bool {
 	for p.size(*s) < 2*jumpLen {
-		if !p.joins(s.to) || next < len(p.spans) && s.to == p.spans[next].from {
+		if !p.joins(s.to) || p.calls(s.to) && !p.needsCall[probe] || next < len(p.spans) && s.to == p.spans[next].from {
 			return false
 		}
 		s.to++

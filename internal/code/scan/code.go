@@ -96,12 +96,23 @@ func (c Code) ShortJumps(yield func(from, to uint64) bool) {
 	}
 }
 
+// MayJumpOtherwise reports whether any of its bytes could be an indirect jump or an xbegin, which FarTargets and ShortJumps do not follow.
+func (c Code) MayJumpOtherwise() bool {
+	for i := 1; i < len(c.Bytes); i++ {
+		if op, next := c.Bytes[i-1], c.Bytes[i]; op == 0xff && next>>3&7 == 4 || op == 0xc7 && next == 0xf8 {
+			return true
+		}
+	}
+	return false
+}
+
 // targetAt takes the bytes at an offset for a direct jump, branch or call. The length is 0 if they cannot be one.
 func (c Code) targetAt(i int) (to uint64, length int) {
 	const call, jump, shortJump, shortBranch, escape, branch = 0xe8, 0xe9, 0xeb, 0x70, 0x0f, 0x80
+	const loop = 0xe0 // or jrcxz
 	code := c.Bytes[i:]
 	switch op := code[0]; {
-	case len(code) >= 2 && (op == shortJump || op&0xf0 == shortBranch):
+	case len(code) >= 2 && (op == shortJump || op&0xf0 == shortBranch || op&^3 == loop):
 		return c.Addr + uint64(i+2+int(int8(code[1]))), 2
 	case len(code) >= 5 && (op == call || op == jump):
 		length = 5

@@ -47,7 +47,9 @@ func (in Instruction) Untracked() bool { return in.Bytes[0] == notrack }
 func (in Instruction) PushesRegister() bool { return in.Len <= 2 && in.bare()[0]&0xf8 == 0x50 }
 
 // MovesFlags reports whether it is a pushf or a popf.
-func (in Instruction) MovesFlags() bool { return in.Len <= 2 && in.Bytes[in.Len-1]&^1 == 0x9c && (in.Len == 1 || in.Bytes[0] == 0x66) }
+func (in Instruction) MovesFlags() bool {
+	return in.Len <= 2 && in.Bytes[in.Len-1]&^1 == 0x9c && (in.Len == 1 || in.Bytes[0] == 0x66)
+}
 
 // Pads reports whether it is one that fills the gaps in code. An endbr64 is not: it starts another function.
 func (in Instruction) Pads() bool {

@@ -105,8 +105,10 @@ func (k *checker) accumulate(at syntax.Pos, a *tracing.Agg, keys []*ir.Expr, x, 
 	defer k.enter(at, frame{locals: map[string]val{"x": k.number(k.stable(x, &first)), "w": k.number(k.stable(weight, &first))}}, true)()
 	bucket := "0"
 	switch p := a.Parms; {
-	case a.Func == "quantize", a.Hist == "log":
+	case (a.Func == "quantize" || a.Hist == "log") && k.kernel:
 		bucket = "__power(x)"
+	case a.Func == "quantize", a.Hist == "log":
+		bucket = "x >= 0 ? __top_bit(x) : __power(x)"
 	case len(p) == 3:
 		bucket = fmt.Sprintf("x < %d ? %[1]d - 1L : x >= %d ? %[2]d : x - __umod(x - %[1]d, %[3]d)", p[0], p[0]+(p[1]-p[0])/p[2]*p[2], p[2])
 	case len(p) == 4:

@@ -33,6 +33,8 @@ func (k *checker) intrinsic(n *syntax.Node) val {
 		e = k.register(at, int(args[0].N))
 	case "__poke":
 		e = k.op(at, ir.Poke, 8, args...)
+	case "__top_bit":
+		e = k.op(at, tracing.TopBit, 0, args...)
 	case "__words":
 		e = args[0]
 	case "__alloc":

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"math/bits"
 	"regexp"
 	"strings"
 
@@ -35,6 +36,8 @@ func (m *Machine) apply(e *ir.Expr, args []value) value {
 	case tracing.Catch:
 		f := m.core.Failure
 		m.store(e, tracing.VarOf(e), nil, m.text(report.Cause(f.Fault, f.Value, cmp.Or(f.Message, m.Program.Notes[f.Note].Text))))
+	case tracing.TopBit:
+		return value{N: int64(uint64(1) << 63 >> bits.LeadingZeros64(uint64(args[0].N)))}
 	case tracing.Length:
 		return value{N: int64(len(args[0].S))}
 	case tracing.Compare:

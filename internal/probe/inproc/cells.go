@@ -58,7 +58,7 @@ func (l *lowering) accumulate(e expr) expr {
 		words = append(words, l.kept(arg, &code))
 	}
 	key := l.cellKey(e, l.layoutNumber(shape), append([]operand{{Slot: wordSlot, value: bucket}}, keys...), &code)
-	return do(append(code, trusted(update(key, a.Words, words)))...)
+	return do(append(code, trusted(l.update(key, a.Words, words)))...)
 }
 
 var epochVar = &tracing.Var{Scope: tracing.Global, Offset: tracing.Epoch, Slot: wordSlot}
@@ -102,7 +102,7 @@ func (l *lowering) cellKey(e expr, number int64, parts []operand, code *[]expr) 
 }
 
 // update merges words into the cell of a key, which it makes if need be.
-func update(key cellKey, merges []tracing.Merge, words []expr) expr {
+func (l *lowering) update(key cellKey, merges []tracing.Merge, words []expr) expr {
 	each := func(cell expr, step func(at, value expr, merge tracing.Merge) expr) expr {
 		var code []expr
 		for i, w := range words {
@@ -118,6 +118,15 @@ func update(key cellKey, merges []tracing.Merge, words []expr) expr {
 	}
 	start := func(at, value expr, _ tracing.Merge) expr { return poke(at, 8, value) }
 	end := plus(word(atUsed), key.length.Plus(8*int64(len(words))))
+	// Where the user has said how much room there is, it is made afresh only once an aggregation has been cleared.
+	room, drop := int64(cellRoom), func(expr) expr { return nil }
+	if l.Program.Options.Has("aggsize") && l.Program.Options.Number("aggsize") < cellRoom {
+		room = l.Program.Options.Number("aggsize")
+		drop = func(done expr) expr {
+			epoch := shared(atGlobals + tracing.Epoch).At(8)
+			return do(when(equal(epoch, word(atFlushed)), do(fetchAdd(shared(atCellDrops), num(1)), done)), set(atFlushed, epoch))
+		}
+	}
 	return loop(func(done expr) expr {
 		return variable(key.hash.By(ctype.Shr, 64-indexBits).By(ctype.Shl, 2), func(i *ir.Local) expr {
 			entry := plus(frame, i.Get()).Plus(atIndex)
@@ -129,7 +138,7 @@ func update(key cellKey, merges []tracing.Merge, words []expr) expr {
 				})
 				create := do(cell.Set(plus(word(atUsed), slot(atCells))), key.write(cell.Get()), each(cell.Get(), start),
 					poke(entry, 4, word(atUsed).Plus(atCells)), set(atUsed, end), done)
-				return do(search, when(end.By(ctype.Le, cellRoom), create), callTracer(requestFlush))
+				return do(search, when(end.By(ctype.Le, room), create), drop(done), callTracer(requestFlush))
 			})
 		})
 	})

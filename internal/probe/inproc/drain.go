@@ -18,7 +18,7 @@ type record struct {
 
 const (
 	// maxBacklog is how much may wait for the consumer before threads do.
-	maxBacklog = 8 << 20
+	maxBacklog = 16 << 20
 	// maxRecord bounds what one clause can record.
 	maxRecord = 64 << 20
 )
@@ -183,6 +183,7 @@ func (e *Engine) Losses() {
 	e.drops = 0
 	e.mu.Unlock()
 	e.Report.Lost(drops, "drop", " (the buffer was full)")
+	e.Report.Lost(int64(e.memory.word(atCellDrops).Swap(0)), "aggregation drop", " (aggsize is too small)")
 	e.Report.Lost(e.abandoned.Swap(0), "missed firing", " (its code has faulted inside the program)")
 	e.Report.Lost(e.damaged.Swap(0), "damaged item", " (the program has written over the memory that it shares with the tracer)")
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/eval"
 	"github.com/cqct/cqct/internal/probe/report"
 	"github.com/cqct/cqct/internal/probe/tracing"
@@ -51,8 +52,12 @@ type Engine struct {
 	seatsAt int64
 	strsize int64
 
-	handlers map[string]*handler // by the shapes of their stations
-	modules  map[string]*module  // by their files
+	handlers   map[string]*handler // by the shapes of their stations
+	modules    map[string]*module  // by their files
+	lastModule struct {
+		loaded *debuginfo.Module
+		known  *module
+	}
 	requests []expr
 	allowed  []bool // by ID, the actions that handlers record
 	patterns map[string]*regexp.Regexp

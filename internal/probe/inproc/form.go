@@ -177,6 +177,14 @@ func highProduct(a, b expr) expr {
 	}, a, b)
 }
 
+func topBit(n expr) expr {
+	highest := func(g *gen.Generator, e expr) {
+		g.Value(e.Args[0])
+		g.Asm.Bsr(x.RAX, x.RAX)
+	}
+	return with(n, func(n expr) expr { return n.And(calc(num(1), ctype.Shl, intrinsic("", highest, n))) })
+}
+
 // readCycles gives the time-stamp counter. With ordered set, it is read only after all that comes before.
 func readCycles(ordered bool) expr {
 	return intrinsic("", func(g *gen.Generator, _ expr) {

@@ -80,6 +80,8 @@ func (l *lowering) number(e expr) expr {
 		}
 	case tracing.Load, tracing.Store, tracing.Add, tracing.Has, tracing.Delete, tracing.Each, tracing.Statistic:
 		return l.variable(e, 0)
+	case tracing.TopBit:
+		return topBit(l.number(e.Args[0]))
 	case tracing.Catch:
 		return l.catch(e)
 	case tracing.Copy, tracing.CopyOut:

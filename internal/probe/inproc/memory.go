@@ -15,8 +15,9 @@ const (
 	atClockTurn                             // counts the changes of the clock; its lowest bit picks one of the next two pairs
 	atClock                                 // a rate and an offset
 
-	atStamp   = target.PageSize + 256 // counts records, where there is no time-stamp counter
-	atGlobals = 2 * target.PageSize
+	atStamp     = target.PageSize + 256 // counts records, where there is no time-stamp counter
+	atCellDrops = atStamp + 8
+	atGlobals   = 2 * target.PageSize
 )
 
 // A seat starts with room for a signal's frame, which the kernel may push there if the tracer is killed. Then comes the thread's frame.
@@ -35,6 +36,7 @@ const (
 	atTimestamp // of the clause, or 0
 	atTop       // the end of the clause's locals and scratch
 	atUsed      // of the cells
+	atFlushed   // the epoch in which they were last emptied
 	atCommitted // the end of the whole records
 	atCursor    // and that of the one being written
 

@@ -27,6 +27,14 @@ type module struct {
 }
 
 func (e *Engine) moduleOf(m *debuginfo.Module) *module {
+	if last := e.lastModule; last.loaded == m {
+		return last.known
+	}
+	e.lastModule.loaded, e.lastModule.known = m, e.moduleOfFile(m)
+	return e.lastModule.known
+}
+
+func (e *Engine) moduleOfFile(m *debuginfo.Module) *module {
 	key := m.Path + string(m.File.BuildID())
 	if known := e.modules[key]; known != nil && (known.File == m.File || m.File.BuildID() != nil) {
 		return known
@@ -99,7 +107,25 @@ func (m *module) extent(addr uint64) (dwarf.Range, bool) {
 	if s := m.symbols.Below(addr); s != nil && addr-s.Addr < s.Size {
 		return dwarf.Range{Low: s.Addr, High: s.Addr + s.Size}, true
 	}
-	return m.Frames().Function(addr)
+	if r, ok := m.Frames().Function(addr); ok {
+		return r, true
+	}
+	return m.unsized(addr)
+}
+
+// unsized is extent for a short function of which only the start is known, as are those of the C library's start-up code.
+func (m *module) unsized(addr uint64) (dwarf.Range, bool) {
+	const longest = 256
+	s := m.symbols.Below(addr)
+	i := slices.IndexFunc(m.File.Sections, func(s *elf.Section) bool { return s.Flags&elf.SHF_EXECINSTR != 0 && addr-s.Addr < s.Size })
+	if s == nil || s.Size != 0 || !s.IsFunc() || i < 0 || s.Addr < m.File.Sections[i].Addr {
+		return dwarf.Range{}, false
+	}
+	r := dwarf.Range{Low: s.Addr, High: min(s.Addr+longest, m.File.Sections[i].Addr+m.File.Sections[i].Size)}
+	for next := m.symbols.Below(r.High - 1); next.Addr > r.Low; next = m.symbols.Below(r.High - 1) {
+		r.High = next.Addr
+	}
+	return r, r.Contains(addr) && r.High < r.Low+longest
 }
 
 // isPart reports whether some code is a cold part of a function, into which a table of the other part's may lead.
@@ -111,25 +137,47 @@ func (m *module) isPart(start uint64) bool {
 	return err != nil || row.CFARule.Kind != unwind.FromRegister || row.CFARule.Offset != 8
 }
 
-// enteredFromNearby returns where in a function the short jumps of its neighbours lead, as they may in assembly.
-func (m *module) enteredFromNearby(r dwarf.Range) (entries []uint64) {
+// isEntered reports whether a direct jump or a call leads to an address, or a pointer or a symbol names it.
+// Real is for what looks like a short jump there, and says whether an instruction starts at that.
+func (m *module) isEntered(addr uint64, real func(from uint64) bool) bool {
 	const reach = 130
-	for _, near := range []dwarf.Range{{Low: r.Low - min(reach, r.Low), High: r.Low}, {Low: r.High, High: r.High + reach}} {
-		for from, to := range m.code(near).ShortJumps {
-			if to <= r.Low || to >= r.High+16 {
-				continue
-			}
-			if neighbour, known := m.extent(from); !known || m.code(neighbour).Starts(from) {
-				entries = append(entries, to)
-			}
+	if _, far := slices.BinarySearch(m.targets, addr); far {
+		return true
+	}
+	if s := m.symbols.Below(addr); s != nil && s.Addr == addr {
+		return true
+	}
+	low := addr - min(reach, addr)
+	for low < addr && !m.IsCode(low) {
+		low++
+	}
+	for from, to := range m.code(dwarf.Range{Low: low, High: addr + reach}).ShortJumps {
+		if to == addr && real(from) {
+			return true
 		}
 	}
-	return entries
+	return false
 }
+
+// startsInstruction is true if one does at an address, or if that cannot be told.
+func (m *module) startsInstruction(addr uint64) bool {
+	r, known := m.extent(addr)
+	if !known {
+		return true
+	}
+	for in := range m.code(r).Instructions {
+		if in.End() > addr {
+			return in.Addr == addr
+		}
+	}
+	return true
+}
+
+const maxPadding = 32
 
 // padding returns the instructions after a function that belong to no other.
 func (m *module) padding(end uint64) (all []scan.Instruction) {
-	for in := range m.code(dwarf.Range{Low: end, High: end + 32}).Instructions {
+	for in := range m.code(dwarf.Range{Low: end, High: end + maxPadding}).Instructions {
 		if s := m.symbols.Below(in.End() - 1); !in.Pads() || s != nil && s.Addr >= end {
 			break
 		}
@@ -147,16 +195,49 @@ func (m *module) body(r dwarf.Range, single bool) (patch.Body, error) {
 	if err != nil {
 		return patch.Body{}, err
 	}
-	nearby, unsure := m.enteredFromNearby(r), f.TakesLabels || m.isPart(r.Low)
+	unsure := f.TakesLabels || m.isPart(r.Low)
+	fromNeighbour := func(from uint64) bool { return !r.Contains(from) && m.startsInstruction(from) }
 	entered := func(addr uint64) bool {
-		_, far := slices.BinarySearch(m.targets, addr)
-		if s := m.symbols.Below(addr); far || s != nil && s.Addr == addr || slices.Contains(nearby, addr) || len(f.EntriesIn(addr, addr+1)) > 0 {
-			return true
-		}
 		// Where there may be ways in that are not known, none leads to padding, or into the first few bytes.
-		return addr < r.High && (single || unsure && addr-r.Low >= 5)
+		return addr < r.High && (single || unsure && addr-r.Low >= 5) || len(f.EntriesIn(addr, addr+1)) > 0 || m.isEntered(addr, fromNeighbour)
 	}
 	return patch.Body{Instructions: append(f.Instructions, m.padding(r.High)...), Entered: entered}, nil
+}
+
+// opening is body for the first few instructions alone, which is far quicker. It fails if the rest could tell more of the ways into those.
+func (m *module) opening(r dwarf.Range) (patch.Body, bool) {
+	const enough = 24
+	code := m.code(r)
+	if code.MayJumpOtherwise() || m.isPart(r.Low) {
+		return patch.Body{}, false
+	}
+	b := patch.Body{Entered: func(addr uint64) bool { return m.isEntered(addr, m.startsInstruction) }}
+	for in := range code.Instructions {
+		if in.Addr >= r.Low+enough {
+			break
+		}
+		b.Instructions = append(b.Instructions, in)
+	}
+	return b, true
+}
+
+// before returns the function that comes before an address, past any padding.
+func (m *module) before(addr uint64) (dwarf.Range, bool) {
+	for gap := range uint64(maxPadding) {
+		if r, ok := m.extent(addr - gap - 1); ok {
+			return r, r.High <= addr
+		}
+	}
+	return dwarf.Range{}, false
+}
+
+// after returns the one that follows.
+func (m *module) after(end uint64) (dwarf.Range, bool) {
+	if padding := m.padding(end); padding != nil {
+		end = padding[len(padding)-1].End()
+	}
+	r, ok := m.extent(end)
+	return r, ok && r.Low == end
 }
 
 // locksMemory reports whether a module may call mlockall, which would fail with all that we map, or make it real.

@@ -48,6 +48,9 @@ type Config struct {
 	Cleared func()        // an aggregation has been cleared or truncated
 	Stopped func(tid int) // a thread has called stop
 	End     func()        // tracing must end
+
+	// Tap, if it is not nil, gets each record that is not a fault's, and nothing is printed for that.
+	Tap func(probe *tracing.Probe, record []byte)
 }
 
 // New returns a consumer of a program's records.
@@ -113,7 +116,16 @@ func (r *cursor) next() (*tracing.Action, []Value) {
 
 // Record takes one record. It does not keep the slice.
 func (c *Consumer) Record(data []byte) {
-	policy, room := c.Program.Options["bufpolicy"], c.Program.Options.Number("bufsize")
+	if c.Tap != nil && binary.LittleEndian.Uint64(data[tracing.RecordHeader:]) != 0 {
+		c.Tap(c.Program.Probes[binary.LittleEndian.Uint32(data[tracing.RecordProbe:])-1], data)
+		return
+	}
+	policy := c.Program.Options["bufpolicy"]
+	if policy == "" {
+		c.record(data, true)
+		return
+	}
+	room := c.Program.Options.Number("bufsize")
 	switch c.size += int64(len(data)); {
 	case policy == "ring":
 		for c.kept = append(c.kept, bytes.Clone(data)); c.size > room; c.kept = c.kept[1:] {

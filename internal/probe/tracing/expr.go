@@ -27,6 +27,7 @@ const (
 	Compare  // -1, 0 or 1, for strings a and b
 	Join     // strings a and b
 	Match    // whether string a matches the regular expression Text
+	TopBit   // a, with only its highest bit left; eBPF lacks it
 
 	Ask        // the Question N, about a if there is one
 	Emit       // adds Action with Args to the clause's record
