@@ -18,7 +18,7 @@ var rounds = flag.Int("rounds", 300, "how many random operands each instruction 
 const origin = 0x7000_0000_1000
 
 // notInstructions are the methods that TestAgainstDisassembler leaves to other tests.
-var notInstructions = strings.Fields("Addr Address Align Assemble Bind Bytes Errorf Here Len Lock Long NewLabel Offset Quad Relocated Jrcxz")
+var notInstructions = strings.Fields("LoadGS StoreGS Addr Address Align Assemble Bind Bytes Errorf Here Len Lock Long NewLabel Offset Quad Relocated Jrcxz")
 
 // mnemonics has what the disassembler may call a method's instruction, where that is not the method's name.
 var mnemonics = map[string]string{
@@ -171,6 +171,21 @@ func TestAgainstDisassembler(t *testing.T) {
 		if accepted < *rounds/20 {
 			t.Errorf("%s took only %d of %d sets of operands", method.Name, accepted, *rounds)
 		}
+	}
+}
+
+func TestGS(t *testing.T) {
+	const offset = 0x7f0012345678
+	a := New(origin)
+	a.LoadGS(offset)
+	a.StoreGS(offset)
+	code, _ := a.Assemble()
+	for memory := 1; memory >= 0; memory-- {
+		in, err := x86asm.Decode(code, 64)
+		if err != nil || in.Op != x86asm.MOV || in.Args[memory] != (x86asm.Mem{Segment: x86asm.GS, Disp: offset}) || in.Args[1-memory] != x86asm.RAX {
+			t.Fatalf("% x is %v: %v", code, in, err)
+		}
+		code = code[in.Len:]
 	}
 }
 
