@@ -128,11 +128,12 @@ func TestStatAgainstTime(t *testing.T) {
 }
 
 // TestProfileMachine samples all of a guest, kernel included; and then falls back on ptrace there, as a user who may have no perf events.
+// Half of the samples of stacks are under shallow, so it must run for dozens: 1,500 rounds give about 50.
 func TestProfileMachine(t *testing.T) {
 	t.Parallel()
 	m := testbed.Guest{Programs: []string{testbed.Cqct(t), filepath.Join(buildStacks(t), "stacks")}, MB: 512, Script: `
 		dd if=/dev/zero of=/dev/null bs=1M &
-		cqct profile -a -F 99 -o all.folded -- stacks 200
+		cqct profile -a -F 99 -o all.folded -- stacks 1500
 		kill $!
 		cat all.folded
 		echo user:x:1000:1000::/:/bin/sh > /passwd; mkdir -p /etc; mv /passwd /etc; chmod 755 / /bin /etc

@@ -45,7 +45,9 @@ const startUpStops = 200
 func bit(sig unix.Signal) uint64 { return 1 << (sig - 1) }
 
 // learning reports whether threads are to stop in system calls, to see the program set its handlers. One breakpoint is the linker's.
-func (p *process) learning() bool { return p.toLearn > 0 && (len(p.breaks) > 1 || len(p.splices) > 0 || len(p.watches) > 0) }
+func (p *process) learning() bool {
+	return p.toLearn > 0 && (len(p.breaks) > 1 || len(p.splices) > 0 || len(p.watches) > 0)
+}
 
 // signalSet returns a field of the process's status, such as SigCgt.
 func signalSet(status, key string) uint64 {

@@ -115,9 +115,9 @@ func (a *Assembler) Rdtsc() { a.Bytes(0x0f, 0x31) }
 // Lfence lets no later instruction start before the earlier ones are done.
 func (a *Assembler) Lfence() { a.Bytes(0x0f, 0xae, 0xe8) }
 
-// Lsl loads the limit of the segment that src selects.
+// Lsl loads the limit of the segment that src selects. Both have 4 bytes.
 func (a *Assembler) Lsl(dst, src Reg) {
-	a.encode(encoding{size: a.sizeOf("lsl", 4, dst, src), opcode: 0x0f03, reg: dst, rm: src})
+	a.encode(encoding{size: a.sizeOf("lsl", 4, dst, src, EAX), opcode: 0x0f03, reg: dst, rm: src})
 }
 
 // LoadGS loads rax from an offset of 64 bits from the gs base.

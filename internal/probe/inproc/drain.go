@@ -130,7 +130,8 @@ func (e *Engine) Drain(last bool) {
 		slices.SortStableFunc(records, byStamp)
 	}
 	ready, _ := slices.BinarySearchFunc(records, record{stamp: horizon}, byStamp)
-	e.backlog, e.backlogSize = append(e.spare[:0], records[ready:]...), 0
+	e.backlog, e.backlogSize = e.spare[:0], 0
+	e.backlog = append(e.backlog, records[ready:]...)
 	e.mu.Unlock()
 	e.mergeChanges()
 	signal(e.drained)
