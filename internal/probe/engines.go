@@ -40,6 +40,15 @@ func isMistake(err error) bool {
 func (tr *Tracer) Load() error {
 	choice := cmp.Or(tr.options["engine"], "auto")
 	needs, probes := tr.needsKernel(), len(tr.points(provider.SyscallEntry, provider.KernelReturn))
+	if t := tr.Target; t != nil && t.Saved() && (choice == "bpf" || needs != nil) {
+		return errors.New("the kernel's probes cannot see a saved run")
+	}
+	if t := tr.Target; t != nil && (t.Saved() || choice == "patch" && (t.Tape() != nil || tr.Embedded)) {
+		if choice == "patch" && tr.inCode() {
+			tr.Warn("tracing by ptrace, which is slower: a replay, or a target that a script may step, cannot share memory with the tracer")
+		}
+		choice = "ptrace"
+	}
 	// A debugger's script may yet set a breakpoint anywhere, or step. A uprobe cannot share an instruction with that.
 	if choice == "auto" && tr.Embedded && tr.inCode() && needs == nil {
 		choice = "ptrace"

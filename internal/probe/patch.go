@@ -21,14 +21,8 @@ func (tr *Tracer) canPatch() error {
 	if t == nil || tr.options.Has("systemwide") {
 		return errors.New("a patch goes into one process and its children; give -c COMMAND, -p PID or -- PROGRAM, and no -a")
 	}
-	_, splices := t.Process.(target.Splicer)
-	switch {
-	case !splices || t.Program.Arch != arch.AMD64:
+	if _, splices := t.Process.(target.Splicer); !splices || t.Program.Arch != arch.AMD64 {
 		return errors.New("only x86-64 code is patched")
-	case t.Tape() != nil:
-		return errors.New("the run is recorded, and a patch would change its memory")
-	case tr.Embedded:
-		return errors.New("a debugger's script may step through them")
 	}
 	return nil
 }
