@@ -115,9 +115,9 @@ func (a *Assembler) Rdtsc() { a.Bytes(0x0f, 0x31) }
 // Lfence lets no later instruction start before the earlier ones are done.
 func (a *Assembler) Lfence() { a.Bytes(0x0f, 0xae, 0xe8) }
 
-// Lsl loads the limit of the segment that src selects. Both have 4 bytes.
-func (a *Assembler) Lsl(dst, src Reg) {
-	a.encode(encoding{size: a.sizeOf("lsl", 4, dst, src, EAX), opcode: 0x0f03, reg: dst, rm: src})
+// Lsl replaces a selector by the limit of its segment.
+func (a *Assembler) Lsl(r Reg) {
+	a.encode(encoding{size: a.sizeOf("lsl", 4, r), opcode: 0x0f03, reg: r, rm: r})
 }
 
 // LoadGS loads rax from an offset of 64 bits from the gs base.

@@ -202,7 +202,7 @@ func readCPU() expr {
 	const selector, mask = 0x7b, 0xfff
 	return intrinsic("", func(g *gen.Generator, _ expr) {
 		g.Asm.Mov(x.EAX, x.Imm(selector))
-		g.Asm.Lsl(x.EAX, x.EAX)
+		g.Asm.Lsl(x.EAX)
 		g.Asm.And(x.EAX, x.Imm(mask))
 	})
 }
