@@ -139,6 +139,38 @@ session("instructions and registers", async (e) => {
   await assert.rejects(e.ask("setExpression", { expression: "total + 1", value: "5" }), /cannot be set/);
 });
 
+session("gdb's commands and assignments in the console", async (e) => {
+  await e.open("launch", { program });
+  await e.ask("setBreakpoints", { source, breakpoints: [{ line: ADD }] });
+  assert.equal(await e.move("configurationDone"), `breakpoint add:${ADD}`);
+  assert.equal(await e.value("p/x n + 15", "repl"), "$1 = 0x10");
+  assert.match(await e.value("up", "repl"), /^#1 .* in main /);
+  assert.equal(await e.value("p i", "repl"), "$2 = 1");
+  await e.value("down", "repl");
+  assert.equal(await e.value("n = 40", "repl"), "40");
+  assert.equal(await e.value("p->x += 1", "repl"), "2");
+  assert.equal(await e.value("n + origin.x"), "42");
+  await assert.rejects(e.value("n = 1; total = 2", "repl"), /n is a variable of the program's/);
+  assert.equal(await e.value("mine = 3", "repl"), "3");
+  await assert.rejects(e.value("run", "repl"), /the editor starts the program/);
+  assert.equal(await e.move("evaluate", { expression: "next", context: "repl" }), `step add:${ADD + 1}`);
+  assert.equal(await e.value("total"), "40");
+  await e.ask("setBreakpoints", { source, breakpoints: [] });
+  await e.value("tbreak add if n == 4", "repl");
+  assert.equal(await e.move("continue"), `breakpoint add:${ADD}`);
+  assert.equal(await e.value("info breakpoints", "repl"), "No breakpoints or watchpoints.");
+});
+
+session("a stop in a library selects the user's frame", async (e) => {
+  await e.open("launch", { program });
+  await e.ask("setFunctionBreakpoints", { breakpoints: [{ name: "printf" }] });
+  await e.move("configurationDone");
+  const { stackFrames } = await e.ask("stackTrace");
+  assert.equal(stackFrames.find((/** @type {any} */ f) => f.source).name, "main");
+  e.frameId = 0;
+  assert.equal(await e.value("p argc", "repl"), "$1 = 1");
+});
+
 session("pausing the console, and terminate", async (e) => {
   await e.open("launch", { program, args: ["spin"], stopOnEntry: true });
   await e.move("configurationDone");
@@ -296,6 +328,6 @@ session("bad requests get errors, and the session goes on", async (e) => {
   await assert.rejects(e.ask("next", { threadId: -4 }), /no thread/);
   await assert.rejects(e.ask("scopes", { frameId: 99999 }), /no frame/);
   await assert.rejects(e.ask("readMemory", { memoryReference: "0", count: -1 }), /count/);
-  await assert.rejects(e.value("argc", "repl"), /frame`x/);
+  await assert.rejects(e.value("argc", "repl"), /frame`argc/);
   assert.equal(await e.value("argc"), "1");
 });

@@ -5,6 +5,7 @@ package builtin
 import (
 	"github.com/cqct/cqct/internal/builtin/automaton"
 	"github.com/cqct/cqct/internal/builtin/collection"
+	"github.com/cqct/cqct/internal/builtin/command"
 	"github.com/cqct/cqct/internal/builtin/core"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/builtin/diagnose"
@@ -37,6 +38,7 @@ func All() []*interp.Library {
 		system.Library,
 		encoding.Library,
 		debug.Library,
+		command.Library,
 		diagnose.Library,
 		inspect.Library,
 		parallel.Library,

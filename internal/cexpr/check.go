@@ -6,6 +6,7 @@ import (
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -74,11 +75,10 @@ func (c checker) convert(e *Expr, t *ctype.Type) *Expr {
 func (c checker) expr(n *syntax.Node) *Expr {
 	a, b, truth := n.Kid[0], n.Kid[1], c.model.Bases[ctype.Int]
 	if op, ok := n.Kind.Binary(); ok {
-		x, y := c.scalar(a), c.scalar(b)
 		if op.Compares() {
-			x, y = c.upcast(x, y.Type), c.upcast(y, x.Type)
+			return c.comparison(op, c.expr(a), c.expr(b))
 		}
-		return c.binary(op, x, y)
+		return c.binary(op, c.scalar(a), c.scalar(b))
 	}
 	if n.Kind.Assigns() {
 		return c.assignment(n)
@@ -91,29 +91,41 @@ func (c checker) expr(n *syntax.Node) *Expr {
 	case syntax.Uplus, syntax.Uminus, syntax.Utwiddle:
 		return c.unary(n.Kind, c.scalar(a))
 	case syntax.Unot:
-		return &Expr{Op: Not, Type: truth, A: c.scalar(a)}
+		return &Expr{Op: Not, Type: truth, A: c.condition(c.expr(a))}
 	case syntax.Land:
-		return &Expr{Op: And, Type: truth, A: c.scalar(a), B: c.scalar(b)}
+		return &Expr{Op: And, Type: truth, A: c.condition(c.expr(a)), B: c.condition(c.expr(b))}
 	case syntax.Lor:
-		return &Expr{Op: Or, Type: truth, A: c.scalar(a), B: c.scalar(b)}
+		return &Expr{Op: Or, Type: truth, A: c.condition(c.expr(a)), B: c.condition(c.expr(b))}
 	case syntax.Comma:
 		last := c.scalar(b)
 		return &Expr{Op: Comma, Type: last.Type, A: c.scalar(a), B: last}
 	case syntax.Cond:
-		return c.conditional(c.scalar(a), c.scalar(b), c.scalar(n.Kid[2]))
+		return c.conditional(c.condition(c.expr(a)), c.scalar(b), c.scalar(n.Kid[2]))
 	case syntax.Cast:
-		return c.convert(c.expr(b), c.typename(a))
+		return c.cast(b, c.typename(a))
 	case syntax.Sizeoft:
 		return c.constant(ctype.PtrInt, uint64(must(c.typename(a).Sizeof())))
 	case syntax.Sizeofe:
 		return c.constant(ctype.PtrInt, uint64(must(c.expr(a).Type.Sizeof())))
 	case syntax.Call:
-		if a.Kind != syntax.ID {
-			fail("only a function that has a name can be called; a method can be, by an invariant in a file of C++")
-		}
-		return c.call(a.Name(), b.Slice())
+		return c.callExpr(n, nil)
 	}
 	return c.object(n)
+}
+
+func (c checker) cast(n *syntax.Node, t *ctype.Type) *Expr {
+	if n.Kind == syntax.Call {
+		e := c.callExpr(n, t)
+		if e.Op == Execute && e.Type == t {
+			return e
+		}
+		return c.convert(e, t)
+	}
+	e := c.expr(n)
+	if t.Strip().Kind == ctype.Basic && t.Strip().Base == ctype.Bool && e.Type.Strip().Wide == ctype.Narrow {
+		e = c.condition(e)
+	}
+	return c.convert(e, t)
 }
 
 func (c checker) object(n *syntax.Node) *Expr {
@@ -127,7 +139,11 @@ func (c checker) object(n *syntax.Node) *Expr {
 		}
 		return &Expr{Op: Address, Type: c.model.PointerTo(e.Type), A: e}
 	case syntax.Aref:
-		base, index := c.elements(c.expr(a)), c.scalar(b)
+		base := c.expr(a)
+		if c.layout(base) != nil {
+			return c.libraryMethod(base, stdlib.Subscript, c.expr(b))
+		}
+		index := c.scalar(b)
 		if t := base.Type.Strip(); t.Kind == ctype.Array && base.Op != String && index.Type.Strip().Rep.IsInt() {
 			return &Expr{Op: Element, Type: t.Sub, A: base, B: index, Bits: uint64(must(t.Sub.Sizeof()))}
 		}
@@ -135,6 +151,8 @@ func (c checker) object(n *syntax.Node) *Expr {
 	case syntax.Dot, syntax.Arrow:
 		e := c.expr(a)
 		if kind := e.Type.Strip().Kind; kind == ctype.Ptr || kind == ctype.Array { // as in gdb, either operator serves for both
+			e = c.deref(e)
+		} else if _, own := e.Type.Field(b.Name()); (n.Kind == syntax.Arrow || !own) && c.pointsAt(e, b.Name()) {
 			e = c.deref(e)
 		}
 		return c.member(e, must(target.Field(e.Type, b.Name())))
@@ -144,6 +162,9 @@ func (c checker) object(n *syntax.Node) *Expr {
 }
 
 func (c checker) deref(e *Expr) *Expr {
+	if c.layout(e) != nil {
+		return c.libraryMethod(e, stdlib.Deref)
+	}
 	if e = c.value(e); e.Type.Strip().Kind != ctype.Ptr {
 		fail("cannot dereference %s", e.Type)
 	}
@@ -248,7 +269,11 @@ func (c checker) assignment(n *syntax.Node) *Expr {
 	op, compound := n.Kind.Compound()
 	switch {
 	case n.Kind == syntax.G:
-		return &Expr{Op: Assign, Type: old.Type, A: place, B: c.convert(c.expr(n.Kid[1]), target.StoredAs(place.Type.Strip()))}
+		value := c.expr(n.Kid[1])
+		if place.Type.PointsToMember() {
+			value = c.compared(value, place)
+		}
+		return &Expr{Op: Assign, Type: old.Type, A: place, B: c.convert(value, target.StoredAs(place.Type.Strip()))}
 	case compound:
 		e := c.binary(op, old, c.scalar(n.Kid[1]))
 		return &Expr{Op: Update, Type: old.Type, A: place, B: e.B, Plan: e.Plan}
@@ -264,8 +289,11 @@ func (c checker) assignment(n *syntax.Node) *Expr {
 	return e
 }
 
+// builtinArguments has the functions that we work out ourselves, and how many arguments each takes.
+var builtinArguments = map[string]int{"strlen": 1, "strcmp": 2, "strncmp": 3}
+
 func (c checker) call(name string, args []*syntax.Node) *Expr {
-	count, known := map[string]int{"strlen": 1, "strcmp": 2, "strncmp": 3}[name]
+	count, known := builtinArguments[name]
 	if !known {
 		return c.invocation(name, args)
 	}

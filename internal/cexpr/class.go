@@ -1,11 +1,6 @@
 package cexpr
 
-import (
-	"strings"
-
-	"github.com/cqct/cqct/internal/ctype"
-	"github.com/cqct/cqct/internal/target"
-)
+import "github.com/cqct/cqct/internal/ctype"
 
 // referent sees through a C++ reference.
 func (c checker) referent(e *Expr) *Expr {
@@ -20,23 +15,6 @@ func (c checker) member(e *Expr, f ctype.Field) *Expr {
 		return c.name(f.Static)
 	}
 	return c.referent(&Expr{Op: Member, Type: f.Type, A: e, Field: f})
-}
-
-// elements returns the pointer or the array that a subscript of one of libstdc++'s contiguous containers goes through, and otherwise e.
-func (c checker) elements(e *Expr) *Expr {
-	var path []string
-	switch template, _, _ := strings.Cut(e.Type.Strip().Name, "<"); template {
-	case "std::vector":
-		path = []string{"_M_impl", "_M_start"}
-	case "std::array":
-		path = []string{"_M_elems"}
-	case "std::__cxx11::basic_string":
-		path = []string{"_M_dataplus", "_M_p"}
-	}
-	for _, name := range path {
-		e = c.member(e, must(target.Field(e.Type, name)))
-	}
-	return e
 }
 
 // base finds, for two pointer types, where the class of the second is in that of the first.

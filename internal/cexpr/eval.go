@@ -32,6 +32,10 @@ func (e *Expr) Object(env Env) (o target.Object, err error) {
 		return s.Object, s.Missing
 	case String:
 		return target.Object{Type: e.Type, Held: &target.Bytes{Data: append([]byte(e.Name), 0)}}, nil
+	case Library:
+		o, err = e.library(env)
+	case Execute:
+		o, err = e.execute(env)
 	case Deref:
 		if o.Addr, err = e.A.Value(env); err != nil {
 			o, err = e.A.implied(env, err)
@@ -96,7 +100,7 @@ func (e *Expr) Value(env Env) (uint64, error) {
 		return e.Bits, nil
 	case Not, And, Or, Cond:
 		return e.logic(env)
-	case Call:
+	case Call, Order:
 		return e.call(env)
 	case Invoke:
 		return e.invoke(env)
@@ -122,6 +126,9 @@ func (e *Expr) Value(env Env) (uint64, error) {
 	y, err := e.B.Value(env)
 	if err != nil || e.Op == Comma {
 		return y, err
+	}
+	if e.Op == Checked {
+		return e.checked(x, y)
 	}
 	return e.Plan.Apply(x, y)
 }
@@ -187,6 +194,13 @@ func (e *Expr) text(env Env, limit uint64) ([]byte, error) {
 	if e.Op == String {
 		s, _, _ := bytes.Cut([]byte(e.Name), []byte{0})
 		return s[:min(uint64(len(s)), limit)], nil
+	}
+	if e.Op == Text {
+		o, err := e.A.Object(env)
+		if err != nil {
+			return nil, err
+		}
+		return e.Layout.Text(env, o, limit)
 	}
 	addr, err := e.Value(env)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -26,7 +27,10 @@ type Expr struct {
 
 	// Of an Invoke: the function, and the arguments, numbered as by target.StackWords. A word that is not used is nil.
 	Function *Function
-	Words    []*Expr
+	Words    []*Expr // of an Execute, simply the arguments
+
+	Method *stdlib.Method // of a Library
+	Layout *stdlib.Layout // of a Text
 }
 
 // An Op says what an Expr does.
@@ -38,6 +42,8 @@ const (
 	String     // a literal, which only a call can take
 	Deref      // *A
 	Member     // A.Field
+	Library    // a method or an operator of object A, which is of the standard library, with the operand B
+	Execute    // what the function at A returns; B is the object, if it may have a method of its own by that Name
 	Element    // A[B], where A is an array
 	Const
 	Load    // the value of object A
@@ -51,10 +57,13 @@ const (
 	Or
 	Cond
 	Comma
-	Assign // A = B
-	Update // A op= B; with Bits set, the value is the old one
-	Call   // strlen, strcmp or strncmp, worked out by us
-	Invoke // a function of the program's; if that has no result, the value is 1
+	Assign  // A = B
+	Update  // A op= B; with Bits set, the value is the old one
+	Call    // strlen, strcmp or strncmp, worked out by us
+	Checked // subscript A, which must be less than B plus Bits
+	Text    // the characters of object A, which only a Library or an Order can take
+	Order   // of the strings A and B: -1, 0 or 1
+	Invoke  // a function of the program's; if that has no result, the value is 1
 )
 
 // IsObject reports whether e gives an object and not a scalar.
@@ -117,16 +126,28 @@ func catch(err *error) {
 }
 
 // CompileTest is Compile for a condition, whose value is 0 or 1.
-func CompileTest(text string, scope target.Names) (*Expr, error) {
-	e, err := Compile(text, scope)
-	if err != nil {
+func CompileTest(text string, scope target.Names) (e *Expr, err error) {
+	if e, err = Compile(text, scope); err != nil {
 		return nil, err
 	}
+	defer catch(&err)
 	c := checker{scope, scope.Model()}
+	if l := c.layout(e); l != nil && l.Kind > stdlib.Map || e.Type.PointsToMember() {
+		e = c.condition(e)
+	}
 	if e = c.decay(e); !e.Type.Strip().IsScalar() {
 		return nil, fmt.Errorf("%q has type %s, which is neither true nor false", text, e.Type)
 	}
 	return &Expr{Op: Convert, Type: c.model.Bases[ctype.Bool], A: e}, nil
+}
+
+// CompileType reads the name of a type, such as "struct Item *".
+func CompileType(text string, scope target.Names) (*ctype.Type, error) {
+	e, err := Compile("*("+text+" *)0", scope)
+	if err != nil {
+		return nil, err
+	}
+	return e.Type, nil
 }
 
 // typedef finds a type by its bare name. The standard integer names work even if the program does not use them.

@@ -39,6 +39,10 @@ func (l lowering) object(e *Expr) ir.Location {
 		return must(l.locate(e.Name))
 	case String:
 		return ir.InBytes(append([]byte(e.Name), 0))
+	case Library:
+		fail("its %s is worked out by the debugger", e.Name)
+	case Execute:
+		panic(failure{errSideEffect})
 	case Deref:
 		return l.pointee(e.A)
 	case Member:
@@ -175,6 +179,10 @@ func (l lowering) value(e *Expr) *ir.Expr {
 		return ir.Sequence(l.value(e.A), l.value(e.B))
 	case Binary:
 		return ir.Operate(&e.Plan, l.value(e.A), l.value(e.B))
+	case Checked:
+		return l.checked(e)
+	case Order:
+		fail("its strings are compared by the debugger")
 	case Call:
 		return l.call(e)
 	case Invoke:

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/profile"
 	"github.com/cqct/cqct/internal/suggest"
 )
@@ -74,38 +73,4 @@ func mistypedCommand(root *cobra.Command, word string) error {
 		return nil
 	}
 	return suggest.Text(fmt.Errorf("there is no command or file %s", word), hint)
-}
-
-// gdbHabits is what to type at the prompt in place of a command of gdb's.
-var gdbHabits = [][2]string{
-	{"quit", "exit(0), or Ctrl-D"},
-	{"bt backtrace where", "target.unwind()"},
-	{"run continue cont", "target.cont()"},
-	{"break", `target.at("WHERE")`},
-	{"next", "target.next()"},
-	{"step", "target.step()"},
-	{"finish", "target.finish()"},
-}
-
-// fromGDB gives its own hint to an error at the prompt, if the line is one of gdb's.
-func fromGDB(err error) error {
-	e, ok := errors.AsType[*interp.Error](err)
-	if !ok || len(e.Stack) != 1 {
-		return err
-	}
-	line := strings.TrimSpace(e.Stack[0].Pos.LineText())
-	word, operand, _ := strings.Cut(line, " ")
-	hint := ""
-	for _, habit := range gdbHabits {
-		if slices.Contains(strings.Fields(habit[0]), word) && (operand == "" || word == "break") {
-			hint = strings.Replace(habit[1], "WHERE", cmp.Or(operand, "WHERE"), 1)
-		}
-	}
-	if (word == "print" || word == "p") && operand != "" && !strings.ContainsAny(operand, "=`(\"") {
-		hint = fmt.Sprintf("target.unwind()[0].eval(%q)", operand)
-	}
-	if hint == "" {
-		return err
-	}
-	return &interp.Error{Msg: e.Msg, Stack: e.Stack, Cause: suggest.Text(err, "that is gdb's; here it is "+hint)}
 }

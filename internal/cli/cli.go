@@ -137,7 +137,7 @@ func (a *app) languageFlags(cmd *cobra.Command) {
 func (a *app) start(args []string) {
 	a.m = interp.New(interp.Config{Stdout: os.Stdout, Stderr: os.Stderr, Args: args, Warnings: a.warnings, Modules: lib.Modules,
 		LoadPath: append(a.includes, filepath.SplitList(os.Getenv("CQCTPATH"))...), Libraries: builtin.All()})
-	a.loop = repl.Loop{Interp: a.m, Report: func(err error) { a.report(fromGDB(err)) }, Ending: func() bool { return a.signal.Load() != 0 }}
+	a.loop = repl.Loop{Interp: a.m, Report: func(err error) { a.report(err) }, Ending: func() bool { return a.signal.Load() != 0 }}
 	interp.State[interactive.Prompt](a.m).Run = a.nestedPrompt
 	signals := catchEndings()
 	go func() {

@@ -16,14 +16,18 @@ import (
 )
 
 func dapCommand() *cobra.Command {
-	return &cobra.Command{
+	var terminal string
+	cmd := &cobra.Command{
 		Use:   "dap",
 		Short: "Serve the Debug Adapter Protocol to an editor, on standard input and output",
 		Long: "dap is started by an editor such as VS Code or Neovim. The editor's configuration names a program to\n" +
-			"launch, a pid, a core, a remote stub or an automaton. The debug console takes Cinquecento.",
+			"launch, a pid, a core, a remote stub or an automaton. The debug console takes gdb's commands and Cinquecento.",
 		Example: "  cqct dap",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if terminal != "" {
+				return dap.HoldTerminal(terminal)
+			}
 			in, out, err := takeStreams()
 			if err != nil {
 				return err
@@ -34,6 +38,9 @@ func dapCommand() *cobra.Command {
 				LoadPath: filepath.SplitList(os.Getenv("CQCTPATH")), Libraries: builtin.All()})
 		},
 	}
+	cmd.Flags().StringVar(&terminal, "terminal", "", "hand this terminal to the session at `SOCKET`; dap has the editor run this")
+	cmd.Flags().Lookup("terminal").Hidden = true
+	return cmd
 }
 
 // takeStreams moves standard input and output to where no script or child can touch them, and leaves /dev/null and standard error in their places.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cqct/cqct/internal/builtin/command"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
@@ -26,7 +27,8 @@ func (a *app) scriptCommand() *cobra.Command {
 		Short: "Look inside running systems, with C expressions in a small scripting language",
 		Long: "cqct runs a Cinquecento script. Given a process to attach to or a program to launch,\n" +
 			"the script sees it as the variable target. A FILE of - is standard input.\n" +
-			"With no script, cqct prompts for statements and shows their values.",
+			"With no script, cqct prompts for statements and shows their values. With a target,\n" +
+			"the prompt also takes gdb's commands, which help lists there.",
 		Example: "  cqct -e 'target`jobs' -p 4242\n  cqct examples/formats/elf.cqct ./queue\n  cqct -- ./queue 1000",
 		Args:    cobra.ArbitraryArgs,
 
@@ -178,6 +180,7 @@ func (a *app) prompt() error {
 		debug.SessionOf(a.m).Interactive()
 		defer a.prompting.Store(a.prompting.Swap(true))
 	}
+	command.Of(a.m).Colour = os.Getenv("NO_COLOR") == "" && terminalWidth(os.Stdout) > 0
 	return a.loop.Run()
 }
 

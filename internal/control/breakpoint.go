@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -128,6 +129,31 @@ func (b *Breakpoint) Addresses() (addrs []uint64) {
 		}
 	}
 	return addrs
+}
+
+// Places is Addresses, in order and as the breakpoint sees them.
+func (b *Breakpoint) Places() (places []*debuginfo.Place) {
+	for _, s := range b.sites {
+		if s.loop == nil {
+			places = append(places, s.Place)
+		}
+	}
+	return slices.SortedFunc(slices.Values(places), func(a, b *debuginfo.Place) int { return cmp.Compare(a.PC, b.PC) })
+}
+
+// PassBreakpoints sets the user's breakpoints in a new run of the program too. Removing one then removes both.
+func (t *Target) PassBreakpoints(next *Target) error {
+	for _, b := range t.breaks.all {
+		if b.inherit == nil || b.Own || b.internal {
+			continue
+		}
+		clone, err := b.inherit(next)
+		if err != nil {
+			return err
+		}
+		b.helpers = append(b.helpers, clone)
+	}
+	return nil
 }
 
 // EverSet reports whether the breakpoint has been found in any module, now or earlier.

@@ -47,3 +47,27 @@ func (t *Target) Disassemble(addr uint64, count int) (all []Instruction, err err
 	}
 	return nil, err
 }
+
+// CallInstruction returns the address of the call that an outer frame is waiting for. It reads forwards from the start of the function.
+func (f *Frame) CallInstruction() (uint64, error) {
+	var pc uint64
+	if f.Module != nil && f.Module.SymbolAt(f.Place.PC) != nil {
+		pc = f.Module.SymbolAt(f.Place.PC).Addr + f.Module.Bias
+	}
+	for _, start := range f.Statements() {
+		if start < f.PC() {
+			pc = max(pc, start)
+		}
+	}
+	for pc != 0 && pc < f.PC() {
+		all, err := f.Target.Disassemble(pc, 1)
+		if err != nil {
+			return 0, err
+		}
+		if pc+uint64(len(all[0].Bytes)) == f.PC() {
+			return pc, nil
+		}
+		pc += uint64(len(all[0].Bytes))
+	}
+	return 0, fmt.Errorf("cannot find the call that returns to %#x", f.PC())
+}

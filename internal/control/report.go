@@ -57,7 +57,7 @@ func (f *Frame) Describe() Call {
 		case s.Missing != nil:
 			c.Args = append(c.Args, [2]string{s.Name, "<" + s.Missing.Error() + ">"})
 		case t.IsAggregate() || t.Reference && t.Sub.Strip().IsAggregate():
-			c.Args = append(c.Args, [2]string{s.Name, show.Brief(f, s.Object)})
+			c.Args = append(c.Args, [2]string{s.Name, show.Brief(f, f.Model(), s.Object)})
 		default:
 			c.Args = append(c.Args, [2]string{s.Name, printer.Object(s.Object)})
 		}
@@ -81,6 +81,13 @@ func (c Call) String() string {
 		where += " (" + c.Origin + ")"
 	}
 	return show.Safe(fmt.Sprintf("%s(%s) %s", c.Function, strings.Join(args, ", "), where))
+}
+
+// HasSource reports whether the frame has a line, in a file that is at hand.
+func (f *Frame) HasSource() bool {
+	path, line := f.Line()
+	info, err := os.Stat(path)
+	return line > 0 && err == nil && info.Mode().IsRegular()
 }
 
 // Source returns the call's line of source, or "" if its file cannot be read.

@@ -73,7 +73,7 @@ func (t *Target) StepBack() (Event, error) {
 	}
 	s, f := t.newStepper()
 	if f != nil { // it is at the last instruction before the line
-		s.toNextLine(s.lineOf(f), true)
+		s.toNextLine(f, s.lineOf(f), true)
 	}
 	return s.result()
 }

@@ -230,14 +230,26 @@ func (t *Target) overhear(stop target.Stop, event Event) (Event, error) {
 
 // runTo runs until a thread reaches pc with its stack pointer at sp or above, and reports whether it did.
 func (t *Target) runTo(thread target.Thread, pc, sp uint64) (event Event, reached bool, err error) {
-	b, err := t.trap(pc, func(f *Frame) error {
+	return t.runToAny(thread, []uint64{pc}, sp)
+}
+
+// runToAny is runTo for the first of several addresses.
+func (t *Target) runToAny(thread target.Thread, pcs []uint64, sp uint64) (event Event, reached bool, err error) {
+	arrive := func(f *Frame) error {
 		t.steps.arrived = f.Thread.ID() == thread.ID() && f.regs.Values[t.Program.Arch.SP] >= sp
 		return nil
-	})
-	if b.goal = true; err == nil {
-		event, err = Run(t)
 	}
-	return event, t.steps.arrived && !t.stopping, cmp.Or(err, b.Remove())
+	var traps []*Breakpoint
+	for _, pc := range pcs {
+		b, err := t.trap(pc, arrive)
+		b.goal = true
+		traps = append(traps, b)
+		if err != nil {
+			return event, false, errors.Join(err, removeAll(traps))
+		}
+	}
+	event, err = Run(t)
+	return event, t.steps.arrived && !t.stopping, cmp.Or(err, removeAll(traps))
 }
 
 // CanRun fails inside one of the target's handlers.

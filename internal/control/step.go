@@ -164,12 +164,16 @@ type line struct {
 	number int
 	cfa    uint64
 	path   dwarf.Path // as far as its own function, real or inlined
+
+	library bool   // it is in the standard library, where a step then goes too
+	beyond  uint64 // unless 0, the step does not end before this address in its function
 }
 
 func (s *stepper) lineOf(f *Frame) (l line) {
 	var err error
 	l.file, l.number = f.Line()
 	l.cfa, err = f.CFA()
+	l.library = f.InStandardLibrary()
 	l.path = f.Path[:slices.Index(f.Path, f.Scope())+1]
 	s.fail(err)
 	return l
@@ -180,46 +184,97 @@ func (l *line) holds(p *debuginfo.Place) bool {
 	return len(p.Path) >= len(l.path) && slices.Equal(p.Path[:len(l.path)], l.path)
 }
 
-// StepLine runs the current thread to the start of another line: into the
-// functions that it calls, if into is set and they have lines, or else over them.
-func (t *Target) StepLine(into bool) (Event, error) {
+// view returns the place as a step from l sees it: not inside the inlined calls that it passes over.
+func (l *line) view(p *debuginfo.Place, into bool) *debuginfo.Place {
+	seen := p
+	for ; l.holds(p) && p.Outer != nil && l.holds(p.Outer); p = p.Outer {
+		if !into || !l.library && p.InStandardLibrary() {
+			seen = p.Outer
+		}
+	}
+	return seen
+}
+
+// endsAt reports whether a step from l ends at a place in the same call.
+func (l *line) endsAt(p *debuginfo.Place, into bool) bool {
+	file, number := l.view(p, into).Line()
+	return (number != l.number || file != l.file) && number != 0 && p.StartsStatement() && p.PC >= l.beyond
+}
+
+// StepLine runs the current thread to the start of another line: into the functions that it calls,
+// if into is set and they have source and are not of the standard library, or else over them.
+func (t *Target) StepLine(into bool) (Event, error) { return t.stepLine(into, false) }
+
+// StepPast is StepLine over calls, but does not stop where a loop goes back to.
+func (t *Target) StepPast() (Event, error) { return t.stepLine(false, true) }
+
+func (t *Target) stepLine(into, past bool) (Event, error) {
 	s, f := t.newStepper()
 	for f != nil && len(f.Path) == 0 { // with no lines here, go out to where there are some
 		f = s.runToFrame(s.caller(f))
 	}
-	if f != nil {
-		s.toNextLine(s.lineOf(f), into)
+	if f == nil {
+		return s.result()
 	}
+	from := s.lineOf(f)
+	if past {
+		from.beyond = f.PC()
+	}
+	s.toNextLine(f, from, into)
 	return s.result()
 }
 
-func (s *stepper) toNextLine(from line, into bool) {
+func (s *stepper) toNextLine(f *Frame, from line, into bool) {
+	var p pace
 	for !s.over {
-		f := s.instruction()
-		if f = s.outOfCalls(f, &from, into); f == nil || len(f.Path) == 0 {
+		f = s.advance(f, &from, &p, into)
+		if f != nil && into && !from.library {
+			f = s.outOfLibrary(f)
+		}
+		if f == nil || len(f.Path) == 0 {
 			return
 		}
 		cfa, err := f.CFA()
-		if s.fail(err); cfa < from.cfa || cfa == from.cfa && f.Function() != from.path[0] {
-			site := f.Module.SiteAtEntry(f.PC())
-			if site.PC != f.PC() {
+		s.fail(err)
+		switch {
+		case cfa < from.cfa || cfa == from.cfa && f.Function() != from.path[0]:
+			if site := f.Module.SiteAtEntry(f.PC()); site.PC != f.PC() {
 				s.run(site.PC, 0)
 			}
 			return
-		}
-		place := f.Place
-		for !into && cfa == from.cfa && from.holds(place) && place.Outer != nil && from.holds(place.Outer) {
-			place = place.Outer
-		}
-		here := s.lineOf(&Frame{place, f.activation})
-		switch moved := here.number != from.number || here.file != from.file || cfa != from.cfa; {
-		case moved && f.StartsStatement() && here.number != 0:
-			s.place = place
+		case cfa == from.cfa && from.endsAt(f.Place, into):
+			s.place = from.view(f.Place, into)
 			return
-		case cfa != from.cfa: // back in the middle of the caller's line
-			from = here
+		case cfa == from.cfa:
+		case f.StartsStatement():
+			return
+		default: // back in the middle of the caller's line
+			from, p = s.lineOf(f), pace{}
 		}
 	}
+}
+
+// outOfLibrary runs the standard library's code to which a callback has returned, if the user's own has called that.
+func (s *stepper) outOfLibrary(f *Frame) *Frame {
+	if !f.Outermost().InStandardLibrary() {
+		return f
+	}
+	for at := f; at != nil; at, _ = at.Caller() {
+		if len(at.Path) > 0 && !at.Outermost().InStandardLibrary() && at.HasSource() {
+			return s.runToFrame(at)
+		}
+	}
+	return f
+}
+
+// EnterCall runs one instruction. If that calls a function which a step would not enter, it runs that too.
+func (t *Target) EnterCall() (Event, error) {
+	s, f := t.newStepper()
+	if f != nil {
+		from := s.lineOf(f)
+		s.outOfCalls(s.ownInstruction(f), &from, true)
+	}
+	return s.result()
 }
 
 // outOfCalls runs to the end of a call that f has just entered, unless it is one to step into.
@@ -243,7 +298,7 @@ func (s *stepper) outOfCalls(f *Frame, from *line, into bool) *Frame {
 			}
 		}
 	}
-	if f == nil || into && len(f.Path) > 0 && f.Describe().Source() != "" {
+	if f == nil || into && len(f.Path) > 0 && (from.library || !f.Outermost().InStandardLibrary()) && f.HasSource() {
 		return f
 	}
 	return s.runToFrame(caller)
@@ -270,19 +325,27 @@ func (f *Frame) inLinkage() bool {
 }
 
 // Finish runs the current thread until its innermost function has returned.
-func (t *Target) Finish() (Event, error) {
+func (t *Target) Finish() (Event, error) { return t.FinishFrame(nil) }
+
+// FinishFrame is Finish for any frame of the current thread, or with nil for its innermost.
+func (t *Target) FinishFrame(frame *Frame) (Event, error) {
 	s, f := t.newStepper()
 	if f == nil {
 		return s.result()
 	}
-	if f.Inlined() {
-		for from := s.lineOf(f); f != nil && from.holds(f.Place); {
+	frame = cmp.Or(frame, f)
+	if frame.Inlined() {
+		from := s.lineOf(frame)
+		if frame.activation.callee != nil {
+			f = s.runToFrame(frame)
+		}
+		for f != nil && from.holds(f.Place) {
 			f = s.outOfCalls(s.instruction(), &from, false)
 		}
 		return s.result()
 	}
-	callee := f.Place
-	if f = s.runToFrame(s.caller(f)); f == nil {
+	callee := frame.Place
+	if f = s.runToFrame(s.caller(frame)); f == nil {
 		return s.result()
 	}
 	t.place = f.Behind()

@@ -13,8 +13,28 @@ type Class struct {
 	Statics []Field
 	Args    []*Type // of a template; a value is a Const type, with its bits in Len
 
+	// Yields is what its unary operator* refers to, if it has one.
+	Yields *Type
+
 	// Pinned says that a copy constructor or a destructor keeps it out of registers in a call.
 	Pinned bool
+}
+
+// A Generic is what an aggregate of Rust has beyond a C one. It is filled in with the fields.
+type Generic struct {
+	Path string // its name, with its crate and modules
+	Args []*Type
+}
+
+// PointsToMember reports whether t is a pointer to a data member.
+func (t *Type) PointsToMember() bool { return t.MemberClass() != nil }
+
+// MemberClass returns the class of a pointer to a data member, and otherwise nil.
+func (t *Type) MemberClass() *Type {
+	for t.Kind == Typedef && t.MemberOf == nil && t.Sub != nil {
+		t = t.Sub
+	}
+	return t.MemberOf
 }
 
 // IsVtablePointer reports whether f is the member that a compiler adds to a class with virtual functions.

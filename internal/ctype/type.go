@@ -48,11 +48,26 @@ type Type struct {
 	Params []Field      // of a Func
 	Consts []Enumerator // of an Enum
 
+	// Scope is what goes before the names of the constants of a C++ Enum, such as "geo::Colour::".
+	Scope string
+
 	// Reference marks a Ptr that is a C++ reference.
 	Reference bool
 
 	// Class is set on an aggregate of C++.
 	Class *Class
+
+	// ToConst marks a Ptr whose target the source calls const. Nothing but its name depends on that.
+	ToConst bool
+
+	// MemberOf is set on the Typedef that stands for a C++ pointer to a data member: an offset, or -1 for null.
+	MemberOf *Type
+
+	// Rust is set on an aggregate of that language.
+	Rust *Generic
+
+	// Layout belongs to package stdlib.
+	Layout any
 
 	// Attr belongs to the interpreter: what a script wrote for the size or bound.
 	Attr any

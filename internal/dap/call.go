@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"strings"
 
 	"github.com/google/go-dap"
@@ -26,15 +27,28 @@ const (
 type call struct {
 	*control.Frame
 	p        *process
+	level    int
 	returned *target.Object // to it, by the last move
 }
 
 func (c call) describe() dap.StackFrame {
 	d := dap.StackFrame{Name: cmp.Or(c.Name(), hex(c.PC())), InstructionPointerReference: hex(c.PC()), PresentationHint: "subtle"}
-	if d.Source, d.Line = c.p.s.source(c.Line()); d.Source != nil {
+	path, line := c.Line()
+	if line > 0 && !c.isOwn() && (c.Module != c.Program.Modules()[0] || c.InStandardLibrary()) {
+		// Editors select the first frame that names a source, whether or not they can open it.
+		d.Name += fmt.Sprintf(" (%s:%d)", filepath.Base(path), line)
+		return d
+	}
+	if d.Source, d.Line = c.p.s.source(path, line); d.Source != nil {
 		d.Column, d.PresentationHint = c.p.s.firstColumn, ""
 	}
 	return d
+}
+
+// isOwn reports whether the editor can open the frame's source.
+func (c call) isOwn() bool {
+	source, _ := c.p.s.source(c.Line())
+	return source != nil && source.PresentationHint == ""
 }
 
 func scope(name, hint string, list func() []variable) variable {

@@ -89,16 +89,21 @@ func (s *session) stackTrace(args dap.StackTraceArguments) (any, error) {
 	return dap.StackTraceResponseBody{StackFrames: all, TotalFrames: total}, nil
 }
 
-// frame finds a frame by its id, or with 0 the innermost of the thread that stopped.
+// frame finds a frame by its id, or with 0 the innermost of the thread that stopped that has its source.
 func (s *session) frame(id int) (frame, error) {
 	if id != 0 {
 		return lookUp[frame](s, id, "frame")
 	}
-	frames, err := s.debuggee.stack(s.debuggee.here().ThreadId, 1)
+	const deepest = 64 // that a library is taken to go
+	frames, err := s.debuggee.stack(s.debuggee.here().ThreadId, deepest)
 	if len(frames) == 0 {
 		return nil, errors.Join(errors.New("there is no frame"), err)
 	}
-	return frames[0], nil
+	own := slices.IndexFunc(frames, func(f frame) bool {
+		c, ok := f.(call)
+		return ok && c.isOwn()
+	})
+	return frames[max(own, 0)], nil
 }
 
 func (s *session) scopes(args dap.ScopesArguments) (any, error) {

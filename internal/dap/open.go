@@ -15,6 +15,7 @@ import (
 
 	"github.com/cqct/cqct/internal/automata/debugger"
 	"github.com/cqct/cqct/internal/backend/gdbremote"
+	"github.com/cqct/cqct/internal/builtin/command"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/open"
 	"github.com/cqct/cqct/internal/replay"
@@ -24,6 +25,7 @@ import (
 // A configuration is the arguments of launch and attach. docs/editors.md describes them.
 type configuration struct {
 	Program, Cwd, Stdin string
+	Console             string
 	Args                []string
 	Env                 map[string]*string // null removes a variable
 
@@ -139,43 +141,75 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 	}
 	s.m.Define("target", targets.Value(p.Target), true)
 	s.debuggee = p
+	commands := command.Of(s.m)
+	commands.Editor = true
+	if err := commands.Start(); err != nil {
+		s.print("important", explain(err)+"\n")
+	}
 	return c.Record || p.Reversible(), nil
 }
 
 // launch starts a program whose output goes to the editor.
 func (p *process) launch(c configuration) (err error) {
-	command := target.Command{Argv: append([]string{c.Program}, c.Args...)}
-	command.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+	launch := target.Command{Argv: append([]string{c.Program}, c.Args...)}
+	launch.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, replaced := c.Env[name]
 		return replaced
 	})
 	for name, setting := range c.Env {
 		if setting != nil {
-			command.Env = append(command.Env, name+"="+*setting)
+			launch.Env = append(launch.Env, name+"="+*setting)
 		}
 	}
 	defer func() {
-		for _, f := range command.Files {
+		for _, f := range launch.Files {
 			_ = f.Close() // the program has its own
 		}
 	}()
-	if command.Files[0], err = os.Open(cmp.Or(c.Stdin, os.DevNull)); err != nil {
-		return err
+	if c.Stdin != "" || c.Console == "" || c.Console == "internalConsole" {
+		if launch.Files[0], err = os.Open(cmp.Or(c.Stdin, os.DevNull)); err != nil {
+			return err
+		}
+	}
+	p.launched = true
+	if c.Console != "" && c.Console != "internalConsole" {
+		return p.launchInTerminal(&launch, c.Console)
 	}
 	for i, category := range []string{"stdout", "stderr"} {
 		r, w, err := os.Pipe()
 		if err != nil {
 			return err
 		}
-		command.Files[i+1], p.pipes = w, append(p.pipes, r)
+		launch.Files[i+1], p.pipes = w, append(p.pipes, r)
 		p.copying.Go(func() {
 			_, _ = io.Copy(&output{wire: p.s.wire, category: category}, r)
 			_ = r.Close()
 		})
 	}
-	p.launched = true
-	p.Target, err = debug.SessionOf(p.s.m).Launch(command)
+	p.Target, err = debug.SessionOf(p.s.m).Launch(launch)
+	return err
+}
+
+// launchInTerminal starts a program whose streams are the editor's terminal.
+func (p *process) launchInTerminal(launch *target.Command, console string) error {
+	kind, known := map[string]string{"integratedTerminal": "integrated", "externalTerminal": "external"}[console]
+	if !known {
+		return fmt.Errorf(`"console" must be internalConsole, integratedTerminal or externalTerminal, not %q`, console)
+	}
+	t, err := p.s.openTerminal(kind, filepath.Base(launch.Argv[0]))
+	if err != nil {
+		return err
+	}
+	launch.Files = [3]*os.File{cmp.Or(launch.Files[0], t.file), t.file, t.file}
+	if p.Target, err = debug.SessionOf(p.s.m).Launch(*launch); err != nil {
+		return errors.Join(err, t.holder.Close())
+	}
+	p.s.m.Defer(func() { _ = t.holder.Close() }) // it was only read
+	program, err := os.FindProcess(p.Process.Pid())
+	if err == nil {
+		go t.relay(program)
+	}
 	return err
 }
 

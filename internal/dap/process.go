@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-dap"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/builtin/command"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/control"
@@ -30,6 +31,10 @@ type process struct {
 	copying   sync.WaitGroup // its output
 	pipes     []*os.File     // from which that is read
 	watchable map[string]target.Object
+
+	// The frame that the editor last gave the console.
+	chosen   int
+	chosenAt *control.Frame
 
 	// Of the present move:
 	backwards, passed bool
@@ -87,7 +92,7 @@ func (p *process) stack(id, limit int) (all []frame, err error) {
 	}
 	frames, err := top.Stack(limit)
 	for i, f := range frames {
-		c := call{Frame: f, p: p}
+		c := call{Frame: f, p: p, level: i}
 		if current, _ := p.Thread(); i == 0 && thread == current {
 			c.returned = p.returned
 		}
@@ -204,6 +209,7 @@ func (p *process) drive(ctx context.Context, m motion, run func() (control.Event
 		p.Wake()
 		_, _ = r.Waiter().Wait([]target.Runner{r})
 	}
+	command.Of(p.s.m).Stopped()
 	at := p.here()
 	switch p.returned = event.Value; {
 	case event.Kind == control.Signalled:

@@ -119,7 +119,10 @@ func (s *session) dispatch(r request) (any, error) {
 	})
 }
 
-type greeting struct{ LinesStartAt1, ColumnsStartAt1 *bool }
+type greeting struct {
+	LinesStartAt1, ColumnsStartAt1                         *bool
+	SupportsRunInTerminalRequest, SupportsInvalidatedEvent bool
+}
 
 func (s *session) initialize(args greeting) (any, error) {
 	if s.initialized {
@@ -132,6 +135,7 @@ func (s *session) initialize(args greeting) (any, error) {
 		return 1
 	}
 	s.initialized, s.firstLine, s.firstColumn = true, first(args.LinesStartAt1), first(args.ColumnsStartAt1)
+	s.hasTerminal, s.refreshes = args.SupportsRunInTerminalRequest, args.SupportsInvalidatedEvent
 	return dap.Capabilities{
 		SupportsConfigurationDoneRequest: true, SupportsTerminateRequest: true, SupportTerminateDebuggee: true,
 		SupportsFunctionBreakpoints: true, SupportsConditionalBreakpoints: true, SupportsHitConditionalBreakpoints: true,

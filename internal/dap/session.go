@@ -60,6 +60,9 @@ type session struct {
 	m *interp.Interp
 
 	initialized, configured, over, done bool
+	hasTerminal                         bool        // the editor can run a command in one
+	refreshes                           bool        // it can be told that variables have changed
+	refusals                            chan string // of that request
 	firstLine, firstColumn              int
 	config                              configuration
 	debuggee                            debuggee
@@ -125,7 +128,7 @@ func (in *inbox) during(patient bool, work func(context.Context)) {
 // Serve runs one session, until the editor disconnects or ctx ends. It then kills what it
 // launched, and leaves running what it attached to. The config is that of the debug console.
 func Serve(ctx context.Context, in io.Reader, out io.Writer, config interp.Config) error {
-	s := &session{wire: &wire{out: out}, groups: map[string][]*breakpoint{}, handles: map[int]any{}}
+	s := &session{wire: &wire{out: out}, groups: map[string][]*breakpoint{}, handles: map[int]any{}, refusals: make(chan string, 1)}
 	config.Stdout, config.Stderr = &output{wire: s.wire, category: "console"}, &output{wire: s.wire, category: "console"}
 	s.m = interp.New(config)
 	defer func() { _ = s.m.Close() }() // its output cannot fail
@@ -140,7 +143,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, config interp.Confi
 				failure <- err
 				return
 			}
-			s.inbox.put(r)
+			s.receive(r)
 		}
 	}()
 	for !s.done {
@@ -160,6 +163,16 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, config interp.Confi
 	default:
 	}
 	return nil
+}
+
+// receive takes a message from the editor: a request, or the answer to ours for a terminal.
+func (s *session) receive(r request) {
+	switch {
+	case r.Type != "response" || r.Command != "runInTerminal":
+		s.inbox.put(r)
+	case !r.Success && len(s.refusals) == 0:
+		s.refusals <- r.Message
+	}
 }
 
 func (s *session) serve(r request) {

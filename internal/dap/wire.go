@@ -23,6 +23,10 @@ type request struct {
 	Command   string          `json:"command"`
 	Arguments json.RawMessage `json:"arguments"`
 
+	// Of a response:
+	Success bool   `json:"success"`
+	Message string `json:"message"`
+
 	err error
 }
 

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"iter"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -163,6 +165,16 @@ func (p *Place) File() string {
 	return file
 }
 
+// InStandardLibrary reports whether the function's source is that of the library of C++ or of Rust.
+func (p *Place) InStandardLibrary() bool {
+	file, _ := p.Line()
+	return standardSource().MatchString(file)
+}
+
+var standardSource = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`/include/([\w-]+/)?c\+\+/(v?\d|[\d.]+/)|/libstdc\+\+-v3/|^/rustc/|^/rust/deps/|/rustlib/src/`)
+})
+
 // Declared yields what the function's scopes declare, innermost first.
 func (p *Place) Declared(yield func(dwarf.Named) bool) {
 	for _, scope := range slices.Backward(p.Path[p.start():]) {
@@ -275,6 +287,15 @@ func (p *Place) StartsStatement() bool {
 	}
 	row, ok := p.Function().Unit.Lines().At(p.PC - p.Module.Bias)
 	return ok && row.Stmt && !row.Continues && row.Line != 0 && row.Addr == p.PC-p.Module.Bias
+}
+
+// StartsRow reports whether the place is the first instruction of a row of the line table.
+func (p *Place) StartsRow() bool {
+	if len(p.Path) == 0 {
+		return false
+	}
+	row, ok := p.Function().Unit.Lines().At(p.PC - p.Module.Bias)
+	return ok && !row.Continues && row.Addr == p.PC-p.Module.Bias
 }
 
 // Behind returns the place with the scopes and the line of the instruction

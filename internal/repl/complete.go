@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/builtin/command"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
@@ -16,6 +17,14 @@ import (
 func Complete(m *interp.Interp, text string) (head string, words []string) {
 	word := trailingWord(text)
 	head = strings.TrimSuffix(text, word)
+	commands := command.Of(m)
+	isCommand := strings.ContainsAny(strings.TrimLeft(text, " \t"), " \t") && commands.IsCommand(text)
+	if isCommand {
+		return completeCommand(commands, text)
+	}
+	if first := strings.TrimLeft(text, " \t"); commandWord().MatchString(first) && commands.HasTarget() {
+		return strings.TrimSuffix(text, first), starting(first, slices.Concat(commands.Names(""), m.Globals()))
+	}
 	before := func(operator string) subject { return inspect(m, trailingOperand(strings.TrimSuffix(head, operator))) }
 	switch {
 	case strings.HasSuffix(head, "`"):
@@ -107,7 +116,10 @@ func follow(m *interp.Interp, n *syntax.Node) subject {
 	left := follow(m, n.Kid[0])
 	switch n.Kind {
 	case syntax.ID:
-		if c := m.Cids()[n.Name()]; c != nil {
+		if c := m.Cids()[n.Name()]; c != nil && !c.Bound && c.Name == "frame" {
+			v, _ := m.Global(c) // without a target it is nil
+			return subjectOf(v)
+		} else if c != nil {
 			return subjectOf(c.Global)
 		}
 	case syntax.Ticke:

@@ -11,9 +11,11 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cqct/cqct/internal/builtin/command"
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
+	"github.com/cqct/cqct/internal/suggest"
 )
 
 // A Loop reads statements from standard input and runs them.
@@ -38,20 +40,24 @@ func (l *Loop) Run() error {
 	if l.in == nil {
 		l.in = openInput(l.Interp, l.Ending, l.Report)
 		l.Interp.Defer(l.in.close)
+		if err := command.Of(l.Interp).Start(); err != nil {
+			l.Report(err)
+		}
 	}
 	var result error
 	for {
-		source, err := l.read()
+		run, err := l.read()
 		if errors.Is(err, io.EOF) {
 			return result
 		} else if err != nil {
 			return err
 		}
-		err = Eval(l.Interp, source)
+		err = run()
 		_, mistake := errors.AsType[*interp.Error](err)
 		exit, exiting := errors.AsType[*interp.Exit](err)
 		switch {
 		case err == nil, exiting && exit.Reset:
+		case errors.Is(err, command.ErrPaused) && !l.Ending():
 		case l.Ending(), interp.Unwinding(err) && !mistake:
 			return err
 		default:
@@ -81,8 +87,33 @@ func Eval(m *interp.Interp, source *syntax.Source) error {
 // longStatement is the size past which a statement is not parsed again after every line.
 const longStatement = 8 << 10
 
-// read returns the next lines that are whole statements, or that no more text could mend.
-func (l *Loop) read() (*syntax.Source, error) {
+// statement returns what runs some Cinquecento. If that fails and looks like a command, the error says so.
+func (l *Loop) statement(source *syntax.Source) func() error {
+	return func() error {
+		commands := command.Of(l.Interp)
+		commands.Forget()
+		err := Eval(l.Interp, source)
+		commands.Stopped()
+		return Advise(commands, strings.TrimSpace(string(source.Text)), err)
+	}
+}
+
+// Advise gives the error of a line of Cinquecento a better hint, if the line may have been meant as a command or as plain C.
+func Advise(commands *command.Session, line string, err error) error {
+	e, ok := errors.AsType[*interp.Error](err)
+	if !ok || len(e.Stack) > 1 || strings.Contains(line, "\n") {
+		return err
+	}
+	hint := commands.Hint(line)
+	if hint == "" {
+		return err
+	}
+	return &interp.Error{Msg: e.Msg, Stack: e.Stack, Cause: suggest.Text(err, hint)}
+}
+
+// read returns what runs the next command; or the next lines that are whole statements, or that no more text could mend.
+func (l *Loop) read() (func() error, error) {
+	commands := command.Of(l.Interp)
 	var text []byte
 	var first, parsed, depth int
 	source := func() *syntax.Source { return &syntax.Source{Name: "<stdin>", Dir: ".", Text: text, LineShift: first} }
@@ -97,12 +128,18 @@ func (l *Loop) read() (*syntax.Source, error) {
 			text = nil
 			continue
 		case errors.Is(err, io.EOF) && text != nil:
-			return source(), nil
+			return l.statement(source()), nil
 		case err != nil:
 			return nil, err
 		}
-		if l.lines++; text == nil && strings.TrimSpace(line) == "" {
-			continue
+		l.lines++
+		if text == nil && strings.TrimSpace(line) == "" {
+			if line = commands.Again(); line == "" {
+				continue
+			}
+		}
+		if text == nil && commands.IsCommand(line) {
+			return func() error { return commands.Run(line) }, nil
 		}
 		if l.lines == 1 && strings.HasPrefix(line, "#!/") {
 			continue
@@ -113,7 +150,7 @@ func (l *Loop) read() (*syntax.Source, error) {
 			continue
 		}
 		if parsed = len(text); !l.continues(source()) {
-			return source(), nil
+			return l.statement(source()), nil
 		}
 	}
 }

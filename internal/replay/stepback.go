@@ -23,7 +23,10 @@ func lineOf(f *control.Frame) (l line, err error) {
 
 // StepBack runs backwards to the start of the last line that ran in this call, or else
 // in its caller, going over any calls. From the middle of a line, that is the line itself.
-func (r *Recording) StepBack() (control.Event, error) {
+func (r *Recording) StepBack() (control.Event, error) { return r.stepBack(nil, new(bool)) }
+
+// stepBack is StepBack, but ends at any of some call instructions that the line ran, and then sets atCall.
+func (r *Recording) stepBack(entries []uint64, atCall *bool) (control.Event, error) {
 	if last := r.history.last; r.t.Ended() != nil && last != nil {
 		r.passStarts()
 		r.past.trail = slices.Clone(r.history.marks)
@@ -36,6 +39,7 @@ func (r *Recording) StepBack() (control.Event, error) {
 		return control.Event{}, err
 	}
 	thread := f.Thread.ID()
+	innermost, _ := f.CFA() // without one there are no entries
 	// The innermost call that has lines, and the next that has, by their frame addresses.
 	q, calls := &search{program: r.t.Execs()}, map[uint64]bool{}
 	for ; f != nil && len(calls) < 2; f, _ = f.Caller() { // as far as it can be unwound
@@ -48,14 +52,16 @@ func (r *Recording) StepBack() (control.Event, error) {
 	}
 	listed := len(q.addrs)
 	slices.Sort(q.addrs)
-	q.addrs = slices.Compact(q.addrs)
-	recursive := len(q.addrs) < listed
+	statements := slices.Compact(q.addrs)
+	recursive := len(statements) < listed
+	q.addrs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(statements, entries))))
 	q.judge = func(f *control.Frame) (line, bool) {
 		l, err := lineOf(f)
 		if entry := f.Module.SiteAtEntry; f.AtEntry() && entry(f.PC()).PC != f.PC() { // a prologue is no line to stop at
 			return l, false
 		}
-		return l, err == nil && calls[l.cfa] && f.Thread.ID() == thread
+		_, starts := slices.BinarySearch(statements, f.PC())
+		return l, err == nil && calls[l.cfa] && (starts || l.cfa == innermost) && f.Thread.ID() == thread
 	}
 	const many = 1000
 	var first *sight // of a run of hits in one line
@@ -64,13 +70,17 @@ func (r *Recording) StepBack() (control.Event, error) {
 		if s == nil || first != nil && s.line != first.line {
 			return first
 		}
+		if s.cfa == innermost && slices.Contains(entries, s.pc) {
+			*atCall = true
+			return s
+		}
 		first, run = s, append(run, s.pc)
 		if len(run) == many && !recursive {
 			return s
 		}
 		return nil
 	})
-	if err != nil || len(run) != many || recursive {
+	if err != nil || len(run) != many || recursive || *atCall {
 		return event, err
 	}
 	return r.leaveLoop(q, first.line, run)

@@ -113,6 +113,8 @@ func (p *Printer) Object(o target.Object) string {
 // Scalar prints a value of a scalar type.
 func (p *Printer) Scalar(t *ctype.Type, v uint64) string {
 	switch bare := t.Strip(); {
+	case int64(v) == -1 && t.PointsToMember():
+		return "NULL"
 	case t.Resolve().Kind == ctype.Enum:
 		return enum(t.Resolve(), v)
 	case bare.Kind == ctype.Ptr:
@@ -221,8 +223,8 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 		p.seen[here] = true
 		defer func() { p.seen[here] = false }()
 	}
-	if t.Name == "&str" && !p.inUnion { // its bytes have no terminator, so its pointer must not be shown as a string of C
-		text, _, err := StringOf(p.Mem, o, MaxElements+1)
+	if t.Name == "&str" && !p.inUnion && p.Names != nil { // its bytes have no terminator, so its pointer must not be shown as a string of C
+		text, _, err := StringOf(p.Mem, p.Names.Model(), o, MaxElements+1)
 		if err != nil {
 			return p.failed(err)
 		}

@@ -21,7 +21,7 @@ func moving(run func(*control.Target) (control.Event, error)) func(*interp.Call)
 const collectEvery = 8
 
 var controlMethods = []*interp.Builtin{
-	interp.Def("target.step() -> event", "Runs the thread that last stopped to the start of another line, going into a call whose source is at hand.",
+	interp.Def("target.step() -> event", "Runs the thread that last stopped to the start of another line, going into a call whose source is at hand, unless it is of the standard library of C++ or Rust.",
 		inEnqueue+"n = f.line(); t.step(); t.unwind()[0].line() - n => 1",
 		moving(func(t *control.Target) (control.Event, error) { return t.StepLine(true) })).Effects(),
 	interp.Def("target.next() -> event", "Is step, but goes over calls.", inEnqueue+`t.finish(); t.next(); t.unwind()[0].name() => "main"`,

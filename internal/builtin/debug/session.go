@@ -77,6 +77,17 @@ func (s *Session) Interactive() { s.tracer.Interactive = true }
 
 // Launch starts a program, and runs it to its entry point.
 func (s *Session) Launch(c ptrace.Command) (*control.Target, error) {
+	t, err := s.start(c)
+	if err == nil {
+		bindingOf(t).command = &c
+	}
+	return t, err
+}
+
+// CommandOf returns what a target was launched by, or nil if we did not launch it.
+func CommandOf(t *control.Target) *ptrace.Command { return bindingOf(t).command }
+
+func (s *Session) start(c ptrace.Command) (*control.Target, error) {
 	if a := gdbremote.Foreign(c.Argv[0]); a != nil {
 		return s.adopt(gdbremote.Launch(a, c, s.stubOptions(gdbremote.Options{})))
 	}
@@ -103,6 +114,7 @@ func (s *Session) Attach(pid int) (*control.Target, error) {
 type binding struct {
 	domain  *value.Domain
 	threads map[target.Thread]value.Value
+	command *ptrace.Command
 
 	terminal interface{ ApplyMode() error } // its mode when the target last stopped
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/format"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -35,13 +36,17 @@ var Library = &interp.Library{Topic: "Objects", Extension: true, Builtins: appen
 			format.AddPrinter(c.Interp, c.String(0), c.Arg(1))
 			return value.Nil, nil
 		}),
-	interp.Def("contents(object: aggregate)", "Returns what its printer finds in an object: for a std::vector a list, for a std::map a list of pairs, for a std::string a string.",
+	interp.Def("contents(object)", "Returns what an object holds: for a std::vector or a Vec a list, for a map a list of pairs, for a string of C++ or Rust a string, "+
+		"and for any other type what its printer finds.",
 		point+"addprinter(\"P\", @lambda(p, limit) { [p.x, p.y]; }); contents(d`a) => [ 0, 2 ]", func(c *interp.Call) (value.Value, error) {
 			return contents(c.Interp, c.Args[0])
 		}),
 	interp.Def("templateargs(x) -> list", "Returns the arguments of the C++ template of which an object or a type is an instance: types, and numbers.",
 		point+"templateargs(d`a) => [ ]", func(c *interp.Call) (value.Value, error) {
 			t, err := value.TypeOf(c.Args[0], "templateargs")
+			if err == nil && t.Resolve().Rust != nil && t.Resolve().Defined() {
+				return value.Map(t.Resolve().Rust.Args, value.Ctype), nil
+			}
 			if err != nil || t.Resolve().Class == nil {
 				return value.ListOf(), err
 			}
@@ -93,15 +98,41 @@ func recordsOf(m *interp.Interp) *records {
 }
 
 func contents(m *interp.Interp, object value.Value) (value.Value, error) {
+	switch {
+	case object.IsPointer(): // a Box is one
+		return object, nil
+	case object.Kind() != value.KAggregate:
+		return value.Nil, errors.New("operand 1 to contents must be an aggregate")
+	}
 	v, ok, err := format.Contents(m, object, everything)
 	if !ok && err == nil {
-		return v, fmt.Errorf("%s has no printer; addprinter gives it one", object.Shape().Type)
+		return chosen(m, object)
 	}
 	_, refused := errors.AsType[interp.Raised](err)
-	if (refused || target.IsFault(err)) && !interp.Unwinding(err) {
+	_, damaged := errors.AsType[stdlib.Damage](err)
+	if (refused || damaged || target.IsFault(err)) && !interp.Unwinding(err) {
 		return v, fmt.Errorf("the container at %#x is damaged: %w", object.N, err)
 	}
 	return v, err
+}
+
+// chosen is contents for an object that has no printer, which only Rust's Option and Result need not have.
+func chosen(m *interp.Interp, object value.Value) (value.Value, error) {
+	d := object.Shape().Dom
+	variant, held, err := stdlib.Chosen(d.Space.Mem, object.Object())
+	switch {
+	case err != nil:
+		return value.Nil, err
+	case variant == "":
+		return value.Nil, fmt.Errorf("%s has no printer; addprinter gives it one", object.Shape().Type)
+	case held.Type == nil:
+		return m.Cid(variant), nil
+	}
+	v, err := format.Loaded(d, held)
+	if variant == "Some" {
+		return v, err
+	}
+	return value.NewPair(m.Cid(variant), v), err
 }
 
 // member returns the lvalue of a field of an aggregate.

@@ -24,6 +24,8 @@ func (e Entry) describeClass(class *ctype.Class, fields []ctype.Field) {
 			for arg := range c.Children() {
 				class.Args = append(class.Args, arg.templateArgument())
 			}
+		case tag == TagSubprogram && c.Name() == "operator*" && c.Type().Strip().Reference:
+			class.Yields = c.Type().Strip().Sub
 		case tag == TagSubprogram && !e.Has(attrCallingConvention):
 			const inClass = 1
 			copies := c.copies(e)
@@ -114,7 +116,7 @@ func (e Entry) memberPointer(depth int) *ctype.Type {
 	model, sub := e.Unit.data.Model, e.subtype(depth)
 	name, offset := sub.Declare("("+e.Attr(attrContainingType).Entry().Qualified()+"::*)"), model.Bases[ctype.Long]
 	if sub.Strip().Kind != ctype.Func {
-		return &ctype.Type{Kind: ctype.Typedef, Name: name, Sub: offset}
+		return &ctype.Type{Kind: ctype.Typedef, Name: name, Sub: offset, MemberOf: e.Attr(attrContainingType).Entry().asType(depth + 1)}
 	}
 	word := int64(model.Ptr.Size())
 	t := &ctype.Type{Kind: ctype.Struct, Name: name, Size: 2 * word, Class: &ctype.Class{}}

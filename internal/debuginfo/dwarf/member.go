@@ -30,6 +30,9 @@ func (e Entry) aggregateType() *ctype.Type {
 		})
 		return t
 	}
+	if e.IsRust() {
+		t.Rust = &ctype.Generic{}
+	}
 	if size := e.Attr(AttrByteSize); size.IsConstant() {
 		t.Size = int64(size.N)
 	}
@@ -38,11 +41,20 @@ func (e Entry) aggregateType() *ctype.Type {
 		t.Align = int64(e.Attr(attrAlignment).N)
 		for c := range e.Children() {
 			if c.Tag() == TagMember && !c.Has(AttrDeclaration) || c.Tag() == TagInheritance {
-				fields = append(fields, c.member())
+				f := c.member()
+				if t.Kind == ctype.Struct && len(fields) > 0 {
+					c.followBits(&f, fields[len(fields)-1])
+				}
+				fields = append(fields, f)
 				t.Align = max(t.Align, int64(c.Attr(attrAlignment).N))
 			} else if c.Tag() == tagVariantPart {
 				fields = append(fields, c.variantFields()...)
+			} else if c.Tag() == tagTemplateType && t.Rust != nil {
+				t.Rust.Args = append(t.Rust.Args, c.Type())
 			}
+		}
+		if t.Rust != nil {
+			t.Rust.Path = e.RustPath()
 		}
 		if t.Define(fields); t.Class != nil {
 			e.describeClass(t.Class, fields)
@@ -69,6 +81,18 @@ func (e Entry) member() ctype.Field {
 		e.bitfield(&f, int(width))
 	}
 	return f
+}
+
+// followBits mends a bit-field that is as wide as its type. clang 14 describes that as a plain member, even where packing
+// starts it in the middle of a byte. It then seems to overlap the bit-field before it, at whose end it really lies.
+func (e Entry) followBits(f *ctype.Field, before ctype.Field) {
+	if before.Type.Kind != ctype.Bitfield || f.NoOff || f.Inherited || !f.Type.Strip().Rep.IsInt() || f.Type.Strip().Kind != ctype.Basic {
+		return
+	}
+	end := 8*before.Off + int64(before.Type.Pos+before.Type.Width)
+	if end%8 != 0 && f.Off == end/8 && e.Unit.byLLVM() {
+		f.Type = e.Unit.data.Model.Bitfield(f.Type, 8*f.Type.Strip().Rep.Size(), int(end%8))
+	}
 }
 
 // bitfield restates f by the byte that holds its first bit, in memory order.

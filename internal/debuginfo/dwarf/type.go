@@ -100,9 +100,12 @@ func (e Entry) decodeType(depth int) *ctype.Type {
 	case TagConst, TagVolatile, TagRestrict, TagAtomic:
 		return e.subtype(depth)
 	case TagPointer:
+		if e.pointsAtConst() {
+			return &ctype.Type{Kind: ctype.Ptr, Sub: e.subtype(depth), Rep: model.Ptr, ToConst: true}
+		}
 		return model.PointerTo(e.subtype(depth))
 	case TagReference, TagRvalueReference:
-		return &ctype.Type{Kind: ctype.Ptr, Sub: e.subtype(depth), Rep: model.Ptr, Reference: true}
+		return &ctype.Type{Kind: ctype.Ptr, Sub: e.subtype(depth), Rep: model.Ptr, Reference: true, ToConst: e.pointsAtConst()}
 	case TagUnspecified:
 		return model.PointerTo(model.Void)
 	case TagTypedef:
@@ -119,6 +122,11 @@ func (e Entry) decodeType(depth int) *ctype.Type {
 		return e.aggregateType()
 	}
 	return undefined(fmt.Sprintf("<type with DWARF tag %#x>", e.Tag()))
+}
+
+func (e Entry) pointsAtConst() bool {
+	to := e.Attr(AttrType).Entry()
+	return to.Valid() && to.Tag() == TagConst
 }
 
 // Values of DW_AT_encoding.
@@ -229,6 +237,11 @@ func (e Entry) tag() string {
 
 func (e Entry) enumType(depth int) *ctype.Type {
 	t, model := ctype.Named(ctype.Enum, e.tag()), e.Unit.data.Model
+	if e.IsCXX() && e.IsScopedEnum() {
+		t.Scope = t.Name + "::"
+	} else if at := strings.LastIndex(t.Name, "::"); e.IsCXX() && at > 0 {
+		t.Scope = t.Name[:at+2]
+	}
 	negative := false
 	for c := range e.Children() {
 		if v := c.Attr(AttrConstValue); c.Tag() == TagEnumerator {

@@ -9,14 +9,13 @@ import (
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/value"
 	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // Printers is an interpreter's procedures that say what the objects of a type hold.
 type Printers struct {
-	added    map[string]value.Value
-	standard bool // the module for the C++ library has been loaded
-	loading  bool
+	added map[string]value.Value
 }
 
 // AddPrinter makes fn the printer of a struct, a typedef, or every instance of a template. With nil it removes the printer.
@@ -26,51 +25,43 @@ func AddPrinter(m *interp.Interp, name string, fn value.Value) {
 		p.added = map[string]value.Value{}
 	}
 	name = printerName(strings.TrimPrefix(strings.TrimPrefix(name, "struct "), "union "))
-	if _, taken := p.added[name]; !taken || !p.loading {
-		p.added[name] = fn
-	}
+	p.added[name] = fn
 }
 
-// printerName spells a type's name in one way, without libstdc++'s inline namespace.
+// printerName spells a type's name in one way, without the inline namespaces of the libraries.
 func printerName(name string) string {
-	return strings.ReplaceAll(cxxname.Canonical(name), "std::__cxx11::", "std::")
+	return inlineNamespaces.Replace(cxxname.Canonical(name))
 }
 
-func printerOf(m *interp.Interp, t *ctype.Type) (value.Value, error) {
+var inlineNamespaces = strings.NewReplacer("std::__cxx11::", "std::", "std::__1::", "std::")
+
+// Printer returns the procedure that the user has given a type. It is nil if the user has removed the printer.
+func Printer(m *interp.Interp, t *ctype.Type) (fn value.Value, given bool) {
 	p := interp.State[Printers](m)
-	if !p.standard && strings.HasPrefix(t.Resolve().Name, "std::") {
-		p.standard, p.loading = true, true
-		defer func() { p.loading = false }()
-		if path, ok := m.Which("stdcxx.cqct"); ok {
-			source, err := m.ReadSource(path)
-			if err == nil {
-				_, err = m.Run(source, false)
-			}
-			if err != nil {
-				return value.Nil, err
-			}
-		}
-	}
 	for depth := 0; p.added != nil && t != nil && depth < 100; t, depth = t.Sub, depth+1 {
 		name := printerName(t.Name)
 		if fn, ok := p.added[name]; ok {
-			return fn, nil
+			return fn, true
 		}
 		if template, _, ok := strings.Cut(name, "<"); ok && strings.HasSuffix(name, ">") && cxxname.Key(template) == cxxname.Key(name) {
 			if fn, ok := p.added[template]; ok {
-				return fn, nil
+				return fn, true
 			}
 		}
 	}
-	return value.Nil, nil
+	return value.Nil, false
 }
 
 // Contents returns what its printer says that an aggregate holds, or false if it has none.
 // The printer may leave out what comes after limit elements.
 func Contents(m *interp.Interp, v value.Value, limit int) (_ value.Value, ok bool, err error) {
-	fn, err := printerOf(m, v.Shape().Type)
+	fn, given := Printer(m, v.Shape().Type)
+	if l := v.Layout(); !given && l != nil && l.Kind != stdlib.Iterator {
+		v, err = libraryContents(m, v, l, limit)
+		return v, true, err
+	}
 	if fn.IsNil() {
-		return value.Nil, false, err
+		return value.Nil, false, nil
 	}
 	v, err = m.Try(fn, v, m.Long(int64(limit)))
 	return v, true, err

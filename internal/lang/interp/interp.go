@@ -65,6 +65,7 @@ type Interp struct {
 	budget        int64
 
 	lazy     map[string]func() (Value, error)
+	computed map[string]bool // the lazy ones that are never kept
 	fallback func(name string) (Value, bool)
 	macros   map[string]*compile.Macro
 	tags     int
@@ -111,6 +112,15 @@ func (m *Interp) DefineLazily(name string, extension bool, load func() (Value, e
 	m.lazy[name], m.Intern(name).Soft = load, extension
 }
 
+// DefineComputed gives a name a value that is worked out each time that it is read, until something is assigned to it.
+func (m *Interp) DefineComputed(name string, compute func() (Value, error)) {
+	if m.computed == nil {
+		m.computed = map[string]bool{}
+	}
+	m.DefineLazily(name, true, compute)
+	m.computed[name] = true
+}
+
 // SetFallback gives a meaning to names that are no variable. It binds nothing, so a later definition still wins.
 func (m *Interp) SetFallback(find func(name string) (Value, bool)) { m.fallback = find }
 
@@ -127,7 +137,7 @@ func (m *Interp) Global(c *value.Cid) (Value, error) {
 		return value.Nil, m.unbound(c.Name)
 	}
 	v, err := load()
-	if err == nil {
+	if err == nil && !m.computed[c.Name] {
 		c.Global, c.Bound = v, true
 	}
 	return v, err
@@ -149,6 +159,9 @@ func (m *Interp) Globals() (names []string) {
 	slices.Sort(names)
 	return names
 }
+
+// IsMacro reports whether a macro has a name.
+func (m *Interp) IsMacro(name string) bool { return m.macros[name] != nil }
 
 // SetMacro defines a macro.
 func (m *Interp) SetMacro(name string, macro compile.Macro) { m.macros[name] = &macro }

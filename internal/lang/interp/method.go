@@ -58,6 +58,10 @@ func sources(v Value) []source {
 			return []source{{class: ns.Class}, {class: NamespaceClass}}
 		}
 		return []source{{table: v.Namespace().Methods}}
+	case value.KAggregate:
+		if l := v.Layout(); l != nil {
+			return []source{{class: libraryClass{l}}}
+		}
 	case value.KTable:
 		if p := v.Table().Private; p != nil {
 			return []source{{class: p.Class}}

@@ -162,7 +162,7 @@ func (m *Interp) access(i *instr, in *compile.Instr, r []Value) (place Value, er
 	case compile.Dot:
 		place, err = m.Dot(x, in.Aux.(*value.Cid))
 	case compile.Arrow:
-		place, err = value.Arrow(x, in.Aux.(*value.Cid))
+		place, err = m.Through(x, in.Aux.(*value.Cid))
 	default:
 		place, err = value.Deref(x)
 	}

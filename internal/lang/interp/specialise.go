@@ -71,7 +71,7 @@ func (i *instr) binary(in *compile.Instr, o *value.Operation, y uint64) {
 // is to read it: with flat or paged if that takes an access, else with bare.
 func (i *instr) reach(s *value.Shape, flat, paged, bare opcode) {
 	out, err := s.Value()
-	if i.op = opSlow; err != nil || s.Held != nil || s.Bare.Reference {
+	if i.op = opSlow; err != nil || s.Held != nil || s.Bare.Reference || s.Type.PointsToMember() {
 		return
 	}
 	i.tr = &out.Header
@@ -93,6 +93,10 @@ func (i *instr) reach(s *value.Shape, flat, paged, bare opcode) {
 // member specialises x.f, x->f or *x, which gave the lvalue place.
 func (i *instr) member(in *compile.Instr, x, place Value) {
 	if place.Kind() != value.KLvalue || in.Flag {
+		return
+	}
+	if in.Op != compile.Dot && x.Layout() != nil { // the place is not in x
+		i.op = opSlow
 		return
 	}
 	i.ta, i.k = x.P, 0

@@ -151,7 +151,7 @@ func (w *World) Dot(x Value, name *Cid) (Value, error) {
 		}
 		return w.Look(x.Table(), name.Value())
 	case KAggregate:
-		return Field(x, name)
+		return w.dotOf(x, name)
 	case KDomain:
 		switch name.Name {
 		case "ns":

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cqct/cqct/internal/cexpr"
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -63,6 +64,9 @@ func (v Value) isHeldArray() bool {
 
 // Deref returns the lvalue *p.
 func Deref(p Value) (Value, error) {
+	if p.Layout() != nil {
+		return CallLibrary(p, stdlib.Deref)
+	}
 	if !p.IsPointer() && !p.isHeldArray() {
 		return Nil, suggest.Text(errors.New("attempt to dereference a non-pointer"), "it is "+p.Describe())
 	}
@@ -109,9 +113,9 @@ func Field(v Value, name *Cid) (Value, error) {
 	return s.Dom.Lvalue(target.Object{Type: m.Field.Type, Addr: addr}), err
 }
 
-// Arrow returns the lvalue p->name. On an aggregate it acts as the dot.
+// Arrow returns the lvalue p->name. On an aggregate that is no smart pointer it acts as the dot.
 func Arrow(p Value, name *Cid) (_ Value, err error) {
-	if p.Kind() != KAggregate || p.isHeldArray() {
+	if p.Kind() != KAggregate || p.isHeldArray() || p.pointsAt(name.Name) {
 		if p, err = Deref(p); err != nil {
 			return Nil, err
 		}
@@ -121,6 +125,9 @@ func Arrow(p Value, name *Cid) (_ Value, err error) {
 
 // Element returns the lvalue p[i].
 func (w *World) Element(p, i Value) (Value, error) {
+	if p.Layout() != nil {
+		return CallLibrary(p, stdlib.Subscript, i)
+	}
 	if p.isHeldArray() && i.IsInt() {
 		size, err := p.Shape().Bare.Sub.Sizeof()
 		return p.Shape().Pointee().Of(p.N + i.N*uint64(size)), err
@@ -197,6 +204,9 @@ func Load(v Value) (Value, error) {
 	}
 	if s.Bare.Reference && err == nil {
 		return Load(out.Pointee().Of(bits))
+	}
+	if err == nil && int64(bits) == -1 && s.Type.PointsToMember() {
+		return Nil, nil
 	}
 	return out.Of(bits), err
 }

@@ -2,7 +2,6 @@ package value
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -119,6 +118,9 @@ func (w *World) Binary(op ctype.Op, a, b Value) (Value, error) {
 	if a.IsNumber() && b.IsNumber() {
 		return w.onWide(op, a, b)
 	}
+	if order, ok, err := orderTexts(a, b); ok && op.Compares() {
+		return w.Bool(op.Holds(order)), err
+	}
 	if op == ctype.Eq || op == ctype.Ne {
 		same, err := equals(a, b)
 		return w.Bool(same == (op == ctype.Eq)), err
@@ -139,11 +141,6 @@ func equals(a, b Value) (bool, error) {
 	if same || !isStruct(a) || !isData {
 		return same, err
 	}
-	left, isText, err := textOf(a)
-	right, bothText, otherErr := textOf(b)
-	if isText && bothText {
-		return bytes.Equal(left, right), cmp.Or(err, otherErr)
-	}
 	return false, suggest.Text(fmt.Errorf("attempt to compare an aggregate, %s, by == or !=", a.Shape().Type),
 		"diff(a, b) compares members, contents(a) gives what a container holds, and equal(a, b) compares places")
 }
@@ -154,7 +151,7 @@ func textOf(v Value) (text []byte, ok bool, err error) {
 	switch {
 	case v.Kind() == KAggregate:
 		s := v.Shape()
-		return show.StringOf(s.Dom.Space.Mem, target.Object{Type: s.Type, Addr: v.N, Held: s.Held}, longest)
+		return show.StringOf(s.Dom.Space.Mem, s.Dom.Model(), target.Object{Type: s.Type, Addr: v.N, Held: s.Held}, longest)
 	case v.IsText():
 		text, err = Text(v)
 		return text, true, err

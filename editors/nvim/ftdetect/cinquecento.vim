@@ -1,0 +1,1 @@
+autocmd BufNewFile,BufRead *.cqct setfiletype cinquecento

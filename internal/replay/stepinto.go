@@ -1,0 +1,85 @@
+package replay
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/cqct/cqct/internal/control"
+)
+
+// StepBackInto is StepBack, but goes into a call that the line made, to the last line that ran there.
+// To see where a call leads it runs that forwards, with any handlers of the breakpoints in it.
+func (r *Recording) StepBackInto() (control.Event, error) {
+	f, err := r.t.Top(nil)
+	if err != nil {
+		return r.StepBack() // which can start from the program's end
+	}
+	entries, _ := f.Calls() // if they cannot be found, calls are passed over
+	outer, _ := f.CFA()
+	for {
+		atCall := false
+		event, err := r.stepBack(entries, &atCall)
+		if err != nil || !atCall {
+			return event, err
+		}
+		call, err := r.t.Top(nil)
+		if err != nil {
+			return event, err
+		}
+		if event, err = r.t.EnterCall(); err != nil || event.Kind != control.Stopped {
+			return event, err
+		}
+		callee, err := r.t.Top(nil)
+		if err != nil {
+			return event, err
+		}
+		if cfa, err := callee.CFA(); err == nil && cfa < outer {
+			return r.toLastLine(callee, cfa)
+		}
+		entries = slices.DeleteFunc(entries, func(pc uint64) bool { return pc == call.PC() })
+	}
+}
+
+// toLastLine goes from the start of a call to the last statement that it runs.
+func (r *Recording) toLastLine(f *control.Frame, cfa uint64) (control.Event, error) {
+	statements, thread := f.Statements(), f.Thread.ID()
+	if event, err := r.t.Finish(); err != nil || event.Kind != control.Stopped {
+		return event, err
+	}
+	return r.backTo(statements, thread, cfa)
+}
+
+// BackToCall runs backwards to the instruction that called a frame.
+func (r *Recording) BackToCall(f *control.Frame) (control.Event, error) {
+	caller, err := f.Caller()
+	if caller == nil {
+		return control.Event{}, cmp.Or(err, errors.New("the outermost frame has no caller to go back to"))
+	}
+	cfa, err := caller.CFA()
+	if err != nil {
+		return control.Event{}, err
+	}
+	if f.Inlined() {
+		return r.backTo(slices.DeleteFunc(f.Statements(), func(pc uint64) bool {
+			return slices.Contains(f.Program.PlaceAt(pc).Path, f.Scope())
+		}), f.Thread.ID(), cfa)
+	}
+	call, err := caller.CallInstruction()
+	if err != nil {
+		return control.Event{}, err
+	}
+	return r.backTo([]uint64{call}, f.Thread.ID(), cfa)
+}
+
+// backTo runs backwards to the last time that one call was at any of some addresses.
+func (r *Recording) backTo(addrs []uint64, thread int, cfa uint64) (control.Event, error) {
+	if len(addrs) == 0 {
+		return control.Event{}, errors.New("cannot go back: the function has no lines there")
+	}
+	q := &search{addrs: addrs, program: r.t.Execs(), judge: func(f *control.Frame) (line, bool) {
+		l, err := lineOf(f)
+		return l, err == nil && l.cfa == cfa && f.Thread.ID() == thread
+	}}
+	return r.rewind(q, func(s *sight) *sight { return s })
+}
