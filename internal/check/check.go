@@ -37,6 +37,8 @@ type Options struct {
 	// Stay leaves the target at the guilty store, or as near to that as can be had, and goes on recording.
 	Stay bool
 
+	// Provoked says that a crash is worth a report even if it comes before the first hit.
+	Provoked bool
 	// Brief asks only whether it is broken, and not where that began.
 	Brief bool
 	// Read, if set, hears what the invariant has read at the first hit of each program.
@@ -290,7 +292,7 @@ func (c *checker) refuseEmpty() error {
 	switch {
 	case t.hits > 0 && t.checked == 0:
 		return fmt.Errorf("nothing was checked: %s was reached only %d times", t.first.clock.Where(), t.hits)
-	case t.hits > 0:
+	case t.hits > 0 || c.Provoked && len(t.faults) > 0:
 		return nil
 	case t.unfollowed:
 		return fmt.Errorf("%s was never reached; the program %s, but its child processes were not checked", c.Where, ending)

@@ -27,6 +27,13 @@ func (s *search) tellReads(f *control.Frame, n int) error {
 // Failed reports whether the invariant broke, or a process died of a fault.
 func (r *Report) Failed() bool { return r.Holds == Broke || len(r.faults) > 0 }
 
+// SuggestTries adds to the report of a program with threads, if that has found no line to blame because it broke at its first hit.
+func (r *Report) SuggestTries() {
+	if r.Holds == Broke && r.first {
+		r.note("the program has threads; if it fails only now and then, --tries 20 looks for a race and names its lines")
+	}
+}
+
 // Deadlocked changes the report of a run that was given up because of that.
 func (r *Report) Deadlocked(how string) {
 	r.Holds, r.Remedy = Unknown, ""

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/check"
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
@@ -127,7 +128,7 @@ func (a *app) check(cmd *cobra.Command, opts check.Options, steps int64, picture
 		return err
 	}
 	var report *check.Report
-	runs.stay = opts.Stay
+	runs.stay, opts.Provoked = opts.Stay, runs.seeded || runs.path != ""
 	found, err := a.hunt(runs, func(run *trial) (bool, error) {
 		own, err := a.checkOnce(run, opts, source, steps)
 		if !run.rerun {
@@ -183,6 +184,18 @@ func (a *app) checkOnce(run *trial, opts check.Options, source *syntax.Source, s
 	if run.try != nil {
 		opts.Read = run.try.NoteReads
 	}
+	threaded := false
+	if run.try == nil && a.target.argv != nil {
+		_, _ = run.target.On(control.ThreadStarted, func(control.Event) error { // not every kind of target tells
+			threaded = true
+			return nil
+		})
+	}
+	defer func() {
+		if threaded && report != nil {
+			report.SuggestTries()
+		}
+	}()
 	opts.Progress = run.progress
 	a.m.Blocking(run.target.Wake, func() { report, err = check.Run(run.target, opts) })
 	return report, err

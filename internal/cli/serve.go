@@ -12,18 +12,19 @@ import (
 
 	"github.com/cqct/cqct/internal/rsp"
 	"github.com/cqct/cqct/internal/serve"
+	"github.com/cqct/cqct/internal/show"
 )
 
 func serveCommand() *cobra.Command {
 	var stdio, insecure, lines bool
-	var listen string
+	var listen, run string
 	var pid int
 	cmd := &cobra.Command{
-		Use:   "serve (--stdio | --listen ADDR) [-p PID | -- PROGRAM ARG...]",
+		Use:   "serve (--stdio | --listen ADDR) [-p PID | --replay FILE | -- PROGRAM ARG...]",
 		Short: "Serve this machine's processes to a remote debugger",
 		Long: "serve speaks GDB's remote protocol, to cqct --remote or to gdb. With no target the client names one\n" +
 			"(gdb needs \"target extended-remote\"). A client can run any code as you, so only your own connections\n" +
-			"are taken: on a socket file, or on a loopback address.",
+			"are taken: on a socket file, or on a loopback address. With --replay, gdb can also run backwards.",
 		Example: "  cqct --remote '| ssh node cqct serve --stdio' -p 4242\n  cqct serve --listen :2345 -- ./queue 1000",
 
 		DisableFlagsInUseLine: true,
@@ -32,10 +33,11 @@ func serveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&listen, "listen", "", "listen at `ADDR`: a socket's path, or [host]:port")
 	cmd.Flags().BoolVar(&insecure, "insecure", false, "listen on any address, and let anyone who connects run code as you")
 	cmd.Flags().IntVarP(&pid, "pid", "p", 0, "attach to process `PID`")
+	cmd.Flags().StringVar(&run, "replay", "", "replay the saved run in `FILE`, both ways; with -p, that process of it")
 	cmd.Flags().BoolVar(&lines, "lines", false, "")
 	cmd.Flag("lines").Hidden = true // it is for the ranks of a job
 	cmd.RunE = func(cmd *cobra.Command, argv []string) (err error) {
-		if stdio == (listen != "") || pid != 0 && len(argv) > 0 {
+		if stdio == (listen != "") || (pid != 0 || run != "") && len(argv) > 0 {
 			return cmd.FlagErrorFunc()(cmd, errors.New("serve needs either --stdio or --listen ADDR, and at most one target"))
 		}
 		server, listener := new(serve.Server), new(serve.Listener)
@@ -56,9 +58,12 @@ func serveCommand() *cobra.Command {
 			}
 		}()
 		defer func() { err = errors.Join(err, server.Close()) }()
-		if pid != 0 {
+		switch {
+		case run != "":
+			err = server.Replay(run, pid, warn)
+		case pid != 0:
 			err = server.Attach(pid)
-		} else if len(argv) > 0 {
+		case len(argv) > 0:
 			err = server.Launch(argv)
 		}
 		if err != nil {
@@ -67,13 +72,15 @@ func serveCommand() *cobra.Command {
 		if stdio {
 			return server.Serve(newStdio(lines))
 		}
-		return serveClients(server, listener, pid != 0 || len(argv) > 0)
+		return serveClients(server, listener, pid != 0 || run != "" || len(argv) > 0)
 	}
 	return cmd
 }
 
+func warn(text string) { fmt.Fprintln(os.Stderr, "cqct: warning:", show.Safe(text)) }
+
 func serveClients(server *serve.Server, listener *serve.Listener, once bool) error {
-	listener.Warn = func(text string) { fmt.Fprintln(os.Stderr, "cqct: warning:", text) }
+	listener.Warn = warn
 	fmt.Fprintln(os.Stderr, "listening on", listener.Addr())
 	for {
 		conn, err := listener.Accept()

@@ -86,6 +86,21 @@ func (t *Target) Watch(o target.Object, reads bool, handler func(f *Frame, old, 
 	return w, t.hearSyscalls()
 }
 
+// WatchBytes is Watch for some memory, whatever it comes to be used for.
+func (t *Target) WatchBytes(at target.Range, reads bool, handler func()) (*Watch, error) {
+	if at.Size == 0 || at.Size > MaxWatch {
+		return nil, fmt.Errorf("cannot watch %d bytes", at.Size)
+	}
+	o := target.Object{Type: ctype.ArrayOf(t.Program.Model().Bases[ctype.UChar], int64(at.Size)), Addr: at.Addr}
+	w := &Watch{target: t, object: o, size: at.Size, reads: reads, last: make([]byte, at.Size)}
+	w.handler = func(*Frame, target.Object, target.Object) error {
+		handler()
+		return nil
+	}
+	_ = t.Read(at.Addr, w.last) // it may be mapped at other times
+	return w, w.add()
+}
+
 // WatchRange is an Own watch that keeps no copy. It calls handler after each write to a range,
 // and perhaps at other times. If near is not 0, only bytes within 64 of it were written.
 func (t *Target) WatchRange(addr, size uint64, handler func(f *Frame, near uint64) error) (*Watch, error) {

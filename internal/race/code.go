@@ -24,6 +24,8 @@ type instruction struct {
 
 	// tears says that it reads, changes and writes its operand with no lock, so that another processor could come in between.
 	tears bool
+	// atomic says that it has a lock prefix.
+	atomic bool
 }
 
 // A callKind says what a library's function does with the memory that its first arguments point to.
@@ -36,6 +38,7 @@ const (
 	copiesCall
 	fillsCall
 	readsCall
+	waitsCall // for a lock, in a deadlock
 )
 
 // A touch is an access to memory.
@@ -118,7 +121,7 @@ func (r *reader) describe(in x86.Inst, code []byte, pc uint64, framed bool) *ins
 	if len(found.operands) == 0 || in.Repeats {
 		return nil
 	}
-	found.tears = tears(code)
+	found.tears, found.atomic = tears(code), code[0] == lockPrefix
 	return found
 }
 
@@ -131,6 +134,8 @@ func (r *reader) writable(addr uint64) bool {
 	}
 	return in(elf.PT_LOAD) && !in(elf.PT_GNU_RELRO)
 }
+
+const lockPrefix = 0xf0
 
 var tearing = []x86asm.Op{x86asm.ADD, x86asm.SUB, x86asm.ADC, x86asm.SBB, x86asm.INC, x86asm.DEC, x86asm.OR, x86asm.AND, x86asm.XOR,
 	x86asm.NEG, x86asm.NOT, x86asm.SHL, x86asm.SHR, x86asm.SAR, x86asm.ROL, x86asm.ROR, x86asm.XADD}

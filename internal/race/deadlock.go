@@ -1,9 +1,14 @@
 package race
 
 import (
+	"cmp"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/triage"
 )
@@ -44,6 +49,31 @@ func (t *Try) watchForDeadlock(p *process) {
 			return nil //nolint:nilerr // it has ended meanwhile
 		}
 		t.Deadlock = &c.Report
+		if c.Cause == triage.Deadlock {
+			t.waiters = t.lockWaiters(p.target)
+		}
 		return ErrDeadlock
 	})
+}
+
+// lockWaiters returns the calls of the threads that hold a mutex and wait for a lock, in the order in which they were made.
+func (t *Try) lockWaiters(in *control.Target) (all []Access) {
+	locking := func(c control.Call) bool {
+		return strings.Contains(c.Function, "pthread") && strings.Contains(c.Function, "lock")
+	}
+	for _, th := range slices.SortedFunc(slices.Values(t.order), func(a, b *thread) int { return cmp.Compare(a.rank, b.rank) }) {
+		thread := threadOf(in, th.id)
+		if thread == nil {
+			continue
+		}
+		regs, err := thread.Regs()
+		if err != nil {
+			continue
+		}
+		wait := &access{touch: touch{Range: target.Range{Addr: regs.Values[log.RDI]}, writes: true}, thread: th.number, target: in}
+		if a := describe(wait, thread, &instruction{call: waitsCall}); a != nil && len(a.Locks) > 0 && slices.ContainsFunc(a.Stack, locking) {
+			all = append(all, *a)
+		}
+	}
+	return all
 }

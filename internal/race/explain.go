@@ -16,6 +16,10 @@ func (h *Hunt) Explain(failed *Try) (*Report, error) {
 		r.Note = "it also fails under plain schedules, with no switch provoked, so the cause may not be a race"
 		return r, nil
 	}
+	if len(failed.waiters) > 1 {
+		r.Confirmed, r.Race = true, failed.waiters
+		return r, nil
+	}
 	h.Progress("tracing the accesses around the switch")
 	var critical decision
 	if failing.limit > 0 {

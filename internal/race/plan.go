@@ -23,6 +23,8 @@ type plan struct {
 	active float64 // that a site has switches
 	// patience is how often the others may ask for a starving thread before it runs.
 	patience int
+	// density is about how many switches a site has while its count of arrivals doubles.
+	density int
 }
 
 // styles are taken in turn, so that a few tries have all of them.
@@ -58,6 +60,7 @@ func newPlan(seed uint64, sites *siteMap) plan {
 	}
 	p.active = min(max(wanted, 1.5), maxActive) / all
 	p.patience = 16 << p.random("patience", 0).IntN(5)
+	p.density = 1 << (2 * ((seed - 1) % 3))
 	return p
 }
 
@@ -97,8 +100,8 @@ func (p *plan) atBirth(n int) birthChoice {
 
 // A sitePlan is the arrivals at one site before which there are switches. They thin out, so that a long run has few more than a short one.
 type sitePlan struct {
-	random *rand.Rand
-	starve float64
+	*plan
+	source *rand.Rand
 }
 
 // atSite returns nil if a site has no switches. Each time that it is planted it has others.
@@ -110,17 +113,17 @@ func (p *plan) atSite(s site, planting int) *sitePlan {
 	if p.random(s.module, s.offset).Float64() >= chance {
 		return nil
 	}
-	return &sitePlan{p.random(s.module, s.offset+uint64(planting+1)<<48), p.starve}
+	return &sitePlan{p, p.random(s.module, s.offset+uint64(planting+1)<<48)}
 }
 
 func (s *sitePlan) first() int {
-	if s.random.IntN(2) == 0 {
+	if s.source.IntN(2) == 0 {
 		return 1
 	}
-	return 1 + s.random.IntN(2<<s.random.IntN(6))
+	return 1 + s.source.IntN(2<<s.source.IntN(6))
 }
 
 // after returns the next arrival to have a switch, and whether the one at this arrival starves the thread.
 func (s *sitePlan) after(arrival int) (next int, starves bool) {
-	return arrival + 2 + s.random.IntN(1+arrival), s.random.Float64() < s.starve
+	return arrival + 2 + s.source.IntN(2+arrival/s.density), s.source.Float64() < s.starve
 }

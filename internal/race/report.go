@@ -41,7 +41,8 @@ type Access struct {
 	number int // of its thread, by birth
 	depth  int // of its line's frame
 	call   callKind
-	tears  bool
+
+	tears, atomic bool
 }
 
 // The values of Access.
@@ -59,7 +60,8 @@ func outline(a *access) Access {
 func describe(a *access, thread target.Thread, in *instruction) *Access {
 	const maxFrames = 64
 	d := outline(a)
-	d.Thread, d.call, d.tears, d.What = thread.ID(), in.call, in.tears, variableAt(a.target, a.Addr)
+	d.Thread, d.What = thread.ID(), variableAt(a.target, a.Addr)
+	d.call, d.tears, d.atomic = in.call, in.tears, in.atomic
 	d.Locks = append(d.Locks, triage.HeldLocks(a.target, thread)...)
 	top, err := a.target.Top(thread)
 	if err != nil {
@@ -69,7 +71,8 @@ func describe(a *access, thread target.Thread, in *instruction) *Access {
 	for _, f := range frames {
 		d.Stack = append(d.Stack, f.Describe())
 	}
-	d.locate()
+	own := ownModules(a.target.Program.Modules())
+	d.locate(max(slices.IndexFunc(frames, func(f *control.Frame) bool { return slices.Contains(own, f.Module) }), 0))
 	return &d
 }
 
@@ -85,13 +88,14 @@ func pending(a *access, rival *Access) Access {
 		}
 		d.Stack = append(d.Stack, call)
 	}
-	d.locate()
+	d.locate(0)
 	return d
 }
 
-// locate takes the line from the innermost frame that is not in the system's headers.
-func (a *Access) locate() {
-	a.depth = max(slices.IndexFunc(a.Stack, func(c control.Call) bool { return c.Line != 0 && !strings.HasPrefix(filepath.Clean(c.Path), "/usr/") }), 0)
+// locate takes the line from the innermost frame, from one on, that is not in the system's headers.
+func (a *Access) locate(from int) {
+	users := func(c control.Call) bool { return c.Line != 0 && !strings.HasPrefix(filepath.Clean(c.Path), "/usr/") }
+	a.depth = from + max(slices.IndexFunc(a.Stack[from:], users), 0)
 	at := a.Stack[a.depth]
 	a.Function, a.File, a.Line = at.Function, at.File, at.Line
 }
@@ -127,7 +131,7 @@ func (r *Report) String() string {
 			if i > a.depth && (call.Line == 0 || slices.Contains([]string{"start_thread", "__libc_start_call_main"}, call.Function)) {
 				break
 			}
-			if !a.Pending {
+			if !a.Pending && (i >= a.depth || a.call != waitsCall) {
 				line("    #%d %s", i, call)
 			}
 			if i == a.depth && call.Source() != "" {
@@ -152,6 +156,8 @@ func (a *Access) verb() string {
 		return "had yet to " + a.Access
 	case a.call == freesCall:
 		return "freed"
+	case a.call == waitsCall:
+		return "began to wait for"
 	case a.call == usesCall:
 		return "called a library with"
 	case a.Access == writes:

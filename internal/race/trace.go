@@ -168,7 +168,7 @@ func (tr *trace) wantsDetail(a *access) bool {
 	case a.thread == tr.delayed:
 		tr.resumed++
 		return tr.resumed <= maxUpcoming
-	case tr.resumed > 0 && tr.rival() != nil:
+	case tr.resumed > maxUpcoming:
 		return false
 	}
 	alike := func(o *access) bool {
@@ -190,66 +190,4 @@ func (tr *trace) part(n int) {
 // conflicts reports whether the order of two accesses matters.
 func (a *access) conflicts(b *access) bool {
 	return a.thread != b.thread && a.Overlaps(b.Addr, b.Size) && (a.writes || b.writes)
-}
-
-// rival returns an access that has come between, if any has.
-func (tr *trace) rival() *access {
-	i := slices.IndexFunc(tr.accesses[tr.at:], func(a *access) bool { return a.thread != tr.delayed && a.detail != nil })
-	if i < 0 {
-		return nil
-	}
-	return tr.accesses[tr.at+i]
-}
-
-// race returns the accesses that raced in the run that failed, in order, or nil if none were seen to.
-func (tr *trace) race() []Access {
-	if !tr.parted {
-		return nil
-	}
-	since := tr.accesses[tr.at:]
-	made := slices.DeleteFunc(slices.Clone(since), func(a *access) bool { return a.thread != tr.delayed || a.detail == nil })
-	for _, vague := range []bool{false, true} {
-		for i, late := range slices.Concat(made, tr.upcoming) {
-			between := since
-			if i < len(made) {
-				between = since[:slices.Index(since, late)]
-			}
-			if first := bestRival(between, late); first != nil && (late.vague || first.vague) == vague {
-				return tr.tell(first, late)
-			}
-		}
-	}
-	return nil
-}
-
-// bestRival returns the first write that conflicts with an access, or else the first read.
-func bestRival(between []*access, late *access) (best *access) {
-	for _, a := range between {
-		if a.detail != nil && a.conflicts(late) && (best == nil || a.writes && !best.writes) {
-			best = a
-		}
-	}
-	return best
-}
-
-// tell lists two accesses, after the delayed thread's last one before the switch if that was to the same memory.
-func (tr *trace) tell(first, late *access) (all []Access) {
-	for _, early := range slices.Backward(tr.accesses[:tr.at]) {
-		if early.thread != tr.delayed || early.detail == nil {
-			break
-		}
-		if early.conflicts(first) && !early.vague {
-			all = append(all, *early.detail)
-			break
-		}
-	}
-	if late.detail == nil {
-		return append(all, *first.detail, pending(late, first.detail))
-	}
-	torn := late.detail.tears && late.pc == tr.tornAt
-	if torn {
-		all = []Access{*late.detail}
-		all[0].Access = reads
-	}
-	return append(all, *first.detail, *late.detail)
 }

@@ -13,19 +13,21 @@ import (
 
 // A Try is one run under a schedule. It is a record.Schedule.
 //
-// Threads have ranks, and the highest that can run does. A switch moves a thread below all others, as in PCT
+// Threads have ranks. The one that runs has the highest, and when it waits the next highest that can run does. A switch moves a thread below all others, as in PCT
 // (Burckhardt and others, 2010), or starves it, as rr's chaos mode does: it then stays below those that are moved later too.
 type Try struct {
 	plan
 
 	// Deadlock is the diagnosis, if the run has ended in one.
 	Deadlock *triage.Report
+	waiters  []Access // that hold a lock and wait for another, in that
 
 	threads  map[int]*thread
 	order    []*thread // of birth
-	top, low int       // the highest rank that has been given, and the lowest but for those of starving threads
-	starved  int       // how many have been
-	asked    int       // how often others have yielded since the last was
+	running  *thread
+	top, low int // the highest rank that has been given, and the lowest but for those of starving threads
+	starved  int // how many have been
+	asked    int // how often others have yielded since the last was
 	switches []decision
 
 	processes map[*record.Recorder]*process
@@ -161,8 +163,9 @@ func (t *Try) Starves() bool {
 // Tend plants what is missing from a process.
 func (t *Try) Tend(r *record.Recorder, id int) error {
 	th, p := t.threads[id], t.process(r)
-	if th.starving { // nothing else could run
-		t.moveDown(th)
+	if t.running != th || th.rank < 0 { // it keeps the lead over those that it wakes, so that each switch is a choice of ours
+		t.top++
+		t.running, th.rank, th.starving = th, t.top, false
 	}
 	var added []*debuginfo.Module
 	if now := p.target.Program.Modules(); !slices.Equal(now, p.modules) {

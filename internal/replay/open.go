@@ -125,6 +125,9 @@ func (r *Recording) Length() (time.Duration, bool) {
 	return r.rerun.saved.Run.Length, true
 }
 
+// Lingering reports whether a saved run has been run on from its last moment, and is still there.
+func (r *Recording) Lingering() bool { return r.rerun != nil && r.rerun.stage == over && !r.InPast() }
+
 // Seek takes a saved run to about the moment at which so much time had passed, or to its end. No handler or hook runs on the way.
 func (r *Recording) Seek(when time.Duration) (control.Event, error) {
 	s := r.rerun

@@ -55,6 +55,9 @@ type Recording struct {
 	// Wrote, if set, runs in a replay once a system call or another process has changed memory, before the watches hear of it.
 	Wrote func() error
 
+	// Linger keeps a saved run at its last moment: running on from there only stops.
+	Linger bool
+
 	t         *control.Target
 	log       *log.Log
 	source    source

@@ -230,6 +230,10 @@ func showCall(task target.Task, last *log.Checkpoint) error {
 func (s *rerun) finish() error {
 	ending, t := s.saved.Ending, s.r.t
 	s.stage = over
+	if s.r.Linger {
+		t.Stop()
+		return nil
+	}
 	if ending.How == saved.Left {
 		t.SetEnded(&control.Event{Kind: control.Detached, Target: t, Unsaved: ending.Why})
 		return nil

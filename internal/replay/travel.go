@@ -44,6 +44,9 @@ type search struct {
 	// judge says whether an arrival at one of the addresses counts.
 	judge func(*control.Frame) (line, bool)
 
+	// countsHere, if set, says whether a hit counts that is at the very moment from which the search has set out.
+	countsHere func(handle func() error) bool
+
 	failed error // what the handler of the hit that was gone to has returned
 }
 
@@ -107,9 +110,9 @@ func (q *search) places() []uint64 {
 // than a limit other than 0, it gives up, and returns their addresses too.
 func (r *Recording) scan(from, to *Checkpoint, here *play.Goal, q *search, limit int) (sights []sight, crowd []uint64, err error) {
 	done := false
-	err = r.watch(from, q, &done, func(f *control.Frame, _ func() error) (err error) {
+	err = r.watch(from, q, &done, func(f *control.Frame, handle func() error) (err error) {
 		done, err = r.player.IsAt(here)
-		if done {
+		if done && (q.countsHere == nil || !q.countsHere(handle)) {
 			return err
 		}
 		l, counts := line{}, true
@@ -117,7 +120,7 @@ func (r *Recording) scan(from, to *Checkpoint, here *play.Goal, q *search, limit
 		if q.judge != nil {
 			l, counts = q.judge(f)
 		}
-		done = len(crowd) == limit
+		done = done || len(crowd) == limit
 		if counts {
 			sights = append(sights, sight{from, len(crowd), f.PC(), l})
 		}
@@ -220,15 +223,21 @@ const maxSplits = 24
 
 // rewind gives choose the search's hits before now, the latest first, until it returns the one to go to.
 // At the start of the history it is given nil. If it chooses none, that is where the target goes.
-func (r *Recording) rewind(q *search, choose func(*sight) *sight) (event control.Event, err error) {
-	const fewEnough = 500
+func (r *Recording) rewind(q *search, choose func(*sight) *sight) (control.Event, error) {
 	here, err := r.setOut()
 	if err != nil {
-		return event, err
+		return control.Event{}, err
 	}
+	event, err := r.rewindFrom(here, q, choose)
+	return event, errors.Join(err, here.release())
+}
+
+// rewindFrom is rewind from a moment that is after the whole trail.
+func (r *Recording) rewindFrom(here *Checkpoint, q *search, choose func(*sight) *sight) (event control.Event, err error) {
+	const fewEnough = 500
 	passed := []*Checkpoint{here}
 	defer func() {
-		for _, c := range passed {
+		for _, c := range passed[min(1, len(passed)):] {
 			err = errors.Join(err, c.release())
 		}
 		if err != nil {
@@ -341,8 +350,9 @@ func (r *Recording) handBack(kind control.EventKind) (control.Event, error) {
 
 // Back runs backwards to the previous hit of a breakpoint or a watch, and runs its handler.
 // If there is none, it goes to the start of the history, and the event is Began.
-func (r *Recording) Back() (control.Event, error) {
-	q := &search{}
+func (r *Recording) Back() (control.Event, error) { return r.back(&search{}) }
+
+func (r *Recording) back(q *search) (control.Event, error) {
 	event, err := r.rewind(q, func(s *sight) *sight { return s })
 	return event, cmp.Or(err, q.failed)
 }

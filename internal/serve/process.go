@@ -33,6 +33,11 @@ func (s *Server) stopReply(t target.Thread, signal int, reason string) string {
 
 // control handles the requests about the process.
 func (s *Server) control(packet, name, rest string) string {
+	if s.rerun != nil {
+		if reply, own := s.rerun.answer(packet, name, rest); own {
+			return reply
+		}
+	}
 	switch name {
 	case "qC":
 		return "QC" + s.name(s.general)
@@ -146,16 +151,20 @@ func (s *Server) transfer(f []string) string {
 	if len(f) != 4 || f[1] != "read" {
 		return ""
 	}
-	switch pid := s.general.ID(); f[0] {
-	case "features":
+	switch pid, object := s.general.ID(), f[0]; {
+	case object == "features":
 		data = describe(s.process.Arch())
-	case "auxv":
+	case object == "auxv" && s.rerun != nil:
+		data, err = s.rerun.auxv()
+	case object == "exec-file" && s.rerun != nil:
+		data = []byte(s.rerun.t.Program.Modules()[0].Path)
+	case object == "auxv":
 		data, err = os.ReadFile(fmt.Sprintf("/proc/%d/auxv", pid))
-	case "exec-file":
+	case object == "exec-file":
 		var path string
 		path, err = os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
 		data = []byte(path)
-	case "siginfo":
+	case object == "siginfo":
 		data = target.SignalOf(s.general).Encode(s.process.Arch())
 	default:
 		return ""

@@ -26,6 +26,7 @@ type Server struct {
 	tracer   ptrace.Tracer
 	process  target.Runner // nil if there is none
 	attached bool
+	rerun    *rerun // if that is a saved run
 	quitting atomic.Bool
 	stream   atomic.Pointer[rsp.Conn]
 	session
@@ -41,7 +42,8 @@ type session struct {
 	last     string        // the last stop reply
 	passed   []int         // the signals that it does not want to hear of
 	watches  map[string]int
-	files    map[uint64]*os.File
+	files    map[uint64]*servedFile
+	opened   uint64 // the latest descriptor
 }
 
 // Launch starts a program, to be served.
@@ -55,7 +57,7 @@ func (s *Server) Attach(pid int) error {
 }
 
 func (s *Server) take(attached bool, open func() (target.Runner, error)) error {
-	if s.process != nil {
+	if s.process != nil || s.rerun != nil {
 		return errors.New("the server has a process already")
 	}
 	p, err := open()
@@ -75,6 +77,10 @@ func (s *Server) take(attached bool, open func() (target.Runner, error)) error {
 // Close kills a process that was launched, and lets any other go.
 func (s *Server) Close() error {
 	s.process, s.last = nil, ""
+	if r := s.rerun; r != nil {
+		s.rerun = nil
+		_ = r.run.Close() // it was only read
+	}
 	return s.tracer.Close()
 }
 
@@ -89,11 +95,11 @@ func (s *Server) Quit() {
 
 // Serve answers a client until it leaves, and then closes the stream and the server.
 func (s *Server) Serve(stream rsp.Stream) (err error) {
-	s.conn, s.packets, s.files, s.passed = &rsp.Conn{Stream: stream}, make(chan string, 64), map[uint64]*os.File{}, nil
+	s.conn, s.packets, s.files, s.passed = &rsp.Conn{Stream: stream}, make(chan string, 64), map[uint64]*servedFile{}, nil
 	s.stream.Store(s.conn)
 	defer func() {
 		for _, f := range s.files {
-			_ = f.Close() // it was only read
+			_ = f.close() // it was only read
 		}
 		_ = stream.Close() // the client may have gone
 		err = errors.Join(err, s.Close())
@@ -126,7 +132,7 @@ func (s *Server) Serve(stream rsp.Stream) (err error) {
 }
 
 func resumes(packet string) bool {
-	return strings.HasPrefix(packet, "vCont;") || packet != "" && strings.ContainsAny(packet[:1], "cCsS")
+	return strings.HasPrefix(packet, "vCont;") || packet != "" && strings.ContainsAny(packet[:1], "bcCsS")
 }
 
 // outcome words an error as the client can take it.
@@ -156,7 +162,11 @@ func (s *Server) answer(packet string) string {
 	switch name {
 	case "qSupported":
 		s.features = strings.Split(rest, ";")
-		return "PacketSize=20020;QStartNoAckMode+;QPassSignals+;qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:siginfo:read+;" +
+		reverse := ""
+		if s.rerun != nil {
+			reverse = "ReverseContinue+;ReverseStep+;"
+		}
+		return reverse + "PacketSize=20020;QStartNoAckMode+;QPassSignals+;qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:siginfo:read+;" +
 			"multiprocess+;swbreak+;hwbreak+;exec-events+;vContSupported+;cqct-passes+"
 	case "QStartNoAckMode", "!", "qSymbol":
 		return "OK"
