@@ -174,7 +174,7 @@ func TestRaces(t *testing.T) {
 }
 
 func (r *racer) test(t *testing.T, tally *raceTally) {
-	dir := t.TempDir()
+	dir := t.ArtifactDir()
 	program := r.build(t, dir, "racy")
 	native := failures(program, *raceNatively)
 	if native*50 >= max(*raceNatively, 1) {

@@ -31,6 +31,7 @@ type configuration struct {
 
 	Pid          json.Number // an editor's picker gives a string
 	Core, Remote string
+	Replay       string // a saved run
 
 	Automaton, Input string
 	Arguments        json.RawMessage
@@ -69,7 +70,7 @@ func (s *session) open(c configuration, attach bool) (err error) {
 			return fmt.Errorf(`cannot use "cwd": %w`, err)
 		}
 	}
-	for _, path := range []*string{&c.Core, &c.Stdin, &c.Automaton, &c.Input, &c.Program} {
+	for _, path := range []*string{&c.Core, &c.Replay, &c.Stdin, &c.Automaton, &c.Input, &c.Program} {
 		if *path != "" && !filepath.IsAbs(*path) && (path != &c.Program || strings.Contains(*path, "/")) {
 			if *path, err = filepath.Abs(*path); err != nil {
 				return err
@@ -117,6 +118,8 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 	switch {
 	case err != nil || pid != int64(int32(pid)) || pid < 0:
 		err = errors.New(`"pid" is not a process id`)
+	case c.Replay != "":
+		p.Target, err = targets.Replay(c.Replay, int(pid))
 	case c.Core != "":
 		p.Target, err = open.Core(c.Core, targets.Options)
 	case c.Remote != "":
@@ -124,7 +127,7 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 	case pid != 0:
 		p.Target, err = targets.Attach(int(pid))
 	case attach:
-		err = errors.New(`attach needs a "pid", a "core" or a "remote"`)
+		err = errors.New(`attach needs a "pid", a "core", a "replay" or a "remote"`)
 	case c.Program == "":
 		err = errors.New(`launch needs a "program", or an "automaton" and its "input"`)
 	default:
@@ -134,7 +137,9 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 	if err != nil {
 		return false, err
 	}
-	if c.Record && !p.Reversible() {
+	if p.Saved() { // the editor would close the session at the end, and could not go back from there
+		replay.Of(p.Target).Linger = true
+	} else if c.Record && !p.Reversible() {
 		if _, err := replay.Start(p.Target, replay.Options{Travel: true}); err != nil {
 			return false, errors.Join(err, p.Process.Close())
 		}
@@ -146,7 +151,7 @@ func (s *session) openProcess(c configuration, attach bool) (reversible bool, er
 	if err := commands.Start(); err != nil {
 		s.print("important", explain(err)+"\n")
 	}
-	return c.Record || p.Reversible(), nil
+	return c.Record || p.Saved() || p.Reversible(), nil
 }
 
 // launch starts a program whose output goes to the editor.

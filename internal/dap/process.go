@@ -63,7 +63,7 @@ func (p *process) threads() ([]dap.Thread, error) {
 
 // threadName is what a thread on this machine, and not under QEMU, calls itself, and otherwise the program's name.
 func (p *process) threadName(t target.Thread) string {
-	if c, a := &p.s.config, p.Program.Arch; c.Core == "" && c.Remote == "" && (a == arch.AMD64 || a == arch.I386) {
+	if c, a := &p.s.config, p.Program.Arch; c.Core == "" && c.Remote == "" && c.Replay == "" && (a == arch.AMD64 || a == arch.I386) {
 		if name, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", p.Process.Pid(), t.ID())); err == nil {
 			return strings.TrimSuffix(string(name), "\n")
 		}
@@ -218,6 +218,8 @@ func (p *process) drive(ctx context.Context, m motion, run func() (control.Event
 		at.Reason, at.Description = "entry", "Paused at the start of the recording"
 	case p.hits != nil:
 		at.hit(p.hits)
+	case p.Saved() && replay.Of(p.Target).Lingering():
+		at.Reason, at.Description = "pause", "Paused at the end of the saved run"
 	case m == toEntry:
 		at.Reason = "entry"
 	case m == forwards || m == backwards:

@@ -1,6 +1,7 @@
 package race
 
 import (
+	"maps"
 	"slices"
 )
 
@@ -19,40 +20,47 @@ func (tr *trace) race() []Access {
 	if !tr.parted {
 		return nil
 	}
-	since := tr.accesses[tr.at:]
-	made := slices.DeleteFunc(slices.Clone(since), func(a *access) bool { return a.thread != tr.delayed || a.detail == nil })
-	var best *conflict
-	consider := func(between []*access, late *access, distance int) {
-		for _, first := range between {
-			if first.detail == nil || !first.conflicts(late) {
-				continue
-			}
-			if c := tr.weigh(first, late, distance); best == nil || c.doubt < best.doubt {
-				best = c
-			}
-		}
+	var all []*conflict
+	for _, thread := range slices.Sorted(maps.Keys(tr.upcoming)) {
+		all = append(all, tr.overtakers(thread)...)
 	}
-	for i, late := range made {
-		consider(since[:slices.Index(since, late)], late, i)
-	}
-	for i, late := range tr.upcoming {
-		if i >= len(made) || made[i].pc != late.pc { // the program has failed first, or taken another path
-			consider(since, late, i+1)
-		}
-	}
-	if best == nil {
+	if all == nil {
 		return nil
 	}
-	return tr.tell(best)
+	return slices.MinFunc(all, func(a, b *conflict) int { return a.doubt - b.doubt }).tell()
 }
 
-// weigh is given how many accesses the delayed thread makes before the late one.
+// overtakers returns the conflicts with a thread's first accesses since the runs parted. It may have been delayed by an earlier switch, and only the longer by this one.
+func (tr *trace) overtakers(thread int) (all []*conflict) {
+	since, upcoming := tr.accesses[tr.at:], tr.upcoming[thread]
+	made := slices.DeleteFunc(slices.Clone(since), func(a *access) bool { return a.thread != thread })
+	for i, expected := range upcoming {
+		late, between := expected, since // if the program has failed first, or taken another path
+		if i < len(made) && made[i].pc == expected.pc && made[i].detail != nil {
+			late, between = made[i], since[:slices.Index(since, made[i])]
+		}
+		for _, first := range between {
+			if first.detail != nil && first.conflicts(late) && (thread == tr.delayed || tr.passed.precedes(tr.at, expected, first)) {
+				all = append(all, tr.weigh(first, late, i))
+			}
+		}
+	}
+	return all
+}
+
+// precedes reports whether, from some place in the trace on, one of its accesses comes before any that is like another.
+func (tr *trace) precedes(from int, own, other *access) bool {
+	like := func(a *access) bool { return a.thread == other.thread && a.pc == other.pc }
+	return !slices.ContainsFunc(tr.accesses[from:slices.Index(tr.accesses, own)], like)
+}
+
+// weigh is given how many accesses the late one's thread makes before it.
 func (tr *trace) weigh(first, late *access, distance int) *conflict {
 	const alone, guarded, vague = 8, 24, 1000
 	c := &conflict{first: first, late: late, doubt: 2 * distance}
 	before := alone
 	for n, early := range slices.Backward(tr.accesses[:tr.at]) {
-		if early.thread != tr.delayed || early.detail == nil || tr.at-n > alone {
+		if early.thread != late.thread || early.detail == nil || tr.at-n > alone {
 			break
 		}
 		if early.conflicts(first) && !early.vague {
@@ -60,7 +68,13 @@ func (tr *trace) weigh(first, late *access, distance int) *conflict {
 			break
 		}
 	}
+	if late.torn {
+		before = 0
+	}
 	c.doubt += 2 * before
+	if late.thread != tr.delayed {
+		c.doubt += 2
+	}
 	if !first.writes {
 		c.doubt++
 	}
@@ -80,10 +94,10 @@ func (c *conflict) shareALock() bool {
 	return slices.ContainsFunc(c.first.detail.Locks, func(name string) bool { return slices.Contains(c.late.detail.Locks, name) })
 }
 
-func (tr *trace) tell(c *conflict) (all []Access) {
+func (c *conflict) tell() (all []Access) {
 	late := c.late.detail
 	switch {
-	case late != nil && late.tears && c.late.pc == tr.tornAt: // one instruction has done both
+	case late != nil && c.late.torn: // one instruction has done both
 		all = []Access{*late}
 		all[0].Access = reads
 	case c.early != nil:

@@ -34,14 +34,15 @@ type plan struct {
 var styles = []struct {
 	births, starve float64
 	sites          float64 // how many are active, or with a value below 1 what part
+	density        int
 }{
-	{0, 0, 0.99},
-	{0, 1, 0.3},
-	{0.8, 0.3, 0.15},
-	{0, 0.5, 0.5},
-	{0, 1, 2},
-	{0.3, 0.1, 0.4},
-	{0, 1, 0.15},
+	{0, 0, 0.99, 1},
+	{0, 1, 0.3, 4},
+	{0.8, 0.3, 0.15, 4},
+	{0, 0.1, 0.25, 16},
+	{0, 0.5, 0.5, 2},
+	{0, 0.2, 0.15, 32},
+	{0.3, 0.1, 0.4, 8},
 }
 
 // maxActive bounds how many sites have switches in one try, on average.
@@ -53,14 +54,13 @@ func newPlan(seed uint64, sites *siteMap) plan {
 		return p
 	}
 	style, all := styles[(seed-1)%uint64(len(styles))], float64(max(sites.count(), 1))
-	p.births, p.starve = style.births, style.starve
+	p.births, p.starve, p.density = style.births, style.starve, style.density
 	wanted := style.sites
 	if wanted < 1 {
 		wanted *= all
 	}
 	p.active = min(max(wanted, 1.5), maxActive) / all
-	p.patience = 16 << p.random("patience", 0).IntN(5)
-	p.density = 1 << (2 * ((seed - 1) % 3))
+	p.patience = leastPatience << p.random("patience", 0).IntN(5)
 	return p
 }
 
@@ -102,23 +102,30 @@ func (p *plan) atBirth(n int) birthChoice {
 type sitePlan struct {
 	*plan
 	source *rand.Rand
+	rare   bool
 }
 
 // atSite returns nil if a site has no switches. Each time that it is planted it has others.
 func (p *plan) atSite(s site, planting int) *sitePlan {
 	chance := p.active
-	if !s.shared {
+	switch {
+	case !s.shared:
 		chance /= 2
+	case s.rare: // a path that is seldom taken is the likeliest to lack its lock, and costs few switches
+		chance *= 2
 	}
 	if p.random(s.module, s.offset).Float64() >= chance {
 		return nil
 	}
-	return &sitePlan{p, p.random(s.module, s.offset+uint64(planting+1)<<48)}
+	return &sitePlan{p, p.random(s.module, s.offset+uint64(planting+1)<<48), s.rare}
 }
 
 func (s *sitePlan) first() int {
 	if s.source.IntN(2) == 0 {
 		return 1
+	}
+	if s.rare {
+		return 1 + s.source.IntN(4)/3
 	}
 	return 1 + s.source.IntN(2<<s.source.IntN(6))
 }

@@ -41,8 +41,7 @@ type Access struct {
 	number int // of its thread, by birth
 	depth  int // of its line's frame
 	call   callKind
-
-	tears, atomic bool
+	atomic bool
 }
 
 // The values of Access.
@@ -61,7 +60,7 @@ func describe(a *access, thread target.Thread, in *instruction) *Access {
 	const maxFrames = 64
 	d := outline(a)
 	d.Thread, d.What = thread.ID(), variableAt(a.target, a.Addr)
-	d.call, d.tears, d.atomic = in.call, in.tears, in.atomic
+	d.call, d.atomic = in.call, in.atomic
 	d.Locks = append(d.Locks, triage.HeldLocks(a.target, thread)...)
 	top, err := a.target.Top(thread)
 	if err != nil {

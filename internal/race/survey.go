@@ -41,6 +41,7 @@ type probe struct {
 	target  *control.Target
 	execs   int
 	samples []touch
+	busy    bool // it has used up its samples
 }
 
 // A word is what is known of eight bytes.
@@ -170,7 +171,7 @@ func (s *survey) sample(p *probe) (err error) {
 		if left > 0 && s.stops <= maxSurveyStops && !inPast(p.target) {
 			return nil
 		}
-		s.spent = append(s.spent, p)
+		s.spent, p.busy = append(s.spent, p), true
 		return trap.Remove()
 	})
 	return err
@@ -208,6 +209,7 @@ type site struct {
 	module string // its name
 	offset uint64
 	shared bool // it was seen to touch shared memory, and is not just in a function that did
+	rare   bool // it was run only a few times
 }
 
 // A siteMap is what a survey has found: the sites of each module, in order.
@@ -221,15 +223,16 @@ func (s *survey) conclude() *siteMap {
 			shared[p], involved[p.function] = true, true
 		}
 	}
-	found := map[site]bool{}
+	found := map[site]site{} // several processes may have one
 	for _, p := range s.probes {
 		if at := (site{module: p.module.Name(), offset: p.pc - p.module.Bias}); involved[p.function] {
-			found[at] = found[at] || shared[p]
+			other, seen := found[at]
+			found[at] = site{at.module, at.offset, other.shared || shared[p], !p.busy && (other.rare || !seen)}
 		}
 	}
 	sites := siteMap{}
 	for _, at := range slices.SortedFunc(maps.Keys(found), func(a, b site) int { return cmp.Compare(a.offset, b.offset) }) {
-		sites[at.module] = append(sites[at.module], site{at.module, at.offset, found[at]})
+		sites[at.module] = append(sites[at.module], found[at])
 	}
 	return &sites
 }

@@ -26,8 +26,7 @@ type trace struct {
 	near     bool // the critical switch is at its site's next arrival, or has come
 
 	accesses  []*access
-	decidedAt int    // how many of those there were at the critical switch
-	tornAt    uint64 // the instruction that it came before
+	decidedAt int // how many of those there were at the critical switch
 	parting
 }
 
@@ -47,23 +46,26 @@ type access struct {
 	thread int // its number by birth
 	target *control.Target
 	place  *debuginfo.Place
+	torn   bool    // its instruction has read the memory before the thread was switched
 	fresh  bool    // it is of the latest arrival
 	detail *Access // nil unless it may come to be reported
 }
 
 // parting is what the run that fails has done since it left the path of the one that passed.
 type parting struct {
-	parted   bool
-	at       int       // the number of the first access that differs
-	delayed  int       // the thread that went on in the other run
-	upcoming []*access // what that did next there
-	resumed  int       // how many accesses it has made here since
+	parted  bool
+	at      int // the number of the first access that differs
+	delayed int // the thread that went on in the other run
+
+	// By thread: its first accesses from there on in the other run, and how many it has made in this one.
+	upcoming map[int][]*access
+	made     map[int]int
 	details  int
 }
 
 const (
 	tracedATurn, maxRenewals = 48, 64
-	maxUpcoming, maxDetails  = 32, 400
+	maxUpcoming, maxDetails  = 16, 400
 )
 
 // The methods that a try calls at a switch point do nothing if the trace is nil.
@@ -87,9 +89,9 @@ func (tr *trace) warn() {
 	}
 }
 
-func (tr *trace) decided(pc uint64) {
+func (tr *trace) decided() {
 	if tr != nil && len(tr.try.switches) == tr.after+1 {
-		tr.decidedAt, tr.tornAt = len(tr.accesses), pc
+		tr.decidedAt = len(tr.accesses)
 		tr.warn()
 	}
 }
@@ -140,12 +142,14 @@ func (tr *trace) arrive(s *tracer, thread target.Thread) error {
 	if th := tr.try.threads[thread.ID()]; th != nil && !inPast(s.target) {
 		for _, touched := range s.touches(s.target, thread) {
 			a := &access{touch: touched, pc: s.pc, thread: th.number, target: s.target, place: s.target.Program.PlaceAt(s.pc), fresh: true}
+			a.torn = th.tornAt == s.pc
 			if tr.passed != nil && tr.wantsDetail(a) && tr.details < maxDetails {
 				tr.details++
 				a.detail = describe(a, thread, s.instruction)
 			}
 			tr.accesses = append(tr.accesses, a)
 		}
+		th.tornAt = 0
 	}
 	s.left--
 	if s.left > 0 && !inPast(s.target) {
@@ -162,27 +166,30 @@ func (tr *trace) wantsDetail(a *access) bool {
 	if !tr.parted && len(tr.try.switches) >= tr.try.limit && n < len(other) && other[n].thread != a.thread {
 		tr.part(n)
 	}
-	switch {
-	case !tr.parted:
+	if !tr.parted {
 		return tr.near && n+maxUpcoming >= tr.passed.decidedAt
-	case a.thread == tr.delayed:
-		tr.resumed++
-		return tr.resumed <= maxUpcoming
-	case tr.resumed > maxUpcoming:
-		return false
+	}
+	tr.made[a.thread]++
+	if tr.made[a.thread] <= maxUpcoming {
+		return true
 	}
 	alike := func(o *access) bool {
 		return o.detail != nil && o.pc == a.pc && o.touch == a.touch && o.thread == a.thread
 	}
-	return slices.ContainsFunc(tr.upcoming, a.conflicts) && !slices.ContainsFunc(tr.accesses[tr.at:], alike)
+	for thread, upcoming := range tr.upcoming {
+		if slices.ContainsFunc(upcoming[min(tr.made[thread], len(upcoming)):], a.conflicts) {
+			return !slices.ContainsFunc(tr.accesses[tr.at:], alike)
+		}
+	}
+	return false
 }
 
 func (tr *trace) part(n int) {
 	other := tr.passed.accesses
-	tr.parted, tr.at, tr.delayed, tr.details = true, n, other[n].thread, 0
+	tr.parting = parting{parted: true, at: n, delayed: other[n].thread, upcoming: map[int][]*access{}, made: map[int]int{}}
 	for _, a := range other[n:] {
-		if a.thread == tr.delayed && len(tr.upcoming) < maxUpcoming {
-			tr.upcoming = append(tr.upcoming, a)
+		if len(tr.upcoming[a.thread]) < maxUpcoming {
+			tr.upcoming[a.thread] = append(tr.upcoming[a.thread], a)
 		}
 	}
 }

@@ -27,7 +27,7 @@ type Try struct {
 	running  *thread
 	top, low int // the highest rank that has been given, and the lowest but for those of starving threads
 	starved  int // how many have been
-	asked    int // how often others have yielded since the last was
+	asked    int // how much patience has been used since the last was
 	switches []decision
 
 	processes map[*record.Recorder]*process
@@ -39,6 +39,7 @@ type thread struct {
 	id, number int
 	rank       int
 	starving   bool
+	tornAt     uint64 // the instruction that it is taken to be half way through, until a trace has seen it go on
 	stoppedAt  uint64 // the instruction before which it was last switched, until it comes to a switch point again
 }
 
@@ -67,8 +68,11 @@ type spot struct {
 	plantings int
 }
 
-// Ranks start at 0 and go down by birth. Those of threads that have been moved down, and of those that starve, start here.
-const lowRanks, starvingRanks = -1 << 24, -1 << 60
+// Ranks start at 0 and go down by birth. Those of threads that have been moved down, that sleep and that starve start here.
+const lowRanks, sleepingRanks, starvingRanks = -1 << 24, -1 << 58, -1 << 60
+
+// Patience is counted in changes of thread, of which a yield is worth so many.
+const turnsAYield, leastPatience = 32, 16
 
 // A run has at most maxSwitches. A site where each arrival is a stop is given up after its part of maxStops, until another thread starts.
 const maxSwitches, maxStops, maxPlantings = 2000, 12000, 6
@@ -127,10 +131,11 @@ func (t *Try) starveThread(th *thread) {
 	th.rank, th.starving, t.asked = starvingRanks+t.starved, true, 0
 }
 
-// relent lets the starving threads run.
+// relent lets the threads run that starve or have slept.
 func (t *Try) relent() {
+	t.asked = 0
 	for _, th := range t.order {
-		if th.starving {
+		if th.rank <= sleepingRanks {
 			t.moveDown(th)
 		}
 	}
@@ -140,13 +145,25 @@ func (t *Try) relent() {
 func (t *Try) Rank(id int) int { return t.threads[id].rank }
 
 // Yield moves a task down.
-func (t *Try) Yield(id int, slept time.Duration) {
-	const likeAYield = 5 * time.Millisecond
-	t.asked += 1 + int(slept/likeAYield)
-	if t.asked > t.patience {
+func (t *Try) Yield(id int) {
+	t.ask(turnsAYield)
+	t.moveDown(t.threads[id])
+}
+
+// Sleep takes a sleep to be longer than any work of the others, which take far longer here than by themselves; but not than their starving.
+func (t *Try) Sleep(id int, length time.Duration) {
+	const likeAYield = 10 * time.Millisecond
+	t.ask(turnsAYield * int(min(length/likeAYield, 8)))
+	t.starved++
+	t.threads[id].rank = sleepingRanks - t.starved
+}
+
+// ask uses up some of the patience with which threads are kept back.
+func (t *Try) ask(turns int) {
+	t.asked += turns
+	if t.asked > turnsAYield*max(t.patience, leastPatience) {
 		t.relent()
 	}
-	t.moveDown(t.threads[id])
 }
 
 // Overrun lets every other task run first.
@@ -155,15 +172,14 @@ func (t *Try) Overrun(id int) {
 	t.moveDown(t.threads[id])
 }
 
-// Starves reports whether any task does.
-func (t *Try) Starves() bool {
-	return slices.ContainsFunc(t.order, func(th *thread) bool { return th.starving })
-}
+// Starving reports whether a task is.
+func (t *Try) Starving(id int) bool { return t.threads[id].starving }
 
 // Tend plants what is missing from a process.
 func (t *Try) Tend(r *record.Recorder, id int) error {
 	th, p := t.threads[id], t.process(r)
 	if t.running != th || th.rank < 0 { // it keeps the lead over those that it wakes, so that each switch is a choice of ours
+		t.ask(1)
 		t.top++
 		t.running, th.rank, th.starving = th, t.top, false
 	}
@@ -248,13 +264,13 @@ func (t *Try) switchAt(p *process, s *spot, th *thread, d decision, starves bool
 	if again { // it may not have got past the instruction yet
 		return target.Range{}
 	}
+	th.tornAt = 0
 	made := t.decide(d)
-	t.trace.decided(s.pc)
+	t.trace.decided()
 	if !made {
 		return target.Range{}
 	}
 	th.stoppedAt = s.pc
-	t.asked++
 	if starves {
 		t.starveThread(th)
 	} else {
@@ -267,6 +283,7 @@ func (t *Try) switchAt(p *process, s *spot, th *thread, d decision, starves bool
 	if len(touched) != 1 {
 		return target.Range{}
 	}
+	th.tornAt = s.pc
 	return touched[0].Range
 }
 

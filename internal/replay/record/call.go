@@ -24,7 +24,7 @@ type call struct {
 	writesMapped bool // it writes to a file that other tasks could see change in their memory
 
 	scheduled bool          // it may block, and keeps the baton until it has
-	nap       time.Duration // or is a sleep through which it keeps that
+	sleep     time.Duration // under a schedule, if it only sleeps
 
 	cloneFlags, childTID uint64
 	childRuns            bool // it is a vfork, and the child has been born
@@ -171,7 +171,8 @@ func (r *Recorder) dispatch(t *task) error {
 	if err := t.Park(); err != nil {
 		return err
 	}
-	c.scheduled, c.nap = r.Schedule != nil, r.napOf(c)
+	c.scheduled = r.Schedule != nil
+	r.noteSleep(t)
 	if !c.writesBeforeSleep() && !c.scheduled {
 		r.baton.pass()
 	}
@@ -188,8 +189,8 @@ func (c *call) overdue() time.Time {
 	switch {
 	case c.started.IsZero() || slices.Contains(exclusive, c.name):
 		return time.Time{}
-	case c.nap != 0:
-		return c.started.Add(c.nap + slice)
+	case c.naps():
+		return c.started.Add(c.sleep + slice)
 	case c.writesBeforeSleep() || c.scheduled:
 		return c.started.Add(200 * time.Microsecond)
 	}
@@ -274,7 +275,7 @@ func (r *Recorder) leave(t *task) error {
 		return err
 	}
 	r.shared.grown = r.shared.grown || c.name == "shmat" || c.name == "mmap" && c.Args[3]&(mapShared|mapAnonymous) == mapShared
-	t.yields, t.napped, r.baton.stirred = c.name == "sched_yield" || c.nap != 0, c.nap, true
+	t.yields, r.baton.stirred = c.name == "sched_yield" || c.naps(), true
 	t.handled = c.name == "rt_sigreturn"
 	if !known {
 		if err := r.appendBridged(e); err != nil {

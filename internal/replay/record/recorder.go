@@ -76,9 +76,8 @@ type task struct {
 	// These say that it has run no instruction since its last event: it has not been let go, or will first make a call again.
 	unmoved, restarting bool
 
-	// Under a schedule: what its next instruction is taken to have read, and how long it has just slept with the baton.
-	early  target.Bytes
-	napped time.Duration
+	// Under a schedule: what its next instruction is taken to have read.
+	early target.Bytes
 
 	signals
 }

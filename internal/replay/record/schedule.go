@@ -3,6 +3,7 @@ package record
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,17 +24,19 @@ type Schedule interface {
 	Begin(task, parent int)
 	// Rank says how much a task is preferred. Of those that can run, the highest does.
 	Rank(task int) int
-	// Yield hears that a task has asked for others to run, or has slept for some time.
-	Yield(task int, slept time.Duration)
+	// Yield hears that a task has asked for others to run, or has had a short sleep.
+	Yield(task int)
+	// Sleep hears that a task is starting a longer one.
+	Sleep(task int, length time.Duration)
 	// Overrun hears that a task has kept others waiting for long.
 	Overrun(task int)
-	// Starves reports whether a task is being kept back for as long as any other has work.
-	Starves() bool
+	// Starving reports whether a task is being kept back for as long as any other has work, or will soon wake.
+	Starving(task int) bool
 	// Tend is called when a task that is not alone is about to go on from an event. Only then can switch points be planted.
 	Tend(r *Recorder, task int) error
 }
 
-// A turn under a schedule lasts for this much CPU time. A sleep is short up to shortNap, or up to longNap while a task starves.
+// A turn under a schedule lasts for this much CPU time. A sleep is short up to shortNap, and a starving task waits for one of up to longNap.
 const (
 	scheduledTurn     = 60 * time.Millisecond
 	shortNap, longNap = 10 * time.Millisecond, 200 * time.Millisecond
@@ -148,25 +151,43 @@ func (r *Recorder) overwrite(t *task, e *log.Event) {
 	}
 }
 
-// napOf returns how long a call is going to sleep, if the task is to keep the baton through that; or else 0.
-func (r *Recorder) napOf(c *call) time.Duration {
-	const absolute = 1
+// noteSleep finds out how long a call that may block is going to sleep, if that is all it does.
+func (r *Recorder) noteSleep(t *task) {
+	const absolute, longest = 1, 1 << 20 // seconds
+	c := t.call
 	var timespec uint64
 	switch {
 	case r.Schedule == nil || c.Compat:
-		return 0
+		return
 	case c.name == "nanosleep":
 		timespec = c.Args[0]
 	case c.name == "clock_nanosleep" && c.Args[1]&absolute == 0:
 		timespec = c.Args[2]
 	default:
-		return 0
+		return
 	}
-	nap := time.Duration(r.word(timespec + 8))
-	if r.word(timespec) != 0 || nap > longNap || nap > shortNap && !r.Schedule.Starves() {
-		return 0
+	c.sleep = time.Duration(min(r.word(timespec), longest))*time.Second + max(time.Duration(r.word(timespec+8)), 1)
+	if !c.naps() {
+		r.Schedule.Sleep(t.ID(), c.sleep)
 	}
-	return max(nap, 1)
+}
+
+// naps reports whether the call is a sleep through which its task keeps the baton.
+func (c *call) naps() bool { return c.sleep != 0 && c.sleep <= shortNap }
+
+// awaitSleeper has a starving holder wait for another task to wake, if one soon will.
+func (r *Recorder) awaitSleeper(t *task) error {
+	soon := func(o *task) bool { return !o.waiting && o.call != nil && o.call.sleep != 0 && o.call.sleep <= longNap }
+	b := r.baton
+	if !r.Schedule.Starving(t.ID()) || b.wanted() && !r.Schedule.Starving(b.queue[b.next()].ID()) {
+		return nil
+	}
+	for _, id := range slices.Sorted(maps.Keys(r.tasks)) {
+		if sleeper := r.tasks[id]; soon(sleeper) {
+			return r.live.Await(func() bool { return sleeper.waiting }, 2*longNap)
+		}
+	}
+	return nil
 }
 
 // settle waits until each task in a system call has come out of it or is asleep.
@@ -191,7 +212,7 @@ func (r *Recorder) settle() error {
 
 // abandonScheduled is abandon under a schedule.
 func (r *Recorder) abandonScheduled(t *task) (keeps bool, err error) {
-	if t.call.nap != 0 || t.InFlight() {
+	if t.call.naps() || t.InFlight() {
 		t.call.started = time.Now()
 		return true, nil
 	}
@@ -208,12 +229,14 @@ func (r *Recorder) reschedule(t *task, yields bool) error {
 	}
 	switch {
 	case yields && b.contended():
-		r.Schedule.Yield(t.ID(), t.napped)
+		r.Schedule.Yield(t.ID())
 	case passed(b.expiry()):
 		r.Schedule.Overrun(t.ID())
 		b.since = time.Time{}
 	}
-	t.napped = 0
+	if err := r.awaitSleeper(t); err != nil || len(r.live.Queued()) > 0 {
+		return err
+	}
 	if b.wanted() && r.Schedule.Rank(b.queue[b.next()].ID()) > r.Schedule.Rank(t.ID()) {
 		b.yield()
 	} else if t.heldSince.IsZero() {
