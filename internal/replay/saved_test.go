@@ -50,7 +50,9 @@ func replaysFromFile(t *testing.T, argv ...string) (output string) {
 	live := launch(t, dir, argv...)
 	keeper := must(replay.Keep(live, &file, nil))
 	want := runFamily(t, live)
-	must(0, keeper.Close(""))
+	if err := keeper.Close(""); err != nil {
+		t.Fatal(err)
+	}
 	if got := runFamily(t, reopen(t, file.Bytes())); got.String() != want.String() {
 		t.Errorf("the program %v, and its replay %v", want, got)
 	}

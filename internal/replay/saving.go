@@ -32,7 +32,8 @@ type saving struct {
 	lastStart time.Time
 
 	// last is how the process will have ended if it does no more.
-	last *saved.Ending
+	last   *saved.Ending
+	lastID log.CheckpointID
 }
 
 func (r *Recording) startSaving(a *archive, birth saved.Birth) error {
@@ -142,17 +143,18 @@ func (r *Recording) noteEnding() {
 	if s == nil || r.Execing() {
 		return
 	}
-	s.dropLast()
-	start := time.Now()
-	s.last = r.presentAsEnding(s.affords(r.live.Resident()))
-	s.charge(start)
+	defer s.charge(time.Now())
+	s.endAt(r.presentAsEnding(s.affords(r.live.Resident())))
 }
 
-func (s *saving) dropLast() {
-	if s.last != nil {
-		_ = s.last.Last.Close() // one that cannot be closed has been killed already
+// endAt writes the last moment of an ending at once, since its copy may not outlive the process: that of a name space's first does not.
+func (s *saving) endAt(e *saved.Ending) {
+	var err error
+	s.last = e
+	if !s.failed() {
+		s.lastID, err = s.Checkpoint(s.number, saved.ForEvent, e.Last)
 	}
-	s.last = nil
+	s.note(errors.Join(err, e.Last.Close()))
 }
 
 // presentAsEnding returns an ending at the present, or as shortly before as a replay can find. It has memory if that is wanted or needed.
@@ -200,18 +202,16 @@ func (r *Recording) stopSaving(why string) {
 	e.Why = why
 	r.flush()
 	if !s.failed() {
-		s.note(s.End(s.number, e))
+		s.End(s.number, e, s.lastID)
 	}
-	s.note(e.Last.Close())
 	r.saving = nil
 }
 
 func (r *Recording) finalEnding() *saved.Ending {
 	s, stop := r.saving, r.ending
 	gone := stop != nil && stop.Kind != target.Signalled
-	if s.last == nil || s.last.Last.Pos != r.log.End() || !gone {
-		s.dropLast()
-		s.last = r.presentAsEnding(s.affords(r.live.Resident()))
+	if s.last == nil || s.last.Last.Pos != r.log.End() || stop == nil {
+		s.endAt(r.presentAsEnding(s.affords(r.live.Resident())))
 	}
 	e := s.last
 	switch {
@@ -246,7 +246,7 @@ func (r *Recording) Save(to io.Writer) error {
 		s.note(err)
 	}
 	if !r.alive() && h.last != nil {
-		s.last = r.endingAt(h.last.Checkpoint)
+		s.endAt(r.endingAt(h.last.Checkpoint))
 	}
 	r.stopSaving("the process was saved there")
 	return a.close()

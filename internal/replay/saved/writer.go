@@ -204,14 +204,9 @@ func (w *Writer) withCheckpoints(process int, l *log.Log, e log.Event) (_ log.Ev
 	return e, err
 }
 
-// End ends the log of a process.
-func (w *Writer) End(process int, ending *Ending) error {
-	last, err := w.Checkpoint(process, ForEvent, ending.Last)
-	if err != nil {
-		return err
-	}
+// End ends the log of a process. The checkpoint of its last moment has been added.
+func (w *Writer) End(process int, ending *Ending, last log.CheckpointID) {
 	var e encoder
 	e.ending(ending, last)
 	w.put(partHeader{Kind: endingPart, Process: uint32(process)}, &e)
-	return nil
 }
