@@ -66,6 +66,9 @@ type Type struct {
 	// Rust is set on an aggregate of that language.
 	Rust *Generic
 
+	// Go is set on an aggregate of that language.
+	Go bool
+
 	// Layout belongs to package stdlib.
 	Layout any
 

@@ -88,7 +88,12 @@ func Of(t *ctype.Type, model *ctype.Model) *Layout {
 
 // recognise finds the function that describes a type.
 func recognise(t *ctype.Type) (name string, describe func(*Layout)) {
-	if t.Class == nil {
+	switch {
+	case t.Go && t.Name == "string":
+		return "string", func(l *Layout) { l.counted(Text, l.field("str"), l.field("len")) }
+	case t.Go && strings.HasPrefix(t.Name, "[]"):
+		return "slice", func(l *Layout) { l.counted(Sequence, l.field("array"), l.field("len")) }
+	case t.Class == nil:
 		return recogniseRust(t)
 	}
 	template, ok := templateOf(t.Name)

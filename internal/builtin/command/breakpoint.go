@@ -113,12 +113,12 @@ func (s *Session) locate(where string) (string, error) {
 		addr, err := s.scope().integer(strings.TrimPrefix(cmp.Or(where, "$pc"), "*"))
 		return fmt.Sprintf("*%#x", addr), err
 	case notNumber == nil && (where[0] == '+' || where[0] == '-'):
-		f, err := s.frame()
-		if err != nil {
-			return "", err
+		if f, err := s.frame(); err == nil && f.Function().Valid() {
+			path, line := f.Line()
+			return fmt.Sprint(path, ":", line+n), nil
 		}
-		path, line := f.Line()
-		return fmt.Sprint(path, ":", line+n), nil
+		err := s.currentFile()
+		return fmt.Sprint(s.path, ":", cmp.Or(s.around, s.next)+n), err
 	case notNumber == nil:
 		err := s.currentFile()
 		return fmt.Sprint(s.path, ":", n), err

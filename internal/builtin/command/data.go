@@ -169,6 +169,9 @@ func (c *scope) typeOf(text string) (t *ctype.Type, named bool, err error) {
 		o, err := c.evaluate(text)
 		return o.Type, false, err
 	}
+	if text, err = c.unquote(text); err != nil {
+		return nil, false, err
+	}
 	e, err := cexpr.Compile(text, c)
 	if err == nil && e.Op == cexpr.Deref && e.A.Type.Strip().Reference {
 		return e.A.Type, false, nil

@@ -82,6 +82,8 @@ func (s *Session) find(prefix, word string) (_ *command, rivals []string) {
 	return nil, rivals
 }
 
+func abbreviates(word, whole string) bool { return word != "" && strings.HasPrefix(whole, word) }
+
 // split returns a line's first word and the rest. A hyphen belongs to the word only if that names something: p-x prints.
 func (s *Session) split(line string) (word, rest string) {
 	line = strings.TrimSpace(line)
@@ -129,11 +131,11 @@ func (s *Session) IsCommand(line string) bool {
 	}
 	exact := s.commands[word] != nil
 	if strings.HasPrefix(after, "(") && (s.m.Exists(word) || s.m.IsMacro(word) || !exact) {
-		return exact && rest[0] != '(' && !s.parses(line) // as in print (char)n
+		return exact && rest[0] != '(' && !s.couldRun(line) // as in print (char)n, or print (n + 1) of the program's n
 	}
 	_, known := lacking[word]
 	c, rivals := s.find("", word)
-	return exact || known && (after != "" || !s.m.Exists(word)) || (c != nil || len(rivals) > 0 && len(word) > 1) && !s.m.Exists(word)
+	return exact || known && (!s.m.Exists(word) || !s.parses(line)) || (c != nil || len(rivals) > 0 && len(word) > 1) && !s.m.Exists(word)
 }
 
 // parses reports whether a line is Cinquecento, or the start of some.
@@ -141,6 +143,28 @@ func (s *Session) parses(line string) bool {
 	_, err := s.m.Parse(&syntax.Source{Text: []byte(line)}, syntax.Options{Forgiving: true})
 	e, bad := errors.AsType[*syntax.Error](err)
 	return !bad || e.Incomplete
+}
+
+// couldRun reports whether a line parses, and has no name that is the program's and not a variable of ours.
+func (s *Session) couldRun(line string) bool {
+	unit, err := s.m.Parse(&syntax.Source{Text: []byte(line)}, syntax.Options{Forgiving: true})
+	if err != nil {
+		return s.parses(line)
+	}
+	for pending := []*syntax.Node{unit}; len(pending) > 0; pending = pending[1:] {
+		switch n := pending[0]; {
+		case n == nil:
+		case n.Is(syntax.Lambda), n.Is(syntax.Ticke): // neither is C
+			return true
+		case n.Is(syntax.ID) && !s.m.Exists(n.Name()) && s.IsPrograms(n.Name()):
+			return false
+		case n.Is(syntax.Dot), n.Is(syntax.Arrow):
+			pending = append(pending, n.Kid[0])
+		default:
+			pending = append(pending, n.Kid[:]...)
+		}
+	}
+	return true
 }
 
 // Run runs a line that a person typed, and that IsCommand.

@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/show"
@@ -134,11 +138,35 @@ func (s *Session) marker(addr uint64) string {
 	return "   "
 }
 
+// instruction returns the text of one. On x86 it is laid out as by gdb, with the place that it jumps to or refers to.
+func (s *Session) instruction(in control.Instruction) string {
+	a, p := s.t.Program.Arch, s.scope().printer(0)
+	if a != arch.AMD64 && a != arch.I386 {
+		return show.Safe(in.Text)
+	}
+	decoded, err := x86.Decode(in.Bytes, in.Addr, 8*a.ABI.Ptr)
+	if err != nil {
+		return show.Safe(in.Text)
+	}
+	mnemonic, operands, _ := strings.Cut(show.Safe(in.Text), " ")
+	if slices.Contains([]string{"callq", "retq", "leaveq", "jmpq"}, mnemonic) {
+		mnemonic = strings.TrimSuffix(mnemonic, "q")
+	}
+	switch direct := decoded.Flow == x86.Jump || decoded.Flow == x86.Branch || decoded.Flow == x86.Call; {
+	case direct && (mnemonic == "call" || mnemonic[0] == 'j'):
+		operands = p.Address(decoded.Target)
+	case decoded.Disp != 0 && a == arch.AMD64:
+		distance := int32(ctype.Uint(in.Bytes[decoded.Disp:][:4], false))
+		operands += "        # " + p.Address(in.Addr+uint64(len(in.Bytes))+uint64(distance))
+	}
+	return strings.TrimSpace(fmt.Sprintf("%-6s %s", mnemonic, operands))
+}
+
 func (s *Session) instructions(addr uint64, count int) (uint64, error) {
 	all, err := s.t.Disassemble(addr, count)
 	p := s.scope().printer(0)
 	for _, in := range all {
-		s.printf("%s%s:\t%s\n", s.marker(in.Addr), p.Address(in.Addr), show.Safe(in.Text))
+		s.printf("%s%s:\t%s\n", s.marker(in.Addr), p.Address(in.Addr), s.instruction(in))
 		addr = in.Addr + uint64(len(in.Bytes))
 	}
 	return addr, err
@@ -195,7 +223,7 @@ func (s *Session) disassemble(arg string) error {
 			s.printf("%s\n", s.sourceLine(path, filepath.Base(path), line))
 			shown = line
 		}
-		where, text := fmt.Sprintf(" <+%d>", addr-low), show.Safe(all[0].Text)
+		where, text := fmt.Sprintf(" <+%d>", addr-low), s.instruction(all[0])
 		if function == "" {
 			where = strings.TrimPrefix(s.scope().printer(0).Address(addr), fmt.Sprintf("%#x", addr))
 		}

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/show"
+	"github.com/cqct/cqct/internal/show/gdbstyle"
 )
 
 // This file has the commands that change and list the breakpoints that there are.
@@ -37,7 +37,7 @@ func (s *Session) numbers(arg string) (all []int, err error) {
 
 // chosen returns the breakpoints that an argument lists, or all.
 func (s *Session) chosen(arg string) (found []*breakpoint, err error) {
-	if word, rest, _ := strings.Cut(arg, " "); word != "" && strings.HasPrefix("breakpoints", word) {
+	if word, rest, _ := strings.Cut(arg, " "); abbreviates(word, "breakpoints") {
 		arg = rest
 	}
 	if arg == "" {
@@ -247,8 +247,7 @@ func (s *Session) describePlace(p *debuginfo.Place) string {
 	}
 	name := p.Name()
 	if p.Scope().Valid() && p.Scope().IsCXX() && p.Scope().LinkageName() != "" {
-		signature := cxxname.Signature(p.Scope().LinkageName())
-		name = signature[max(strings.Index(signature, name), 0):] // a template's starts with the type of its result
+		name = gdbstyle.Signature(p.Scope().LinkageName(), name)
 	}
 	return fmt.Sprintf("%s in %s at %s:%d", s.address(p.PC), s.paint(functionColour, name), s.paint(fileColour, p.File()), line)
 }

@@ -20,10 +20,9 @@ func runCommands() []*command {
 	return []*command{
 		{usage: "run [ARG...]", aliases: "r", doc: "Starts the program, or starts it again, and keeps the breakpoints. The arguments may have quotes, patterns, < and >.", run: (*Session).run},
 		{usage: "continue [N]", aliases: "c,cont,fg", repeats: true, doc: "Runs the program until it stops. With N, the breakpoint that it is at stops it only at the Nth hit.", run: (*Session).resume},
-		{usage: "next [N]", aliases: "n", repeats: true, doc: "Runs to the next line, over calls.",
-			run: stepping(func(t *control.Target) (control.Event, error) { return t.StepLine(false) })},
+		{usage: "next [N]", aliases: "n", repeats: true, doc: "Runs to the next line, over calls.", run: stepping(byLine(false))},
 		{usage: "step [N]", aliases: "s", repeats: true, doc: "Runs to the next line, into calls. It passes over those with no source, and the standard library of C++ or Rust.",
-			run: stepping(func(t *control.Target) (control.Event, error) { return t.StepLine(true) })},
+			run: stepping(byLine(true))},
 		{usage: "stepi [N]", aliases: "si", repeats: true, doc: "Runs one instruction.", run: stepping((*control.Target).StepInstruction)},
 		{usage: "nexti [N]", aliases: "ni", repeats: true, doc: "Runs one instruction, or a whole call.", run: stepping((*control.Target).NextInstruction)},
 		{usage: "finish", aliases: "fin", repeats: true, doc: "Runs until the selected frame returns, and shows its value.", run: (*Session).finish},
@@ -34,6 +33,15 @@ func runCommands() []*command {
 		{usage: "reverse-next [N]", aliases: "rn", repeats: true, doc: "Runs backwards to the last line, over calls.", run: func(s *Session, arg string) error { return s.stepBack(arg, false) }},
 		{usage: "reverse-step [N]", aliases: "rs", repeats: true, doc: "Runs backwards to the last line, into calls.", run: func(s *Session, arg string) error { return s.stepBack(arg, true) }},
 		{usage: "reverse-finish", repeats: true, doc: "Runs backwards to the call of the selected frame.", run: (*Session).reverseFinish},
+	}
+}
+
+func byLine(into bool) func(*control.Target) (control.Event, error) {
+	return func(t *control.Target) (control.Event, error) {
+		if f, err := t.Top(nil); err == nil && t.Unstarted() && !f.HasSource() {
+			return control.Event{}, suggest.Text(errors.New("the program has not started"), "start runs it as far as main")
+		}
+		return t.StepLine(into)
 	}
 }
 

@@ -19,10 +19,13 @@ func (s *Session) run(arg string) error {
 		s.arguments = &arg
 	}
 	launch, err := s.launchedBy()
-	if err != nil {
+	fresh := s.arguments == nil && s.t.Ended() == nil && s.t.Unstarted() && !s.Editor
+	if err != nil && fresh { // a saved run or a stub's program, which can at least be started once
+		return s.runOn()
+	} else if err != nil {
 		return err
 	}
-	if s.arguments != nil || !s.t.Unstarted() || s.t.Ended() != nil {
+	if !fresh {
 		s.asked = s.t.Ended() == nil && !s.t.Unstarted()
 		if err := s.restart(launch); err != nil {
 			return err

@@ -34,7 +34,8 @@ type scope struct {
 	s     *Session
 	frame *control.Frame // nil if there is none
 
-	local bool // a name has been looked up that only this frame has
+	quoted []*target.Symbol // the names that were written in quotes
+	local  bool             // a name has been looked up that only this frame has
 }
 
 // scope returns that of the selected frame, or of the whole program if it has no frames.
@@ -83,6 +84,9 @@ var historyPattern = regexp.MustCompile(`^\$(\$?)(\d*)$`)
 func (c *scope) dollar(name string) (*target.Symbol, error) {
 	if symbol, err := c.register(name); symbol != nil || err != nil {
 		return symbol, err
+	}
+	if i, err := strconv.Atoi(strings.TrimPrefix(name, quotedPrefix)); err == nil && i < len(c.quoted) {
+		return c.quoted[i], nil
 	}
 	o, ok := c.s.variables[name]
 	if match := historyPattern.FindStringSubmatch(name); match != nil {
@@ -133,6 +137,8 @@ func (c *scope) register(name string) (*target.Symbol, error) {
 	case err != nil:
 	case half != nil:
 		symbol.Type = model.Bases[ctype.Int]
+	case r.Number == c.Program.Arch.PC && c.isCXX():
+		symbol.Type = model.PointerTo(&ctype.Type{Kind: ctype.Func, Sub: model.Void})
 	case r.Number == c.Program.Arch.PC:
 		symbol.Type = model.PointerTo(&ctype.Type{Kind: ctype.Func, Sub: model.Void, Name: gdbstyle.Unprototyped})
 	case r.Name == "rbp":
@@ -173,193 +179,6 @@ func (c *scope) Execute(addr uint64, signature *ctype.Type, args []cexpr.Argumen
 }
 
 func (c *scope) isCXX() bool { return c.Function().Valid() && c.Function().IsCXX() }
-
-var (
-	assignsVariable = regexp.MustCompile(`^(\$[A-Za-z_]\w*)\s*=([^=].*)$`)
-	isCharacter     = regexp.MustCompile(`^'(\\.[0-9a-fA-F]*|[^\\'])'$`)
-	isName          = regexp.MustCompile(`^[A-Za-z_][\w:]*$`)
-)
-
-// evaluate returns the object or the value of an expression, which may use gdb's @.
-func (c *scope) evaluate(text string) (target.Object, error) { return c.compute(text, false) }
-
-// compute is evaluate. With asWritten set it gives a reference, and not what that refers to.
-func (c *scope) compute(text string, asWritten bool) (target.Object, error) {
-	text = strings.TrimSpace(text)
-	if match := assignsVariable.FindStringSubmatch(text); match != nil {
-		if register, _ := c.register(match[1]); register == nil {
-			return c.assign(match[1], match[2])
-		}
-	}
-	if first, count, ok := cutOutside(text, '@'); ok {
-		return c.repeated(first, count)
-	}
-	e, err := cexpr.Compile(text, c)
-	if err != nil {
-		return target.Object{}, err
-	}
-	if e.Op == cexpr.Deref && e.A.Op == cexpr.Load && e.A.Type.Strip().Reference && asWritten {
-		e = e.A.A
-	}
-	o, scalar, err := e.Eval(c)
-	if err != nil || !scalar {
-		return o, err
-	}
-	return target.Holding(c.shownType(e, text), o.Addr), nil
-}
-
-// shownType returns the type that gdb gives a scalar, where C would make it an int.
-func (c *scope) shownType(e *cexpr.Expr, text string) *ctype.Type {
-	switch logical := e.Op == cexpr.Not || e.Op == cexpr.And || e.Op == cexpr.Or || e.Op == cexpr.Binary && e.Plan.Op.Compares(); {
-	case isCharacter.MatchString(text):
-		return c.Model().Bases[ctype.Char]
-	case c.isCXX() && (logical || text == "true" || text == "false"):
-		return c.Model().Bases[ctype.Bool]
-	case e.Op == cexpr.Const && isName.MatchString(text):
-		if symbol, _ := c.LookSym(text); symbol != nil && symbol.Type.Kind == ctype.Const {
-			return symbol.Type.Sub
-		}
-	}
-	return e.Type
-}
-
-// cutOutside cuts text at the first of a character that is outside all brackets and quotes.
-func cutOutside(text string, mark byte) (before, after string, found bool) {
-	depth, quote := 0, byte(0)
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case quote != 0 && c == '\\':
-			i++
-		case quote != 0 && c == quote:
-			quote = 0
-		case quote != 0:
-		case c == '"' || c == '\'':
-			quote = c
-		case c == '(' || c == '[':
-			depth++
-		case c == ')' || c == ']':
-			depth--
-		case c == mark && depth == 0:
-			return text[:i], text[i+1:], true
-		}
-	}
-	return text, "", false
-}
-
-// repeated returns the array that starts at an object.
-func (c *scope) repeated(first, count string) (target.Object, error) {
-	count, outer, nested := cutOutside(count, '@')
-	o, err := c.evaluate(first)
-	if err != nil {
-		return o, err
-	}
-	if o.Held != nil {
-		return o, errors.New("only an object in memory can be extended with @")
-	}
-	for {
-		n, err := c.integer(count)
-		if err != nil {
-			return o, err
-		}
-		if int64(n) <= 0 {
-			return o, fmt.Errorf("@ needs a count above 0, not %d", int64(n))
-		}
-		o.Type = ctype.ArrayOf(o.Type, int64(n))
-		if !nested {
-			_, err = o.Type.Sizeof()
-			return o, err
-		}
-		count, outer, nested = cutOutside(outer, '@')
-	}
-}
-
-func (c *scope) assign(name, text string) (target.Object, error) {
-	o, err := c.evaluate(text)
-	if err == nil {
-		o, err = c.keep(o)
-	}
-	if err != nil {
-		return o, err
-	}
-	if kept, ok := o.Held.(*copied); ok {
-		kept.writable = true
-	}
-	c.s.variables[name] = o
-	return o, nil
-}
-
-// integer evaluates an expression as a number or an address. An array or a function stands for its own.
-func (c *scope) integer(text string) (uint64, error) {
-	o, err := c.evaluate(text)
-	if err != nil {
-		return 0, err
-	}
-	_, isCopy := o.Held.(*copied)
-	switch t := o.Type.Strip(); {
-	case (t.Kind == ctype.Array || t.Kind == ctype.Func) && (o.Held == nil || isCopy):
-		return o.Addr, nil
-	case t.Kind != ctype.Bitfield && (!t.IsScalar() || t.Rep.IsFloat()):
-		return 0, fmt.Errorf("%s is of type %s, and an integer or an address is needed", strings.TrimSpace(text), o.Type)
-	default:
-		return target.Load(o.In(c), t, o.Addr)
-	}
-}
-
-// copied is an object's bytes as they once were, at its own address, so that its pointers into itself still make sense.
-type copied struct {
-	addr     uint64
-	data     []byte
-	writable bool
-}
-
-func (c *copied) part(addr uint64, n int) ([]byte, error) {
-	if offset := addr - c.addr; offset <= uint64(len(c.data)) && n <= len(c.data[offset:]) {
-		return c.data[offset:][:n], nil
-	}
-	return nil, errors.New("that lies outside the value that was kept")
-}
-
-func (c *copied) Read(addr uint64, p []byte) error {
-	data, err := c.part(addr, len(p))
-	copy(p, data)
-	return err
-}
-
-func (c *copied) Write(addr uint64, p []byte) error {
-	if !c.writable {
-		return errors.New("a value of the history cannot be changed")
-	}
-	data, err := c.part(addr, len(p))
-	copy(data, p)
-	return err
-}
-
-// maxValue bounds what is copied of one object.
-const maxValue = 64 << 20
-
-// keep returns a copy of an object, which stays as it is when the program runs on.
-func (c *scope) keep(o target.Object) (target.Object, error) {
-	t := o.Type.Strip()
-	if t.Kind == ctype.Bitfield {
-		bits, err := target.Load(o.In(c), t, o.Addr)
-		if err != nil {
-			return o, err
-		}
-		return c.keep(target.Holding(cmp.Or(t.Declared, t.Sub), bits))
-	}
-	size, err := t.Sizeof()
-	switch {
-	case err != nil || t.Kind == ctype.Const:
-		return o, nil //nolint:nilerr // it has no bytes to keep
-	case size > maxValue:
-		return o, suggest.Text(fmt.Errorf("the value has %d bytes, and at most %d can be printed", size, maxValue), "print a part, as in a[0]@100")
-	}
-	kept := &copied{addr: o.Addr, data: make([]byte, size)}
-	if err := o.In(c).Read(o.Addr, kept.data); err != nil {
-		return o, err
-	}
-	return target.Object{Type: o.Type, Addr: o.Addr, Held: kept}, nil
-}
 
 func (s *Session) evaluate(text string) (target.Object, error) { return s.scope().evaluate(text) }
 

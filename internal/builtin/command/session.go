@@ -70,7 +70,11 @@ func (s *Session) load() error {
 	if err != nil {
 		return err
 	}
-	_, err = s.m.Run(&syntax.Source{Name: "commands.cqct", Text: text}, false)
+	module, err := s.m.Run(&syntax.Source{Name: "commands.cqct", Text: text}, false)
+	if err != nil {
+		return err
+	}
+	_, err = s.m.Call(module, interp.Func("builtin", builtin))
 	for _, c := range s.commands {
 		c.ours = true
 	}
@@ -80,6 +84,18 @@ func (s *Session) load() error {
 		}
 	}
 	return err
+}
+
+// builtin returns one by its name, whatever the variable of that name has become.
+func builtin(c *interp.Call) (value.Value, error) {
+	for _, library := range c.Config.Libraries {
+		for _, b := range library.Builtins {
+			if b.Name() == c.String(0) {
+				return b.Value(), nil
+			}
+		}
+	}
+	return value.Nil, fmt.Errorf("there is no built-in %s", c.String(0))
 }
 
 // Start makes the session ready for a person, and runs their init file. It is never one from the current directory.
@@ -123,7 +139,7 @@ func (s *Session) adopt(t *control.Target) {
 
 func (s *Session) printf(format string, args ...any) {
 	s.m.Printed = true
-	fmt.Fprintf(s.m.Out, format, args...) // an error stays in Out
+	_, _ = fmt.Fprintf(s.m.Out, format, args...) // an error stays in Out
 }
 
 // The colours are gdb's.

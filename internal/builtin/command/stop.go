@@ -21,6 +21,7 @@ import (
 type call struct {
 	scope dwarf.Entry
 	cfa   uint64
+	back  uint64 // where it returns to
 }
 
 func callOf(f *control.Frame) *call {
@@ -28,7 +29,17 @@ func callOf(f *control.Frame) *call {
 		return nil
 	}
 	cfa, _ := f.CFA() // without one, the function alone tells
-	return &call{f.Scope(), cfa}
+	c := &call{scope: f.Scope(), cfa: cfa}
+	if caller := realCaller(f); caller != nil {
+		c.back = caller.PC()
+	}
+	return c
+}
+
+// holds reports whether a step from the call has ended in it. As in gdb, so has one that went on with a line of the same function's outer call.
+func (c *call) holds(f *control.Frame) bool {
+	cfa, _ := f.CFA()
+	return c.scope == f.Scope() && (cfa == c.cfa || cfa > c.cfa && f.PC() != c.back)
 }
 
 // report says why the program has stopped, and where. A step gives the call that it started in.
@@ -127,8 +138,11 @@ func (s *Session) showStop(from *call) {
 		return
 	}
 	before := ""
+	if s.deaf && from != nil { // going backwards, any other call is worth naming
+		from.back = f.PC()
+	}
 	switch _, line := f.Line(); {
-	case from == nil || *from != *callOf(f) || line == 0:
+	case from == nil || !from.holds(f) || line == 0:
 		s.printf("%s\n", s.describe(f, 0))
 	case midLine(f, 0):
 		before = s.address(f.PC()) + "\t"
@@ -147,7 +161,7 @@ func (s *Session) reportEnd(event control.Event) {
 	case event.Status == 0:
 		s.printf("[%s exited normally]\n", process)
 	default:
-		s.printf("[%s exited with code %02o]\n", process, event.Status)
+		s.printf("[%s exited with code 0%o]\n", process, event.Status)
 	}
 	if event.Kind == control.Exited {
 		s.variables["$_exitcode"] = target.Holding(s.t.Program.Model().Bases[ctype.Int], uint64(event.Status))

@@ -60,6 +60,7 @@ var lacking = map[string]string{
 	"info address":     "print &NAME",
 	"info frame":       "frame, info args and info registers",
 	"info functions":   "Tab after break lists them, and so does cqct names PROGRAM",
+	"info line":        "frame shows the line, and list *ADDRESS that of an address",
 	"info proc":        "info sharedlibrary, and target.pid()",
 	"info signals":     "signals pass to the program, and only one that would kill it stops it",
 	"info source":      "frame.file()",

@@ -130,7 +130,7 @@ func (s *Session) thread(arg string) error {
 		s.printf("[Current thread is %d (%s)]\n", s.numberOf(f.Thread), s.targetID(f.Thread))
 		return nil
 	}
-	if word, rest, _ := strings.Cut(arg, " "); strings.HasPrefix("apply", word) {
+	if word, rest, _ := strings.Cut(arg, " "); abbreviates(word, "apply") {
 		return s.apply(strings.TrimSpace(rest))
 	}
 	n, err := s.number(arg, 0)

@@ -98,10 +98,10 @@ func (s *Session) setWatch(kind access, arg string) error {
 	if err := s.conditionWatch(b, b.condition); err != nil {
 		return err
 	}
-	if err := s.plantWatch(b); err != nil {
+	if err := s.plant(b); err != nil {
 		return errors.Join(err, b.lift())
 	}
-	if len(b.watch.ranges) == 0 {
+	if len(b.watch.ranges) == 0 && s.canPlant() {
 		return errors.Join(fmt.Errorf("%s reads no memory, so there is nothing to watch", text), b.lift())
 	}
 	s.add(b)

@@ -162,7 +162,7 @@ func (t *LineTable) sequence() (rows []Row) {
 		case op == emit:
 			same := len(rows) > 0 && rows[len(rows)-1].Line == row.Line && rows[len(rows)-1].File == row.File
 			discriminated, pending = pending || discriminated && same, false
-			row.Continues = same && discriminated
+			row.Continues = same && discriminated && !rows[len(rows)-1].begins(row.Addr)
 			rows, row.PrologueEnd = append(rows, row), false
 		case op == extended:
 			body := Reader{Data: r.Bytes(r.ULEB()), Big: r.Big}
@@ -234,6 +234,9 @@ func (t *LineTable) At(pc uint64) (Row, bool) {
 	}
 	return rows[i], true
 }
+
+// begins reports whether the row starts its line at an address. Another row of that line there then starts it too.
+func (r Row) begins(addr uint64) bool { return r.Addr == addr && r.Stmt && !r.Continues }
 
 // StatementRows returns the rows of the unit's line table, and one for the start of each inlined call.
 // LLVM gives a line no row of its own before such a call, and none at all if the call is all that it holds.

@@ -30,6 +30,8 @@ func (e Entry) aggregateType() *ctype.Type {
 		})
 		return t
 	}
+	const languageGo = 0x16
+	t.Go = e.language() == languageGo
 	if e.IsRust() {
 		t.Rust = &ctype.Generic{}
 	}
@@ -40,16 +42,17 @@ func (e Entry) aggregateType() *ctype.Type {
 		var fields []ctype.Field
 		t.Align = int64(e.Attr(attrAlignment).N)
 		for c := range e.Children() {
-			if c.Tag() == TagMember && !c.Has(AttrDeclaration) || c.Tag() == TagInheritance {
+			switch tag := c.Tag(); {
+			case tag == TagMember && !c.Has(AttrDeclaration) || tag == TagInheritance:
 				f := c.member()
 				if t.Kind == ctype.Struct && len(fields) > 0 {
 					c.followBits(&f, fields[len(fields)-1])
 				}
 				fields = append(fields, f)
 				t.Align = max(t.Align, int64(c.Attr(attrAlignment).N))
-			} else if c.Tag() == tagVariantPart {
+			case tag == tagVariantPart:
 				fields = append(fields, c.variantFields()...)
-			} else if c.Tag() == tagTemplateType && t.Rust != nil {
+			case tag == tagTemplateType && t.Rust != nil:
 				t.Rust.Args = append(t.Rust.Args, c.Type())
 			}
 		}

@@ -57,7 +57,7 @@ func (p *Printer) heading(l *stdlib.Layout, o target.Object, n uint64) (text str
 		return fmt.Sprintf("std::vector<bool> of length %d, capacity %d", n, room), false
 	case isVector:
 		return fmt.Sprintf("std::vector of length %d, capacity %d", n, room), false
-	case o.Type.Strip().Rust != nil:
+	case o.Type.Strip().Class == nil:
 		return fmt.Sprintf("%s(size=%d)", l.Name, n), false
 	case l.Name == "std::array":
 		return "", false
@@ -123,6 +123,12 @@ func (p *Printer) holder(l *stdlib.Layout, o target.Object) (string, error) {
 	name := l.Name
 	if l.Elem != nil {
 		name += "<" + p.TypeName(l.Elem.Resolve()) + ">"
+	} else if class := o.Type.Strip().Class; class != nil {
+		var alternatives []string
+		for _, t := range class.Args {
+			alternatives = append(alternatives, p.TypeName(t))
+		}
+		name += "<" + strings.Join(alternatives, ", ") + ">"
 	}
 	holding := func(heading, item string) (string, error) {
 		if p.Summary {
@@ -143,7 +149,7 @@ func (p *Printer) holder(l *stdlib.Layout, o target.Object) (string, error) {
 		return holding(name, "[contained value] = "+p.Value(what))
 	}
 	index := p.Value(target.Object{Type: l.Count.Type, Addr: o.Addr + uint64(l.Count.Off), Held: o.Held})
-	return holding(fmt.Sprintf("%s [index %s]", p.TypeName(o.Type.Strip()), strings.Fields(index)[0]), p.Value(what))
+	return holding(fmt.Sprintf("%s [index %s]", name, strings.Fields(index)[0]), p.Value(what))
 }
 
 func (p *Printer) owners(l *stdlib.Layout, o target.Object) string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/cxxname"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/target"
@@ -49,10 +50,21 @@ func (p *Printer) isChar(t *ctype.Type) bool {
 
 // Address prints one with the symbol that it lies in.
 func (p *Printer) Address(addr uint64) string {
-	if name := p.Program.Symbolize(addr); name != "" {
-		return fmt.Sprintf("%#x <%s>", addr, show.Safe(name))
+	name := p.Program.Symbolize(addr)
+	if name == "" {
+		return fmt.Sprintf("%#x", addr)
 	}
-	return fmt.Sprintf("%#x", addr)
+	symbol := p.Program.ModuleAt(addr).SymbolAt(addr)
+	if short := cxxname.Demangle(symbol.Name); symbol.IsFunc() && short != symbol.Name {
+		name = Signature(symbol.Name, short) + strings.TrimPrefix(name, short)
+	}
+	return fmt.Sprintf("%#x <%s>", addr, show.Safe(name))
+}
+
+// Signature returns a function of C++ with its parameters, given its symbol and its plain name. A template's result is left out.
+func Signature(symbol, name string) string {
+	signature := cxxname.Signature(symbol)
+	return signature[max(strings.Index(signature, name), 0):]
 }
 
 func (p *Printer) reference(t *ctype.Type, addr uint64) string {
@@ -119,14 +131,18 @@ func float(f float64, size int) string {
 	return strconv.FormatFloat(f, 'g', digits, 64)
 }
 
-// formatted prints a scalar by the letter in Format. To all but f, a float is first an integer.
+// formatted prints a scalar by the letter in Format. To all but c, a float is its bits; and to f, so is an integer of a float's size.
 func (p *Printer) formatted(t *ctype.Type, v uint64) string {
 	size := t.Rep.Size()
-	if t.Rep.IsFloat() {
-		if p.Format == 'f' {
-			return float(math.Float64frombits(v), size)
-		}
-		v = uint64(int64(math.Float64frombits(v)))
+	switch f := math.Float64frombits(v); {
+	case p.Format == 'f' && (t.Rep.IsFloat() || size == 8):
+		return float(f, size)
+	case p.Format == 'f' && size == 4:
+		return float(float64(math.Float32frombits(uint32(v))), size)
+	case t.Rep.IsFloat() && p.Format == 'c':
+		v = uint64(int64(f))
+	case t.Rep.IsFloat() && size == 4:
+		v = uint64(math.Float32bits(float32(f)))
 	}
 	unsigned, signed := ctype.IntRep(size, false, false).Wrap(v), int64(ctype.IntRep(size, true, false).Wrap(v))
 	switch p.Format {

@@ -137,7 +137,7 @@ func (p *Printer) aggregate(o target.Object, t *ctype.Type) string {
 	own := false
 	for _, f := range p.members(t) {
 		addr, err := f.Address(o.Addr, o.In(p.Mem).Read)
-		if errors.Is(err, ctype.ErrOtherVariant) {
+		if errors.Is(err, ctype.ErrOtherVariant) || f.Inherited && isPairsBase(f.Type) {
 			continue
 		}
 		member := target.Object{Type: f.Type, Addr: addr, Held: o.Held}
@@ -169,6 +169,11 @@ func (p *Printer) members(t *ctype.Type) []ctype.Field {
 		return t.Fields()
 	}
 	return slices.Concat(t.Fields(), t.Class.Statics)
+}
+
+// isPairsBase reports whether t is the empty base that a library gives std::pair.
+func isPairsBase(t *ctype.Type) bool {
+	return strings.HasPrefix(t.Name, "std::__pair_base<") || strings.HasPrefix(t.Name, "std::__1::__non_trivially_copyable_base<")
 }
 
 func label(f ctype.Field) string {

@@ -32,3 +32,7 @@ info registers rip
 p $pc
 p $rdi == s
 p/x $eax & 0
+disassemble factorial
+x/3i $pc
+p/x shop.tax
+p {int}&primes[3]

@@ -27,10 +27,15 @@ n
 step
 advance 51
 bt
-up 2
 up
 down
 frame
+next
+next
+next
+next
+up 9
+down 2
 finish
 tbreak midpoint
 c

@@ -50,6 +50,7 @@ call midpoint(p, p)
 p $.y
 call takings(&shop)
 p "text"
+p 'shop.c'::total + 1
 set print pretty on
 p *shop.items
 p p
