@@ -26,7 +26,7 @@ type suite struct {
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
 	{"native", "debugger", everyHit}, {"threads", "threads", threads}, {"recording", "threads", recording},
-	{"first", "debugger", first}, {"prompt", "debugger", prompt}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace},
+	{"first", "debugger", first}, {"prompt", "debugger", prompt}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace}, {"patch", "trace", patch},
 	{"saving", "threads", saving}, {"seeking", "threads", seeking},
 	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest}, {"ranks", "debugger", ranks},
 	{"profile", "trace", profile}, {"language", "language", language}, {"load", "language", load}, {"scale", "", scale}}

@@ -12,16 +12,18 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/profile"
 	"github.com/cqct/cqct/internal/suggest"
 )
 
 // choices are the values of the flags that take one of a few, by command and flag. They serve completion and hints.
 var choices = map[[2]string]string{
-	{"trace", "engine"}:  "auto patch bpf ptrace",
-	{"run", "engine"}:    "reference frontier dfa bits avx2 avx512",
-	{"profile", "event"}: profile.Events,
-	{"xtest", "isa"}:     "x86-64 i386 arm thumb aarch64 riscv64 mips64",
+	{"trace", "engine"}:   "auto patch bpf ptrace",
+	{"trace", "syscalls"}: strings.Join(syscalls.Classes(), " "),
+	{"run", "engine"}:     "reference frontier dfa bits avx2 avx512",
+	{"profile", "event"}:  profile.Events,
+	{"xtest", "isa"}:      "x86-64 i386 arm thumb aarch64 riscv64 mips64",
 }
 
 // wrongCall adds advice to an error in a command's flags or operands.

@@ -19,6 +19,7 @@ import (
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/probe"
 	"github.com/cqct/cqct/internal/probe/syntax"
 	"github.com/cqct/cqct/internal/probe/tracing"
@@ -32,6 +33,8 @@ type traceRequest struct {
 	sources                []*syntax.Source // those of -s have only a Name yet
 	options, cpp, includes []string
 	calls                  []string
+	syscalls               []string
+	only                   map[string]bool // what those name, or nil
 	command, engine        string
 	list, check, summary   bool
 	preprocess             bool
@@ -64,7 +67,7 @@ func (a *app) traceCommand() *cobra.Command {
 		Short: "Run a script of DTrace or SystemTap, or list a program's calls",
 		Long: "trace runs a script in DTrace's D or in SystemTap's language. With a target, probes fire for that process and its\n" +
 			"children alone, and can name its parameters, locals and globals. With no script it prints the target's system calls.",
-		Example: "  cqct trace -- ls\n  cqct trace --summary -p 4242\n  cqct trace --calls 'parse_*' -- ./prog\n" +
+		Example: "  cqct trace -- ls\n  cqct trace --syscalls %file -- ls\n  cqct trace --summary -p 4242\n  cqct trace --calls 'parse_*' -- ./prog\n" +
 			"  cqct trace -n 'pid$target::enqueue:entry { @ = quantize(q->length); }' -- ./queue 1000",
 
 		DisableFlagsInUseLine: true,
@@ -79,6 +82,7 @@ func (a *app) traceCommand() *cobra.Command {
 	flags.StringArrayVarP(&r.options, "option", "x", nil, "set the option `NAME[=VALUE]`")
 	flags.StringVar(&r.engine, "engine", "", "use `ENGINE`: patch, bpf, ptrace, or by default auto")
 	flags.StringArrayVar(&r.calls, "calls", nil, "print the calls and returns of the functions that match `[LIBRARY:]PATTERN`; with -o FILE.json, as a timeline for Perfetto")
+	flags.StringArrayVar(&r.syscalls, "syscalls", nil, "keep to the system calls in `LIST`: names, and classes such as %file and %network, as for strace -e trace=")
 	flags.BoolVar(&r.summary, "summary", false, "print only counts and times")
 	flags.BoolVarP(&r.list, "list", "l", false, "list the probes, and enable none")
 	flags.BoolVarP(&r.check, "check", "e", false, "only compile the script")
@@ -155,7 +159,12 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 		}
 		values[name] = one[name]
 	}
+	if err := r.selectSyscalls(); err != nil {
+		return nil, err
+	}
 	switch {
+	case r.only != nil && (r.sources != nil || r.calls != nil || r.list):
+		return nil, errors.New("--syscalls goes without a script, --calls or -l")
 	case r.command != "" && t.given():
 		return nil, errors.New("give one target: -c COMMAND, -p PID or -- PROGRAM")
 	case t.remote != "" || t.core != "":
@@ -170,6 +179,20 @@ func (r *traceRequest) complete(t *targetFlags, args []string) ([]string, error)
 		}
 	}
 	return args, nil
+}
+
+func (r *traceRequest) selectSyscalls() error {
+	if r.syscalls != nil {
+		r.only = map[string]bool{}
+	}
+	for _, list := range r.syscalls {
+		calls, err := syscalls.Select(list)
+		if err != nil {
+			return err
+		}
+		maps.Copy(r.only, calls)
+	}
+	return nil
 }
 
 // wantsTimeline reports whether the calls are to go to a file that Perfetto opens.
@@ -249,6 +272,9 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		r.sources, r.options = []*syntax.Source{probe.TimelineScript(r.calls)}, append(r.options, "quiet")
 	case own:
 		r.sources, r.options = []*syntax.Source{probe.BuiltIn(r.calls, r.summary)}, append(r.options, "quiet", "maxaction=1000000")
+		if r.only != nil {
+			probe.KeepTo(r.sources[0], r.only)
+		}
 	}
 	script, err := probe.Parse(r.sources, append([]string{r.sources[0].Name}, operands...), r.options)
 	if err != nil {
@@ -267,7 +293,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 		return err
 	}
 	if own && !r.list && !r.check && !r.summary && r.calls == nil && script.Options["engine"] != "bpf" {
-		log := &probe.CallLog{Out: r.out.file, JSON: r.out.json}
+		log := &probe.CallLog{Out: r.out.file, JSON: r.out.json, Only: r.only}
 		a.m.Blocking(t.Wake, func() { err = log.Run(t, slices.Clone(a.target.argv)) })
 		if err != nil && !errors.Is(err, target.ErrWoken) {
 			return err
@@ -319,7 +345,7 @@ func (a *app) trace(r *traceRequest, operands []string) (err error) {
 	case drawn:
 		err = timeline.Close()
 	case r.summary:
-		err = r.out.write(tr.Summary())
+		err = r.out.write(tr.Summary(r.only))
 	case r.out.json:
 		err = writeTraceJSON(r.out.file, printed.String(), tr)
 	}

@@ -131,12 +131,12 @@ func (gs *gates) build(d target.Detourer, addr uint64) *gate {
 	t := gs.target
 	sites := slices.DeleteFunc(slices.Clone(t.breaks.sites[addr]), func(s *site) bool { return !t.plants(s.breakpoint) })
 	if len(sites) == 0 || slices.ContainsFunc(sites, func(s *site) bool {
-		return s.condition == nil && s.test == nil && s.tally == nil && s.breakpoint.counter == nil
+		return s.condition == nil && s.test == nil && s.breakpoint.counter == nil
 	}) {
 		return nil
 	}
 	g := &gate{}
-	if g.site, g.why = gs.patchSite(addr, sites[0].tally != nil); g.why == nil {
+	if g.site, g.why = gs.patchSite(addr); g.why == nil {
 		g.detour, g.why = gs.assemble(d, g.site, sites)
 	}
 	return g
@@ -159,13 +159,6 @@ func (gs *gates) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 		}
 		switch {
 		case err != nil:
-		case s.tally != nil && len(sites) > 1:
-			err = errors.New("calls are counted there")
-		case s.tally != nil:
-			if s.tally.table == 0 {
-				s.tally.table, err = d.Reserve(at.Addr, patch.TableSize, false)
-			}
-			g.Callers = s.tally.table
 		case b.counter == nil:
 			g.Traps = append(g.Traps, test)
 		case g.Counter != 0:
@@ -204,8 +197,8 @@ func (gs *gates) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 	return detour, nil
 }
 
-// patchSite returns the instructions that a jump at addr would displace. With calls set, only calls are to reach that jump.
-func (gs *gates) patchSite(addr uint64, calls bool) (*patch.Site, error) {
+// patchSite returns the instructions that a jump at addr would displace.
+func (gs *gates) patchSite(addr uint64) (*patch.Site, error) {
 	t := gs.target
 	if t.Program.Arch != arch.AMD64 {
 		return nil, errors.New("only x86-64 code is patched")
@@ -249,11 +242,7 @@ func (gs *gates) patchSite(addr uint64, calls bool) (*patch.Site, error) {
 			after = m.File.At(ranges[i].High)
 		}
 	}
-	find := patch.NewSite
-	if calls {
-		find = patch.NewEntry
-	}
-	site, err := find(gs.functions[key], addr, after)
+	site, err := patch.NewSite(gs.functions[key], addr, after)
 	if err == nil && !site.IsIn(t.Process) {
 		err = errors.New("the code has been changed since it was loaded")
 	}
@@ -278,7 +267,7 @@ func (gs *gates) jumpsIn(m *debuginfo.Module) []uint64 {
 
 // CanFilter reports whether When could decide inside the target at an address that has no breakpoint yet.
 func (t *Target) CanFilter(addr uint64) bool {
-	at, err := t.gates.patchSite(addr, false)
+	at, err := t.gates.patchSite(addr)
 	if err != nil || at.Repeats() {
 		return false
 	}

@@ -16,7 +16,6 @@ type site struct {
 	condition  *cexpr.Expr
 	holds      *cexpr.Expr // of a counter
 	test       *ir.Expr    // of When
-	tally      *Tally
 
 	// A function that starts with a loop comes back to its start without being
 	// called again. Each jump that does so has a site of its own, which tells

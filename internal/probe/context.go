@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/control"
@@ -115,6 +118,8 @@ func fact(name string, tid, arg int64) (n int64, s string, err error) {
 			s = "<unknown>"
 		}
 		s = strings.TrimSuffix(s, " (deleted)")
+	case "fi_ino", "fi_dev", "fi_devname":
+		n, s = fileFact(name, tid, arg)
 	case "cpu":
 		field(read(fmt.Sprintf("task/%d/stat", tid)), ")", 37)
 	case "pr_pri":
@@ -132,6 +137,41 @@ func fact(name string, tid, arg int64) (n int64, s string, err error) {
 		field(read("status"), "\n"+line, 1+strings.Count(name, "_e"))
 	}
 	return n, s, err
+}
+
+// fileFact is fact for the inode of a descriptor, which need not be open. A device has the kernel's own numbering.
+func fileFact(name string, tid, fd int64) (int64, string) {
+	var st unix.Stat_t
+	if unix.Stat(fmt.Sprintf("/proc/%d/fd/%d", tid, fd), &st) != nil {
+		return 0, "N/A"
+	}
+	if name == "fi_ino" {
+		return int64(st.Ino), ""
+	}
+	major, minor := unix.Major(uint64(st.Dev)), unix.Minor(uint64(st.Dev)) //nolint:unconvert // it is narrower on other systems
+	device, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", major, minor))
+	if err != nil {
+		device = "N/A"
+	} else {
+		device = filepath.Base(device)
+	}
+	return int64(major<<20 | minor), device
+}
+
+// living is the context of a process that is starting or ending.
+type living struct {
+	own
+	target *control.Target
+}
+
+func (c living) Read(addr uint64, p []byte) error { return c.target.Read(addr, p) }
+
+func (c living) Ask(q tracing.Question, text string, a, b int64) (int64, string, error) {
+	if c.target.Saved() && slices.Contains(ofLiveProcess, q) {
+		return (&stopped{own: c.own, target: c.target}).askSaved(q)
+	}
+	pid := c.target.Process.Pid()
+	return c.about(pid, pid, q, text, a, b)
 }
 
 // stopped is the context of a thread that ptrace has stopped.

@@ -29,7 +29,7 @@ function settle(slot, entered) {
 	for (n = depth[tid()]; n > 0 && slot; n--) {
 		open = slots[tid(), n - 1]
 		passed = open < slot && slot - open < 1 << 23
-		reused = open == slot && entered != "" && (chains[tid(), n - 1] == "" || chains[tid(), n - 1] == entered)
+		reused = open == slot && entered && (!chains[tid(), n - 1] || chains[tid(), n - 1] == entered)
 		overwritten = open > slot && backs[tid(), n - 1] && backs[tid(), n - 1] != back(open)
 		if (!open || !passed && !reused && !overwritten) break
 		pop(n - 1)
@@ -43,7 +43,7 @@ function sweep(n) {
 	return n
 }
 function push(slot, replaced, chain) {
-	n = settle(slot, ppfunc())
+	n = settle(slot, uaddr())
 	if (slot && n > 1 && !([backs[tid(), n - 1], back(slot)] in seen)) {
 		before = n
 		n = sweep(n)
@@ -51,12 +51,12 @@ function push(slot, replaced, chain) {
 	}
 	slots[tid(), n] = slot
 	if (slot && !replaced) backs[tid(), n] = back(slot)
-	if (chain) chains[tid(), n] = ppfunc()
+	if (chain) chains[tid(), n] = uaddr()
 	depth[tid()] = n + 1
 	return n
 }
 function leave(slot) {
-	n = settle(slot, "") - 1
+	n = settle(slot, 0) - 1
 	if (n >= 0 && slot && slots[tid(), n] > slot) return -1
 	if (n >= 0) pop(n)
 	return n
@@ -69,7 +69,7 @@ function indent(n) {
 }
 ANY
 probe POINT.call? { indent(push($$slot, $$replaced, $$chains)); printf("-> %s(%s)\n", ppfunc(), $$args) }
-probe POINT.inline? { indent(settle($$slot, "")); printf("-- %s(%s), inlined\n", ppfunc(), $$args) }
+probe POINT.inline? { indent(settle($$slot, 0)); printf("-- %s(%s), inlined\n", ppfunc(), $$args) }
 probe POINT.return? { n = leave($$slot); indent(n < 0 ? depth[tid()] : n); printf("<- %s%s\n", ppfunc(), $$result) }`
 
 const syscallSummaryScript = `
@@ -103,6 +103,27 @@ func BuiltIn(patterns []string, summary bool) *syntax.Source {
 		s.Text = atFunctions(callsScript, patterns)
 	}
 	return s
+}
+
+// KeepTo narrows a script of BuiltIn's for system calls to some of them.
+func KeepTo(s *syntax.Source, calls map[string]bool) {
+	var entries, returns, ends []string
+	for _, name := range slices.Sorted(maps.Keys(calls)) {
+		switch {
+		case !s.Stap:
+			entries, returns = append(entries, "syscall::"+name+":entry"), append(returns, "syscall::"+name+":return")
+		case name == "exit" || name == "exit_group" || name == "execve":
+			ends = append(ends, "syscall."+name)
+		default:
+			returns = append(returns, "syscall."+name+".return")
+		}
+	}
+	list := func(points []string, none string) string { return cmp.Or(strings.Join(points, ", "), none) }
+	s.Text = strings.NewReplacer("syscall:::entry", list(entries, "ERROR"), "syscall:::return", list(returns, "ERROR"),
+		"syscall.exit, syscall.exit_group, syscall.execve", list(ends, "never"), "syscall.*.return", list(returns, "never")).Replace(s.Text)
+	if s.Stap && len(calls) == 0 {
+		s.Text = "probe begin {}"
+	}
 }
 
 // atFunctions fills in a script's probe points. ANY becomes an empty probe for each pattern, so that one that matches nothing is an error.
@@ -142,8 +163,8 @@ type CallCount struct {
 	Nanoseconds int64  `json:"nanoseconds"`
 }
 
-// Summary returns the result of a built-in script that sums up.
-func (tr *Tracer) Summary() *Summary {
+// Summary returns the result of a built-in script that sums up. Only is the system calls that it was kept to, or nil.
+func (tr *Tracer) Summary(only map[string]bool) *Summary {
 	counts := map[string]CallCount{}
 	tr.Aggregations(func(t *report.Table) {
 		for _, r := range t.Rows {
@@ -159,7 +180,7 @@ func (tr *Tracer) Summary() *Summary {
 			counts[c.Name] = c
 		}
 	})
-	if launch := counts["execve"]; tr.Fresh && !tr.inCode() { // the call that started the program
+	if launch := counts["execve"]; tr.Fresh && !tr.inCode() && (only == nil || only["execve"]) { // the call that started the program
 		launch.Name, launch.Calls = "execve", launch.Calls+1
 		counts["execve"] = launch
 	}

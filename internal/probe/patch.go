@@ -9,6 +9,7 @@ import (
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/probe/compile"
 	"github.com/cqct/cqct/internal/probe/inproc"
 	"github.com/cqct/cqct/internal/probe/provider"
 	"github.com/cqct/cqct/internal/probe/tracing"
@@ -31,6 +32,7 @@ func (tr *Tracer) loadPatch() (err error) {
 	tr.patch, err = inproc.New(inproc.Config{
 		Program: tr.compiler.Program, OnError: tr.onError(false), Report: tr.report, GlobalSize: tr.globalsEnd, WallOffset: wallOffset(),
 		ShowsCPU: !tr.compiler.Program.Stap && !tr.Unordered, Unordered: tr.Unordered,
+		Stacks: tr.compiler.Stacks, Growing: slices.ContainsFunc(tr.bindings, func(b *compile.Binding) bool { return b.Site == nil }),
 		Ask: own{tr}.about, Rule: tr.rule,
 		Slowed: func(function string, why error) {
 			tr.notices.add(fmt.Sprintf("the probes of %s have become traps, which are slower: %v", function, why))
@@ -116,7 +118,12 @@ func (tr *Tracer) bequeath(parent, child *process) error {
 }
 
 func (tr *Tracer) noteSlow(slow map[*provider.Point]error, stopping map[*provider.Point]string) {
-	if len(slow)+len(stopping) > 0 {
+	if tr.alone {
+		tr.traps = map[uint64]error{}
+		for p, why := range slow {
+			tr.traps[p.Addr] = why
+		}
+	} else if len(slow)+len(stopping) > 0 {
 		tr.notices.add("some probes stop the program, which is slower than a patch: " + tr.slowness(slow, stopping))
 	}
 }

@@ -31,7 +31,7 @@ type readiness struct{ named, unwound bool }
 
 func (tr *Tracer) attach() error {
 	t := tr.Target
-	if t == nil || tr.use.kernel && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded {
+	if t == nil || tr.use.kernel && !tr.inCode() && !tr.compiler.Stacks && !tr.Embedded && tr.points(provider.Birth, provider.Death) == nil {
 		for _, set := range tr.loaded {
 			if err := tr.kernel.Attach(set, 0); err != nil {
 				return err
@@ -46,6 +46,7 @@ func (tr *Tracer) attach() error {
 	tr.learn(p)
 	tr.readyStacks(p)
 	hooks := map[control.EventKind]func(control.Event) error{control.Loaded: tr.loadedLibrary, control.Execed: tr.execed, control.Forked: tr.forked, control.Exited: tr.exited}
+	tr.fireLife(provider.Birth, t)
 	if !tr.use.uprobes() {
 		traps, err := tr.probeCode(p, tr.points(provider.Code, provider.Return), tr.plan)
 		if err != nil {
@@ -65,6 +66,9 @@ func (tr *Tracer) attach() error {
 	}
 	if err := tr.arm(p, tr.loaded); err != nil {
 		return err
+	}
+	if tr.alone {
+		return nil
 	}
 	for kind, handler := range hooks {
 		h, err := t.On(kind, func(e control.Event) error {
@@ -238,6 +242,7 @@ func (tr *Tracer) execed(e control.Event) error {
 		tr.kernel.Forget(e.Target.Process.Pid(), true)
 	}
 	tr.track(e.Target).Probed = nil
+	tr.fireLife(provider.Birth, e.Target)
 	return tr.loadedLibrary(e)
 }
 
@@ -247,6 +252,7 @@ func (tr *Tracer) forked(e control.Event) error {
 		return nil
 	}
 	child := tr.track(e.Child)
+	tr.fireLife(provider.Birth, e.Child)
 	if e.Thread == nil { // it shared our memory until it became another program
 		return tr.loadedLibrary(control.Event{Target: e.Child})
 	}
@@ -261,6 +267,9 @@ func (tr *Tracer) forked(e control.Event) error {
 }
 
 func (tr *Tracer) exited(e control.Event) error {
+	if tr.processes[e.Target] != nil {
+		tr.fireLife(provider.Death, e.Target)
+	}
 	delete(tr.processes, e.Target)
 	tr.forgetRules() // its id may be used again
 	if tr.use.kernel {
@@ -386,6 +395,19 @@ func (tr *Tracer) fireHere(points []*provider.Point) error {
 		}
 	}
 	return err
+}
+
+// fireLife fires the points for the birth or the death of a process.
+func (tr *Tracer) fireLife(kind provider.Kind, t *control.Target) {
+	if tr.lives == nil {
+		tr.lives = append([]*provider.Point{}, tr.points(provider.Birth, provider.Death)...)
+	}
+	for _, p := range tr.lives {
+		if p.Kind == kind && (p.Event == "" || provider.IsFile(t.Program.Modules()[0], p.Event)) {
+			tr.drain()
+			tr.machine.Fire(living{own{tr}, t}, p.Probe, 0, p.Bodies, false)
+		}
+	}
 }
 
 func (tr *Tracer) run(c *stopped, p *provider.Point) error {

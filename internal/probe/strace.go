@@ -19,6 +19,7 @@ import (
 type CallLog struct {
 	Out  io.Writer
 	JSON bool
+	Only map[string]bool // the calls to show, or nil for all
 
 	mu      sync.Mutex
 	root    int
@@ -40,7 +41,7 @@ const patience = 200 * time.Millisecond
 // Run runs the target to its end. If it was launched, argv is how.
 func (l *CallLog) Run(t *control.Target, argv []string) error {
 	l.root, l.pending = t.Process.Pid(), map[int]*entered{}
-	if argv != nil {
+	if argv != nil && l.shows("execve") {
 		for i, arg := range argv {
 			argv[i] = strconv.QuoteToASCII(arg)
 		}
@@ -66,6 +67,8 @@ func (l *CallLog) Run(t *control.Target, argv []string) error {
 	l.interrupt()
 	return cmp.Or(err, l.err)
 }
+
+func (l *CallLog) shows(name string) bool { return l.Only == nil || l.Only[name] }
 
 func (l *CallLog) line(tid int, text string, fields map[string]any) {
 	switch {
@@ -103,11 +106,14 @@ func (l *CallLog) call(c *entered, rest []string) {
 }
 
 func (l *CallLog) enter(e control.Event) {
-	l.interrupt()
 	c := &entered{Call: syscalls.New(syscallNumber(e), e.Target), tid: e.Thread.ID()}
 	if syscallNumber(e) < 0 {
 		c.Name = fmt.Sprintf("syscall_%#x", uint(e.Syscall))
 	}
+	if !l.shows(c.Name) {
+		return
+	}
+	l.interrupt()
 	copy(c.Values[:], e.Args)
 	if c.args = c.Arguments(0, c.Early()); c.Name == "exit" || c.Name == "exit_group" {
 		l.call(c, nil)

@@ -109,7 +109,10 @@ type Tracer struct {
 	processes map[*control.Target]*process
 	undo      []func() error
 	loaded    []*bpf.Set
-	plan      *inproc.Plan // for the probes that are found at the start
+	plan      *inproc.Plan      // for the probes that are found at the start
+	lives     []*provider.Point // those of births and deaths
+	alone     bool              // only the target is traced, in the modules that it has at the start
+	traps     map[uint64]error  // then, why those probes that are traps are, by address
 	notices   notices
 
 	over     chan struct{} // closed when tracing must end
@@ -120,7 +123,15 @@ type Tracer struct {
 }
 
 // New binds and compiles a script. Nothing is attached yet.
-func New(s *Script, config Config) (tr *Tracer, err error) {
+func New(s *Script, config Config) (*Tracer, error) {
+	tr, err := newTracer(s, config)
+	if err != nil {
+		return nil, err
+	}
+	return tr, tr.discover()
+}
+
+func newTracer(s *Script, config Config) (tr *Tracer, err error) {
 	tr = &Tracer{Config: config, options: maps.Clone(s.Options), over: make(chan struct{}), processes: map[*control.Target]*process{}, stops: map[int]bool{}}
 	tr.catalog = provider.NewCatalog(config.Warn)
 	tr.symbols = symbols{config.Finder, &tr.catalog.Kernel, map[int][]mapping{}, map[string]*debuginfo.Module{}}
@@ -138,7 +149,7 @@ func New(s *Script, config Config) (tr *Tracer, err error) {
 	if tr.compiler, err = compile.New(s.Files, env); err != nil {
 		return nil, err
 	}
-	return tr, tr.discover()
+	return tr, nil
 }
 
 func (tr *Tracer) sync() {

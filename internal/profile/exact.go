@@ -5,19 +5,21 @@ import (
 	"debug/elf"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
+	"github.com/cqct/cqct/internal/debuginfo/objfile"
+	"github.com/cqct/cqct/internal/probe"
 )
 
 // A census is the counters in a target.
 type census struct {
 	*Profile
-	target  *control.Target
-	tallies []*control.Tally
-	arcs    map[[2]Frame]int64 // at the last reading
-	execed  bool
+	target   *control.Target
+	counters *probe.Census
+	arcs     map[[2]Frame]int64 // at the last reading
+	slow     map[Frame]trapped
+	execed   bool
 }
 
 // Exact counts every call of the functions of the executable, and of the named libraries, by
@@ -33,12 +35,7 @@ func Exact(t *control.Target, libraries []string, o Options) (*Profile, error) {
 			modules = append(modules, m)
 		}
 	}
-	for _, m := range modules {
-		if err := c.tally(m); err != nil {
-			return nil, err
-		}
-	}
-	if len(c.tallies) == 0 {
+	if !slices.ContainsFunc(modules, hasFunctions) {
 		return nil, fmt.Errorf("%s has no symbols, so its functions cannot be found", t.Name())
 	}
 	if err := c.watchEnds(); err != nil {
@@ -47,14 +44,17 @@ func Exact(t *control.Target, libraries []string, o Options) (*Profile, error) {
 	if err := t.YieldToLeakCheck(c.read); err != nil {
 		return nil, err
 	}
-	_ = c.tallies[0].Trapping() // it has all the gates made
-	slow := map[*control.Tally]error{}
-	for _, y := range c.tallies {
-		if low, high := y.Gate(); low == 0 {
-			slow[y] = y.Trapping()
-		} else {
-			o.gates = append(o.gates, [2]uint64{low, high})
-		}
+	var names, warnings []string
+	for _, m := range modules[1:] {
+		names = append(names, m.Name())
+	}
+	var err error
+	c.counters, err = probe.NewCensus(t, names, func(text string) { warnings = append(warnings, text) })
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range c.counters.Code() {
+		o.gates = append(o.gates, [2]uint64{r.Addr, r.Addr + r.Size})
 	}
 	slices.SortFunc(o.gates, func(a, b [2]uint64) int { return cmp.Compare(a[0], b[0]) })
 	finish, err := beside(t.Process.Pid(), o)
@@ -63,47 +63,49 @@ func Exact(t *control.Target, libraries []string, o Options) (*Profile, error) {
 		finish = func() *Profile { return New("", c.Event) }
 	}
 	err = c.run(t, o.Duration)
-	if err = cmp.Or(err, c.Merge(finish())); err != nil {
-		return nil, err
-	}
-	if t.Ended() == nil {
+	err = cmp.Or(err, c.Merge(finish()))
+	if err == nil && t.Ended() == nil {
 		c.read()
 	}
+	if err = cmp.Or(err, c.counters.Close()); err != nil {
+		return nil, err
+	}
+	var all int64
 	for arc, calls := range c.arcs {
 		c.addArc(arc[0], arc[1], calls)
+		all += calls
 	}
-	for y, why := range slow {
-		var calls int64
-		for _, n := range y.Counts() {
-			calls += n
+	for callee, slow := range c.slow {
+		if slow.calls > manyCalls {
+			c.note("each call of %s stopped the program, which inflates its time: %v", callee.Function, slow.why)
 		}
-		if calls > 10_000 && !c.execed {
-			c.note("each call of %s stopped the program, which inflates its time: %v", called(t.Program.PlaceAt(y.Entry)).Function, why)
+	}
+	for _, text := range warnings {
+		if all > manyCalls {
+			c.note("%s", text)
 		}
 	}
 	return c.Profile, nil
 }
 
-func (c *census) tally(m *debuginfo.Module) error {
-	file, seen := m.File, map[uint64]bool{m.File.Entry: true}
+// manyCalls is how many must stop the program for that to be worth a word.
+const manyCalls = 10_000
+
+// trapped is the calls of a function that stop the program.
+type trapped struct {
+	calls int64
+	why   error
+}
+
+func hasFunctions(m *debuginfo.Module) bool {
+	file := m.File
 	if !file.Has(".symtab") && m.DebugFile() != nil {
 		file = m.DebugFile()
 	}
-	for _, s := range file.Symbols() {
-		// A cold part is reached by a jump, from the middle of its function.
-		if s.Type != elf.STT_FUNC || s.Size == 0 || seen[s.Addr] || strings.Contains(s.Name, ".cold") || !m.File.IsCode(s.Addr) {
-			continue
-		}
-		y, err := c.target.Tally(s.Addr + m.Bias)
-		if err != nil {
-			return err
-		}
-		seen[s.Addr], c.tallies = true, append(c.tallies, y)
-	}
-	return nil
+	return slices.ContainsFunc(file.Symbols(), func(s objfile.Symbol) bool { return s.Type == elf.STT_FUNC && s.Size > 0 })
 }
 
-// watchEnds has the counts read before their memory goes.
+// watchEnds has the counts read while their addresses can be named.
 func (c *census) watchEnds() error {
 	t := c.target
 	for _, m := range t.Program.Modules() {
@@ -127,10 +129,20 @@ func (c *census) read() {
 	if c.execed {
 		return
 	}
-	c.arcs = map[[2]Frame]int64{}
-	for _, y := range c.tallies {
-		for back, calls := range y.Counts() {
-			c.arcs[[2]Frame{called(c.target.Program.PlaceAt(back - 1)), called(c.target.Program.PlaceAt(y.Entry))}] += calls
+	p := c.target.Program
+	c.arcs, c.slow = map[[2]Frame]int64{}, map[Frame]trapped{}
+	for arc, calls := range c.counters.Arcs() {
+		m := p.ModuleAt(arc.Callee)
+		if m == nil || arc.Callee == m.File.Entry+m.Bias { // nothing calls the program's start
+			continue
+		}
+		if s := m.SymbolAt(arc.Callee); s == nil || s.Size == 0 {
+			continue
+		}
+		callee := called(p.PlaceAt(arc.Callee))
+		c.arcs[[2]Frame{called(p.PlaceAt(arc.Back - 1)), callee}] += calls
+		if why := c.counters.Trap(arc.Callee); why != nil {
+			c.slow[callee] = trapped{c.slow[callee].calls + calls, why}
 		}
 	}
 }

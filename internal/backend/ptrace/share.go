@@ -21,14 +21,14 @@ func (p *process) Share() (uint64, error) {
 	if p.shared != 0 {
 		return p.shared, nil
 	}
-	if err := p.canShare(); err != nil {
+	file, size := p.host.Memory()
+	if err := p.canShare(size); err != nil {
 		return 0, err
 	}
 	t, err := p.helper()
 	if err != nil {
 		return 0, err
 	}
-	file, size := p.host.Memory()
 	addr, err := t.mapAt(p.farAway(), size, unix.PROT_NONE, unix.MAP_NORESERVE)
 	if err != nil {
 		return 0, err
@@ -47,15 +47,14 @@ func (p *process) Share() (uint64, error) {
 }
 
 // canShare returns why the process would notice the shared memory, or its threads' gs bases.
-func (p *process) canShare() error {
-	var limit unix.Rlimit
+func (p *process) canShare(size uint64) error {
 	switch {
 	case p.arch != native:
 		return errors.New("only x86-64 code is patched")
 	case p.recorded || p.standsIn != 0:
 		return errors.New("a recording must not see memory of ours change")
-	case unix.Prlimit(p.member(), unix.RLIMIT_AS, nil, &limit) == nil && limit.Cur != unix.RLIM_INFINITY:
-		return errors.New("the program has a limit on its address space")
+	case !p.canSpare(size):
+		return errors.New("the program is too near the limit on its address space")
 	case p.locksAllMemory():
 		return errors.New("the program locks all of its memory")
 	}
@@ -65,6 +64,18 @@ func (p *process) canShare() error {
 		}
 	}
 	return nil
+}
+
+// canSpare reports whether so much is a small part of the address space that the process has left.
+func (p *process) canSpare(size uint64) bool {
+	const share = 32
+	var limit unix.Rlimit
+	if unix.Prlimit(p.member(), unix.RLIMIT_AS, nil, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
+		return true
+	}
+	var used uint64
+	_, _ = fmt.Sscan(target.StatusField(statusText(p.member()), "VmSize"), &used) // one that has gone has none
+	return used<<10+share*size <= limit.Cur
 }
 
 // locksAllMemory reports whether most of what the process has is locked, as it is after mlockall.
@@ -198,7 +209,7 @@ func (p *process) sendThrough(fd int, file *os.File) error {
 // growShared has the thread map at least so much of the shared memory, if it can.
 func (t *thread) growShared(size uint64) {
 	p := t.process
-	if size <= p.sharedSize || !t.canCall() {
+	if size <= p.sharedSize || !t.canCall() || !p.canSpare(size-p.sharedSize) {
 		return
 	}
 	if _, err := t.syscall(unix.SYS_MREMAP, p.shared+target.PageSize, p.sharedSize-target.PageSize, size-target.PageSize, 0); err == nil {

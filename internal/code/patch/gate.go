@@ -24,10 +24,6 @@ type Gate struct {
 	Counter     uint64
 	When, Holds *ir.Expr
 
-	// Callers, if it is not 0, is the address of TableSize bytes. Each hit is counted under
-	// the word on top of the stack, and traps if that has no cell yet. It excludes Counter.
-	Callers uint64
-
 	// Frame is FrameSize bytes near the code, for a program with one thread.
 	// With it the gate leaves no trace on the stack. If it is 0, the stack is used.
 	Frame uint64
@@ -61,14 +57,10 @@ func (g *Gate) decide(w *gen.Generator) (counted x.Label) {
 	for _, condition := range g.Traps {
 		wanted = ir.If(wanted, ir.Int(1), condition)
 	}
-	switch {
-	case g.Counter != 0:
+	if g.Counter != 0 {
 		w.Branch(wanted, true, trap)
 		counted = g.count(w, trap)
-	case g.Callers != 0:
-		w.Branch(wanted, true, trap)
-		counted = g.tally(w, trap)
-	default:
+	} else {
 		w.Branch(wanted, false, w.Done)
 	}
 	a.Bind(trap)
@@ -92,7 +84,7 @@ func (g *Gate) count(w *gen.Generator, trap x.Label) (counted x.Label) {
 	})
 }
 
-// increment adds 1 to the word at rdx, and leaves the gate. The check, if any, sees the sum in rcx before it is stored.
+// increment adds 1 to the word at rdx, and leaves the gate. The check sees the sum in rcx before it is stored.
 // One instruction commits it and sets the zero flag, so of a thread that stops anywhere it can be told whether it has counted.
 func (g *Gate) increment(w *gen.Generator, check func()) (counted x.Label) {
 	a, count := w.Asm, x.At(x.RDX, 0)
@@ -100,9 +92,7 @@ func (g *Gate) increment(w *gen.Generator, check func()) (counted x.Label) {
 	a.Mov(x.RAX, count)
 	retry := a.Here()
 	a.Lea(x.RCX, x.At(x.RAX, 1))
-	if check != nil {
-		check()
-	}
+	check()
 	if g.Frame == 0 {
 		a.Lock()
 	}

@@ -24,7 +24,6 @@ type Site struct {
 	Addr  uint64
 	code  []byte
 	insts []scan.Instruction
-	whole bool // jumps among them stay among the copies
 }
 
 // NewSite returns the site at an address, or says why a jump cannot go there. The site may
@@ -55,62 +54,6 @@ func NewSite(f *scan.Function, addr uint64, after []byte) (*Site, error) {
 		return nil, errEntered
 	}
 	return s, nil
-}
-
-// NewEntry returns the site at a function's first instruction, which only calls will reach: any loop that
-// comes back to it is displaced whole. The site may reach into padding, in the bytes after the function.
-func NewEntry(f *scan.Function, addr uint64, after []byte) (*Site, error) {
-	own, ok := f.From(addr)
-	if !ok {
-		return nil, errNoInstruction
-	}
-	size, inside, err := withLoops(f, own)
-	if err != nil {
-		return nil, err
-	}
-	s := &Site{Addr: addr, whole: true}
-	for in := range padded(own, size, after).Instructions {
-		s.add(in)
-		switch {
-		case !own.Holds(in.Addr) && !in.Pads():
-			return nil, errNoRoom
-		case own.Holds(in.Addr) && !movable(in), in.Flow == x86.Call && len(s.code) < size:
-			return nil, errFixed
-		}
-		if len(s.code) >= size {
-			break
-		}
-	}
-	if len(s.code) < size {
-		return nil, errNoRoom
-	}
-	for _, to := range f.EntriesIn(addr+1, s.end()) {
-		if inside[to] == 0 {
-			return nil, errEntered
-		}
-		inside[to]--
-	}
-	return s, nil
-}
-
-// withLoops returns how much of the start of some code must be displaced, and how many of the jumps in that lead to
-// each address in it. No way may be left into the original loop, whose jump back would land in ours.
-func withLoops(f *scan.Function, own scan.Code) (size int, inside map[uint64]int, err error) {
-	const longest = 512
-	size = jumpLen
-	for before := 0; before != size; {
-		before, inside = size, map[uint64]int{}
-		for _, j := range f.Jumps {
-			end := j.End() - own.Addr
-			if j.Target-own.Addr < uint64(size) && end <= uint64(min(longest, len(own.Bytes))) {
-				inside[j.Target]++
-				size = max(size, int(end))
-			} else if j.Target == own.Addr {
-				return 0, nil, errEntered
-			}
-		}
-	}
-	return size, inside, nil
 }
 
 // padded returns enough of some code, and of the bytes after it, for the instructions that start in its first size bytes.
@@ -149,24 +92,13 @@ func (s *Site) Copy(a *amd64.Assembler) (placed func() []target.Copy) {
 		pcs = append(pcs, pc)
 		marks = append(marks, a.Here())
 	}
-	copyOf := map[uint64]amd64.Label{}
 	for _, in := range s.insts {
-		copyOf[in.Addr] = a.NewLabel()
-	}
-	aim := func(to uint64) amd64.Place {
-		if label, displaced := copyOf[to]; displaced && s.whole {
-			return label
-		}
-		return amd64.Abs(to)
-	}
-	for _, in := range s.insts {
-		a.Bind(copyOf[in.Addr])
 		mark(in.Addr)
 		switch {
 		case in.Flow == x86.Jump:
-			a.Jmp(aim(in.Target))
+			a.Jmp(amd64.Abs(in.Target))
 		case in.Flow == x86.Branch:
-			a.Jcc(amd64.Cond(in.Cond), aim(in.Target))
+			a.Jcc(amd64.Cond(in.Cond), amd64.Abs(in.Target))
 		case in.Flow == x86.Call: // it is the last, and must return to the program's own code
 			back := a.NewLabel()
 			a.Push(amd64.Rel(back))

@@ -50,10 +50,12 @@ func NewFunction(parts []Code, mem target.Memory, others []uint64) (*Function, e
 			return nil, fmt.Errorf("the function has an instruction at %#x that cannot be decoded", decoded)
 		}
 	}
-	if indirect {
-		for _, addr := range mentioned {
-			f.Entries = append(f.Entries, addr) // a label, perhaps
-			f.TakesLabels = f.TakesLabels || addr != parts[0].Addr && f.holds(addr)
+	for _, addr := range mentioned {
+		if f.holds(addr) { // a label, perhaps
+			f.Entries = append(f.Entries, addr)
+			f.TakesLabels = f.TakesLabels || indirect && addr != parts[0].Addr
+		}
+		if indirect {
 			f.readTable(mem, addr, ctype.S32LE, addr)
 			f.readTable(mem, addr, ctype.U64LE, 0)
 		}

@@ -58,11 +58,19 @@ func describeKind(kind string) string {
 func (k *checker) emit(a *tracing.Action, args ...val) *ir.Expr {
 	e := &ir.Expr{Op: tracing.Emit, Ref: a}
 	for _, v := range args {
-		e.Args, a.Slots = append(e.Args, recorded(v).e), append(a.Slots, k.slot(a.Pos, v.t))
+		e.Args, a.Slots = append(e.Args, recorded(v).e), append(a.Slots, k.recordSlot(a.Pos, v))
 	}
 	a.ID, k.Program.Actions = len(k.Program.Actions), append(k.Program.Actions, a)
 	e.Note = k.note(a.Pos, "")
 	return e
+}
+
+// recordSlot returns the slot that a record has for a value.
+func (k *checker) recordSlot(at syntax.Pos, v val) tracing.Slot {
+	if isFloating(v.t) {
+		return tracing.Slot{Size: 8, Type: v.t}
+	}
+	return k.slot(at, v.t)
 }
 
 func (k *checker) record(n *syntax.Node, name string, args ...val) *ir.Expr {
@@ -74,7 +82,7 @@ func (k *checker) trace(n *syntax.Node) *ir.Expr {
 	k.arity(n, 1, 1)
 	v := k.datum(n.Kids[0])
 	if k.isString(v.t) || v.t.Strip().Kind != ctype.Array {
-		v = k.value(n.Pos, v)
+		v = k.recordable(n.Pos, v)
 	}
 	return k.record(n, "trace", v)
 }
@@ -125,6 +133,9 @@ func (k *checker) format(n *syntax.Node) []tracing.Conversion {
 
 // suits reports whether a conversion can show what a slot has.
 func (k *checker) suits(verb byte, s tracing.Slot) bool {
+	if s.Kind == tracing.Integer && isFloating(s.Type) {
+		return strings.IndexByte("eEfFgG", verb) >= 0
+	}
 	verbs := map[tracing.SlotKind]string{tracing.Integer: "diouxXcCpaAYT", tracing.String: "sS", tracing.Symbol: "as", tracing.USymbol: "As", tracing.KStack: "ks", tracing.UStack: "ks", tracing.SyscallLog: "s"}[s.Kind]
 	return strings.IndexByte(verbs, verb) >= 0
 }
@@ -149,11 +160,12 @@ func (k *checker) formatted(n *syntax.Node, format []tracing.Conversion, nodes [
 			}
 		}
 		arg := next()
-		v := k.expr(arg)
-		if _, special := k.special[v.t]; (c.Verb == 's' || c.Verb == 'S') && !special && (k.stap || isText(v.t)) {
+		v := k.counted(arg.Pos, k.expr(arg), c.Verb == 's' || c.Verb == 'S')
+		if _, special := k.special[v.t]; (c.Verb == 's' || c.Verb == 'S') && !special && !isFloating(v.t) && (k.stap || isText(v.t)) {
 			v = k.convert(arg.Pos, v, k.str)
 		}
-		if v = k.value(arg.Pos, v); c.Has('@') || !k.suits(c.Verb, k.slot(arg.Pos, v.t)) {
+		v = k.recordable(arg.Pos, v)
+		if c.Has('@') || !k.suits(c.Verb, k.recordSlot(arg.Pos, v)) {
 			k.fail(arg.Pos, "%%%s%c cannot show %s", c.Flags, c.Verb, k.describe(v.t))
 		}
 		if c.Verb == 'A' && isScalar(v.t) {

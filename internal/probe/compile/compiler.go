@@ -101,6 +101,7 @@ func New(files []*syntax.File, env Env) (c *Compiler, err error) {
 					f.Items = append(f.Items, keepEntries(n)...)
 				}
 			}
+			addVFS(f)
 			c.initial(f)
 		}
 		for _, n := range f.Items {

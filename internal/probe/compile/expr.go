@@ -172,6 +172,9 @@ func (k *checker) size(n *syntax.Node) int64 {
 
 func (k *checker) cast(at syntax.Pos, v val, t *ctype.Type) val {
 	v.untyped = ""
+	if k.isString(t) {
+		v = k.counted(at, v, true)
+	}
 	switch bare := v.t.Strip(); {
 	case isVoid(t):
 		return k.void(k.load(at, v).e)

@@ -50,7 +50,22 @@ var facts = map[string][2]string{
 	"psinfo_t.pr_psargs":  {"string", "!__incoming() && T->mm && T->mm == curthread->mm ? __psargs(T->mm->arg_start, T->mm->arg_end) : stringof(T->comm)"},
 	"lwpsinfo_t.pr_lwpid": {"id_t", "__thread_id(T)"}, "lwpsinfo_t.pr_pri": {"int", "T->prio"}, "lwpsinfo_t.pr_name": {"string", "T->comm"},
 	"fileinfo_t.fi_pathname": {"string", "__file_path(__file(__task(), (long)T))"},
-	"fileinfo_t.fi_name":     {"string", "basename(fds[(long)T].fi_pathname)"}, "fileinfo_t.fi_dirname": {"string", "dirname(fds[(long)T].fi_pathname)"},
+	"fileinfo_t.fi_ino":      {"uint64_t", "__inode(T) ? ((struct inode *)__inode(T))->i_ino : 0"},
+	"fileinfo_t.fi_dev":      {"dev_t", "__inode(T) ? ((struct inode *)__inode(T))->i_sb->s_dev : 0"},
+	"fileinfo_t.fi_devname":  {"string", `__inode(T) && ((struct inode *)__inode(T))->i_sb->s_bdev ? stringof(((struct inode *)__inode(T))->i_sb->s_id) : "N/A"`},
+
+	// The subject of these is a struct request R of the block layer.
+	"bufinfo_t.b_flags":  {"int", "(R->cmd_flags & 1 ? B_WRITE : (R->cmd_flags & 0xff) == 0 ? B_READ : 0) | (R->cmd_flags & 1 << 11 ? 0 : B_ASYNC)"},
+	"bufinfo_t.b_bcount": {"size_t", "R->__data_len"}, "bufinfo_t.b_bufsize": {"size_t", "R->__data_len"},
+	"bufinfo_t.b_blkno": {"uint64_t", "R->__sector"}, "bufinfo_t.b_lblkno": {"uint64_t", "R->__sector - (R->part ? R->part->bd_start_sect : 0)"},
+	"bufinfo_t.b_edev":    {"dev_t", "R->q->disk ? R->q->disk->major << 20 | R->q->disk->first_minor : 0"},
+	"bufinfo_t.b_error":   {"int", `probename == "done" && (char)__ctx(1) ? EIO : 0`},
+	"devinfo_t.dev_major": {"int", "R->q->disk ? R->q->disk->major : 0"}, "devinfo_t.dev_minor": {"int", "R->q->disk ? R->q->disk->first_minor : 0"},
+	"devinfo_t.dev_instance": {"int", "R->q->id"}, "devinfo_t.dev_name": {"string", "((devinfo_t *)T)->dev_statname"},
+	"devinfo_t.dev_statname": {"string", `R->q->disk ? stringof(R->q->disk->disk_name) : "<none>"`},
+	"devinfo_t.dev_pathname": {"string", `strjoin("/dev/", ((devinfo_t *)T)->dev_statname)`},
+
+	"fileinfo_t.fi_name": {"string", "basename(fds[(long)T].fi_pathname)"}, "fileinfo_t.fi_dirname": {"string", "dirname(fds[(long)T].fi_pathname)"},
 }
 
 func (k *checker) fact(n *syntax.Node, v val) (val, bool) {
@@ -74,7 +89,12 @@ func (k *checker) fact(n *syntax.Node, v val) (val, bool) {
 	if f[0] == "string" {
 		function = "__proc_text"
 	}
-	switch {
+	switch ofBlocks := t.Name == "bufinfo_t" || t.Name == "devinfo_t"; {
+	case ofBlocks && k.site.Kind != provider.Tracepoint:
+		k.needSite()
+		k.fail(n.Pos, "the members of %s can be read only in a probe of io", t.Name)
+	case ofBlocks:
+		text = strings.ReplaceAll(text, "R->", "((struct request *)T)->")
 	case k.kernel || n.Text == "fi_name" || n.Text == "fi_dirname":
 		text = strings.ReplaceAll(text, "T->", "((struct task_struct *)T)->")
 	case t.Name == "fileinfo_t":
@@ -220,7 +240,7 @@ func (k *checker) isInfo(t *ctype.Type) bool {
 
 // datum checks an expression that is recorded or is a key. An array of characters is a string.
 func (k *checker) datum(n *syntax.Node) val {
-	v := k.expr(n)
+	v := k.counted(n.Pos, k.expr(n), false)
 	if k.isInfo(v.t) {
 		k.fail(n.Pos, "%s has members, but no value of its own", v.t)
 	} else if t := v.t.Strip(); t.Kind == ctype.Array && isText(t) && !k.stap {

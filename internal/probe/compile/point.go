@@ -117,6 +117,14 @@ func (c *Compiler) point(n *syntax.Node) (p provider.Pattern, known bool) {
 		p.Provider = "rawtp"
 	case form == "kernel.statement", form == "module.statement":
 		syntax.Fail(n.Pos, "%s needs kprobes and the kernel's DWARF, which cqct does not use; probe the function", form)
+	case form == "process.begin" && !returns, form == "process.end" && !returns:
+		if c.Target == 0 {
+			syntax.Fail(n.Pos, "%s needs a target: give -c COMMAND or -p PID", form)
+		}
+		if strings.Trim(args["process"], "0123456789") == "" {
+			p.File = ""
+		}
+		p.Provider, p.Function, p.Name = "stap", "process", second
 	case form == "process.function":
 		p.Provider, p.Function, p.Name = "process", args["function"], edge
 	case form == "process.function.label":

@@ -81,7 +81,7 @@ func (k *checker) listed(at syntax.Pos, kind string, depth int) val {
 			names = append(names, v.Name)
 		}
 	}
-	if k.specific = true; kind == "return" && (k.site.Module == nil || !k.site.Place().Function().Valid() || isScalar(k.site.Place().Function().Type())) {
+	if k.specific = true; kind == "return" && (k.site.Module == nil || !k.site.Place().Function().Valid() || canReturn(k.site.Place().Function().Type())) {
 		names = []string{"return"}
 	} else if !slices.Contains([]string{"parms", "locals", "vars", "return"}, kind) {
 		k.fail(at, "there is no $$%s", kind)
@@ -143,13 +143,21 @@ func (p *prettier) value(v val, depth int, outermost bool) {
 	p.conversion('s', p.string(ir.If(compare(ctype.Eq, p.load(p.at, v).e, 0), ir.Text("NULL"), text.e)))
 }
 
+func (p *prettier) quoted(text *ir.Expr) {
+	quote := ir.Text(`"`)
+	p.conversion('s', p.string(p.op(p.at, tracing.Join, 0, p.op(p.at, tracing.Join, 0, quote, text), quote)))
+}
+
 func (p *prettier) nonNull(v val, depth int, outermost bool) {
 	switch t := v.t.Strip(); {
+	case isFloating(t):
+		p.conversion('s', p.floatText(p.at, v))
+	case depth > 0 && isCounted(t):
+		p.quoted(p.counted(p.at, v, false).e)
 	case t.IsAggregate() && slices.ContainsFunc(t.Fields(), func(f ctype.Field) bool { return f.NoOff && !f.Inherited }):
 		p.text("{...}")
 	case depth > 0 && isText(t):
-		quote := ir.Text(`"`)
-		p.conversion('s', p.string(p.op(p.at, tracing.Join, 0, p.op(p.at, tracing.Join, 0, quote, p.stringOf(p.at, v)), quote)))
+		p.quoted(p.stringOf(p.at, v))
 	case depth > 0 && outermost && t.Kind == ctype.Ptr && t.Sub.Strip().IsAggregate() && t.Sub.Strip().Defined():
 		p.value(p.deref(p.at, v), depth, true)
 	case t.IsAggregate() && (depth > 1 || depth > 0 && outermost) && len(p.format) < 200:

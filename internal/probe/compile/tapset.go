@@ -27,6 +27,7 @@ var tapset = map[string]subroutine{
 	"user_uint8": {"p", "*(uint8_t *)a"}, "user_uint16": {"p", "*(uint16_t *)a"}, "user_uint32": {"p", "*(uint32_t *)a"}, "user_uint64": {"p", "*(long *)a"},
 	"kernel_char": {"p", "*(char *)a"}, "kernel_short": {"p", "*(short *)a"}, "kernel_int": {"p", "*(int *)a"}, "kernel_long": {"p", "*(long *)a"}, "kernel_pointer": {"p", "*(long *)a"},
 	"htons": {"i", "htons(a)"}, "htonl": {"i", "htonl(a)"}, "ntohs": {"i", "htons(a)"}, "ntohl": {"i", "htonl(a)"},
+	"fd_pathname": {"i", "fds[a].fi_pathname"}, "fd_ino": {"i", "fds[a].fi_ino"}, "fd_dev": {"i", "fds[a].fi_dev"}, "fd_devname": {"i", "fds[a].fi_devname"},
 	"randint": {"i", "rand() % a"}, "speculation": {"", "speculation()"}, "raise": {"i", "raise(a)"},
 	"backtrace": {"", "stack()"}, "ubacktrace": {"", "ustack()"}, "symname": {"p", "sym(a)"}, "usymname": {"p", "usym(a)"}, "modname": {"p", "mod(a)"}, "uaddr": {"", "__ureg(16)"},
 	"print_backtrace": {"", "trace(stack())"}, "print_ubacktrace": {"", "trace(ustack())"}, "commit": {"i", "commit(a)"}, "discard": {"i", "discard(a)"},
@@ -67,6 +68,8 @@ func (k *checker) stapCall(n *syntax.Node) val {
 			return k.number(k.fault(n.Pos, ir.Unknown, ir.Int(0), "returnval needs a probe of returns"))
 		}
 		return k.builtIn(n.Pos, "errno ? -errno : arg1")
+	case "errno_str":
+		return k.errnoName(n)
 	case "target":
 		return k.number(ir.Int(int64(k.Target)))
 	case "pp", "pn":
@@ -81,7 +84,7 @@ func (k *checker) stapCall(n *syntax.Node) val {
 		k.arity(n, 2, 2)
 		return k.void(k.emit(&tracing.Action{Name: "hold", Pos: n.Pos}, k.active(n), k.string(k.text(n.Kids[1]))))
 	}
-	known := slices.AppendSeq(strings.Fields("printf print println log warn system sprintf exit error target pp caller speculate returnval"), maps.Keys(tapset))
+	known := slices.AppendSeq(strings.Fields("printf print println log warn system sprintf exit error target pp caller speculate returnval errno_str"), maps.Keys(tapset))
 	for name := range k.definitions {
 		known = append(known, strings.TrimSuffix(name, "()"))
 	}
@@ -151,7 +154,11 @@ func (k *checker) plain(n *syntax.Node) (format []tracing.Conversion, args []val
 		between, nodes = nodes[0].Text, nodes[1:]
 	}
 	for i, arg := range nodes {
-		v := k.rvalue(arg)
+		v := k.counted(arg.Pos, k.expr(arg), false)
+		if isFloating(v.t) {
+			v = k.floatText(arg.Pos, v)
+		}
+		v = k.value(arg.Pos, v)
 		c := tracing.Conversion{Verb: 's', Width: tracing.Absent, Precision: tracing.Absent}
 		if isScalar(v.t) {
 			c.Verb = 'd'

@@ -82,8 +82,11 @@ func (k *checker) returned(at syntax.Pos) val {
 	if !f.Valid() {
 		return v
 	}
-	if !isScalar(f.Type()) {
-		k.fail(at, "%s returns %s, which is no integer or pointer", k.site.Probe.Function, f.Type())
+	if !canReturn(f.Type()) {
+		k.fail(at, "%s returns %s, which is no number or pointer", k.site.Probe.Function, f.Type())
+	}
+	if isFloating(f.Type()) {
+		return val{t: f.Type(), e: k.floatResult(at, v.e)}
 	}
 	if k.site.Module.File.Arch == arch.I386 && f.Type().Strip().Rep.Size() == 8 { // edx has the upper half
 		v.e = ir.Calc(ctype.Or, false, v.e, k.builtIn(at, "__reg(1) << 32").e)
@@ -92,6 +95,27 @@ func (k *checker) returned(at syntax.Pos) val {
 		v.e = k.fault(at, ir.Unknown, ir.Int(0), err.Error())
 	}
 	return val{t: f.Type(), e: wrap(v.e, f.Type())}
+}
+
+func canReturn(t *ctype.Type) bool { return isScalar(t) || isFloating(t) }
+
+// floatResult returns the bits of a result that is a float or a double, given what the integer one would be.
+func (k *checker) floatResult(at syntax.Pos, integer *ir.Expr) *ir.Expr {
+	why := k.site.Place().ResultUnknown()
+	switch {
+	case k.site.Tail:
+		return integer // which faults
+	case why != nil:
+	case k.site.Module.File.Arch == arch.I386:
+		why = errors.New("the result is in a register of the x87")
+	case k.kernel:
+		why = errors.New("the result is in a vector register, which eBPF cannot read; use --engine patch")
+	default:
+		xmm0 := k.register(at, ir.Vector0)
+		xmm0.Text = tracing.AfterReturn
+		return xmm0
+	}
+	return k.fault(at, ir.Unknown, ir.Int(0), why.Error())
 }
 
 // located returns a variable of the program. If its place is not known here, reading it is a fault that says why.

@@ -27,6 +27,7 @@ var predefined = map[ctype.Base]string{
 
 var constants = sync.OnceValue(func() map[string]int64 {
 	all := map[string]int64{"NULL": 0, "AF_INET": 2, "AF_INET6": 10, "EWOULDBLOCK": 11, "O_RDONLY": 0, "O_WRONLY": 1, "O_RDWR": 2, "O_ACCMODE": 3,
+		"B_READ": 0x40, "B_WRITE": 0x100, "B_ASYNC": 0x400,
 		"O_CREAT": 0o100, "O_EXCL": 0o200, "O_TRUNC": 0o1000, "O_APPEND": 0o2000, "O_NONBLOCK": 0o4000, "O_CLOEXEC": 0o2000000, "R_PC": 16, "R_SP": 19, "R_FP": 4, "R_R0": 10, "R_R1": 12}
 	for n := range 140 {
 		all[unix.ErrnoName(syscall.Errno(n))], all[unix.SignalName(syscall.Signal(n))] = int64(n), int64(n)
@@ -48,7 +49,7 @@ func (c *Compiler) predefine() {
 	}
 	c.str = &ctype.Type{Kind: ctype.Typedef, Name: "string", Sub: ctype.ArrayOf(c.model.Bases[ctype.Char], c.Options.Number("strsize"))}
 	c.types["string"], c.types["caddr_t"] = c.str, c.model.PointerTo(c.model.Bases[ctype.Char])
-	for _, name := range []string{"psinfo_t", "lwpsinfo_t", "fileinfo_t"} {
+	for _, name := range []string{"psinfo_t", "lwpsinfo_t", "fileinfo_t", "bufinfo_t", "devinfo_t"} {
 		c.types[name] = &ctype.Type{Kind: ctype.Typedef, Name: name, Sub: ctype.Named(ctype.Struct, name)}
 	}
 }

@@ -234,6 +234,9 @@ func (k *checker) assignable(t *ctype.Type, v val) bool {
 
 // convert returns the value of v as a t, as an assignment would.
 func (k *checker) convert(at syntax.Pos, v val, t *ctype.Type) val {
+	if k.isString(t) {
+		v = k.counted(at, v, true)
+	}
 	if !k.assignable(t, v) {
 		if k.isString(t) {
 			k.learn(v.guess)
@@ -291,7 +294,7 @@ func (k *checker) store(at syntax.Pos, v, x val) val {
 	if !v.own {
 		k.fail(at, "only the script's own variables and scratch memory can be assigned to")
 	}
-	if k.isString(x.t) {
+	if k.isString(x.t) || isCounted(x.t) {
 		k.learn(v.guess)
 	}
 	t, first := v.t.Strip(), []*ir.Expr{}

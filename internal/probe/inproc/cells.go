@@ -137,7 +137,7 @@ func (l *lowering) update(key cellKey, merges []tracing.Merge, words []expr) exp
 						i.Set(i.Get().Plus(4).By(ctype.And, 4<<indexBits-1)))
 				})
 				create := do(cell.Set(plus(word(atUsed), slot(atCells))), key.write(cell.Get()), each(cell.Get(), start),
-					poke(entry, 4, word(atUsed).Plus(atCells)), set(atUsed, end), done)
+					set(atUsed, end), poke(entry, 4, calc(cell.Get(), ctype.Sub, frame)), done)
 				return do(search, when(end.By(ctype.Le, room), create), drop(done), callTracer(requestFlush))
 			})
 		})

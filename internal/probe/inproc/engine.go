@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -28,6 +29,8 @@ type Config struct {
 	Report     *report.Consumer
 	GlobalSize int64 // to which the globals may grow
 	WallOffset int64
+	Growing    bool // libraries may bring clauses that are not compiled yet
+	Stacks     bool // some clause unwinds
 
 	ShowsCPU  bool // records need the number of their CPU
 	Unordered bool // only the order of each thread's own records matters
@@ -46,6 +49,8 @@ type Engine struct {
 	Config
 	// Globals is shared with the processes.
 	Globals []byte
+	// Code is where the handlers and the splices are, in any of the processes.
+	Code []target.Range
 
 	file    *os.File
 	memory  memory
@@ -98,7 +103,7 @@ type seat struct {
 
 // New makes an engine that is in no process yet.
 func New(config Config) (*Engine, error) {
-	const lateTables = 16 << 20 // for the arrays that a library's clauses bring
+	const lateTables = 32 << 20 // for the arrays that a library's clauses bring
 	p := config.Program
 	if p.SelfSize > selfRoom/2 {
 		return nil, errors.New("a thread's variables take too much room")
@@ -112,22 +117,28 @@ func New(config Config) (*Engine, error) {
 	if policy := p.Options["bufpolicy"]; policy == "switch" || policy == "" && p.Options.Has("bufsize") {
 		e.dropsAt = p.Options.Number("bufsize")
 	}
-	e.seatsAt = e.tablesUsed + lateTables + newTable(rules, 0).size()
-	for _, v := range p.Vars {
-		if v.Scope == tracing.Table {
-			e.seatsAt += newTable(v, 0).size()
-		}
+	arrays := slices.DeleteFunc(slices.Clone(p.Vars), func(v *tracing.Var) bool { return v.Scope != tracing.Table })
+	e.seatsAt = e.tablesUsed
+	if config.Growing {
+		e.seatsAt += lateTables
+	}
+	if config.Growing || config.Stacks {
+		arrays = append(arrays, rules)
+	}
+	for _, v := range arrays {
+		e.seatsAt += newTable(v, 0).size()
 	}
 	e.seatsAt = (e.seatsAt + seatSize - 1) &^ (seatSize - 1)
 	e.seatsEnd = e.seatsAt
-	e.tableOf(rules)
-	for _, v := range p.Vars {
-		if v.Scope == tracing.Table {
-			e.tableOf(v)
-		}
+	for _, v := range arrays {
+		e.tableOf(v)
+	}
+	seats := min(maxSeats, (allowance()-e.seatsAt)/seatSize) / seatStep * seatStep
+	if seats <= 0 {
+		return nil, errors.New("the limit on the address space, or on the size of a file, leaves no room for shared memory")
 	}
 	var err error
-	if e.file, e.memory, err = newMemory(e.seatsAt + maxSeats*seatSize); err != nil {
+	if e.file, e.memory, err = newMemory(e.seatsAt + seats*seatSize); err != nil {
 		return nil, err
 	}
 	e.Globals = e.memory[atGlobals:][:config.GlobalSize]
@@ -147,7 +158,7 @@ func (e *Engine) Close() error {
 }
 
 // Memory implements target.FrameHost, as do Seat, Leave, Serve, Abandoned and Dissolved.
-func (e *Engine) Memory() (*os.File, uint64) { return e.file, uint64(e.seatsAt + 8*seatSize) }
+func (e *Engine) Memory() (*os.File, uint64) { return e.file, uint64(e.seatsAt + seatStep*seatSize) }
 
 // seatOf returns the seat of a thread, which it gives one if it can, or nil. The engine is locked.
 func (e *Engine) seatOf(tid int) *seat {
@@ -176,7 +187,7 @@ func (e *Engine) seatOf(tid int) *seat {
 
 // Seat gives a thread a frame.
 func (e *Engine) Seat(pid, tid int, base uint64) (frame, size uint64) {
-	const step = 8 * seatSize // by which a process's mapping grows
+	const step = seatStep * seatSize
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := e.seatOf(tid)
@@ -186,6 +197,7 @@ func (e *Engine) Seat(pid, tid int, base uint64) (frame, size uint64) {
 	s.pid, frame = pid, uint64(s.offset+signalGap)
 	s.frame.word(target.FrameSelf).Store(base + frame)
 	s.frame.word(target.FrameHurry).Store(0)
+	s.frame.word(atCursor).Store(s.frame.word(atCommitted).Load()) // an exec may have ended the thread of this id in a clause
 	s.frame.word(atShared).Store(base)
 	s.frame.word(atPid).Store(uint64(pid))
 	s.frame.word(atTid).Store(uint64(tid))

@@ -69,7 +69,17 @@ func (in *installation) reserve(near uint64, size int) (uint64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("its code has no room: %w", err)
 	}
+	in.noteCode(addr, uint64(size))
 	return addr, nil
+}
+
+func (e *Engine) noteCode(addr, size uint64) {
+	const alignment = 64
+	if last := len(e.Code) - 1; last >= 0 && addr-e.Code[last].Addr < e.Code[last].Size+alignment {
+		e.Code[last].Size = max(e.Code[last].Size, addr+size-e.Code[last].Addr)
+	} else {
+		e.Code = append(e.Code, target.Range{Addr: addr, Size: size})
+	}
 }
 
 func (in *installation) assemble(f function) (*target.Splice, error) {

@@ -24,6 +24,7 @@ const (
 const (
 	seatSize  = 1 << 20
 	signalGap = 16 << 10
+	seatStep  = 8 // by how many a process's mapping grows
 	maxSeats  = 4096
 )
 

@@ -2,17 +2,22 @@ package inproc
 
 import (
 	"errors"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
+// allowance returns how large the shared memory may be, under our own limits.
+func allowance() int64 {
+	space, file := unix.Rlimit{Cur: math.MaxInt64}, unix.Rlimit{Cur: math.MaxInt64}
+	_ = unix.Getrlimit(unix.RLIMIT_AS, &space) // if it fails, there is taken to be no limit
+	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &file)
+	return int64(min(space.Cur/16, file.Cur))
+}
+
 // newMemory makes a file in memory, and maps it. Only the pages that are used cost anything.
 func newMemory(size int64) (*os.File, memory, error) {
-	var allowed unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_FSIZE, &allowed) == nil && allowed.Cur < uint64(size) {
-		return nil, nil, errors.New("the limit on the size of a file is too low")
-	}
 	fd, err := unix.MemfdCreate("cqct-probes", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, nil, err

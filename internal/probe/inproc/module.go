@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/code/patch"
 	"github.com/cqct/cqct/internal/code/scan"
 	"github.com/cqct/cqct/internal/debuginfo"
@@ -22,6 +23,7 @@ import (
 type module struct {
 	*debuginfo.Module
 	symbols *objfile.File
+	throws  bool     // it has code that handles exceptions
 	err     error    // why none of its code can be patched
 	targets []uint64 // of all that could be a long jump, a call or a pointer to code, in order
 }
@@ -44,7 +46,7 @@ func (e *Engine) moduleOfFile(m *debuginfo.Module) *module {
 }
 
 func newModule(loaded *debuginfo.Module) *module {
-	m := &module{Module: loaded, symbols: loaded.File}
+	m := &module{Module: loaded, symbols: loaded.File, throws: loaded.File.Section(".gcc_except_table") != nil}
 	flags, _ := m.File.DynValue(elf.DT_FLAGS)       // a static program has none
 	relocates, _ := m.File.DynValue(elf.DT_TEXTREL) // the same
 	switch {
@@ -195,11 +197,30 @@ func (m *module) body(r dwarf.Range, single bool) (patch.Body, error) {
 	if err != nil {
 		return patch.Body{}, err
 	}
-	unsure := f.TakesLabels || m.isPart(r.Low)
+	// Where there may be ways in that are not known, none leads to padding, nor into the first few bytes of a whole function.
+	sure := r.High
+	switch {
+	case single || m.isPart(r.Low):
+		sure = r.Low
+	case f.TakesLabels:
+		sure = min(r.Low+5, r.High)
+	}
+	// No jump leads to where an exception lands. Such code is not fallen into either, but from a nop.
+	var landings []uint64
+	for _, in := range f.Instructions {
+		if in.Flow == x86.Nop && in.Addr != r.Low && m.throws {
+			landings = append(landings, in.End())
+			if !in.Pads() { // an endbr64
+				landings = append(landings, in.Addr)
+			}
+		}
+	}
 	fromNeighbour := func(from uint64) bool { return !r.Contains(from) && m.startsInstruction(from) }
 	entered := func(addr uint64) bool {
-		// Where there may be ways in that are not known, none leads to padding, or into the first few bytes.
-		return addr < r.High && (single || unsure && addr-r.Low >= 5) || len(f.EntriesIn(addr, addr+1)) > 0 || m.isEntered(addr, fromNeighbour)
+		if addr < r.High && (addr >= sure || slices.Contains(landings, addr)) {
+			return true
+		}
+		return len(f.EntriesIn(addr, addr+1)) > 0 || m.isEntered(addr, fromNeighbour)
 	}
 	return patch.Body{Instructions: append(f.Instructions, m.padding(r.High)...), Entered: entered}, nil
 }

@@ -14,6 +14,9 @@ import (
 type Wants struct {
 	Numbered bool // as arg0, or by register
 	Named    bool // by the program's own names
+
+	// Parts asks for all that is called: the parts that the compiler has split off, and what only a library's debug file names.
+	Parts bool
 }
 
 // entry returns the site at which a call of a function is probed.

@@ -73,13 +73,18 @@ func (s *search) wanted() bool {
 	m := s.module
 	switch {
 	case s.File != "":
-		a, errA := os.Stat(s.File)
-		b, errB := os.Stat(m.Path)
-		return errA == nil && errB == nil && os.SameFile(a, b) || !strings.Contains(s.File, "/") && m.Matches(s.File)
+		return IsFile(m, s.File)
 	case s.Module == "a.out":
 		return s.isExecutable()
 	}
 	return matches(s.Module, m.Name()) || m.Matches(s.Module) || matches(s.Module, filepath.Base(m.LoadedAs))
+}
+
+// IsFile reports whether a module is the file that SystemTap's process or library names.
+func IsFile(m *debuginfo.Module, name string) bool {
+	a, errA := os.Stat(name)
+	b, errB := os.Stat(m.Path)
+	return errA == nil && errB == nil && os.SameFile(a, b) || !strings.Contains(name, "/") && m.Matches(name)
 }
 
 func (s *search) add(function, name string, site *Site) {
@@ -158,12 +163,12 @@ var cloneSuffix = sync.OnceValue(func() *regexp.Regexp {
 func (s *search) symbols() []function {
 	pattern, file, inFile := strings.Cut(s.Function, "@")
 	all := s.module.File.Symbols()
-	if !s.module.File.Has(".symtab") && (s.isExecutable() || !isGlob(pattern) && s.Module != "" && s.module.File.Named(pattern) == nil) && s.module.DebugFile() != nil {
+	if !s.module.File.Has(".symtab") && (s.isExecutable() || s.Wants.Parts || !isGlob(pattern) && s.Module != "" && s.module.File.Named(pattern) == nil) && s.module.DebugFile() != nil {
 		all = s.module.DebugFile().Symbols()
 	}
 	best, word := map[uint64]function{}, cxxname.Key(pattern)
 	for _, sym := range all {
-		if !sym.IsFunc() || !s.module.File.IsCode(sym.Addr) || strings.Contains(sym.Name, ".cold") || strings.Contains(sym.Name, ".part.") ||
+		if !sym.IsFunc() || !s.module.File.IsCode(sym.Addr) || strings.Contains(sym.Name, ".cold") || !s.Wants.Parts && strings.Contains(sym.Name, ".part.") ||
 			!isGlob(pattern) && !strings.Contains(sym.Name, strings.TrimPrefix(word, "~")) && !strings.HasPrefix(word, "operator") || sym.Name == "_dl_debug_state" {
 			continue
 		}

@@ -25,6 +25,8 @@ const (
 	End
 	Fatal // SystemTap's error
 	Tick
+	Birth // of a process, or of the program that it becomes; Event is that file, or empty for any
+	Death
 	Error
 	SyscallEntry
 	SyscallReturn
@@ -122,7 +124,7 @@ func (p Pattern) String() string {
 var (
 	perProcess = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(.*[^\d])(\d+)$`) })
 	builtIn    = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^(dtrace|syscall|profile|fbt|sched|proc|rawtp|pid\d+)$`)
+		return regexp.MustCompile(`^(dtrace|syscall|profile|fbt|sched|io|proc|rawtp|pid\d+)$`)
 	})
 )
 

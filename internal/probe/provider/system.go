@@ -31,13 +31,18 @@ var (
 	sampleArgs = []string{"__reg(16) < 0 ? __reg(16) : 0", "__reg(16) < 0 ? 0 : __reg(16)"}
 )
 
-// events is the probes of sched and proc, each with its tracepoint, its guard and its arguments.
+// blockArgs are those of a request to a block device. Which file it is for is not known.
+const blockArgs = "(bufinfo_t *)__ctx(0); (devinfo_t *)__ctx(0); (fileinfo_t *)-1"
+
+// events is the probes of sched, io and proc, each with its tracepoint, its guard and its arguments.
 var events = []struct{ provider, name, event, guard, args string }{
 	{"sched", "off-cpu", "sched_switch", "", "(lwpsinfo_t *)__ctx(2); (psinfo_t *)__ctx(2)"},
 	{"sched", "sleep", "sched_switch", "!(char)__ctx(0) && (int)__ctx(3)", ""},
 	{"sched", "preempt", "sched_switch", "(char)__ctx(0) || !(int)__ctx(3)", ""},
 	{"sched", "on-cpu", "sched_switch", "__traced(pid)", ""},
 	{"sched", "wakeup", "sched_wakeup", "", "(lwpsinfo_t *)__ctx(0); (psinfo_t *)__ctx(0)"},
+	{"io", "start", "block_rq_issue", "", blockArgs},
+	{"io", "done", "block_rq_complete", "(unsigned)__ctx(2) >= ((bufinfo_t *)__ctx(0))->b_bcount", blockArgs},
 	{"proc", "create", "sched_process_fork", "((psinfo_t *)__ctx(1))->pr_pid != pid", "(psinfo_t *)__ctx(1)"},
 	{"proc", "lwp-create", "sched_process_fork", "", "(lwpsinfo_t *)__ctx(1); (psinfo_t *)__ctx(1)"},
 	{"proc", "lwp-exit", "sched_process_exit", "", ""},
@@ -68,6 +73,11 @@ func (c *Catalog) System(p Pattern) (sites []*Site, err error) {
 	add(tracing.Probe{Provider: "dtrace", Name: "ERROR"}, &Site{Kind: Error, Args: faultArgs})
 	if p.Provider == "stap" {
 		add(tracing.Probe{Provider: "stap", Name: "error"}, &Site{Kind: Fatal})
+	}
+	if p.Provider == "stap" && p.Function == "process" {
+		for name, kind := range map[string]Kind{"begin": Birth, "end": Death} {
+			add(tracing.Probe{Provider: "stap", Module: p.Module, Function: "process", Name: name}, &Site{Kind: kind, Event: p.File})
+		}
 	}
 	if matches(p.Provider, "syscall") && (matches(p.Name, "entry") || matches(p.Name, "return")) {
 		for _, name := range syscalls.Names() {

@@ -61,6 +61,8 @@ func (c *Consumer) convert(f tracing.Conversion, v Value, clean func(string) str
 	case 'T':
 		text = time.Unix(0, v.N).Format(time.RFC1123)
 	case 's':
+	case 'e', 'E', 'f', 'F', 'g', 'G':
+		text, f.Precision = floatText(f, v), tracing.Absent
 	default:
 		text, f.Precision = c.digits(f, v), tracing.Absent
 	}

@@ -115,6 +115,8 @@ func (c *Consumer) trace(v Value) {
 	switch {
 	case v.isStack():
 		c.write(c.stack(v, int(c.Program.Options.Number("stackindent"))))
+	case v.isFloating():
+		c.trace(Value{Slot: tracing.Slot{Kind: tracing.String}, S: floatText(tracing.Conversion{Verb: 'g', Precision: tracing.Absent}, v)})
 	case v.Kind == tracing.Blob:
 		size, _ := v.Type.Sizeof()
 		c.dump(v.Bytes[:size])

@@ -92,9 +92,7 @@ func ParseFormat(format string) (all []Conversion, err error) {
 			return nil, errors.New("%% takes no flags or width")
 		case rest[0] == '%':
 			c.Text += "%"
-		case strings.IndexByte("eEfgG", rest[0]) >= 0:
-			return nil, fmt.Errorf("%%%c needs a floating-point value, and those cannot be computed with", rest[0])
-		case strings.IndexByte("diouxXcCpsSaAYTk", rest[0]) < 0:
+		case strings.IndexByte("diouxXcCpsSaAYTkeEfFgG", rest[0]) < 0:
 			return nil, fmt.Errorf("%%%c is not a conversion", rest[0])
 		default:
 			c.Verb = rest[0]
