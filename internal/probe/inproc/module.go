@@ -130,13 +130,14 @@ func (m *module) unsized(addr uint64) (dwarf.Range, bool) {
 	return r, r.Contains(addr) && r.High < r.Low+longest
 }
 
-// isPart reports whether some code is a cold part of a function, into which a table of the other part's may lead.
-func (m *module) isPart(start uint64) bool {
+// isOpen reports whether there may be ways into any instruction of some code that are not known. A table of a function's may lead into
+// its cold part; and Go's runtime works out addresses in its assembly, such as the one to which each goroutine returns.
+func (m *module) isOpen(start uint64) bool {
 	if s := m.symbols.Below(start); s != nil && s.Addr == start {
-		return strings.Contains(s.Name, ".cold")
+		return strings.Contains(s.Name, ".cold") || strings.HasSuffix(s.Name, ".abi0") || s.Name == "runtime.goexit"
 	}
 	row, err := m.Frames().Row(start)
-	return err != nil || row.CFARule.Kind != unwind.FromRegister || row.CFARule.Offset != 8
+	return err != nil || m.File.Section(".go.buildinfo") != nil || row.CFARule.Kind != unwind.FromRegister || row.CFARule.Offset != 8
 }
 
 // isEntered reports whether a direct jump or a call leads to an address, or a pointer or a symbol names it.
@@ -200,7 +201,7 @@ func (m *module) body(r dwarf.Range, single bool) (patch.Body, error) {
 	// Where there may be ways in that are not known, none leads to padding, nor into the first few bytes of a whole function.
 	sure := r.High
 	switch {
-	case single || m.isPart(r.Low):
+	case single || m.isOpen(r.Low):
 		sure = r.Low
 	case f.TakesLabels:
 		sure = min(r.Low+5, r.High)
@@ -229,7 +230,7 @@ func (m *module) body(r dwarf.Range, single bool) (patch.Body, error) {
 func (m *module) opening(r dwarf.Range) (patch.Body, bool) {
 	const enough = 24
 	code := m.code(r)
-	if code.MayJumpOtherwise() || m.isPart(r.Low) {
+	if code.MayJumpOtherwise() || m.isOpen(r.Low) {
 		return patch.Body{}, false
 	}
 	b := patch.Body{Entered: func(addr uint64) bool { return m.isEntered(addr, m.startsInstruction) }}
