@@ -21,7 +21,7 @@ var trials = []trial{
 	{"recording", "check and record, with no stop at each system call", native(recording)},
 	{"perf-events", "profile, without stopping the program", native(perfEvents)},
 	{"perf-counters", "profile -e cycles, and the other hardware events", native(perfCounters)},
-	{"ebpf", "trace, with the kernel's probes and at full speed", native(ebpf)},
+	{"ebpf", "trace, with the kernel's probes and system calls at full speed", native(ebpf)},
 	{"cores", "--core, on what a crash leaves", cores},
 	{"qemu-user", "programs of other ISAs, and xtest", qemuUser},
 	{"qemu-system", "whole machines, and xtest --system", qemuSystem},
