@@ -48,8 +48,8 @@ func (t *Target) Disassemble(addr uint64, count int) (all []Instruction, err err
 	return nil, err
 }
 
-// CallInstruction returns the address of the call that an outer frame is waiting for. It reads forwards from the start of the function.
-func (f *Frame) CallInstruction() (uint64, error) {
+// PreviousInstruction returns the address of the one that ends at the frame's pc: for an outer frame, its call. It reads forwards from the last statement.
+func (f *Frame) PreviousInstruction() (uint64, error) {
 	var pc uint64
 	if f.Module != nil && f.Module.SymbolAt(f.Place.PC) != nil {
 		pc = f.Module.SymbolAt(f.Place.PC).Addr + f.Module.Bias
@@ -69,5 +69,5 @@ func (f *Frame) CallInstruction() (uint64, error) {
 		}
 		pc += uint64(len(all[0].Bytes))
 	}
-	return 0, fmt.Errorf("cannot find the call that returns to %#x", f.PC())
+	return 0, fmt.Errorf("cannot find the instruction before %#x", f.PC())
 }

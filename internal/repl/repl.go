@@ -133,6 +133,12 @@ func (l *Loop) read() (func() error, error) {
 			return nil, err
 		}
 		l.lines++
+		if l.lines == 1 {
+			line = strings.TrimPrefix(line, "\ufeff")
+		}
+		if text == nil && commands.IsComment(line) {
+			continue
+		}
 		if text == nil && strings.TrimSpace(line) == "" {
 			if line = commands.Again(); line == "" {
 				continue

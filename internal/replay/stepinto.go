@@ -65,11 +65,26 @@ func (r *Recording) BackToCall(f *control.Frame) (control.Event, error) {
 			return slices.Contains(f.Program.PlaceAt(pc).Path, f.Scope())
 		}), f.Thread.ID(), cfa)
 	}
-	call, err := caller.CallInstruction()
+	call, err := caller.PreviousInstruction()
 	if err != nil {
 		return control.Event{}, err
 	}
 	return r.backTo([]uint64{call}, f.Thread.ID(), cfa)
+}
+
+// BackToAccess goes from just after an access that a watch has reported to just before it. Where its instruction cannot be found, it stays.
+func (r *Recording) BackToAccess() error {
+	f, err := r.t.Top(nil)
+	if err != nil {
+		return err
+	}
+	pc, unknown := f.PreviousInstruction()
+	cfa, noFrame := f.CFA()
+	if unknown != nil || noFrame != nil {
+		return nil //nolint:nilerr // it stays
+	}
+	_, err = r.backTo([]uint64{pc}, f.Thread.ID(), cfa)
+	return err
 }
 
 // backTo runs backwards to the last time that one call was at any of some addresses.

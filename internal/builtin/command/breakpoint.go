@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,21 +81,21 @@ func breakCommands() []*command {
 }
 
 var (
-	ifPattern       = regexp.MustCompile(`(^|\s+)if\b\s*`)
-	threadPattern   = regexp.MustCompile(`(^|\s+)thread\s+(\d+)$`)
-	fileAndFunction = regexp.MustCompile(`^([^:]+\.\w+):([A-Za-z_].*)$`)
+	ifPattern       = lazily(`(^|\s+)if\b\s*`)
+	threadPattern   = lazily(`(^|\s+)thread\s+(\d+)$`)
+	fileAndFunction = lazily(`^([^:]+\.\w+):([A-Za-z_].*)$`)
 )
 
 // cutClauses takes the condition and the thread off the argument of break or watch.
 func (s *Session) cutClauses(b *breakpoint, arg string) (rest string, err error) {
-	parts := ifPattern.Split(arg, 2)
+	parts := ifPattern().Split(arg, 2)
 	if len(parts) == 2 {
 		if b.condition = parts[1]; b.condition == "" {
 			return "", errors.New("no condition follows the if")
 		}
 	}
 	rest = parts[0]
-	if match := threadPattern.FindStringSubmatch(rest); match != nil {
+	if match := threadPattern().FindStringSubmatch(rest); match != nil {
 		b.thread, _ = strconv.Atoi(match[2]) // one that is too large is not found
 		rest = strings.TrimSuffix(rest, match[0])
 		_, err = s.threadNumbered(b.thread)
@@ -123,7 +122,7 @@ func (s *Session) locate(where string) (string, error) {
 		err := s.currentFile()
 		return fmt.Sprint(s.path, ":", n), err
 	}
-	match := fileAndFunction.FindStringSubmatch(where)
+	match := fileAndFunction().FindStringSubmatch(where)
 	if match == nil {
 		return where, nil
 	}

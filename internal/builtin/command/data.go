@@ -46,10 +46,10 @@ type layout struct {
 	letter, unit byte
 }
 
-var layoutPattern = regexp.MustCompile(`^/(\d*)([a-z]*)`)
+var layoutPattern = lazily(`^/(\d*)([a-z]*)`)
 
 func cutLayout(arg string) (l layout, rest string, err error) {
-	match := layoutPattern.FindStringSubmatch(arg)
+	match := layoutPattern().FindStringSubmatch(arg)
 	if match == nil {
 		return l, arg, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -39,11 +38,11 @@ const (
 )
 
 var (
-	namePattern = regexp.MustCompile(`^[a-z_][a-z0-9_-]*( [a-z][a-z0-9_-]*)?(?:$|[ \[/])`)
-	wordPattern = regexp.MustCompile(`^[A-Za-z_]\w*(?:-[a-z]+)*`)
+	namePattern = lazily(`^[a-z_][a-z0-9_-]*( [a-z][a-z0-9_-]*)?(?:$|[ \[/])`)
+	wordPattern = lazily(`^[A-Za-z_]\w*(?:-[a-z]+)*`)
 )
 
-func (c *command) name() string { return strings.TrimRight(namePattern.FindString(c.usage), " [/") }
+func (c *command) name() string { return strings.TrimRight(namePattern().FindString(c.usage), " [/") }
 
 func (s *Session) define(c *command) {
 	if old := s.commands[c.name()]; old != nil && old.name() == c.name() { // its short forms go to the new one
@@ -87,7 +86,7 @@ func abbreviates(word, whole string) bool { return word != "" && strings.HasPref
 // split returns a line's first word and the rest. A hyphen belongs to the word only if that names something: p-x prints.
 func (s *Session) split(line string) (word, rest string) {
 	line = strings.TrimSpace(line)
-	word = wordPattern.FindString(line)
+	word = wordPattern().FindString(line)
 	if first, _, hyphened := strings.Cut(word, "-"); hyphened && s.commands[word] == nil && s.commands[first] != nil {
 		word = first
 	}
@@ -136,6 +135,13 @@ func (s *Session) IsCommand(line string) bool {
 	_, known := lacking[word]
 	c, rivals := s.find("", word)
 	return exact || known && (!s.m.Exists(word) || !s.parses(line)) || (c != nil || len(rivals) > 0 && len(word) > 1) && !s.m.Exists(word)
+}
+
+var commentPattern = lazily(`^\s*#+(\s+[^\d\s]|\s*$)`)
+
+// IsComment reports whether a line is one of gdb's, which can be no Cinquecento.
+func (s *Session) IsComment(line string) bool {
+	return commentPattern().MatchString(line) && s.HasTarget()
 }
 
 // parses reports whether a line is Cinquecento, or the start of some.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/cqct/cqct/internal/cexpr"
@@ -13,10 +12,10 @@ import (
 )
 
 var (
-	assignsVariable = regexp.MustCompile(`^(\$[A-Za-z_]\w*)\s*=([^=].*)$`)
-	typeAtAddress   = regexp.MustCompile(`^\{([\w *:]+)\}`)
-	isCharacter     = regexp.MustCompile(`^'(\\.[0-9a-fA-F]*|[^\\'])'$`)
-	isName          = regexp.MustCompile(`^[A-Za-z_][\w:]*$`)
+	assignsVariable = lazily(`^(\$[A-Za-z_]\w*)\s*=([^=].*)$`)
+	typeAtAddress   = lazily(`^\{([\w *:]+)\}`)
+	isCharacter     = lazily(`^'(\\.[0-9a-fA-F]*|[^\\'])'$`)
+	isName          = lazily(`^[A-Za-z_][\w:]*$`)
 )
 
 // evaluate returns the object or the value of an expression, which may use gdb's @.
@@ -25,7 +24,7 @@ func (c *scope) evaluate(text string) (target.Object, error) { return c.compute(
 // compute is evaluate. With asWritten set it gives a reference, and not what that refers to.
 func (c *scope) compute(text string, asWritten bool) (target.Object, error) {
 	text = strings.TrimSpace(text)
-	if match := assignsVariable.FindStringSubmatch(text); match != nil {
+	if match := assignsVariable().FindStringSubmatch(text); match != nil {
 		if register, _ := c.register(match[1]); register == nil {
 			return c.assign(match[1], match[2])
 		}
@@ -34,7 +33,7 @@ func (c *scope) compute(text string, asWritten bool) (target.Object, error) {
 	if err != nil {
 		return target.Object{}, err
 	}
-	text = typeAtAddress.ReplaceAllString(text, "*($1 *)")
+	text = typeAtAddress().ReplaceAllString(text, "*($1 *)")
 	if first, count, ok := cutOutside(text, '@'); ok {
 		return c.repeated(first, count)
 	}
@@ -55,12 +54,12 @@ func (c *scope) compute(text string, asWritten bool) (target.Object, error) {
 // quotedPrefix starts the name that stands in for a quoted one.
 const quotedPrefix = "$_quoted"
 
-var quotedName = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.[0-9a-fA-F]*|[^\\'])'|'([\w./:-]{2,})'(?:::(\w+))?`)
+var quotedName = lazily(`"(?:\\.|[^"\\])*"|'(?:\\.[0-9a-fA-F]*|[^\\'])'|'([\w./:-]{2,})'(?:::(\w+))?`)
 
 // unquote replaces each name that C cannot spell, such as 'main.count' or 'list.c'::count, by one that it can.
 func (c *scope) unquote(text string) (_ string, err error) {
-	text = quotedName.ReplaceAllStringFunc(text, func(written string) string {
-		match := quotedName.FindStringSubmatch(written)
+	text = quotedName().ReplaceAllStringFunc(text, func(written string) string {
+		match := quotedName().FindStringSubmatch(written)
 		if match[1] == "" {
 			return written
 		}
@@ -88,11 +87,11 @@ func (c *scope) inQuotes(name, inFile string) (*target.Symbol, error) {
 // shownType returns the type that gdb gives a scalar, where C would make it an int.
 func (c *scope) shownType(e *cexpr.Expr, text string) *ctype.Type {
 	switch logical := e.Op == cexpr.Not || e.Op == cexpr.And || e.Op == cexpr.Or || e.Op == cexpr.Binary && e.Plan.Op.Compares(); {
-	case isCharacter.MatchString(text):
+	case isCharacter().MatchString(text):
 		return c.Model().Bases[ctype.Char]
 	case c.isCXX() && (logical || text == "true" || text == "false"):
 		return c.Model().Bases[ctype.Bool]
-	case e.Op == cexpr.Const && isName.MatchString(text):
+	case e.Op == cexpr.Const && isName().MatchString(text):
 		if symbol, _ := c.LookSym(text); symbol != nil && symbol.Type.Kind == ctype.Const {
 			return symbol.Type.Sub
 		}

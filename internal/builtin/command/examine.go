@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -198,10 +197,10 @@ func (s *Session) extent(arg string) (low, high uint64, function string, err err
 	return symbol.Addr + m.Bias, symbol.Addr + m.Bias + symbol.Size, cxxname.Demangle(symbol.Name), nil
 }
 
-var disassemblyFlags = regexp.MustCompile(`^/([rsm]+)\s*`)
+var disassemblyFlags = lazily(`^/([rsm]+)\s*`)
 
 func (s *Session) disassemble(arg string) error {
-	flags := disassemblyFlags.FindString(arg)
+	flags := disassemblyFlags().FindString(arg)
 	low, high, function, err := s.extent(arg[len(flags):])
 	switch {
 	case err != nil:

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
@@ -48,6 +48,9 @@ func (s *Session) launchedBy() (target.Command, error) {
 		return target.Command{}, errors.New("the editor starts the program; use its restart")
 	case launch != nil:
 		return target.Command{Argv: launch.Argv, Env: launch.Env, Dir: launch.Dir, ASLR: launch.ASLR}, nil
+	case replay.Of(s.t) != nil:
+		return target.Command{}, suggest.Text(errors.New("cqct did not launch the program, and cannot start it again"),
+			"with the breakpoints disabled, reverse-continue goes to the start of the recording")
 	case live && (s.t.Ended() == nil || !s.isLocal()):
 		return target.Command{}, suggest.Text(errors.New("cqct did not launch the program, and cannot start it again"), "continue lets it run on")
 	}
@@ -87,14 +90,14 @@ func (s *Session) restart(launch target.Command) (err error) {
 }
 
 // shellWord matches a redirection, or a word with its quotes.
-var shellWord = regexp.MustCompile(`^\s*(?:(2>&1|<|2?>>?)|((?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\s<>'"\\|;&])+))`)
+var shellWord = lazily(`^\s*(?:(2>&1|<|2?>>?)|((?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\s<>'"\\|;&])+))`)
 
 // redirect gives a command the arguments and the streams of a line, as a shell would.
 func redirect(c *target.Command, line string) error {
 	c.Argv = c.Argv[:1:1]
 	operator := ""
 	for strings.TrimSpace(line) != "" {
-		match := shellWord.FindStringSubmatch(line)
+		match := shellWord().FindStringSubmatch(line)
 		if match == nil || operator != "" && match[1] != "" {
 			return fmt.Errorf("cannot read the arguments from %q on", strings.TrimSpace(line))
 		}
@@ -135,13 +138,13 @@ func openStream(c *target.Command, operator, path string) (err error) {
 }
 
 var (
-	wordPart     = regexp.MustCompile(`\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\\'"]+`)
-	quotedEscape = regexp.MustCompile(`\\[\\"$]|\$\w+|\$\{\w+\}`)
+	wordPart     = lazily(`\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\\'"]+`)
+	quotedEscape = lazily(`\\[\\"$]|\$\w+|\$\{\w+\}`)
 )
 
 // expand takes the quotes off a word, and puts in the environment's variables. One with no quotes may be a pattern of files.
 func expand(word string) []string {
-	text := wordPart.ReplaceAllStringFunc(word, func(part string) string {
+	text := wordPart().ReplaceAllStringFunc(word, func(part string) string {
 		switch part[0] {
 		case '\\':
 			return part[1:]
@@ -150,7 +153,7 @@ func expand(word string) []string {
 		case '"':
 			part = part[1 : len(part)-1]
 		}
-		return quotedEscape.ReplaceAllStringFunc(part, func(match string) string {
+		return quotedEscape().ReplaceAllStringFunc(part, func(match string) string {
 			if match[0] == '\\' {
 				return match[1:]
 			}

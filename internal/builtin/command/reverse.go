@@ -2,7 +2,9 @@ package command
 
 import (
 	"errors"
+	"slices"
 
+	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/suggest"
@@ -39,10 +41,14 @@ func (s *Session) reverseContinue(string) error {
 		if err != nil {
 			return err
 		}
-		if event.Kind != control.Stopped || len(s.hits) > 0 || !s.passed {
-			s.report(event, nil)
-			return nil
+		if event.Kind == control.Stopped && len(s.hits) == 0 && s.passed {
+			continue
 		}
+		if r := replay.Of(s.t); r != nil && slices.ContainsFunc(s.hits, func(h hit) bool { return h.watch != nil }) {
+			err = debug.SessionOf(s.m).Drive(s.t, r.BackToAccess)
+		}
+		s.report(event, nil)
+		return err
 	}
 }
 

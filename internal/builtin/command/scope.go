@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -78,7 +77,7 @@ func (c *scope) LookSym(name string) (*target.Symbol, error) {
 	return nil, nil
 }
 
-var historyPattern = regexp.MustCompile(`^\$(\$?)(\d*)$`)
+var historyPattern = lazily(`^\$(\$?)(\d*)$`)
 
 // dollar finds a register, a value of the history or a variable of the user's. One that has not been set is void.
 func (c *scope) dollar(name string) (*target.Symbol, error) {
@@ -89,7 +88,7 @@ func (c *scope) dollar(name string) (*target.Symbol, error) {
 		return c.quoted[i], nil
 	}
 	o, ok := c.s.variables[name]
-	if match := historyPattern.FindStringSubmatch(name); match != nil {
+	if match := historyPattern().FindStringSubmatch(name); match != nil {
 		all := c.s.history
 		n, _ := strconv.Atoi(match[2]) // none is 0
 		switch {
@@ -110,12 +109,12 @@ func (c *scope) dollar(name string) (*target.Symbol, error) {
 	return &target.Symbol{Name: name, Object: o}, nil
 }
 
-var halfRegister = regexp.MustCompile(`^\$(?:e([abcd]x|[sd]i|[sb]p)|(r\d+)d)$`)
+var halfRegister = lazily(`^\$(?:e([abcd]x|[sd]i|[sb]p)|(r\d+)d)$`)
 
 // register finds one by any of gdb's names for it, with gdb's type.
 func (c *scope) register(name string) (*target.Symbol, error) {
 	model, whole := c.Model(), name
-	half := halfRegister.FindStringSubmatch(name)
+	half := halfRegister().FindStringSubmatch(name)
 	if c.Program.Arch != arch.AMD64 {
 		half = nil
 	} else if half != nil {

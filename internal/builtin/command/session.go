@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/control"
@@ -135,6 +137,11 @@ func (s *Session) adopt(t *control.Target) {
 	s.liftAll()
 	s.t, s.selection = t, selection{}
 	s.plantAll()
+}
+
+// lazily compiles a pattern when it is first used, so that a run of cqct with no prompt pays nothing for it.
+func lazily(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
 
 func (s *Session) printf(format string, args ...any) {

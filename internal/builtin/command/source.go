@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -67,11 +65,9 @@ func (s *Session) sourceLine(path, file string, n int) string {
 }
 
 // tokens matches, in its groups, a comment, a literal and a keyword.
-var tokens = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(//.*|/\*.*?(?:\*/|$))|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|\b\d[\w.]*)|` +
-		`\b(if|else|for|while|do|switch|case|default|break|continue|return|goto|sizeof|struct|union|enum|class|typedef|static|const|auto|new|delete|throw|try|catch|` +
-		`void|bool|char|short|int|long|unsigned|signed|float|double|fn|let|mut|match|loop|impl|func)\b`)
-})
+var tokens = lazily(`(//.*|/\*.*?(?:\*/|$))|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|\b\d[\w.]*)|` +
+	`\b(if|else|for|while|do|switch|case|default|break|continue|return|goto|sizeof|struct|union|enum|class|typedef|static|const|auto|new|delete|throw|try|catch|` +
+	`void|bool|char|short|int|long|unsigned|signed|float|double|fn|let|mut|match|loop|impl|func)\b`)
 
 func (s *Session) highlight(line string) string {
 	if !s.Colour {
@@ -115,7 +111,7 @@ func (s *Session) currentFile() error {
 	return nil
 }
 
-var fileAndLine = regexp.MustCompile(`^(.*[^:]):(\d+)$`)
+var fileAndLine = lazily(`^(.*[^:]):(\d+)$`)
 
 // places finds a function or a line, in the first module that has it.
 func (s *Session) places(where string) (places []*debuginfo.Place, err error) {
@@ -123,7 +119,7 @@ func (s *Session) places(where string) (places []*debuginfo.Place, err error) {
 		addr, err := s.scope().integer(digits)
 		return []*debuginfo.Place{s.t.Program.PlaceAt(addr)}, err
 	}
-	match := fileAndLine.FindStringSubmatch(where)
+	match := fileAndLine().FindStringSubmatch(where)
 	for _, m := range s.t.Program.Modules() {
 		var sites []debuginfo.Site
 		if match == nil {
@@ -153,11 +149,11 @@ func (s *Session) seek(where string) (int, error) {
 		}
 		return max(n, 1), s.currentFile()
 	}
-	match := fileAndLine.FindStringSubmatch(where)
+	match := fileAndLine().FindStringSubmatch(where)
 	if match != nil {
 		where = match[1] + ":1"
 	}
-	places, err := s.places(fileAndFunction.ReplaceAllString(where, "$2"))
+	places, err := s.places(fileAndFunction().ReplaceAllString(where, "$2"))
 	if err != nil {
 		return 0, err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/cqct/cqct/internal/builtin/interactive"
@@ -121,10 +120,10 @@ func (s *Session) help(arg string) error {
 }
 
 // harmless is the settings that ask for what is so anyway, and that people type by habit.
-var harmless = regexp.MustCompile(`^(pagination off|confirm off|(height|width) (0|unlimited)|breakpoint pending on|print thread-events off|debuginfod enabled .*|startup-with-shell .*|disassembly-flavor att|disable-randomization( on)?)$`)
+var harmless = lazily(`^(pagination off|confirm off|(height|width) (0|unlimited)|breakpoint pending on|print thread-events off|debuginfod enabled .*|startup-with-shell .*|disassembly-flavor att|disable-randomization( on)?)$`)
 
 // setting matches what can be no expression, since it starts with two words.
-var setting = regexp.MustCompile(`^[a-z][a-z-]*( +[\w-]|$)`)
+var setting = lazily(`^[a-z][a-z-]*( +[\w-]|$)`)
 
 func (s *Session) set(arg string) (err error) {
 	words := strings.Fields(arg)
@@ -145,9 +144,9 @@ func (s *Session) set(arg string) (err error) {
 		return s.limit(&s.elements, strings.TrimPrefix(line, "print elements "))
 	case strings.HasPrefix(line, "listsize "):
 		return s.limit(&s.listSize, rest)
-	case harmless.MatchString(line):
+	case harmless().MatchString(line):
 		return nil
-	case setting.MatchString(line):
+	case setting().MatchString(line):
 		return suggest.Text(fmt.Errorf("cqct lacks gdb's setting %s", show.Safe(line)), "there are args, listsize, print elements and print pretty; set var assigns")
 	}
 	_, err = s.evaluate(arg)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -147,11 +146,11 @@ func (s *Session) thread(arg string) error {
 	return s.showSelected()
 }
 
-var applyPattern = regexp.MustCompile(`^(all|[\d\s-]*\d)\s+(\S.*)$`)
+var applyPattern = lazily(`^(all|[\d\s-]*\d)\s+(\S.*)$`)
 
 // apply runs a command in several threads, and goes back to the selected one.
 func (s *Session) apply(arg string) error {
-	match := applyPattern.FindStringSubmatch(arg)
+	match := applyPattern().FindStringSubmatch(arg)
 	if match == nil {
 		return errors.New("thread apply needs all or some numbers, and then a command")
 	}

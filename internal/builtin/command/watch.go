@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -77,13 +76,13 @@ func (r *reading) Read(addr uint64, p []byte) error {
 	return err
 }
 
-var locationFlag = regexp.MustCompile(`^-l(ocation)?\s+`)
+var locationFlag = lazily(`^-l(ocation)?\s+`)
 
 func (s *Session) setWatch(kind access, arg string) error {
 	if _, err := s.t.Runner(); err != nil {
 		return err
 	}
-	flag := locationFlag.FindString(arg)
+	flag := locationFlag().FindString(arg)
 	b := &breakpoint{watch: &watch{access: kind, names: map[string]*target.Symbol{}}}
 	text, err := s.cutClauses(b, arg[len(flag):])
 	if err != nil {
