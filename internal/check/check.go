@@ -12,6 +12,7 @@ import (
 	"github.com/cqct/cqct/internal/replay"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/why"
 )
 
 // Options say what to check, where and how often.
@@ -61,6 +62,8 @@ type checker struct {
 	broken   *search
 	deadlock string
 	totals   totals
+
+	explanation *why.Report // of the first crash
 
 	ran      time.Duration // until the program's end
 	thorough stopwatch

@@ -98,6 +98,7 @@ func (c *checker) brokenReport() *Report {
 	r.Hits, r.Checked, r.inChild = t.hits, t.checked, s.t != c.root
 	r.earlier = s.checkedUpTo(r.Hit - 1)
 	r.EarlierChecked = new(r.earlier == r.Hit-1)
+	r.Why = c.explanation
 	r.ended(s.end())
 	return r
 }
@@ -106,6 +107,7 @@ func (c *checker) brokenReport() *Report {
 func (c *checker) conclude() *Report {
 	t := c.sum()
 	r := &Report{Holds: Held, Hits: t.hits, Checked: t.checked, Stack: []control.Call{}, Stores: []Store{}, Pid: c.root.Process.Pid()}
+	r.Why = c.explanation
 	r.ended(t.first.end())
 	hits := fmt.Sprintf("%d hits of %s", t.hits, t.first.clock.Where())
 	if t.processes > 1 {
@@ -136,6 +138,9 @@ func (c *checker) conclude() *Report {
 	for i, text := range trouble {
 		if i == 0 {
 			r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found in checking %s, but %s", hits, text)
+			if r.Why != nil && r.Why.Origin != nil {
+				continue
+			}
 			r.Remedy = cmp.Or(r.Remedy, "cqct triage explains a crash or a deadlock; an invariant that covers what it shows can then find the line")
 		} else {
 			r.note(text)

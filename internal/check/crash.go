@@ -3,22 +3,43 @@ package check
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/triage"
+	"github.com/cqct/cqct/internal/why"
 )
 
-// faults is the signals that a program brings on itself.
-var faults = []string{"SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"}
+// explainCrash follows the first fault of any process back to its cause, as far as the recording goes.
+func (s *search) explainCrash(signal int) error {
+	if !why.IsFault(signal) || s.tape == nil || s.Brief || s.explanation != nil {
+		return nil
+	}
+	failure, err := triage.Examine(s.t)
+	if err != nil {
+		return nil //nolint:nilerr // it has been killed meanwhile
+	}
+	s.leave()
+	if err := s.clock.StopAt(control.Never); err != nil {
+		return err
+	}
+	report, err := why.Failure(failure, why.Setting{Progress: s.Progress})
+	if s.hit = nil; errors.Is(err, target.ErrWoken) {
+		return err
+	} else if err != nil {
+		s.warn("the crash could not be explained: %v", err)
+	} else if report.Found {
+		s.explanation = report
+	}
+	return nil
+}
 
 // checkCrash is called when a signal is about to kill the process. If that is a fault, the damage may have come after the last hit.
 func (s *search) checkCrash(signal int) error {
 	name := arch.SignalName(signal)
-	if !slices.Contains(faults, name) || !s.clock.EverSet() {
+	if !why.IsFault(signal) || !s.clock.EverSet() {
 		return nil
 	}
 	s.fault = fmt.Sprintf("process %d died of %s", s.report.Pid, name)

@@ -12,14 +12,16 @@ import (
 
 const maxMilestones = 12
 
+// smallProcess is the bytes of one that does not spend long on copying its pages after a checkpoint.
+const smallProcess = 64 << 20
+
 // milestoneStep returns after how long to make one, if that is worth it on the way to the next check.
 func (s *search) milestoneStep(wait time.Duration) (time.Duration, bool) {
-	const small = 64 << 20 // bytes. A larger process would spend too long on copying its pages
 	if s.tape == nil || s.always || len(s.milestones) >= maxMilestones {
 		return 0, false
 	}
 	step := max(s.tape.Interval(), wait/time.Duration(maxMilestones-len(s.milestones)))
-	return step, wait > max(step, s.earned/gapsInRun)*3/2 && s.tape.Resident() < small
+	return step, wait > max(step, s.earned/gapsInRun)*3/2 && s.tape.Resident() < smallProcess
 }
 
 func (s *search) askForMilestone() error {

@@ -6,6 +6,7 @@ import (
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
+	"github.com/cqct/cqct/internal/why"
 )
 
 // A Verdict says whether an invariant holds.
@@ -67,6 +68,9 @@ type Report struct {
 	ChangedSince int      `json:"changed_since,omitempty"`
 
 	Notes []string `json:"notes,omitempty"`
+
+	// Why explains the first crash, if there was one.
+	Why *why.Report `json:"why,omitempty"`
 
 	// Picture is the neighbourhood of the damage, if it was asked for.
 	Picture *graph.Graph `json:"-"`

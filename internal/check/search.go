@@ -214,6 +214,7 @@ func (s *search) attend() error {
 	}{
 		{hit != nil, func() error { return s.visit(hit) }},
 		{due.birth || due.sharing, func() error { return s.share(s) }},
+		{due.signal != 0, func() error { return s.explainCrash(due.signal) }},
 		{due.idle || due.ending || due.leakCheck || due.cut != nil || s.ending != nil, s.checkLast},
 		{due.signal != 0, func() error { return s.checkCrash(due.signal) }},
 		{due.cut != nil || due.leakCheck || due.ending && s.tape != nil && s.tape.Execing(), s.checkAllNow},
@@ -330,11 +331,21 @@ func (s *search) checkpoint(f *control.Frame) error {
 	if crowded || !s.tape.Has(s.earlier.Checkpoint) {
 		s.earlier = s.mark
 	}
+	last := s.origin
 	if crowded || !s.wantsOrigin() {
 		s.origin = s.earlier
 	}
-	return s.tape.Forget(s.origin.Checkpoint)
+	if s.filled > keptForCrash || s.tape.Resident() > smallProcess {
+		return s.tape.Forget(s.origin.Checkpoint)
+	}
+	if last == s.origin {
+		return nil
+	}
+	return s.tape.Drop(last.Checkpoint)
 }
+
+// A history that takes no more than this part of its room is kept whole, in a small process, so that a crash can be followed back.
+const keptForCrash = 1.0 / 64
 
 // wantsOrigin reports whether there are hits before the last two checkpoints that are yet to be checked by replay.
 func (s *search) wantsOrigin() bool {

@@ -66,6 +66,9 @@ func (r *Report) String() string {
 	if r.ending != "" {
 		p.line("the program %s", r.ending)
 	}
+	if r.Why != nil {
+		return p.String() + "\n" + r.Why.String()
+	}
 	return p.String()
 }
 

@@ -117,7 +117,7 @@ func (a *app) command() *cobra.Command {
 	root.ValidArgsFunction = completeFiles
 	root.SetHelpCommand(helpCommand())
 	root.AddCommand(completionCommand(), doctorCommand())
-	root.AddCommand(a.checkCommand(), a.recordCommand(), dapCommand())
+	root.AddCommand(a.checkCommand(), a.whyCommand(), a.recordCommand(), dapCommand())
 	root.AddCommand(namesCommand(), serveCommand(), xtestCommand(), agentCommand())
 	root.AddCommand(automataCommand(), a.traceCommand())
 	root.AddCommand(a.triageCommand(), a.stacksCommand())

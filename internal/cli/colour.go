@@ -10,6 +10,7 @@ import (
 	"github.com/cqct/cqct/internal/show"
 	"github.com/cqct/cqct/internal/stacks"
 	"github.com/cqct/cqct/internal/triage"
+	"github.com/cqct/cqct/internal/why"
 )
 
 // A style colours text that is already laid out, so nothing below the command line knows of colour.
@@ -29,6 +30,8 @@ func styleOf(report fmt.Stringer) style {
 			{red, `(?m)^(\S+ in .*? broke it)`}, {yellow, `(?m)^(note:)`}, {cyan, placePattern}}
 	case *triage.Report:
 		return style{{red, `\A([a-z-]+):`}, {yellow, `(?m)^- (unsure):`}, {bold, `(?m)^(thread .*):$`}, {cyan, placePattern}}
+	case *why.Report:
+		return style{{red, `\A([a-z-]+):`}, {red, `(?m)^(origin):`}, {yellow, `(?m)^(unsure|no origin was found):`}, {cyan, placePattern}}
 	case *stacks.Report:
 		return style{{bold, `(?m)  (\[[\d,-]+\])$`}, {cyan, placePattern}}
 	case *doctor.Report:

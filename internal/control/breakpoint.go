@@ -364,3 +364,6 @@ func (t *Target) modulesChanged(old []*debuginfo.Module) error {
 	}
 	return nil
 }
+
+// Conditional reports whether it counts only the arrivals at which a condition holds.
+func (b *Breakpoint) Conditional() bool { return b.spec.condition != "" }

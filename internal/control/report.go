@@ -92,12 +92,17 @@ func (f *Frame) HasSource() bool {
 
 // Source returns the call's line of source, or "" if its file cannot be read.
 func (c Call) Source() string {
-	if info, err := os.Stat(c.Path); err != nil || !info.Mode().IsRegular() { // the debug info could name a pipe
-		return ""
-	}
-	text, _ := whole.ReadFile(c.Path, whole.MaxInput)
-	if lines := strings.Split(string(text), "\n"); c.Line > 0 && c.Line <= len(lines) {
+	if lines := SourceLines(c.Path); c.Line > 0 && c.Line <= len(lines) {
 		return show.Safe(strings.TrimSpace(lines[c.Line-1]))
 	}
 	return ""
+}
+
+// SourceLines returns those of a file that the debug info names, or nil if it cannot be read.
+func SourceLines(path string) []string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // it could be a pipe
+		return nil
+	}
+	text, _ := whole.ReadFile(path, whole.MaxInput)
+	return strings.Split(string(text), "\n")
 }

@@ -159,10 +159,15 @@ func (p *Place) Line() (string, int) {
 // File returns the source file's name as it was given to the compiler: relative to where that ran, if it lies below.
 func (p *Place) File() string {
 	file, _ := p.Line()
-	if p.Unit != nil {
-		file = strings.TrimPrefix(file, filepath.Clean(p.Unit.Dir())+"/")
+	return AsCompiled(p.Unit, file)
+}
+
+// AsCompiled returns a path relative to where a unit, which may be nil, was compiled, if it lies below that.
+func AsCompiled(unit *dwarf.Unit, path string) string {
+	if unit == nil {
+		return path
 	}
-	return file
+	return strings.TrimPrefix(path, filepath.Clean(unit.Dir())+"/")
 }
 
 // InStandardLibrary reports whether the function's source is that of the library of C++ or of Rust.

@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"fmt"
 	"iter"
+	"strings"
 
 	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/ctype"
@@ -166,6 +167,22 @@ func (p *Program) LookAddr(addr uint64) (*target.Symbol, error) {
 		return v.Symbol(), nil
 	}
 	return m.bare(s).Symbol(), nil
+}
+
+// VariableAt returns the global or file static that starts at an address, or nil if none is described.
+func (m *Module) VariableAt(addr uint64) *Variable {
+	s, d := m.SymbolAt(addr), m.DWARF()
+	if s == nil || d == nil {
+		return nil
+	}
+	name := strings.TrimPrefix(cxxname.Demangle(s.Name), "(anonymous namespace)::")
+	name, _, _ = strings.Cut(name, ".") // as in count.lto_priv.0
+	for n := range d.Meanings(name) {
+		if v := m.Variable(n); v != nil && v.Fixed && v.Addr == addr {
+			return v
+		}
+	}
+	return nil
 }
 
 // Symbolize returns "name" or "name+8" for an address inside a symbol, and otherwise "".

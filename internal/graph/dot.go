@@ -29,12 +29,14 @@ func Format(path string) (string, error) {
 }
 
 // Save writes the picture to a file.
-func (g *Graph) Save(path string) error {
+func (g *Graph) Save(path string) error { return render(g.dot(), path) }
+
+// render writes what Graphviz makes of some of its language to a file.
+func render(data []byte, path string) error {
 	format, err := Format(path)
 	if err != nil {
 		return err
 	}
-	data := g.dot()
 	if format != "dot" {
 		var complaint strings.Builder
 		cmd := exec.Command("dot", "-T"+format)

@@ -40,6 +40,8 @@ type history struct {
 // A Checkpoint is a moment of the program's run, with a copy of the process as it was then.
 type Checkpoint struct {
 	*log.Checkpoint
+	Made time.Time // if it is of the real process
+
 	serial int  // its place among the marks, or 0
 	saved  bool // its memory is in a file, and costs nothing to keep
 	splits int  // how often the interval after it has been split
@@ -60,7 +62,7 @@ func (r *Recording) Fork() (*Checkpoint, error) {
 			return nil, err
 		}
 		c, err := r.source.Checkpoint()
-		return &Checkpoint{Checkpoint: c}, err
+		return &Checkpoint{Checkpoint: c, Made: time.Now()}, err
 	}
 	c, err := r.player.Moment()
 	if err != nil {

@@ -104,6 +104,7 @@ func (c *Case) examineAbort() {
 		c.conclude(HeapCorruption, "malloc found its heap damaged or misused (%s)", message)
 	case asserted:
 		c.conclude(Assertion, "the assertion %s", strings.TrimSuffix(claim, "."))
+		c.Subject = strings.TrimSuffix(strings.TrimPrefix(claim, "`"), "' failed.")
 	case asserting != nil:
 		c.conclude(Assertion, "an assertion failed")
 		c.Note("assertion", true, "an assertion failed, and its text went to standard error", "the stack has "+asserting.Name())

@@ -37,7 +37,7 @@ func (c *Case) examineJump(to uint64, returning bool) {
 	} else {
 		s, certain := c.calledPointer(to)
 		if s != nil {
-			what, c.Holder = "`"+s.text+"`", s.holder
+			what, c.Holder, c.Subject = "`"+s.text+"`", s.holder, s.text
 			c.Note("pointer", certain, fmt.Sprintf("%s is %s", what, spellPointer(to)), "it is called on this line, and has the value that was jumped to")
 		}
 		if c.conclude(BadJump, "a jump through %s, which is %s", what, spellPointer(to)); jumped && !certain {

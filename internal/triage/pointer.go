@@ -165,6 +165,22 @@ func pointers(all []*suspect) []*suspect {
 	return slices.DeleteFunc(all, func(s *suspect) bool { return s.typ.Kind != ctype.Ptr })
 }
 
+// A Pointee is what an expression of the source points at.
+type Pointee struct {
+	Text string
+	target.Object
+}
+
+// Pointees returns those of the pointers and arrays in a frame's statement.
+func Pointees(f *control.Frame) (all []Pointee) {
+	for _, s := range pointers(suspectsIn(f, statement(f))) {
+		if s.known {
+			all = append(all, Pointee{s.text, target.Object{Type: s.typ.Sub, Addr: s.value}})
+		}
+	}
+	return all
+}
+
 // touches reports whether the line would reach addr through s, were its value the given one.
 func (s *suspect) touches(f *control.Frame, value, addr uint64) bool {
 	e, err := cexpr.Compile(s.object, f.Place)
@@ -208,7 +224,7 @@ func (c *Case) accuse(some []*suspect, sure bool, value uint64, evidence string)
 	if !s.known {
 		s.value = value
 	}
-	s.guessed = !sure || len(some) > 1
+	s.guessed, c.Subject = !sure || len(some) > 1, s.text
 	c.Note("pointer", !s.guessed, fmt.Sprintf("%s is %s", strings.Join(names, " or "), spellPointer(s.value)), evidence)
 	return s
 }
@@ -325,6 +341,7 @@ func (c *Case) calledPointer(value uint64) (_ *suspect, certain bool) {
 func (c *Case) zeroDivisor() string {
 	for _, s := range sourceSuspects(cmp.Or(c.Own, c.Frames[0])) {
 		if strings.ContainsAny(s.before, "/%") && s.known && s.value == 0 {
+			c.Subject = s.text
 			return " (`" + s.text + "` is 0)"
 		}
 	}

@@ -43,6 +43,9 @@ type Report struct {
 	Threads  []Thread  `json:"threads"`
 	Findings []Finding `json:"findings"`
 
+	// Traceable says that it is a failure of a kind that cqct why can follow back.
+	Traceable bool `json:"-"`
+
 	shown int // how many of the threads matter
 }
 
@@ -114,6 +117,9 @@ func (r *Report) String() string {
 	}
 	if rest := len(r.Threads) - shown; rest > 0 {
 		fmt.Fprintf(&b, "\n%s; cqct stacks shows them all\n", count(rest, "other thread"))
+	}
+	if r.Traceable {
+		b.WriteString("\ncqct why -- PROGRAM runs it again, and follows the bad value back to its cause\n")
 	}
 	return b.String()
 }

@@ -28,6 +28,9 @@ type Case struct {
 	// Pointer is the value that could not be followed or called, and Holder the address at which the program had it. Either may be nil.
 	Pointer, Holder *uint64
 
+	// Subject is the expression whose value was bad, or the assertion's, if that is known.
+	Subject string
+
 	info *target.Siginfo
 }
 
@@ -67,7 +70,37 @@ func Examine(t *control.Target) (*Case, error) {
 			c.Threads, seen[thread] = append(c.Threads, describe(thread.ID(), frames, c.Atlas.Trouble(thread))), true
 		}
 	}
+	c.Traceable = t.Program.Arch == arch.AMD64 && !slices.Contains([]string{None, Deadlock, StackOverflow, IllegalInstruction}, c.Cause)
 	return c.located(), nil
+}
+
+// Handled diagnoses the fault or the abort in whose handler a thread is, or returns nil if it is in none.
+func Handled(t *control.Target, thread target.Thread) *Case {
+	c := &Case{Report: Report{Cause: None, Findings: []Finding{}, Signal: new("its exit")}, Target: t, Atlas: whatis.New(t)}
+	c.focus(c.Atlas.Stack(thread))
+	c.behindHandler()
+	handler := slices.IndexFunc(c.Frames, func(f *control.Frame) bool { return f.Interrupted() && f.PC() != c.Frames[0].PC() })
+	switch {
+	case c.info != nil:
+		c.examineFault()
+	case handler < 0:
+		return nil
+	default:
+		if c.focus(c.Frames[handler:]); c.calls("abort") == nil {
+			return nil
+		}
+		c.info, c.Signal = &target.Siginfo{Number: arch.SIGABRT}, new(arch.SignalName(arch.SIGABRT))
+		c.examineAbort()
+	}
+	return c.located()
+}
+
+// Faulted reports whether the cause is an instruction's fault, which is that of the first of the Frames.
+func (c *Case) Faulted() bool { return c.info != nil && c.Frames != nil && c.fromProcessor() }
+
+// FaultAddress returns the one that the kernel has given for the fault, if any.
+func (c *Case) FaultAddress() (uint64, bool) {
+	return c.info.Addr, c.info.Detailed && c.info.Code != fromKernel
 }
 
 func (c *Case) located() *Case {

@@ -13,17 +13,17 @@ type Set uint64
 // Has reports whether the register of a DWARF number is in the set.
 func (s Set) Has(n int) bool { return n >= 0 && s>>n&1 != 0 }
 
-// numbers are those of the general registers, in the order of their encoding.
-var numbers = [16]int{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}
+// Numbers are DWARF's for the general registers, in the order of their encoding.
+var Numbers = [16]int{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}
 
 func setOf(r x86asm.Reg) Set {
 	switch {
 	case r >= x86asm.AL && r <= x86asm.BL:
-		return 1 << numbers[r-x86asm.AL]
+		return 1 << Numbers[r-x86asm.AL]
 	case r >= x86asm.AH && r <= x86asm.R15B:
-		return 1 << numbers[r-x86asm.AH]
+		return 1 << Numbers[r-x86asm.AH]
 	case r >= x86asm.AX && r <= x86asm.R15:
-		return 1 << numbers[(r-x86asm.AX)%16]
+		return 1 << Numbers[(r-x86asm.AX)%16]
 	case r >= x86asm.X0 && r <= x86asm.X15:
 		return 1 << (17 + r - x86asm.X0)
 	}

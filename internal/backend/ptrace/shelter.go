@@ -105,6 +105,9 @@ func (p *process) RunAlone(slice time.Duration) (target.Mishap, error) {
 		t.ended(status)
 		return target.Mishap{}, errors.New("the copy in which the check ran was killed; the machine may be short of memory")
 	}
+	if status.StopSignal() != unix.SIGTRAP|0x80 && status>>16 == 0 {
+		t.where = atSignal
+	}
 	if err := t.fetch(); err != nil {
 		return target.Mishap{}, err
 	}

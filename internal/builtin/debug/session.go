@@ -24,6 +24,7 @@ var Library = &interp.Library{Topic: "Targets", Extension: true}
 // The classes are filled in here because their methods refer back to them.
 func init() {
 	targetClass.Methods, frameClass.Methods, threadClass.Methods = slices.Concat(targetMethods, controlMethods, hookMethods, replayMethods, remoteMethods, dumpMethods, statMethods, callMethods, traceMethods, savedMethods), frameMethods, threadMethods
+	targetClass.Methods, frameClass.Methods = append(targetClass.Methods, whyOfTarget), append(frameClass.Methods, whyOfFrame)
 	Library.Builtins = slices.Concat(opening, remoting, dumping, reopening, naming, running)
 	Library.Classes = []*interp.Class{targetClass, frameClass, threadClass, handleClass, traceClass}
 }

@@ -171,3 +171,11 @@ func (h *held) Write(addr uint64, data []byte) error {
 	copy(h.data[addr:], data)
 	return nil
 }
+
+// PiecesOf returns those from which Assemble has made an object that is not simply in memory, or nil.
+func PiecesOf(o target.Object) []Piece {
+	if h, ok := o.Held.(*held); ok {
+		return h.pieces
+	}
+	return nil
+}

@@ -14,6 +14,7 @@ import (
 const (
 	RAX, RCX, RSI, RDI, RSP, R11, RIP, Flags = 0, 2, 4, 5, 7, 11, 16, 49
 	General                                  = RIP + 1
+	ThreadPointer                            = 58
 )
 
 // An Event is something that a replay cannot work out by running the program.

@@ -67,28 +67,10 @@ func (p *Player) switchTo(id int) {
 
 // unpack applies the next record, given the call that the current task has come to, or nil if no task is running.
 func (p *Player) unpack(now *log.Call) error {
-	r, err := agent.Decode(p.packed[p.taken:])
+	e, err := p.applyRecord(now)
 	if err != nil {
 		return err
 	}
-	if err := p.match(now, r); err != nil {
-		return err
-	}
-	t := p.tasks[r.Thread]
-	if t == nil {
-		return fmt.Errorf("the log has a call of thread %d, which the replay lacks", r.Thread)
-	}
-	e := &log.Event{Kind: log.Return, Task: r.Thread, Result: r.Result}
-	if r.Write.Data != nil {
-		e.Writes = []target.Bytes{r.Write}
-	}
-	if err := p.endCall(t, e); err != nil {
-		return err
-	}
-	p.switchTo(r.Thread)
-	p.taken, p.unmoved, p.fault = p.taken+r.Size, true, 0
-	p.replica.Seek(p.taken, 0)
-	p.t.Cache.Drop()
 	if now != nil && !hot.Off() && p.sites.Note(now.Number, now.PC) {
 		hot.Delegate(p.t, p.replica, now.PC)
 	}
@@ -96,6 +78,33 @@ func (p *Player) unpack(now *log.Call) error {
 		return err
 	}
 	return p.tell(e)
+}
+
+// applyRecord is the part of unpack that changes the tasks and memory. It returns the record as an event.
+func (p *Player) applyRecord(now *log.Call) (*log.Event, error) {
+	r, err := agent.Decode(p.packed[p.taken:])
+	if err != nil {
+		return nil, err
+	}
+	if err := p.match(now, r); err != nil {
+		return nil, err
+	}
+	t := p.tasks[r.Thread]
+	if t == nil {
+		return nil, fmt.Errorf("the log has a call of thread %d, which the replay lacks", r.Thread)
+	}
+	e := &log.Event{Kind: log.Return, Task: r.Thread, Result: r.Result}
+	if r.Write.Data != nil {
+		e.Writes = []target.Bytes{r.Write}
+	}
+	if err := p.endCall(t, e); err != nil {
+		return nil, err
+	}
+	p.switchTo(r.Thread)
+	p.taken, p.unmoved, p.fault = p.taken+r.Size, true, 0
+	p.replica.Seek(p.taken, 0)
+	p.t.Cache.Drop()
+	return e, nil
 }
 
 // match fails unless a record is of a call.

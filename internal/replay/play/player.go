@@ -229,6 +229,9 @@ func (p *Player) Moment() (*log.Checkpoint, error) {
 	if c.At.Kind == log.AtState && c.Context() != nil {
 		c.At.PC = c.Context().Values[log.RIP]
 	}
+	if c.At.Kind == log.AtState && c.Context() != nil && c.At.PC == 0 { // a jump there has faulted
+		c.At.Kind = log.AtFault
+	}
 	return c, nil
 }
 
@@ -364,17 +367,25 @@ func (p *Player) called(stop target.Stop) error {
 		}
 		return p.proceed()
 	}
+	if err := p.matchEvent(now); err != nil {
+		return err
+	}
+	return p.arrive(p.next())
+}
+
+// matchEvent fails unless the next event is at a call.
+func (p *Player) matchEvent(now *log.Call) error {
 	e, how := p.next(), ""
 	switch {
 	case e == nil || e.At.Kind != log.AtCall || e.Call != nil && (e.Call.Number != now.Number || e.Call.Compat != now.Compat):
 	case e.Call == nil || p.Altered && e.Call.Sends.Size != 0: // what a trial prints does not matter
-		return p.arrive(e)
+		return nil
 	case !slices.Equal(now.Args[:e.Call.Used], e.Call.Args[:e.Call.Used]) || !p.Altered && (now.PC != e.Call.PC || now.SP != e.Call.SP):
 		how = " with other arguments"
 	case e.Call.Checksum(p.replica) != e.Call.Sent:
 		how = " with other data"
 	default:
-		return p.arrive(e)
+		return nil
 	}
 	return p.diverged(fmt.Sprintf("called %s at %#x%s", now.Name(), now.PC, how))
 }

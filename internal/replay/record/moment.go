@@ -45,7 +45,7 @@ func (r *Recorder) Outline() *log.Checkpoint {
 	}
 	switch t := r.tasks[r.current]; {
 	case t == nil || t.still():
-	case t.fault != 0:
+	case t.fault != 0 || t.point != nil && t.point.Kind == log.AtFault: // the latter also has a jump to address 0
 		c.At = log.Point{Kind: log.AtFault, PC: t.fault}
 	default:
 		c.At.Kind = log.AtState

@@ -1,0 +1,272 @@
+package why
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cqct/cqct/internal/control"
+	"github.com/cqct/cqct/internal/why/past"
+)
+
+// maxLinks is how many of a chain's are described. The others are copies from its middle.
+const maxLinks = 14
+
+// fold drops the links that add nothing: the repeats of an instruction, a library's own computations, and the middle of a long chain. It returns how many of the last.
+func (w *inquiry) fold(f *finding) (omitted int) {
+	seen := map[uint64]*link{}
+	f.links = slices.DeleteFunc(f.links, func(l *link) bool {
+		if l == f.origin || l.kind != Copy && l.kind != Compute {
+			return false
+		}
+		if f.origin != nil && f.origin.first != nil && l.kind == Copy && l.at.At == f.origin.first.At && w.sameFunction(f.origin.at, l.at) {
+			return true
+		}
+		if l.kind == Compute && (w.inLibrary(l.at.PC) || l.first == nil) {
+			return true
+		}
+		if later := seen[l.at.PC]; later != nil && !w.inLibrary(l.at.PC) && !isRuntime(w.program.PlaceAt(l.at.PC)) {
+			later.times = max(later.times, 1) + max(l.times, 1)
+			return true
+		}
+		seen[l.at.PC] = l
+		return false
+	})
+	for i := len(f.links) / 2; len(f.links) > maxLinks && i < len(f.links); omitted++ {
+		if l := f.links[i]; l == f.origin || l.kind != Copy && l.kind != Compute {
+			break
+		}
+		f.links = slices.Delete(f.links, i, i+1)
+		i = len(f.links) / 2
+	}
+	return omitted
+}
+
+func (w *inquiry) sameFunction(a, b past.Step) bool {
+	if a.Instruction == nil || b.Instruction == nil || a.Thread != b.Thread {
+		return false
+	}
+	one, other := w.program.PlaceAt(a.PC).Outermost(), w.program.PlaceAt(b.PC).Outermost()
+	return one.Module == other.Module && one.Name() == other.Name()
+}
+
+// describe fills in a report's chain. The links are visited in the order in which they happened, so that one replay serves several.
+func (w *inquiry) describe(t *past.Task, f *finding, r *Report) error {
+	r.Omitted = w.fold(f)
+	steps := make([]*Step, len(f.links))
+	for i, l := range slices.Backward(f.links) {
+		step, err := w.step(t, l, f)
+		if err != nil {
+			return err
+		}
+		if steps[i] = step; l == f.origin {
+			r.Origin = step
+		}
+	}
+	for i, step := range steps {
+		same := func(o *Step) bool {
+			return o.Function == step.Function && o.Line == step.Line && o.Thread == step.Thread && o.Line != 0
+		}
+		passes := step != r.Origin && (step.Kind == Copy || step.Kind == Compute)
+		if n := len(r.Chain); !passes || !same(r.Chain[n-1]) && (i+1 == len(steps) || steps[i+1] != r.Origin || !same(r.Origin)) {
+			r.Chain = append(r.Chain, step)
+		}
+	}
+	r.Reason, r.Doubt = f.reason, f.doubt
+	if r.Origin == nil {
+		r.Doubt = ""
+	}
+	r.Sure = r.Origin != nil && r.Doubt == ""
+	return nil
+}
+
+// step describes a link.
+func (w *inquiry) step(t *past.Task, l *link, f *finding) (*Step, error) {
+	s, err := w.sceneAt(t, l.at, l.addr)
+	if err != nil {
+		return nil, err
+	}
+	step := &Step{Kind: l.kind, What: cmp.Or(l.what, w.nameOf(t, l, s)), Value: l.value, Thread: l.at.Thread, Pid: s.pid, Stack: s.stack, at: l.at, own: s.own}
+	if l.times > 1 {
+		step.Times = l.times
+	}
+	if step.Value == "" && l.hop != nil && l.hop.size != 0 {
+		step.Value = spell(l.hop.value, l.hop.size)
+	}
+	if l.kind == Compute {
+		step.Operands = l.others
+	}
+	call := s.stack[s.own]
+	switch {
+	case l.declared:
+		call = w.declaration(l, s, step, f)
+	case l.line != 0:
+		call.Line = l.line
+	case l.literal != nil || l.address:
+		call = w.whereMade(t, l, s, step, f)
+	case l == f.origin && l.at.Instruction != nil && s.own == 0 && w.program.PlaceAt(l.at.PC).MayBeShared():
+		f.doubtOn(sharedCode)
+	}
+	if call.Line == 0 && call.Path != "" || call.Line == 0 && step.own == 0 && w.program.PlaceAt(call.PC).Scope().Valid() {
+		if call = w.lineBefore(t, step.at, call); l == f.origin {
+			f.doubtOn("the compiler gives its instruction no line")
+		}
+	}
+	step.place(call, l.says)
+	return step, nil
+}
+
+const sharedCode = "the compiler may have merged its line with others that do the same"
+
+// nameOf spells the memory that a link is about.
+func (w *inquiry) nameOf(t *past.Task, l *link, s *scene) string {
+	type sight struct {
+		*scene
+		addr uint64
+	}
+	var sights []sight
+	if l.addr != 0 {
+		sights = append(sights, sight{s, l.addr})
+	}
+	for _, a := range []*access{l.first, l.named} {
+		if len(sights) > 0 && sights[0].name(sights[0].addr) != "" || a == nil {
+			continue
+		}
+		if other, err := w.sceneAt(t, a.Step, a.addr); err == nil {
+			sights = append(sights, sight{other, a.addr})
+		}
+	}
+	for _, spell := range []func(*scene, uint64) string{(*scene).name, (*scene).element} {
+		for _, one := range sights {
+			if name := spell(one.scene, one.addr); name != "" {
+				return name
+			}
+		}
+	}
+	switch {
+	case l.named != nil && l.named.Instruction != nil && l.named.Jump.Size != 0 && len(l.named.Writes) == 0:
+		return "a return address"
+	case l.named != nil && w.guardBroken:
+		return "the guard word"
+	case len(sights) > 0 && sights[0].owner == nil:
+		return "the memory at " + hex(sights[0].addr)
+	case len(sights) > 0:
+		return "a word of " + cmp.Or(sights[0].owner.function, "a function") + "'s frame"
+	case l.kind == Use:
+		return "the value"
+	}
+	return "a register"
+}
+
+// declaration returns that of the variable which a link is about.
+func (w *inquiry) declaration(l *link, s *scene, step *Step, f *finding) control.Call {
+	o := (&view{inquiry: w, scenes: []*scene{s}, aim: &aim{}}).holder(l.addr)
+	if o == nil || o.declaration.Line == 0 {
+		f.doubtOn("the variable is not described, so the place is that of its use")
+		return s.stack[s.own]
+	}
+	step.Stack = []control.Call{}
+	if o.declaration.Function != "" {
+		step.Stack = slices.Clone(s.stack[min(o.depth, len(s.stack)):])
+	}
+	if step.own = 0; len(step.Stack) > 0 {
+		step.Stack[0].Line = o.declaration.Line
+	}
+	return o.declaration
+}
+
+// whereMade returns the line of a constant or an address. An optimiser may put one in a register far from the statement that
+// stores it, or store it from the statement of a function that it was passed to. So the line that spells it is looked for.
+func (w *inquiry) whereMade(t *past.Task, l *link, s *scene, step *Step, f *finding) control.Call {
+	type candidate struct {
+		*scene
+		at past.Step
+	}
+	candidates := []candidate{{s, l.at}}
+	if l.first != nil && l.first.At != l.at.At && w.sameFunction(l.at, l.first.Step) {
+		if stored, err := w.sceneAt(t, l.first.Step, l.first.addr); err == nil {
+			candidates = slices.Insert(candidates, 0, candidate{stored, l.first.Step})
+		}
+	}
+	take := func(c candidate, depth int) control.Call {
+		step.Stack, step.own, step.at = c.stack, depth, c.at
+		return c.stack[depth]
+	}
+	for _, c := range candidates {
+		for depth := c.own; depth < len(c.stack) && c.stack[depth].PC == c.stack[c.own].PC; depth++ {
+			line := w.line(c.stack[depth].Path, c.stack[depth].Line)
+			if l.address && !strings.Contains(line, "&") || !l.address && !spells(line, *l.literal) {
+				continue
+			}
+			w.weighLine(l, c.at, c.own, f)
+			return take(c, depth)
+		}
+	}
+	if l == f.origin && !l.address && (s.stack[s.own].Line != 0 || s.stack[s.own].Path != "" || s.own != 0) {
+		f.doubtOn("its line does not spell the value")
+	} else if l == f.origin && len(candidates) > 1 && candidates[0].stack[candidates[0].own].Line != s.stack[s.own].Line {
+		f.doubtOn("the compiler has moved its code among that of other lines")
+	}
+	if !l.address && *l.literal == 0 && s.own == 0 && l.at.Instruction != nil && len(l.at.Addresses) == 0 {
+		if line := w.nullReturn(w.program.PlaceAt(l.at.PC).Exact()); line != 0 {
+			call := take(candidate{s, l.at}, 0)
+			call.Line = line
+			return call
+		}
+	}
+	return take(candidates[0], candidates[0].own)
+}
+
+// weighLine doubts the line of a constant that may belong to several.
+func (w *inquiry) weighLine(l *link, at past.Step, own int, f *finding) {
+	switch {
+	case l != f.origin || at.Instruction == nil:
+	case w.inLibrary(at.PC):
+		f.doubtOn("a library has made it, for reasons of its own")
+	case own == 0 && w.program.PlaceAt(at.PC).MayBeShared():
+		f.doubtOn(sharedCode)
+	case l.first != nil && l.first.width > max(l.size, 4) && l.first.At == at.At && !filling.MatchString(strings.Join(w.linesAt(at.PC), "")):
+		f.doubtOn("the compiler has joined its store with those of other lines")
+	}
+}
+
+// lineBefore returns a call with the line of the latest instruction before a step that has one in the same function.
+func (w *inquiry) lineBefore(t *past.Task, step past.Step, call control.Call) control.Call {
+	left := 32
+	_ = t.Steps(step.At, step.Thread, func(s past.Step) bool { // it may stay without one
+		for p := w.program.PlaceAt(s.PC).Exact(); p != nil && call.Line == 0; p = p.Outer {
+			if p.Name() == call.Function {
+				call.File = p.File()
+				call.Path, call.Line = p.Line()
+			}
+		}
+		left--
+		return call.Line == 0 && left > 0
+	})
+	return call
+}
+
+// place gives a step its line and its sentence.
+func (s *Step) place(call control.Call, says string) {
+	s.Function, s.File, s.Line, s.call = call.Function, call.File, call.Line, call
+	if call.Line != 0 {
+		s.Source = call.Source()
+	}
+	if call.PC != 0 {
+		s.PC = hex(call.PC)
+	}
+	if says == "" {
+		says = "%s was used"
+		if s.Value != "" {
+			says = "%s was " + s.Value
+		}
+	}
+	s.Text = strings.Replace(says, "%s", s.What, 1)
+	if s.Value == "NULL" {
+		s.Value = hex(0)
+	}
+	if s.Times > 1 {
+		s.Text += fmt.Sprintf(", %d times", s.Times)
+	}
+}

@@ -1,0 +1,383 @@
+package why
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/cqct/cqct/internal/arch/x86/effect"
+	"github.com/cqct/cqct/internal/why/past"
+)
+
+// A strand is the following of one value.
+type strand struct {
+	*inquiry
+	task  *past.Task
+	bad   badness
+	depth int // how many computations that had made a value lie between it and the failure
+
+	entries []entry
+	end     *finding
+	parsed  bool // a library has computed it on the way
+	doubt   string
+
+	loads, pairs map[[2]uint64]int // how often each instruction has loaded it, and stored it for another
+	computes     map[uint64]*link
+	last         *link     // the earliest computation so far
+	first        *hop      // the earliest hop since then
+	truncation   past.Step // that has extended the lower half of a pointer
+	returned     *link     // where a function may have returned a null pointer of its own
+}
+
+// An entry is a hop or a computation on the way.
+type entry struct {
+	*hop
+	computation *link
+}
+
+// The stamina of the task that follows the bad value, and of one that only looks into an operand.
+const mainStamina, branchStamina = 48, 3
+
+// follow returns the history of a value. The first hop that is judged wrong ends it.
+func (w *inquiry) follow(t *past.Task, c *cursor, bad badness, depth int) *finding {
+	s := &strand{inquiry: w, bad: bad, depth: depth, loads: map[[2]uint64]int{}, pairs: map[[2]uint64]int{}, computes: map[uint64]*link{}}
+	stamina := mainStamina
+	if depth > 0 {
+		stamina = branchStamina
+	}
+	walker := t.Go(stamina, func(t *past.Task) {
+		s.task = t
+		s.end = s.walk(c)
+	})
+	defer walker.Cancel()
+	var links []*link
+	for i := 0; ; i++ {
+		if t.Await(func() bool {
+			return i < len(s.entries) && (s.entries[i].hop == nil || s.entries[i].decided()) || i == len(s.entries) && walker.Done()
+		}) != nil {
+			return &finding{reason: past.ErrCancelled.Error()}
+		}
+		if i == len(s.entries) {
+			return s.after(links, s.end)
+		}
+		switch e := s.entries[i]; {
+		case e.hop == nil:
+			links = append(links, e.computation)
+		case e.verdict != nil:
+			return s.after(links, e.verdict)
+		default:
+			s.doubtOn(e.doubt)
+			if s.worthTelling(e.hop) {
+				links = append(links, &link{kind: Copy, at: e.store.Step, addr: e.store.addr, named: e.load, hop: e.hop, says: "it was copied to %s"})
+			}
+		}
+	}
+}
+
+func (s *strand) doubtOn(why string) {
+	if s.doubt == "" {
+		s.doubt = why
+	}
+}
+
+// after returns the strand's finding, given its links up to another's.
+func (s *strand) after(links []*link, end *finding) *finding {
+	links = slices.DeleteFunc(links, func(l *link) bool { return slices.Contains(end.links, l) })
+	end.links, end.parsed = append(links, end.links...), end.parsed || s.parsed
+	end.doubtOn(s.doubt)
+	return end
+}
+
+// worthTelling reports whether a hop is more than a function's keeping of its own variables.
+func (s *strand) worthTelling(h *hop) bool {
+	if h.store == nil || h.store.Note != nil {
+		return false
+	}
+	return !s.isSlot(h.store) || !s.isSlot(h.load)
+}
+
+// isSlot reports whether an access is to a fixed place in its function's frame.
+func (w *inquiry) isSlot(a *access) bool {
+	m, ok := w.direct(a)
+	return ok && m.kind == inFrame && !m.varied
+}
+
+// walk follows the value until nothing that it came from was wrong in the same way.
+func (s *strand) walk(c *cursor) *finding {
+	see := observer{loaded: s.loaded, stored: s.stored, passing: s.passing, cut: func(step past.Step) {
+		if s.bad.kind == wild && s.truncation.Instruction == nil {
+			s.truncation = step
+		}
+	}}
+	for {
+		source := s.back(s.task, c, see)
+		s.close(c, source.kind == unwritten || source.kind == fresh)
+		if source.kind != computed {
+			return s.ending(source, c)
+		}
+		next, end := s.computation(source, c)
+		if end != nil {
+			return end
+		}
+		next.steps, c, s.first = c.steps+1, next, nil
+	}
+}
+
+// How often the hops of one instruction, or of one pair, are judged.
+const judgedOften = 2
+
+func (s *strand) loaded(h *hop) {
+	s.entries, s.first = append(s.entries, entry{hop: h}), h
+	if m, ok := s.direct(h.load); ok && !m.varied {
+		return
+	}
+	key := [2]uint64{pcOf(h.load)}
+	if s.loads[key]++; s.loads[key] <= judgedOften {
+		s.startJudge(h)
+	}
+}
+
+func pcOf(a *access) uint64 {
+	if a.Instruction == nil {
+		return 0
+	}
+	return a.PC
+}
+
+func (s *strand) stored(h *hop) {
+	h.closed = true
+	key := [2]uint64{pcOf(h.load), pcOf(h.store)}
+	switch s.pairs[key]++; {
+	case h.judge != nil:
+	case s.isPlain(h):
+		return
+	case s.pairs[key] > judgedOften:
+		h.doubt = "it was copied too often for every copy to be checked"
+		return
+	default:
+		s.startJudge(h)
+	}
+	if h.judge != nil {
+		h.aiming = s.task.Go(sideStamina, func(t *past.Task) { h.write = s.writerAim(t, h.store) })
+	}
+}
+
+// isPlain reports whether a hop is seen at once to be in order: a variable was written by its name, and read by it.
+func (s *strand) isPlain(h *hop) bool {
+	read, directRead := s.direct(h.load)
+	write, directWrite := s.direct(h.store)
+	if !directRead || !directWrite || read.varied || write.varied || h.store.Note != nil || h.store.Op != x86asm.PUSH && s.mayOverflow(h.store.PC) {
+		return false
+	}
+	return read.kind != inFrame || h.load.Thread == h.store.Thread && !s.task.MayHaveCalled(h.store.At, h.load.At, h.load.Thread, h.load.addr)
+}
+
+func (s *strand) startJudge(h *hop) {
+	if s.judges == 0 {
+		h.doubt = "it was copied too often for every copy to be checked"
+		return
+	}
+	s.judges--
+	h.judge = s.task.Go(sideStamina, func(t *past.Task) { h.verdict = s.judge(t, h) })
+}
+
+// close ends the hops for which no store has been found.
+func (s *strand) close(c *cursor, virgin bool) {
+	for i := len(s.entries) - 1; i >= 0 && s.entries[i].hop != nil; i-- {
+		h := s.entries[i].hop
+		if h.closed {
+			continue
+		}
+		h.closed, h.virgin = true, virgin && slices.ContainsFunc(c.lanes, func(l lane) bool { return l.hop == h })
+		if h.virgin && h.judge == nil && s.isSlot(h.load) {
+			s.startJudge(h)
+		}
+	}
+}
+
+// passing looks at a load of zero. Code that has just found a register to be zero may use it for a constant, so the
+// pointer that a search returns can seem to be the one that ended its list.
+func (s *strand) passing(step past.Step, c *cursor) bool {
+	const reach = 64
+	l := c.lanes[0]
+	if c.value != 0 || l.kind != effect.General || step.Note != nil || len(step.Addresses) == 0 || step.Op == x86asm.POP || s.inLibrary(step.PC) {
+		return true
+	}
+	tested, left := false, reach
+	_ = s.task.Steps(c.at, c.thread, func(between past.Step) bool { // the log is at hand
+		left--
+		for _, w := range between.Writes {
+			tested = tested || w.Op == effect.Compare && w.From[0].Kind == effect.General && w.From[0].N == l.n && (w.From[1] == w.From[0] || w.From[1].Kind == effect.Immediate)
+		}
+		return left > 0 && step.At.Before(between.At)
+	})
+	if !tested || left == 0 {
+		return true
+	}
+	s.doubtOn("the compiler may have used a register that it knew to be zero in place of a constant")
+	place, user := s.program.PlaceAt(step.PC).Exact(), s.program.PlaceAt(c.pc)
+	line := s.nullReturn(place)
+	if line == 0 || s.bad.kind != wild || isRuntime(place) || user.Scope() == place.Scope() && !s.returnsSoon(c) {
+		return true
+	}
+	s.returned = &link{kind: Store, at: step, what: "the result of " + place.Name(), value: "NULL", line: line, says: "NULL was made %s"}
+	return false
+}
+
+// returnsSoon reports whether a cursor's register is copied to that of a function's result.
+func (s *strand) returnsSoon(c *cursor) bool {
+	in := s.task.InstructionAt(c.pc)
+	return in != nil && in.Changes == 1<<effect.RAX && len(in.Addresses) == 0
+}
+
+// ending returns the finding for a source that is not a computation.
+func (s *strand) ending(source source, c *cursor) *finding {
+	switch source.kind {
+	case constant:
+		return s.constant(source, c)
+	case onStack:
+		return s.address(source, c)
+	case external:
+		return s.external(source, c)
+	case fresh:
+		origin := &link{kind: Unset, at: source.Step, named: s.first.load, hop: s.first, says: "%s was mapped as zeros, and nothing was written to it"}
+		return &finding{links: []*link{origin}, origin: origin, weight: made}
+	case unwritten:
+		return s.unwritten(source.addr, c)
+	}
+	if s.returned != nil {
+		return &finding{links: []*link{s.returned}, origin: s.returned, weight: made}
+	}
+	if s.last != nil && s.last.times > 1 && errors.Is(source.err, past.ErrTooFar) {
+		return s.byLoop()
+	}
+	return &finding{reason: source.err.Error()}
+}
+
+// byLoop blames the computation that a loop has made again and again.
+func (s *strand) byLoop() *finding {
+	return &finding{links: []*link{s.last}, origin: s.last, weight: looping, looped: true, doubt: "a loop has changed it many times"}
+}
+
+// allocated returns the finding for a value that an allocator has made, if one has.
+func (s *strand) allocated(step past.Step, c *cursor) *finding {
+	call, _ := s.task.Allocator(step) // if that is not known, the step is taken as it is
+	if call == nil || !call.Allocates || !call.Returned() || (call.Result-c.value)&mask(len(c.lanes)) != 0 && s.bad.kind != wild || s.bad.internal {
+		return nil
+	}
+	origin := allocation(call, call.Result)
+	if call.Result == 0 {
+		origin.what, origin.value, origin.says = count(call.Size, "byte"), "NULL", call.Name+" failed to give %s"
+	}
+	return s.unlessTruncated(&finding{links: []*link{origin}, origin: origin, weight: made})
+}
+
+// unlessTruncated returns the finding for a pointer that was good when it was made. If its upper half was lost on the way, that is to blame.
+func (s *strand) unlessTruncated(f *finding) *finding {
+	if s.truncation.Instruction == nil {
+		return f
+	}
+	f.origin = &link{kind: Compute, at: s.truncation, what: "the pointer", says: "%s was made from its lower half alone"}
+	f.links, f.doubt = append([]*link{f.origin}, f.links...), "it may have been cut short on an earlier line"
+	return f
+}
+
+func (s *strand) firstStore() *access {
+	if s.first == nil {
+		return nil
+	}
+	if s.first.store == nil { // the value was read from among the constants
+		for _, e := range slices.Backward(s.entries) {
+			if e.hop == nil || e.store != nil {
+				if e.hop == nil {
+					return nil
+				}
+				return e.store
+			}
+		}
+	}
+	return s.first.store
+}
+
+func (s *strand) constant(source source, c *cursor) *finding {
+	if f := s.allocated(source.Step, c); f != nil {
+		return f
+	}
+	value := s.bad.spell(c.value, c.size)
+	origin := &link{kind: Store, at: source.Step, first: s.firstStore(), value: value, literal: new(c.value), size: c.size, says: value + " was stored in %s"}
+	f := &finding{links: []*link{origin}, origin: origin, weight: made}
+	if s.last != nil && s.last.times > 1 && s.bad.kind != wild {
+		f.doubt = "it has been changed many times since"
+	}
+	if len(c.lanes) < min(c.size, 4) && s.bad.kind != zero {
+		f.doubt = "only a part of the value was made there"
+	}
+	return f
+}
+
+// address returns the finding for a value that is that of a variable.
+func (s *strand) address(source source, c *cursor) *finding {
+	origin := &link{kind: Store, at: source.Step, first: s.firstStore(), value: hex(c.value), address: true, says: "the address " + hex(c.value) + " was stored in %s"}
+	return s.unlessTruncated(&finding{links: []*link{origin}, origin: origin, weight: made})
+}
+
+func (s *strand) external(source source, c *cursor) *finding {
+	if f := s.allocated(source.Step, c); f != nil {
+		return f
+	}
+	origin := &link{kind: Input, at: source.Step, addr: source.addr, value: s.bad.spell(c.value, c.size), says: "%s was read in"}
+	f := &finding{links: []*link{origin}, origin: origin, weight: input}
+	switch n := source.Note; {
+	case n.Foreign():
+		origin.says = "%s was written by another process"
+		f.doubt = "the other process's own steps are not followed"
+	case source.addr == 0 && (n.Call == "mmap" || n.Call == "mremap" || n.Call == "shmat"):
+		origin.kind, origin.what, origin.says, f.weight = Alloc, "the memory at "+hex(n.Result), "%s was mapped", made
+	case source.addr == 0:
+		origin.what, origin.first, origin.says = "", s.firstStore(), "%s was given "+origin.value+" by the system"
+	default:
+		origin.named, origin.hop, f.narrow = s.first.load, s.first, s.first.load.width <= 2 || len(c.lanes) == 1
+		s.unbuffer(origin)
+	}
+	return f
+}
+
+// unbuffer moves the origin of input that a library has read ahead to the call by which the program got it.
+func (s *strand) unbuffer(origin *link) {
+	load := s.first.load
+	if load.Instruction == nil || !s.inLibrary(load.PC) {
+		return
+	}
+	filled, err := s.sceneAt(s.task, origin.at, 0)
+	if err != nil || !filled.buffers() {
+		return
+	}
+	if taken, err := s.sceneAt(s.task, load.Step, 0); err == nil && taken.buffers() {
+		origin.at, origin.addr, origin.named, origin.first = load.Step, 0, nil, nil
+		for _, e := range slices.Backward(s.entries) {
+			if e.hop != nil && e.hop != s.first && e.store != nil && origin.first == nil && !s.isSlot(e.store) {
+				origin.first = e.store
+			}
+		}
+	}
+}
+
+// unwritten returns the finding for memory that has not changed since the recording began.
+func (s *strand) unwritten(addr uint64, c *cursor) *finding {
+	h := s.first
+	origin := &link{kind: Store, at: h.load.Step, addr: addr, hop: h, declared: true, says: "%s has the value with which it was defined"}
+	f := &finding{links: []*link{origin}, origin: origin, weight: made}
+	switch m := s.mapping(addr); {
+	case !s.whole:
+		return &finding{reason: "the value was in memory, at " + hex(addr) + ", before the start of the recording"}
+	case m != nil && m.Range().Overlaps(s.firstSP, 1) && addr > s.firstSP:
+		origin.kind, origin.declared, origin.what, origin.says = Input, false, "an argument or the environment", "it was read in from %s"
+		f.weight, f.narrow = input, h.load.width <= 2 || len(c.lanes) == 1
+	case s.program.ModuleAt(addr) == nil || isRuntimeModule(s.program.ModuleAt(addr)):
+		return &finding{reason: "the value was in memory, at " + hex(addr) + ", before the program's own code ran"}
+	case c.value == 0:
+		origin.kind, origin.says = Unset, "%s starts as zero, and nothing was written to it"
+	}
+	return f
+}
