@@ -25,7 +25,7 @@ func (a *app) whyCommand() *cobra.Command {
 			"The program needs no rebuilding.\n\n" +
 			"The exit status is 0 if nothing failed, 1 if something did or a value was explained, and 2 if\n" +
 			"the program could not be run or recorded.",
-		Example: "  cqct why -- ./queue 1000\n  cqct why --at 'report if total < 0' -e total -- ./ledger\n  cqct why -p 4242",
+		Example: "  cqct why -- ./queue 1000\n  cqct why --at 'enqueue if item->id == 7' -e 'q->length' -- ./queue 20 | head",
 
 		DisableFlagsInUseLine: true,
 	}
@@ -75,11 +75,12 @@ func (a *app) why(opts why.Options, picture string, out *outputFlags) error {
 	opts.Progress = line.show
 	a.m.Blocking(t.Wake, func() { report, err = why.Run(t, opts) })
 	line.clear()
-	if errors.Is(err, target.ErrWoken) && report != nil {
+	switch {
+	case errors.Is(err, target.ErrWoken) && report != nil:
 		return errors.New("interrupted; " + report.Summary)
-	} else if errors.Is(err, target.ErrWoken) {
+	case errors.Is(err, target.ErrWoken):
 		return errors.New("interrupted; so far nothing had failed")
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	if err := out.write(report); err != nil || !report.Found {

@@ -59,11 +59,28 @@ func (r *Recording) Place() *Checkpoint {
 func (t *Tour) HandledFault(thread int, pc uint64) *Checkpoint {
 	for pos := t.here.Pos - 1; pos >= t.log.First(); pos-- {
 		if e := t.log.At(pos); e.Kind == log.Signal && e.Task == thread && e.At.Kind == log.AtFault && e.At.PC == pc {
-			m := log.Moment{Pos: pos, Taken: len(e.Packed), At: e.At, Current: thread, Program: t.here.Program}
-			return &Checkpoint{Checkpoint: &log.Checkpoint{Moment: m}, Made: t.here.Made}
+			return t.before(pos)
 		}
 	}
 	return nil
+}
+
+// HandledSignal returns the moment at which a thread, coming back from a system call with some stack pointer, last went into a handler; or nil.
+func (t *Tour) HandledSignal(thread int, sp uint64) *Checkpoint {
+	for pos := t.here.Pos - 1; pos > t.log.First(); pos-- {
+		e, last := t.log.At(pos), t.log.At(pos-1)
+		if e.Kind == log.Signal && e.Task == thread && e.At.Kind == log.Immediately && last.Call != nil && last.Call.SP == sp {
+			return t.before(pos)
+		}
+	}
+	return nil
+}
+
+// before returns the moment at which an event has come, by its place in the log.
+func (t *Tour) before(pos int) *Checkpoint {
+	e := t.log.At(pos)
+	m := log.Moment{Pos: pos, Taken: len(e.Packed), At: e.At, Current: e.Task, Program: t.here.Program}
+	return &Checkpoint{Checkpoint: &log.Checkpoint{Moment: m}, Made: t.here.Made}
 }
 
 // Ran reports whether a thread may have run between two checkpoints.

@@ -155,8 +155,10 @@ func (w *inquiry) nameOf(t *past.Task, l *link, s *scene) string {
 		return "a word of " + cmp.Or(sights[0].owner.function, "a function") + "'s frame"
 	case l.kind == Use:
 		return "the value"
+	case s.own > 0 && isRuntimeModule(w.program.ModuleAt(s.stack[0].PC)):
+		return "the result of a library's function"
 	}
-	return "a register"
+	return "a temporary"
 }
 
 // declaration returns that of the variable which a link is about.

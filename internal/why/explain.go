@@ -39,14 +39,18 @@ func Failure(c *triage.Case, s Setting) (*Report, error) {
 		return r, nil
 	}
 	f := newFailure(c)
-	var handled func(*replay.Tour) *replay.Checkpoint
-	if top, err := c.Target.Top(nil); f.faulted && err == nil {
-		handled = func(tour *replay.Tour) *replay.Checkpoint {
-			if tour.AtFault() && top.Place.PC == f.pc {
-				return nil
-			}
-			return tour.HandledFault(f.thread, f.pc)
+	top, err := c.Target.Top(nil)
+	if err != nil {
+		return nil, err
+	}
+	handled := func(tour *replay.Tour) *replay.Checkpoint { // what a handler did afterwards is of no interest
+		switch {
+		case !f.faulted:
+			return tour.HandledSignal(f.thread, f.raised)
+		case tour.AtFault() && top.Place.PC == f.pc:
+			return nil
 		}
+		return tour.HandledFault(f.thread, f.pc)
 	}
 	return r, s.inquire(c.Target, r, handled, func(w *inquiry, t *past.Task) *finding {
 		f.inquiry = w
@@ -135,7 +139,7 @@ func (s Setting) tours(tape *replay.Recording, end func(*replay.Tour) *replay.Ch
 			break
 		}
 		older, err := a.tape.Tour()
-		if err != nil { // the chain then ends at the fork
+		if err != nil {
 			break
 		}
 		older.EndAt(a.fork)
@@ -145,5 +149,5 @@ func (s Setting) tours(tape *replay.Recording, end func(*replay.Tour) *replay.Ch
 		lives[0].Forker = a.thread
 		lives = append([]past.Life{{Tour: older}}, lives...)
 	}
-	return lives, nil
+	return lives, nil //nolint:nilerr // an ancestor whose past cannot be visited is left out
 }

@@ -29,6 +29,7 @@ type failure struct {
 	pc      uint64
 	addr    *uint64 // that the kernel has named
 
+	raised    uint64       // the stack pointer when an abort sent its signal
 	giveUp    uint64       // where the call that gave up has its return address, or 0
 	statement control.Call // that made it
 	damage    []uint64     // the words that the allocator cannot have written
@@ -60,8 +61,15 @@ var complaining = regexp.MustCompile(`(?i)assert|panic|fatal|abort|(^|_|:)(die|f
 
 // onlyComplains reports whether a frame's function is one that is called when something has been found wrong: it
 // is declared not to return, or it has such a name and is given a pointer, as to a message, and no condition.
-func onlyComplains(f *control.Frame) bool {
-	const noReturn = 0x87
+func onlyComplains(f, caller *control.Frame) bool {
+	const noReturn, callLen = 0x87, 5
+	code := make([]byte, callLen)
+	if !f.Inlined() && caller.Read(caller.PC()-callLen, code) == nil { // the function that was called may have left by a jump
+		in, _ := x86.Decode(code, caller.PC()-callLen, 64)
+		if name := f.Program.Symbolize(in.Target); in.Flow == x86.Call && !strings.HasPrefix(f.Program.Symbolize(f.Place.PC), name) && complaining.MatchString(name) {
+			return true
+		}
+	}
 	if f.Scope().Valid() && f.Scope().Inherited(noReturn).Present() {
 		return true
 	}
@@ -69,15 +77,30 @@ func onlyComplains(f *control.Frame) bool {
 	return complaining.MatchString(f.Name()) && (len(args) == 0 || args[0].Type.Strip().Kind == ctype.Ptr)
 }
 
+// longestComplaint is how many calls of its own a program is taken to make, at most, on its way from a failed test to abort.
+const longestComplaint = 4
+
 // findGiveUp finds the call by which the program has decided to end: the last that its own code made, or an allocator's complaint.
 func (f *failure) findGiveUp(frames []*control.Frame) {
-	if i := slices.IndexFunc(frames, func(f *control.Frame) bool { return strings.HasSuffix(f.Name(), "abort") }); i >= 0 {
-		frames = frames[i:]
+	aborts := func(f *control.Frame) bool { return f.Name() == "abort" || f.Name() == "__GI_abort" }
+	for i, frame := range slices.Backward(frames) { // a handler of the first abort may have called it again
+		if frame.Interrupted() && slices.ContainsFunc(frames[i:], aborts) {
+			sp, _ := frame.Register(log.RSP) // without it, the handler is replayed too
+			f.raised, frames = ctype.Uint(sp, false), frames[i:]
+			break
+		}
 	}
+	frames = frames[max(slices.IndexFunc(frames, aborts), 0):]
 	tested := f.cause == triage.Assertion || strings.Contains(f.summary, "guard word")
-	at := slices.IndexFunc(frames, func(f *control.Frame) bool {
-		return f.Module != nil && !isRuntimeModule(f.Module) && (f.Scope().Valid() || f.Module.DWARF() == nil) && (tested || !onlyComplains(f))
-	})
+	own := func(f *control.Frame) bool {
+		return f.Module != nil && !isRuntimeModule(f.Module) && (f.Scope().Valid() || f.Module.DWARF() == nil)
+	}
+	at := slices.IndexFunc(frames, own)
+	for i, first := max(at, 0), at; !tested && i < min(first+longestComplaint, len(frames)-1); i++ {
+		if own(frames[i]) && own(frames[i+1]) && onlyComplains(frames[i], frames[i+1]) {
+			at = i + 1
+		}
+	}
 	if f.cause == triage.HeapCorruption {
 		at = 1 + slices.IndexFunc(frames[1:], func(f *control.Frame) bool { return !f.Inlined() }) + 1
 	}

@@ -86,7 +86,17 @@ func (s *strand) after(links []*link, end *finding) *finding {
 	links = slices.DeleteFunc(links, func(l *link) bool { return slices.Contains(end.links, l) })
 	end.links, end.parsed = append(links, end.links...), end.parsed || s.parsed
 	end.doubtOn(s.doubt)
+	if s.bad.kind == wild && end.weight == made && s.endsList(end) {
+		end.doubtOn("NULL also marks the end of a list, so the mistake may be in one of the copies")
+	}
 	return end
+}
+
+// endsList reports whether a null pointer has been kept as a link: some line has copied it from one member to another, through pointers.
+func (s *strand) endsList(f *finding) bool {
+	return slices.ContainsFunc(f.links, func(l *link) bool {
+		return l.kind == Copy && l.hop.value == 0 && l.at.Instruction != nil && slices.ContainsFunc(s.linesAt(l.at.PC), relinks.MatchString)
+	})
 }
 
 // worthTelling reports whether a hop is more than a function's keeping of its own variables.
@@ -377,7 +387,7 @@ func (s *strand) unwritten(addr uint64, c *cursor) *finding {
 	case s.program.ModuleAt(addr) == nil || isRuntimeModule(s.program.ModuleAt(addr)):
 		return &finding{reason: "the value was in memory, at " + hex(addr) + ", before the program's own code ran"}
 	case c.value == 0:
-		origin.kind, origin.says = Unset, "%s starts as zero, and nothing was written to it"
+		origin.kind, origin.says = Unset, "%s was still the zero that it starts as"
 	}
 	return f
 }

@@ -139,9 +139,6 @@ func (p *process) due(flag *bool) func() {
 }
 
 func (p *process) record() error {
-	if p.tape = replay.Of(p.t); p.tape != nil { // it is a run that was saved
-		return nil
-	}
 	opts := replay.Options{Travel: true, Ending: p.due(&p.ending), Sharing: p.due(&p.sharing), Cut: func(why error) error {
 		p.lost = cmp.Or(p.lost, fmt.Errorf("the recording ended because %w", why))
 		p.t.Stop()

@@ -21,6 +21,7 @@ var (
 	sizes       = regexp.MustCompile(`\bsizeof\s*(?:\([^()]*\)|[\w.*>-]+)`)
 	zeroLiteral = regexp.MustCompile(`\b(?:NULL|nullptr|false|0+[uUlL]*|0x0+|bzero|[A-Z][A-Z0-9_]+)\b|\{\s*\}|'\\0'|[.>](?:reset|clear|release)\s*\(`)
 	anyLiteral  = regexp.MustCompile(`\b(?:\d\w*|true|sizeof|[A-Z][A-Z0-9_]+)\b|['"]`)
+	relinks     = regexp.MustCompile(`(?:->|\*)\w+\s*=\s*\w+->\w+\s*;`)
 	returnsNull = regexp.MustCompile(`\breturn\s*\(?\s*(?:NULL|nullptr)\b`)
 )
 

@@ -94,7 +94,7 @@ func placeOf(f *control.Frame, e *cexpr.Expr) (*place, error) {
 	}
 	size := int(sizeOf(o.Type))
 	if bits := o.Type.Strip(); bits.Kind == ctype.Bitfield {
-		o.Addr, size = o.Addr+uint64(bits.Pos/8), (int(bits.Pos%8+bits.Width)+7)/8
+		o.Addr, size = o.Addr+uint64(bits.Pos/8), (bits.Pos%8+bits.Width+7)/8
 	}
 	data := make([]byte, min(size, 8))
 	if err := o.In(f).Read(o.Addr, data); err != nil || size == 0 {

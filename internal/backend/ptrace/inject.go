@@ -262,7 +262,10 @@ func (t *thread) mapAt(hint, size uint64, protection, flags int) (uint64, error)
 			defer p.journal.strike(arenaMap, expected)
 		}
 	}
-	return t.syscall(unix.SYS_MMAP, hint, size, uint64(protection), uint64(flags|unix.MAP_PRIVATE|unix.MAP_ANONYMOUS), math.MaxUint64, 0)
+	if flags&unix.MAP_SHARED == 0 {
+		flags |= unix.MAP_PRIVATE
+	}
+	return t.syscall(unix.SYS_MMAP, hint, size, uint64(protection), uint64(flags|unix.MAP_ANONYMOUS), math.MaxUint64, 0)
 }
 
 // withStack puts data below the thread's stack for a moment, and reads it back afterwards.

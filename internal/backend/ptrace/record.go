@@ -132,7 +132,8 @@ func (p *process) Scratch() (target.Range, error) {
 	}
 	// Far from the heap, which grows up, and from the mappings, which grow down. Locked memory would all be faulted in.
 	const apart = 0x2a00_0000_0000
-	addr, err := t.mapAt(apart, scratchSize, unix.PROT_NONE, unix.MAP_NORESERVE)
+	// It is shared, with nobody, so that a program which goes through its own anonymous memory leaves it alone: no replay has it.
+	addr, err := t.mapAt(apart, scratchSize, unix.PROT_NONE, unix.MAP_NORESERVE|unix.MAP_SHARED)
 	if err != nil {
 		return target.Range{}, err
 	}

@@ -29,7 +29,7 @@ var whyOfTarget = interp.Def("target.why() -> table",
 
 var whyOfFrame = interp.Def("frame.why(expr: text) -> table",
 	"Explains the value of some plain C in a recorded target, as target.why does a fault. The target's frames must be got again afterwards.",
-	queue+`t.record(); t.at("enqueue"); t.cont(); t.cont(); t.unwind()[0].why("q->length").origin.function => "enqueue"`,
+	queue+`t.record(); t.at("enqueue"); t.cont(); t.cont(); t.unwind()[0].why("q->length").origin.function => "dequeue"`,
 	onFrame(func(c *interp.Call, f *control.Frame) (value.Value, error) {
 		return explain(c, f.Target, func() (*why.Report, error) { return why.Value(f, string(c.Bytes(len(c.Args)-1)), why.Setting{}) })
 	})).Effects()

@@ -19,7 +19,7 @@ type Block struct {
 	Words        int // in its record
 
 	Changes effect.Set // with Calling and Running
-	Marked  bool // one of its instructions is
+	Marked  bool       // one of its instructions is
 
 	number int
 	stores []store

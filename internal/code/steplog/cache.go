@@ -29,6 +29,9 @@ type Cache struct {
 	// Marked says which instructions are. It must always give the same for the same code.
 	Marked func(pc uint64) bool
 
+	// Own says which code a recording has added. No list of mappings shows that, and it never changes.
+	Own func(pc uint64) bool
+
 	runtime
 	host target.Shelter
 
@@ -167,12 +170,14 @@ func (c *Cache) page(start uint64) []byte {
 // decode returns the instruction at an address, or nil if there is no code. Its Effect is nil if it cannot be run here.
 func (c *Cache) decode(pc uint64) *Instruction {
 	start := pc &^ (target.PageSize - 1)
-	code := c.page(start)
-	if code == nil {
-		return nil
-	}
-	if code = code[pc-start:]; len(code) < x86.MaxLen {
-		code = slices.Concat(code, c.page(start+target.PageSize))
+	code := make([]byte, x86.MaxLen)
+	if c.Own == nil || !c.Own(pc) || c.host.Read(pc, code) != nil {
+		if code = c.page(start); code == nil {
+			return nil
+		}
+		if code = code[pc-start:]; len(code) < x86.MaxLen {
+			code = slices.Concat(code, c.page(start+target.PageSize))
+		}
 	}
 	in := &Instruction{PC: pc, Marked: c.Marked != nil && c.Marked(pc)}
 	var err error

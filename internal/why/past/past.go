@@ -89,6 +89,9 @@ func New(lives ...Life) *Past {
 	p.renumber()
 	p.allocators = findAllocators(p.Target().Program)
 	p.cache.Marked = p.allocators.has
+	p.cache.Own = func(pc uint64) bool {
+		return slices.ContainsFunc(lives, func(life Life) bool { return life.Bare(pc) })
+	}
 	return p
 }
 
