@@ -16,6 +16,8 @@ func libcxx(template string) func(*Layout) {
 		return func(l *Layout) { l.counted(Text, l.field("__data __data_"), l.field("__size __size_")) }
 	case "array":
 		return func(l *Layout) { l.array("__elems_") }
+	case "span":
+		return func(l *Layout) { l.view("__data __data_", "__size __size_") }
 	case "vector":
 		return llvmVector
 	case "deque":

@@ -16,6 +16,10 @@ func libstdcxx(template string) func(*Layout) {
 		return func(l *Layout) { l.counted(Text, l.field("_M_str"), l.field("_M_len")) }
 	case "array":
 		return func(l *Layout) { l.array("_M_elems") }
+	case "span":
+		return func(l *Layout) { l.view("_M_ptr", "_M_extent._M_extent_value") }
+	case "initializer_list": // libc++ too has it outside its own namespace
+		return func(l *Layout) { l.counted(Sequence, l.field("_M_array __begin_"), l.field("_M_len __size_")) }
 	case "vector":
 		return gnuVector
 	case "deque":

@@ -45,7 +45,7 @@ const (
 )
 
 var methodNames = []string{"size", "length", "len", "empty", "is_empty", "capacity", "front", "back", "top", "at", "count", "contains", "contains_key",
-	"get", "use_count", "has_value", "value", "index", "data", "c_str"}
+	"get", "use_count", "expired", "has_value", "value", "index", "data", "c_str"}
 
 // MethodNames lists the methods that the type has.
 func (l *Layout) MethodNames() []string {
@@ -194,6 +194,11 @@ func (l *Layout) holderMethod(name string) *Method {
 		return l.address(func(o object) target.Object {
 			what, _ := l.held(o)
 			return what
+		})
+	case name == "expired" && l.Name == "std::weak_ptr":
+		return l.test(func(o object, _ Operand) bool {
+			strong, _ := l.owners(o)
+			return strong == 0
 		})
 	case name == "use_count" && l.owners != nil:
 		return l.number(func(o object, _ Operand) uint64 {

@@ -52,6 +52,20 @@ func (l *Layout) array(elements string) {
 	l.span = func(o object) (target.Object, uint64) { return o.part(first), n }
 }
 
+// view describes a std::span, whose length is a member unless it is part of its type.
+func (l *Layout) view(data, count string) {
+	first := l.field(data)
+	if n, ok := lookUp(l.typ, count); ok {
+		l.counted(Sequence, first, n)
+		return
+	}
+	n := uint64(argument(l.typ, 1).Len)
+	l.Kind, l.Elem = Sequence, pointee(first.Type)
+	l.span = func(o object) (target.Object, uint64) {
+		return o.checked(target.Object{Type: l.Elem, Addr: o.get(first)}, n)
+	}
+}
+
 // adaptor describes a stack or a queue, by the container that it wraps.
 func (l *Layout) adaptor() {
 	inner := l.field("c")
