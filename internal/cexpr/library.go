@@ -177,7 +177,7 @@ func (e *Expr) library(env Env) (o target.Object, err error) {
 func (e *Expr) checked(i, size uint64) (uint64, error) {
 	switch signed := int64(ctype.IntRep(e.B.rep().Size(), true, false).Wrap(size)); {
 	case signed < 0:
-		return 0, fmt.Errorf("the container is damaged: its length is %d", signed)
+		return 0, stdlib.Damage(fmt.Sprint("the container is damaged: its length is ", signed))
 	case i >= size+e.Bits:
 		return 0, stdlib.OutOfRange(e.Type, i, size)
 	}

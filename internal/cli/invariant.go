@@ -13,6 +13,7 @@ import (
 	"github.com/cqct/cqct/internal/lang/interp"
 	"github.com/cqct/cqct/internal/lang/syntax"
 	"github.com/cqct/cqct/internal/lang/value"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -81,7 +82,7 @@ func (s *scriptInvariant) check(f *control.Frame, hasty bool) error {
 	}
 	_, raised := errors.AsType[interp.Raised](err)
 	switch {
-	case raised || target.IsFault(err):
+	case raised || target.IsFault(err) || stdlib.IsFinding(err):
 		return check.Broken(err.Error())
 	case errors.Is(err, interp.ErrBudget) || errors.Is(err, interp.ErrOverflow):
 		return check.Endless

@@ -16,6 +16,7 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/debuginfo/dwarf"
+	"github.com/cqct/cqct/internal/stdlib"
 	"github.com/cqct/cqct/internal/suggest"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -124,7 +125,7 @@ func (s *session) test(t *test) error {
 		return err
 	}
 	switch holds, err := expr.Value(s); {
-	case target.IsFault(err):
+	case target.IsFault(err), stdlib.IsFinding(err):
 		return &Failure{Message: err.Error()}
 	case err != nil || holds != 0:
 		return err

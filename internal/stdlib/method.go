@@ -122,7 +122,7 @@ func (l *Layout) sequenceMethod(name string) *Method {
 		return &Method{Result: l.Elem, run: func(o object, _ Operand) target.Object {
 			n := l.length(o)
 			if n == 0 {
-				fail(fmt.Errorf("the %s is empty, and has no %s", l.Name, name))
+				fail(misuse("the %s is empty, and has no %s", l.Name, name))
 			}
 			if last {
 				return l.element(o, n-1)
@@ -159,7 +159,7 @@ func (l *Layout) IsTerminated() bool { return l.Name == "std::basic_string" }
 
 // OutOfRange returns the error for a subscript of some type.
 func OutOfRange(t *ctype.Type, i, size uint64) error {
-	return fmt.Errorf("subscript %s is out of range: the size is %d", t.Strip().ScalarText(i), size)
+	return misuse("subscript %s is out of range: the size is %d", t.Strip().ScalarText(i), size)
 }
 
 func (l *Layout) holderMethod(name string) *Method {
@@ -167,9 +167,9 @@ func (l *Layout) holderMethod(name string) *Method {
 		what, absent := l.held(o)
 		switch {
 		case absent != "":
-			fail(fmt.Errorf("the %s holds nothing (%s)", l.Name, absent))
+			fail(misuse("the %s holds nothing (%s)", l.Name, absent))
 		case what.Addr == 0 && what.Held == nil:
-			fail(fmt.Errorf("the %s is null", l.Name))
+			fail(misuse("the %s is null", l.Name))
 		}
 		return what
 	}
@@ -227,7 +227,7 @@ func (l *Layout) only(o object, key Operand) target.Object {
 		text = key.Type.Strip().ScalarText(key.Bits)
 	}
 	if len(found) == 0 {
-		fail(fmt.Errorf("the %s has no key %s", l.Name, text))
+		fail(misuse("the %s has no key %s", l.Name, text))
 	}
 	fail(fmt.Errorf("the %s has the key %s %d times", l.Name, text, len(found)))
 	return target.Object{}

@@ -1,6 +1,7 @@
 package stdlib
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/cqct/cqct/internal/ctype"
@@ -38,6 +39,20 @@ func try(read func()) (err error) {
 type Damage string
 
 func (d Damage) Error() string { return string(d) }
+
+// Misuse is the error for what would throw or be undefined in the program: a subscript out of range, a missing key, an empty pointer.
+type Misuse string
+
+func (m Misuse) Error() string { return string(m) }
+
+func misuse(format string, args ...any) error { return Misuse(fmt.Sprintf(format, args...)) }
+
+// IsFinding reports whether an error says something of the program's state, as a fault does, and is no mistake in the expression.
+func IsFinding(err error) bool {
+	_, damaged := errors.AsType[Damage](err)
+	_, misused := errors.AsType[Misuse](err)
+	return damaged || misused
+}
 
 // expect fails with Damage unless something holds.
 func expect(holds bool, format string, args ...any) {

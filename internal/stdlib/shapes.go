@@ -1,7 +1,6 @@
 package stdlib
 
 import (
-	"errors"
 	"fmt"
 	"math/bits"
 	"strings"
@@ -191,7 +190,7 @@ func (l *Layout) weak(control ctype.Field) {
 	}
 }
 
-var errEnd = errors.New("the iterator is at the end")
+const errEnd = Misuse("the iterator is at the end")
 
 // node describes an iterator that points at a node, whose element comes after some bytes.
 func (l *Layout) node(p ctype.Field, header uint64, element *ctype.Type) {

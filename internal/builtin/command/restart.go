@@ -83,10 +83,14 @@ func (s *Session) restart(launch target.Command) (err error) {
 	if err := old.PassBreakpoints(t); err != nil {
 		targets.Options.Warn(err.Error())
 	}
+	recorded := replay.Of(old) != nil
 	if _, live := old.Process.(target.Runner); live {
-		return old.Kill()
+		err = old.Kill()
 	}
-	return nil
+	if recorded && err == nil {
+		_, err = replay.Start(t, replay.Options{Travel: true})
+	}
+	return err
 }
 
 // shellWord matches a redirection, or a word with its quotes.

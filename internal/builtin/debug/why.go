@@ -36,7 +36,7 @@ var whyOfFrame = interp.Def("frame.why(expr: text) -> table",
 
 func explain(c *interp.Call, t *control.Target, ask func() (*why.Report, error)) (_ value.Value, err error) {
 	if replay.Of(t) == nil {
-		return value.Nil, suggest.Text(why.ErrUnrecorded, "call record() before it runs")
+		return value.Nil, suggest.Text(why.ErrUnrecorded, "call record() before it runs; at the prompt, type record and then run")
 	}
 	if err := t.CanRun(); err != nil {
 		return value.Nil, err
