@@ -147,7 +147,8 @@ session("gdb's commands and assignments in the console", async (e) => {
   assert.match(await e.value("up", "repl"), /^#1 .* in main /);
   assert.equal(await e.value("p i", "repl"), "$2 = 1");
   await e.value("down", "repl");
-  assert.equal(await e.value("n = 40", "repl"), "40");
+  assert.equal(await e.value("n = 39", "repl"), "39");
+  assert.equal(await e.value("n++", "repl"), "39");
   assert.equal(await e.value("p->x += 1", "repl"), "2");
   assert.equal(await e.value("n + origin.x"), "42");
   await assert.rejects(e.value("n = 1; total = 2", "repl"), /n is a variable of the program's/);

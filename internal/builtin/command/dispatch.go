@@ -110,6 +110,9 @@ func (s *Session) IsPrograms(name string) bool {
 	return v != nil && (!v.Fixed || v.Module == c.Module && v.Type.Kind != ctype.Func && v.Type.Kind != ctype.Const)
 }
 
+// usesVariable matches what follows a variable, and can follow no command.
+var usesVariable = lazily(`^(([-+*/%&|^]|<<|>>)?=|->|(\+\+|--)\s*(;|$))`)
+
 // keywords start statements of Cinquecento, though gdb knows some of them too.
 var keywords = strings.Fields("if else while do for switch case default return goto sizeof struct union enum typedef nil")
 
@@ -119,7 +122,7 @@ func (s *Session) IsCommand(line string) bool {
 	first, _, _ := strings.Cut(word, "-")
 	after := strings.TrimSpace(rest)
 	switch {
-	case word == "" || !s.HasTarget() || s.IsUsers(first) || strings.HasPrefix(after, "="):
+	case word == "" || !s.HasTarget() || s.IsUsers(first) || usesVariable().MatchString(after):
 		return false
 	case rest != "" && strings.ContainsRune("`.;:,[", rune(rest[0])):
 		return false
