@@ -30,15 +30,16 @@ trace 'probe kernel.function("do_unlinkat") { println(kernel_string($name->name)
 trace 'pid$target::fire:entry { printf("%d %s %s;", n, cleanpath(copyinstr(arg1)), p->name); @[ustack(2)] = max(n); } pid$target::fire:return { @r = sum(arg1); }
 	pid$target::fire:entry { x = 1 / (n + 5); } ERROR { printf("fault %d;", arg4); } syscall::exit_group:entry { printf("%s %s", execname, cwd); }' -- fire 2
 trace 'pid$target::fire:return { @ = sum(arg1); }' -- fire 2
+cqct trace --engine patch -qn 'pid$target::fire:entry { printf("%s;", p->name); } pid$target::fire:return { @ = sum(arg1); }' -- fire 2
 trace 'fbt::_printk:entry { printf("%d:%d ", fmt[0], strlen(stringof(fmt)) > 1); } fbt::_printk:return { printf("%d;", arg1 > 0); }' -- sh -c 'echo 1 > /proc/sys/vm/drop_caches'`
 	want := regexp.MustCompile("(?s)^zero 7 = 7\n+ +vmlinux`vfs_read.*vmlinux`ksys_read.*/dev/null\n114\n.*" +
-		"-5 hello, world first;.*fault 4;-4 odd/one second;fire /work\n.*fire`fire\n +fire`main\\+0x\\w+\n +-4\n +-27\n+ +-27\n1:1 1;\n$")
+		"-5 hello, world first;.*fault 4;-4 odd/one second;fire /work\n.*fire`fire\n +fire`main\\+0x\\w+\n +-4\n +-27\n+ +-27\nfirst;second;\n+ +-27\n1:1 1;\n$")
 	if out := (testbed.Guest{Programs: []string{testbed.Cqct(t), program}, Script: script, MB: 512}).Run(t); !want.MatchString(out) {
 		t.Errorf("got:\n%s", out)
 	}
 }
 
-// TestTraceUnprivileged has auto fall back to ptrace, and say why.
+// TestTraceUnprivileged has auto take patches for code, and ptrace for system calls, and say why.
 func TestTraceUnprivileged(t *testing.T) {
 	testbed.Need(t, "ptrace", "bpf")
 	binary, err := os.Open(testbed.Cqct(t))
@@ -47,11 +48,18 @@ func TestTraceUnprivileged(t *testing.T) {
 	}
 	defer func() { _ = binary.Close() }()
 	const nobody = 65534
-	cmd := exec.Command("/proc/self/fd/3", "trace", "-qn", `syscall::exit_group:entry { printf("%d %d", uid, arg0); }`, "--", "/bin/false")
-	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", []*os.File{binary}, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	out, err := cmd.CombinedOutput()
-	if want := "cqct: tracing by ptrace, which is slower: eBPF needs root, or CAP_BPF and CAP_PERFMON\n65534 1\n"; err != nil || string(out) != want {
-		t.Errorf("%v: got %q, want %q", err, out, want)
+	const why = "by ptrace, which is slower: eBPF needs root, or CAP_BPF and CAP_PERFMON\n"
+	for script, want := range map[string]string{
+		`syscall::exit_group:entry { printf("%d %d", uid, arg0); }`: "cqct: tracing " + why + "65534 1\n",
+		`pid$target:libc:exit:entry { printf("%d", arg0); }`:        "1\n",
+
+		`pid$target:libc:exit:entry { self->n = 7; printf("a"); } syscall::exit_group:entry { printf("b%d", self->n); }`: "cqct: tracing system calls " + why + "ab7\n",
+	} {
+		cmd := exec.Command("/proc/self/fd/3", "trace", "-qn", script, "--", "/bin/false")
+		cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", []*os.File{binary}, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		if out, err := cmd.CombinedOutput(); err != nil || string(out) != want {
+			t.Errorf("%s: %v: got %q, want %q", script, err, out, want)
+		}
 	}
 }
 

@@ -31,7 +31,7 @@ func (tr *Tracer) canPatch() error {
 func (tr *Tracer) loadPatch() (err error) {
 	tr.patch, err = inproc.New(inproc.Config{
 		Program: tr.compiler.Program, OnError: tr.onError(false), Report: tr.report, GlobalSize: tr.globalsEnd, WallOffset: wallOffset(),
-		ShowsCPU: !tr.compiler.Program.Stap && !tr.Unordered, Unordered: tr.Unordered,
+		ShowsCPU: !tr.options.Has("quiet") || tr.options.Has("flowindent"), Unordered: tr.Unordered,
 		Stacks: tr.compiler.Stacks, Growing: slices.ContainsFunc(tr.bindings, func(b *compile.Binding) bool { return b.Site == nil }),
 		Ask: own{tr}.about, Rule: tr.rule,
 		Slowed: func(function string, why error) {

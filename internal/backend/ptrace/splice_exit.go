@@ -52,6 +52,12 @@ func (t *thread) meetSplice(status unix.WaitStatus, interrupted bool) (unix.Wait
 		return status, nil
 	}
 	t.where = atSignal
+	if event != 0 {
+		t.suspended = t.suspended || sig != unix.SIGTRAP
+		if t.trapPending() { // it must be taken now, while its cause is known and the mask is as it left that
+			return 0, t.runOn(unix.PTRACE_CONT)
+		}
+	}
 	raised := event == 0 && t.raised(sig)
 	awaited := raised && sig == unix.SIGTRAP && t.exit != nil && (t.exit.stepped || h != nil && t.pc() == h.At+uint64(h.Trapped))
 	if raised && !awaited {
@@ -70,13 +76,7 @@ func (t *thread) meetSplice(status unix.WaitStatus, interrupted bool) (unix.Wait
 	if err := t.startExit(); err != nil {
 		return 0, err
 	}
-	switch {
-	case event != 0:
-		t.suspended = t.suspended || sig != unix.SIGTRAP
-		if t.trapPending() { // it must be taken now, while its cause is known
-			return 0, t.runOn(unix.PTRACE_CONT)
-		}
-	case !raised:
+	if event == 0 && !raised {
 		t.putOff(sig)
 	}
 	return t.advanceExit()
