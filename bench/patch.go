@@ -76,10 +76,11 @@ func attachToPython() {
 	defer func() { check(python.Process.Kill()) }()
 	_, err = out.Read(make([]byte, 1))
 	check(err)
-	least := time.Hour
+	const script = `pid$target:a.out::entry { @[probefunc] = count(); } pid$target:a.out::entry /probefunc == "time_sleep"/ { exit(0); }`
+	elapsed, cpu := time.Hour, time.Hour
 	for range 5 {
-		script := `pid$target:a.out::entry { @[probefunc] = count(); } pid$target:a.out:time_sleep:entry { exit(0); }`
-		least = min(least, once(fmt.Sprintf("%s./cqct trace -qn '%s' -p %d", unprivileged, script, python.Process.Pid), "time_sleep").elapsed)
+		c := once(fmt.Sprintf("%s./cqct trace -qn '%s' -p %d", unprivileged, script, python.Process.Pid), "time_sleep")
+		elapsed, cpu = min(elapsed, c.elapsed), min(cpu, c.cpu)
 	}
-	fmt.Printf("%-22s %8.3f s of real time, from start to exit\n", "all of python3.11d", least.Seconds())
+	fmt.Printf("%-22s %8.3f s of real time, from start to exit; %.3f s of CPU time\n", "all of python3.11d", elapsed.Seconds(), cpu.Seconds())
 }

@@ -113,6 +113,9 @@ func (p *process) Splice(all []*target.Splice) (map[*target.Splice]error, error)
 	}
 	changeable := slices.DeleteFunc(slices.Clone(regions), func(m target.Mapping) bool { return !m.Exec || !m.Write && !m.Shared })
 	shadowed := slices.ContainsFunc(p.threads, func(t *thread) bool { return t.state == stopped && t.hasShadowStack() })
+	if err := p.writeSplices(all); err != nil {
+		return nil, err
+	}
 	refused := map[*target.Splice]error{}
 	for _, s := range all {
 		why := p.obstacle(s, changeable)
@@ -170,10 +173,29 @@ func (p *process) obstacle(s *target.Splice, changeable []target.Mapping) error 
 	return nil
 }
 
-func (p *process) install(s *target.Splice) error {
-	if err := p.writeRaw(s.At, s.Code); err != nil {
-		return err
+// writeSplices writes the code of some, which nothing leads to yet. Those that follow each other in an arena take one write.
+func (p *process) writeSplices(all []*target.Splice) error {
+	for len(all) > 0 {
+		start, n := all[0].At, 1
+		for n < len(all) && all[n].At > all[n-1].At && all[n].At-all[n-1].At < target.PageSize {
+			n++
+		}
+		code := make([]byte, all[n-1].At+uint64(all[n-1].Size)-start)
+		if err := p.readRaw(start, code); err != nil { // a handler may lie between two
+			return err
+		}
+		for _, s := range all[:n] {
+			copy(code[s.At-start:], s.Code)
+		}
+		if err := p.writeRaw(start, code); err != nil {
+			return err
+		}
+		all = all[n:]
 	}
+	return nil
+}
+
+func (p *process) install(s *target.Splice) error {
 	p.journal.describe(spliceCode, s.At, s)
 	p.listSplice(s)
 	for _, c := range s.Covers {

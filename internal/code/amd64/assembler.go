@@ -49,7 +49,7 @@ type piece struct {
 
 // New returns an assembler for code that will lie at origin.
 func New(origin uint64) *Assembler {
-	return &Assembler{origin: origin, pieces: make([]piece, 1), labels: []int{unbound}}
+	return &Assembler{origin: origin, pieces: make([]piece, 1, 24), labels: []int{unbound}}
 }
 
 // Errorf adds an error to those that Assemble will return.

@@ -37,6 +37,7 @@ func NewFunction(parts []Code, mem target.Memory, others []uint64) (*Function, e
 		from, _ := slices.BinarySearch(others, part.Addr)
 		to, _ := slices.BinarySearch(others, part.End())
 		f.Entries = append(f.Entries, others[from:to]...)
+		f.Instructions = slices.Grow(f.Instructions, len(part.Bytes)/3+8)
 		decoded := part.Addr
 		for in := range part.Instructions {
 			f.add(in)

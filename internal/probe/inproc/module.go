@@ -228,12 +228,12 @@ func (m *module) body(r dwarf.Range, single bool) (patch.Body, error) {
 
 // opening is body for the first few instructions alone, which is far quicker. It fails if the rest could tell more of the ways into those.
 func (m *module) opening(r dwarf.Range) (patch.Body, bool) {
-	const enough = 24
+	const enough = 16
 	code := m.code(r)
 	if code.MayJumpOtherwise() || m.isOpen(r.Low) {
 		return patch.Body{}, false
 	}
-	b := patch.Body{Entered: func(addr uint64) bool { return m.isEntered(addr, m.startsInstruction) }}
+	b := patch.Body{Instructions: make([]scan.Instruction, 0, enough/2), Entered: func(addr uint64) bool { return m.isEntered(addr, m.startsInstruction) }}
 	for in := range code.Instructions {
 		if in.Addr >= r.Low+enough {
 			break

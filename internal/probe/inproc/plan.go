@@ -178,6 +178,9 @@ func (u *unit) whole(single bool) (patch.Body, error) {
 		if i > 0 && all.Instructions[len(all.Instructions)-1].End() != r.Low || len(b.Instructions) == 0 {
 			return all, errors.New("what lies between two functions is not known")
 		}
+		if len(u.extents) == 1 {
+			return b, nil
+		}
 		all.Instructions, bodies = append(all.Instructions, b.Instructions...), append(bodies, b)
 	}
 	all.Entered = func(addr uint64) bool {
