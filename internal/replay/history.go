@@ -32,6 +32,8 @@ type history struct {
 	stale  bool        // the user has changed the process since the latest mark
 	ticker *control.Timer
 
+	waiting func() error // cancels a mark that waits for a quiet place
+
 	// At the latest mark: when that was, how many faults the process had had, and how many pages.
 	marked        time.Time
 	faults, pages int
@@ -193,14 +195,13 @@ func (r *Recording) markLater() {
 		if r.InPast() || r.Every == 0 && !r.Due() {
 			return nil
 		}
-		r.request(func() error {
+		return r.markQuietly(func() error {
 			_, err := r.Mark()
 			if errors.Is(err, target.ErrNoCopy) {
 				return nil
 			}
 			return err
 		})
-		return nil
 	})
 }
 
@@ -253,7 +254,7 @@ func (r *Recording) forgetAll() error { return errors.Join(r.forgetMarks(), r.lo
 func (r *Recording) forgetMarks() error {
 	h := &r.history
 	h.ticker.Cancel()
-	err := h.last.Close()
+	err := errors.Join(h.stopWaiting(), h.last.Close())
 	for _, c := range h.marks {
 		err = errors.Join(err, c.Close())
 	}

@@ -54,6 +54,9 @@ func (r *Recording) depart() (err error) {
 	if r.InPast() {
 		return nil
 	}
+	if err := r.history.stopWaiting(); err != nil {
+		return err
+	}
 	r.passStarts()
 	p.head, p.thread, p.ended = nil, nil, r.t.Ended()
 	if r.alive() {

@@ -26,6 +26,9 @@ type Options struct {
 	// Travel takes checkpoints as time passes and when the program ends, for Back and StepBack.
 	Travel bool
 
+	// Quiet puts those checkpoints outside the innermost loop, for an analysis that will replay from each to the next.
+	Quiet bool
+
 	// Every is how long to run between checkpoints. By default it follows from what one costs.
 	Every time.Duration
 

@@ -112,9 +112,6 @@ func (t *Tour) Aim(from, to *Checkpoint, arrived func()) error {
 	}})
 }
 
-// Findable reports whether a moment of the replay at an address could be found again at the program's own speed.
-func (t *Tour) Findable(pc uint64) bool { return t.t.CanFilter(pc) && !t.source.Resumes(pc) }
-
 // Drive is Restore, for a replay whose code the caller runs.
 func (t *Tour) Drive(from *Checkpoint) (play.Driver, error) {
 	return t.player.Drive(), t.Restore(from)

@@ -97,6 +97,9 @@ func (w *inquiry) step(t *past.Task, l *link, f *finding) (*Step, error) {
 	if l.kind == Compute {
 		step.Operands = l.others
 	}
+	if l == f.origin && s.vague {
+		f.doubtOn("the function that called the library may have left no frame")
+	}
 	call := s.stack[s.own]
 	switch {
 	case l.declared:

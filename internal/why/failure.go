@@ -62,13 +62,10 @@ var complaining = regexp.MustCompile(`(?i)assert|panic|fatal|abort|(^|_|:)(die|f
 // onlyComplains reports whether a frame's function is one that is called when something has been found wrong: it
 // is declared not to return, or it has such a name and is given a pointer, as to a message, and no condition.
 func onlyComplains(f, caller *control.Frame) bool {
-	const noReturn, callLen = 0x87, 5
-	code := make([]byte, callLen)
-	if !f.Inlined() && caller.Read(caller.PC()-callLen, code) == nil { // the function that was called may have left by a jump
-		in, _ := x86.Decode(code, caller.PC()-callLen, 64)
-		if name := f.Program.Symbolize(in.Target); in.Flow == x86.Call && !strings.HasPrefix(f.Program.Symbolize(f.Place.PC), name) && complaining.MatchString(name) {
-			return true
-		}
+	const noReturn = 0x87
+	called := f.Program.Symbolize(directCallee(caller))
+	if !f.Inlined() && !strings.HasPrefix(f.Program.Symbolize(f.Place.PC), called) && complaining.MatchString(called) { // it has left by a jump
+		return true
 	}
 	if f.Scope().Valid() && f.Scope().Inherited(noReturn).Present() {
 		return true

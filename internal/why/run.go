@@ -139,7 +139,7 @@ func (p *process) due(flag *bool) func() {
 }
 
 func (p *process) record() error {
-	opts := replay.Options{Travel: true, Ending: p.due(&p.ending), Sharing: p.due(&p.sharing), Cut: func(why error) error {
+	opts := replay.Options{Travel: true, Quiet: true, Ending: p.due(&p.ending), Sharing: p.due(&p.sharing), Cut: func(why error) error {
 		p.lost = cmp.Or(p.lost, fmt.Errorf("the recording ended because %w", why))
 		p.t.Stop()
 		return nil

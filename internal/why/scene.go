@@ -20,7 +20,8 @@ import (
 type scene struct {
 	inquiry *inquiry
 	stack   []control.Call
-	own     int // the innermost call that the user wrote, or else 0
+	own     int  // the innermost call that the user wrote, or else 0
+	vague   bool // a function that has left no frame may be missing from the stack
 	pid     int
 
 	objects []object
@@ -113,6 +114,9 @@ func (w *inquiry) sceneAt(t *past.Task, step past.Step, addr uint64) (*scene, er
 		s.gather(f, i, i == s.own)
 	}
 	s.findOwner(top, addr)
+	if s.own > 0 && w.mayHaveJumped(frames[s.own], frames[s.own-1]) {
+		s.addTailCaller(t, step)
+	}
 	w.scenes[key] = s
 	return s, nil
 }

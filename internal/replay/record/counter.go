@@ -174,6 +174,9 @@ func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
 		if !forCounter {
 			effort = max(visits[pc]+1, 2+steps/16)
 		}
+		if !forCounter && pc == p.prefers {
+			effort++
+		}
 		if visits[pc] > patientVisits { // the loop has no other place
 			p.shunned = nil
 		}

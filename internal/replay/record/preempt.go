@@ -35,6 +35,7 @@ type preemption struct {
 	signalled time.Time
 
 	request func() error // to be called at the next moment that can be found again
+	prefers uint64       // an address at which that moment is to be, if the holder is there
 	tries   int          // to come to such a moment
 	sought  []uint64     // where those were since the last event. A replay may need a gate at each at once
 
@@ -376,3 +377,6 @@ func (r *Recorder) serveRequest(t *task) error {
 	p.request = nil
 	return do()
 }
+
+// Prefer says that an address, at which a gate can go, will do for the next moment that is asked for.
+func (r *Recorder) Prefer(pc uint64) { r.preemption.prefers = pc }

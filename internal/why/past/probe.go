@@ -50,6 +50,7 @@ type probe struct {
 	slice, began time.Duration
 	putOff       int // how often the end of this piece has been
 	timer        *control.Timer
+	waiting      func() error // cancels the wait for a quiet place
 }
 
 // probe answers what it can of some questions. If certain is set the segment is known to matter, and is cut finely.
@@ -140,11 +141,25 @@ func (r *probe) watchTime() {
 			r.watchTime()
 			return nil
 		}
-		r.due = true
-		r.t.Stop()
-		return nil
+		stop := func() error {
+			r.due = true
+			r.t.Stop()
+			return nil
+		}
+		if r.slice < longSlice {
+			return stop()
+		}
+		if _, err := r.t.Threads(); err != nil { // which stops it
+			return err
+		}
+		var err error
+		r.waiting, err = r.piece().tour.WhenQuiet(func(uint64) error { return stop() }, stop)
+		return err
 	})
 }
+
+// longSlice is that of pieces whose ends are worth putting in quiet places.
+const longSlice = 10 * time.Millisecond
 
 // cut ends the piece at a moment nearby that can be found again, if there is one.
 func (r *probe) cut() error {
@@ -242,6 +257,9 @@ func (r *probe) forget(q question) (err error) {
 }
 
 func (r *probe) disarm() (err error) {
+	if r.waiting != nil {
+		err = r.waiting()
+	}
 	for q := range r.undo {
 		err = errors.Join(err, r.forget(q))
 	}
