@@ -7,8 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cqct/cqct/internal/builtin/debug"
+	"github.com/cqct/cqct/internal/builtin/diagnose"
 	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/target"
+	"github.com/cqct/cqct/internal/triage"
 	"github.com/cqct/cqct/internal/why"
 )
 
@@ -73,6 +75,10 @@ func (a *app) why(opts why.Options, picture string, out *outputFlags) error {
 	var report *why.Report
 	line := newProgress()
 	opts.Progress = line.show
+	opts.Refine = func(c *triage.Case) error {
+		_, err := diagnose.Refine(a.m, c)
+		return err
+	}
 	a.m.Blocking(t.Wake, func() { report, err = why.Run(t, opts) })
 	line.clear()
 	switch {

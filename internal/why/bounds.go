@@ -223,12 +223,13 @@ func (v *view) byPointer(victim *part, addr uint64, lines sourceLines) *breach {
 	b := &breach{object: array.text, extent: array.Range, addr: addr}
 	switch {
 	case lines.pass(array):
-	case aimed.Addr-array.Addr < aimed.outerElement(array) && !array.opens(addr):
-		if array.whole.Overlaps(addr, 1) || array.whole.pointee {
-			b.doubt = unnamedArray
-		}
-	default:
+	case aimed.Addr-array.Addr >= aimed.outerElement(array) || array.opens(addr):
 		return nil
+	case victim == nil:
+	case !array.isArray && victim.left(from) != nil: // an index that starts at 1 is aimed at what lies before its array
+		return nil
+	default:
+		b.doubt = unnamedArray
 	}
 	return b
 }

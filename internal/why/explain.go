@@ -19,6 +19,9 @@ type Setting struct {
 	// Progress, if set, hears what is being done.
 	Progress func(string)
 
+	// Refine, if set, may name the cause more exactly.
+	Refine func(*triage.Case) error
+
 	ancestors []ancestor
 }
 
@@ -39,6 +42,12 @@ func Failure(c *triage.Case, s Setting) (*Report, error) {
 		return r, nil
 	}
 	f := newFailure(c)
+	if s.Refine != nil && c.Cause == triage.WildPointer {
+		if err := s.Refine(c); err != nil {
+			return nil, err
+		}
+		r = reportOf(c)
+	}
 	top, err := c.Target.Top(nil)
 	if err != nil {
 		return nil, err

@@ -300,7 +300,27 @@ func (f *failure) byAddress(a *access) *finding {
 		}
 	}
 	if found.origin == nil && found.reason == "" {
-		found.reason = "its address is a constant in the code"
+		return f.byConstant(a)
+	}
+	return found
+}
+
+// byConstant explains an access whose address is in the instruction. A compiler makes one of a path on which it knows a pointer to be null.
+func (f *failure) byConstant(a *access) *finding {
+	branch, err := lastBranch(f.task, f.end)
+	if a.start >= lowestAddress || err != nil {
+		f.use.kind, f.use.what, f.use.says = Store, "the address "+hex(a.start), "%s is a constant in the code"
+		return &finding{links: []*link{f.use}, origin: f.use, weight: made, doubt: "the compiler may have brought it there from another line"}
+	}
+	const known = "the compiler knew the pointer to be NULL, and kept no trace of it"
+	place := f.program.PlaceAt(branch.PC).Exact()
+	if line := f.nullReturn(place); line != 0 && place.Outer != nil && place.Scope() != f.program.PlaceAt(f.end.PC).Scope() {
+		origin := returnedNull(branch, place.Name(), line)
+		return &finding{links: []*link{origin}, origin: origin, weight: made, doubt: known}
+	}
+	found, err := f.byCondition(false)
+	if err != nil {
+		return &finding{reason: known}
 	}
 	return found
 }

@@ -135,7 +135,7 @@ func (s *strand) walk(c *cursor) *finding {
 }
 
 // How often the hops of one instruction, or of one pair, are judged.
-const judgedOften = 2
+const judgedOften = 6
 
 func (s *strand) loaded(h *hop) {
 	s.entries, s.first = append(s.entries, entry{hop: h}), h
@@ -231,8 +231,12 @@ func (s *strand) passing(step past.Step, c *cursor) bool {
 	if line == 0 || s.bad.kind != wild || isRuntime(place) || user.Scope() == place.Scope() && !s.returnsSoon(c) {
 		return true
 	}
-	s.returned = &link{kind: Store, at: step, what: "the result of " + place.Name(), value: "NULL", line: line, says: "NULL was made %s"}
+	s.returned = returnedNull(step, place.Name(), line)
 	return false
+}
+
+func returnedNull(at past.Step, function string, line int) *link {
+	return &link{kind: Store, at: at, what: "the result of " + function, value: "NULL", line: line, says: "NULL was made %s"}
 }
 
 // returnsSoon reports whether a cursor's register is copied to that of a function's result.

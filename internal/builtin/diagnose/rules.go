@@ -27,25 +27,30 @@ func Rules(m *interp.Interp) ([]value.Value, error) {
 }
 
 // Triage diagnoses a target, and has the rules in triagerules add to that. It also returns the table that they saw.
-// A rule that fails is reported, and the rest go on.
 func Triage(m *interp.Interp, t *control.Target) (*triage.Report, *value.Table, error) {
-	rules, err := Rules(m)
-	if err != nil {
-		return nil, nil, err
-	}
 	c, err := triage.Examine(t)
 	if err != nil {
 		return nil, nil, err
 	}
+	table, err := Refine(m, c)
+	return &c.Report, table, err
+}
+
+// Refine is the second half of Triage. A rule that fails is reported, and the rest go on.
+func Refine(m *interp.Interp, c *triage.Case) (*value.Table, error) {
+	rules, err := Rules(m)
+	if err != nil {
+		return nil, err
+	}
 	table := caseTable(m, c)
 	for i, rule := range rules {
 		if _, err := m.Try(rule, table.Value()); interp.Unwinding(err) || errors.Is(err, interp.ErrInterrupted) {
-			return nil, nil, err
+			return nil, err
 		} else if err != nil {
 			debug.SessionOf(m).Options.Warn(fmt.Sprintf("rule %d of triage failed: %v", i+1, err))
 		}
 	}
-	return &c.Report, table, readBack(m, table, &c.Report)
+	return table, readBack(m, table, &c.Report)
 }
 
 func tableOf(m *interp.Interp, fields map[string]value.Value) *value.Table {
