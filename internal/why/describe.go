@@ -214,9 +214,8 @@ func (w *inquiry) whereMade(t *past.Task, l *link, s *scene, step *Step, f *find
 		f.doubtOn("the compiler has moved its code among that of other lines")
 	}
 	if !l.address && *l.literal == 0 && s.own == 0 && l.at.Instruction != nil && len(l.at.Addresses) == 0 {
-		if line := w.nullReturn(w.program.PlaceAt(l.at.PC).Exact()); line != 0 {
-			call := take(candidate{s, l.at}, 0)
-			call.Line = line
+		call := w.lineBefore(t, l.at, take(candidate{s, l.at}, 0))
+		if call.Line = w.nullReturn(call.Path, call.Line); call.Line != 0 {
 			return call
 		}
 	}

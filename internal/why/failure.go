@@ -314,7 +314,7 @@ func (f *failure) byConstant(a *access) *finding {
 	}
 	const known = "the compiler knew the pointer to be NULL, and kept no trace of it"
 	place := f.program.PlaceAt(branch.PC).Exact()
-	if line := f.nullReturn(place); line != 0 && place.Outer != nil && place.Scope() != f.program.PlaceAt(f.end.PC).Scope() {
+	if line := f.nullReturn(place.Line()); line != 0 && place.Outer != nil && place.Scope() != f.program.PlaceAt(f.end.PC).Scope() {
 		origin := returnedNull(branch, place.Name(), line)
 		return &finding{links: []*link{origin}, origin: origin, weight: made, doubt: known}
 	}

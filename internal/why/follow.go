@@ -7,6 +7,7 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/cqct/cqct/internal/arch/x86/effect"
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/why/past"
 )
 
@@ -209,30 +210,58 @@ func (s *strand) close(c *cursor, virgin bool) {
 // passing looks at a load of zero. Code that has just found a register to be zero may use it for a constant, so the
 // pointer that a search returns can seem to be the one that ended its list.
 func (s *strand) passing(step past.Step, c *cursor) bool {
-	const reach = 64
 	l := c.lanes[0]
 	if c.value != 0 || l.kind != effect.General || step.Note != nil || len(step.Addresses) == 0 || step.Op == x86asm.POP || s.inLibrary(step.PC) {
 		return true
 	}
-	tested, left := false, reach
-	_ = s.task.Steps(c.at, c.thread, func(between past.Step) bool { // the log is at hand
-		left--
-		for _, w := range between.Writes {
-			tested = tested || w.Op == effect.Compare && w.From[0].Kind == effect.General && w.From[0].N == l.n && (w.From[1] == w.From[0] || w.From[1].Kind == effect.Immediate)
-		}
-		return left > 0 && step.At.Before(between.At)
-	})
-	if !tested || left == 0 {
-		return true
-	}
-	s.doubtOn("the compiler may have used a register that it knew to be zero in place of a constant")
 	place, user := s.program.PlaceAt(step.PC).Exact(), s.program.PlaceAt(c.pc)
-	line := s.nullReturn(place)
-	if line == 0 || s.bad.kind != wild || isRuntime(place) || user.Scope() == place.Scope() && !s.returnsSoon(c) {
+	switch {
+	case s.wasTested(step, c):
+		s.doubtOn("the compiler may have used a register that it knew to be zero in place of a constant")
+		if user.Scope() == place.Scope() && !s.returnsSoon(c) {
+			return true
+		}
+	case place.Outer == nil || user.Scope() != place.Scope() || !s.loops(step):
+		return true
+	default:
+		s.doubtOn("the compiler may have dropped a search's test for the end of its list, since the caller has none")
+	}
+	call := s.lineBefore(s.task, step, control.Call{Function: place.Name()})
+	if path, line := place.Line(); line != 0 {
+		call.Path, call.Line = path, line
+	}
+	line := s.nullReturn(call.Path, call.Line)
+	if line == 0 || s.bad.kind != wild || isRuntime(place) {
 		return true
 	}
 	s.returned = returnedNull(step, place.Name(), line)
 	return false
+}
+
+// nearby is how many instructions are looked through for what goes with a load.
+const nearby = 64
+
+// wasTested reports whether a cursor's register has been compared with a constant since a step loaded it a moment before.
+func (s *strand) wasTested(load past.Step, c *cursor) (tested bool) {
+	left := nearby
+	_ = s.task.Steps(c.at, c.thread, func(between past.Step) bool { // the log is at hand
+		left--
+		for _, w := range between.Writes {
+			tested = tested || w.Op == effect.Compare && w.From[0].Bit() == 1<<c.lanes[0].n && (w.From[1] == w.From[0] || w.From[1].Kind == effect.Immediate)
+		}
+		return left > 0 && load.At.Before(between.At)
+	})
+	return tested && left > 0
+}
+
+// loops reports whether a step's instruction had also run a moment before.
+func (s *strand) loops(step past.Step) (again bool) {
+	left := nearby
+	_ = s.task.Steps(step.At, step.Thread, func(before past.Step) bool { // at the start of the past it had not
+		left, again = left-1, before.PC == step.PC
+		return left > 0 && !again
+	})
+	return again
 }
 
 func returnedNull(at past.Step, function string, line int) *link {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/debuginfo"
 )
 
 // Machine code does not say whether memcpy was meant for a struct or for its first member, or which line a shared constant
@@ -143,10 +142,9 @@ func spells(line string, value uint64) bool {
 	return anyLiteral.MatchString(line)
 }
 
-// nullReturn returns the first line from a place on at which its function returns a null pointer, or 0.
-func (w *inquiry) nullReturn(p *debuginfo.Place) int {
+// nullReturn returns the first line from one on at which its function returns a null pointer, or 0.
+func (w *inquiry) nullReturn(path string, first int) int {
 	const longest = 60
-	path, first := p.Line()
 	for n := first; n != 0 && n < first+longest; n++ {
 		switch line := w.line(path, n); {
 		case returnsNull.MatchString(line):
