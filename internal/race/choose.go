@@ -12,7 +12,8 @@ import (
 type conflict struct {
 	early       *access // of the delayed thread, before the switch and to the same memory; or nil
 	first, late *access
-	doubt       int // the least is reported
+	pending     bool // the late one was made only in the run that passed
+	doubt       int  // the least is reported
 }
 
 // race returns the accesses that raced in the run that failed, in order, or nil if none were seen to.
@@ -41,7 +42,9 @@ func (tr *trace) overtakers(thread int) (all []*conflict) {
 		}
 		for _, first := range between {
 			if first.detail != nil && first.conflicts(late) && (thread == tr.delayed || tr.passed.precedes(tr.at, expected, first)) {
-				all = append(all, tr.weigh(first, late, i))
+				c := tr.weigh(first, late, i)
+				c.pending = late == expected
+				all = append(all, c)
 			}
 		}
 	}
@@ -56,8 +59,8 @@ func (tr *trace) precedes(from int, own, other *access) bool {
 
 // weigh is given how many accesses the late one's thread makes before it.
 func (tr *trace) weigh(first, late *access, distance int) *conflict {
-	const alone, guarded, vague = 8, 24, 1000
-	c := &conflict{first: first, late: late, doubt: 2 * distance}
+	const alone, far, guarded, vague = 8, 8, 40, 1000
+	c := &conflict{first: first, late: late, doubt: 2 * min(distance, far)}
 	before := alone
 	for n, early := range slices.Backward(tr.accesses[:tr.at]) {
 		if early.thread != late.thread || early.detail == nil || tr.at-n > alone {
@@ -79,7 +82,7 @@ func (tr *trace) weigh(first, late *access, distance int) *conflict {
 		c.doubt++
 	}
 	if first.detail.atomic || c.shareALock() {
-		c.doubt += guarded
+		c.doubt += guarded + distance
 	}
 	if first.vague || late.vague {
 		c.doubt += vague
@@ -88,23 +91,18 @@ func (tr *trace) weigh(first, late *access, distance int) *conflict {
 }
 
 func (c *conflict) shareALock() bool {
-	if c.late.detail == nil {
-		return false
-	}
 	return slices.ContainsFunc(c.first.detail.Locks, func(name string) bool { return slices.Contains(c.late.detail.Locks, name) })
 }
 
 func (c *conflict) tell() (all []Access) {
-	late := c.late.detail
+	late := *c.late.detail
+	late.Pending = c.pending
 	switch {
-	case late != nil && c.late.torn: // one instruction has done both
-		all = []Access{*late}
+	case c.late.torn: // one instruction has done both
+		all = []Access{late}
 		all[0].Access = reads
 	case c.early != nil:
 		all = []Access{*c.early.detail}
 	}
-	if late == nil {
-		return append(all, *c.first.detail, pending(c.late, c.first.detail))
-	}
-	return append(all, *c.first.detail, *late)
+	return append(all, *c.first.detail, late)
 }

@@ -25,9 +25,8 @@ func (h *Hunt) Explain(failed *Try) (*Report, error) {
 	if failing.limit > 0 {
 		critical = failed.switches[failing.limit-1]
 	}
-	good, bad := newTry(*passing), newTry(*failing)
-	good.trace = &trace{try: good, after: passing.limit, critical: critical}
-	bad.trace = &trace{try: bad, after: passing.limit, critical: critical, passed: good.trace}
+	good := follow(newTry(*passing), passing.limit, critical, nil)
+	bad := follow(newTry(*failing), passing.limit, critical, good.trace)
 	goodFailed, err := h.run(good, true)
 	if err != nil {
 		return nil, err

@@ -130,7 +130,23 @@ func (s *sitePlan) first() int {
 	return 1 + s.source.IntN(2<<s.source.IntN(6))
 }
 
-// after returns the next arrival to have a switch, and whether the one at this arrival starves the thread.
-func (s *sitePlan) after(arrival int) (next int, starves bool) {
-	return arrival + 2 + s.source.IntN(2+arrival/s.density), s.source.Float64() < s.starve
+// A delay is for how long a switch keeps a thread back.
+type delay uint8
+
+const (
+	brief   delay = iota // until the others have been switched too
+	long                 // while any other has work, but for those that starve already
+	longest              // while those have, too
+)
+
+// after returns the next arrival to have a switch, and the delay of the one at this arrival.
+func (s *sitePlan) after(arrival int) (next int, length delay) {
+	next = arrival + 2 + s.source.IntN(2+arrival/s.density)
+	switch starves, most := s.source.Float64() < s.starve, s.source.IntN(2) == 0; {
+	case most && (starves || s.rare):
+		return next, longest
+	case starves:
+		return next, long
+	}
+	return next, brief
 }

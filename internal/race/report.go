@@ -47,18 +47,13 @@ type Access struct {
 // The values of Access.
 const reads, writes = "read", "write"
 
-func outline(a *access) Access {
+// describe returns an access that a thread is about to make.
+func describe(a *access, thread target.Thread, in *instruction) *Access {
+	const maxFrames = 64
 	d := Access{Access: reads, Address: fmt.Sprintf("%#x", a.Addr), Locks: []string{}, number: a.thread}
 	if a.writes {
 		d.Access = writes
 	}
-	return d
-}
-
-// describe returns an access that a thread is about to make.
-func describe(a *access, thread target.Thread, in *instruction) *Access {
-	const maxFrames = 64
-	d := outline(a)
 	d.Thread, d.What = thread.ID(), variableAt(a.target, a.Addr)
 	d.call, d.atomic = in.call, in.atomic
 	d.Locks = append(d.Locks, triage.HeldLocks(a.target, thread)...)
@@ -73,22 +68,6 @@ func describe(a *access, thread target.Thread, in *instruction) *Access {
 	own := ownModules(a.target.Program.Modules())
 	d.locate(max(slices.IndexFunc(frames, func(f *control.Frame) bool { return slices.Contains(own, f.Module) }), 0))
 	return &d
-}
-
-// pending returns an access that was made only in the run that passed, given the one that it races with.
-func pending(a *access, rival *Access) Access {
-	d := outline(a)
-	d.Pending, d.What = true, rival.What
-	for p := a.place.Exact(); p != nil; p = p.Outer {
-		call := control.Call{Function: cmp.Or(p.Name(), "??"), PC: a.pc}
-		call.Path, call.Line = p.Line()
-		if call.Path != "" {
-			call.File = filepath.Base(call.Path)
-		}
-		d.Stack = append(d.Stack, call)
-	}
-	d.locate(0)
-	return d
 }
 
 // locate takes the line from the innermost frame, from one on, that is not in the system's headers.
@@ -130,7 +109,7 @@ func (r *Report) String() string {
 			if i > a.depth && (call.Line == 0 || slices.Contains([]string{"start_thread", "__libc_start_call_main"}, call.Function)) {
 				break
 			}
-			if !a.Pending && (i >= a.depth || a.call != waitsCall) {
+			if i >= a.depth || a.call != waitsCall {
 				line("    #%d %s", i, call)
 			}
 			if i == a.depth && call.Source() != "" {
@@ -167,8 +146,6 @@ func (a *Access) verb() string {
 
 func (a *Access) holding() string {
 	switch {
-	case a.Pending:
-		return ""
 	case len(a.Locks) == 0:
 		return ", holding no mutex"
 	}

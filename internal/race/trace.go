@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/control"
-	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -45,7 +44,6 @@ type access struct {
 	pc     uint64
 	thread int // its number by birth
 	target *control.Target
-	place  *debuginfo.Place
 	torn   bool    // its instruction has read the memory before the thread was switched
 	fresh  bool    // it is of the latest arrival
 	detail *Access // nil unless it may come to be reported
@@ -64,9 +62,15 @@ type parting struct {
 }
 
 const (
-	tracedATurn, maxRenewals = 48, 64
-	maxUpcoming, maxDetails  = 16, 400
+	tracedATurn, maxRenewals          = 48, 64
+	maxEarly, maxUpcoming, maxDetails = 12, 40, 500
 )
+
+// follow gives a try a trace from its switch after so many on.
+func follow(try *Try, after int, critical decision, passed *trace) *Try {
+	try.trace = &trace{try: try, after: after, critical: critical, passed: passed, parting: parting{made: map[int]int{}}}
+	return try
+}
 
 // The methods that a try calls at a switch point do nothing if the trace is nil.
 
@@ -141,9 +145,9 @@ func (tr *trace) arrive(s *tracer, thread target.Thread) error {
 	}
 	if th := tr.try.threads[thread.ID()]; th != nil && !inPast(s.target) {
 		for _, touched := range s.touches(s.target, thread) {
-			a := &access{touch: touched, pc: s.pc, thread: th.number, target: s.target, place: s.target.Program.PlaceAt(s.pc), fresh: true}
+			a := &access{touch: touched, pc: s.pc, thread: th.number, target: s.target, fresh: true}
 			a.torn = th.tornAt == s.pc
-			if tr.passed != nil && tr.wantsDetail(a) && tr.details < maxDetails {
+			if tr.wantsDetail(a) && tr.details < maxDetails {
 				tr.details++
 				a.detail = describe(a, thread, s.instruction)
 			}
@@ -160,14 +164,21 @@ func (tr *trace) arrive(s *tracer, thread target.Thread) error {
 	return trap.Remove()
 }
 
-// wantsDetail follows the run that fails, given its next access, and reports whether that could be one of those that race.
+// wantsDetail follows the run, given its next access, and reports whether that could be one of those that race.
 func (tr *trace) wantsDetail(a *access) bool {
+	if tr.passed == nil { // the other run may fail before it has made these
+		if len(tr.try.switches) <= tr.after && !tr.try.childFirst {
+			return false
+		}
+		tr.made[a.thread]++
+		return tr.made[a.thread] <= maxUpcoming
+	}
 	n, other := len(tr.accesses), tr.passed.accesses
 	if !tr.parted && len(tr.try.switches) >= tr.try.limit && n < len(other) && other[n].thread != a.thread {
 		tr.part(n)
 	}
 	if !tr.parted {
-		return tr.near && n+maxUpcoming >= tr.passed.decidedAt
+		return tr.near && n+maxEarly >= tr.passed.decidedAt
 	}
 	tr.made[a.thread]++
 	if tr.made[a.thread] <= maxUpcoming {
@@ -188,7 +199,9 @@ func (tr *trace) part(n int) {
 	other := tr.passed.accesses
 	tr.parting = parting{parted: true, at: n, delayed: other[n].thread, upcoming: map[int][]*access{}, made: map[int]int{}}
 	for _, a := range other[n:] {
-		if len(tr.upcoming[a.thread]) < maxUpcoming {
+		rank := tr.try.order[min(a.thread, len(tr.try.order)-1)].rank
+		keptBack := a.thread == tr.delayed || rank < 0 // and not waiting of its own accord
+		if keptBack && a.detail != nil && len(tr.upcoming[a.thread]) < maxUpcoming {
 			tr.upcoming[a.thread] = append(tr.upcoming[a.thread], a)
 		}
 	}

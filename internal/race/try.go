@@ -239,9 +239,9 @@ func (t *Try) plant(p *process, s *spot) error {
 			t.trace.warn()
 			return due, target.Range{}
 		}
-		var starves bool
-		due, starves = choices.after(arrival)
-		torn := t.switchAt(p, s, th, decision{s.site, planting, arrival}, starves)
+		var length delay
+		due, length = choices.after(arrival)
+		torn := t.switchAt(p, s, th, decision{s.site, planting, arrival}, length)
 		switch {
 		case t.done():
 			return 0, torn
@@ -258,7 +258,7 @@ func (t *Try) plant(p *process, s *spot) error {
 func (t *Try) done() bool { return len(t.switches) > min(t.limit, maxSwitches) }
 
 // switchAt makes a switch before an instruction. It returns the memory that this is taken to have read already, if it is one that both reads and writes.
-func (t *Try) switchAt(p *process, s *spot, th *thread, d decision, starves bool) target.Range {
+func (t *Try) switchAt(p *process, s *spot, th *thread, d decision, length delay) target.Range {
 	again := th.stoppedAt == s.pc
 	th.stoppedAt = 0
 	if again { // it may not have got past the instruction yet
@@ -271,10 +271,14 @@ func (t *Try) switchAt(p *process, s *spot, th *thread, d decision, starves bool
 		return target.Range{}
 	}
 	th.stoppedAt = s.pc
-	if starves {
-		t.starveThread(th)
-	} else {
+	switch length {
+	case brief:
 		t.moveDown(th)
+	case longest:
+		t.relent()
+		fallthrough
+	default:
+		t.starveThread(th)
 	}
 	if !s.tears {
 		return target.Range{}
