@@ -185,7 +185,9 @@ func (r *racer) test(t *testing.T, tally *raceTally) {
 	tally.add("native failures", native)
 	tally.addIf("failed natively at all", native > 0)
 	if *raceTsan {
-		sanitized := r.build(t, dir, "sanitized", "-fsanitize=thread")
+		withGcc := *r // whose package has the sanitizer's library
+		withGcc.compiler = "gcc"
+		sanitized := withGcc.build(t, dir, "sanitized", "-fsanitize=thread")
 		found := false
 		for try := 0; try < 20 && !found; try++ {
 			found = failures(sanitized, 1, "TSAN_OPTIONS=atexit_sleep_ms=0 symbolize=0") > 0

@@ -36,8 +36,11 @@ func (tr *trace) overtakers(thread int) (all []*conflict) {
 	since, upcoming := tr.accesses[tr.at:], tr.upcoming[thread]
 	made := slices.DeleteFunc(slices.Clone(since), func(a *access) bool { return a.thread != thread })
 	for i, expected := range upcoming {
-		late, between := expected, since // if the program has failed first, or taken another path
-		if i < len(made) && made[i].pc == expected.pc && made[i].detail != nil {
+		late, between := expected, since // if the program has failed first
+		if i < len(made) {
+			if made[i].pc != expected.pc || made[i].detail == nil { // it has taken another path, because of an access before
+				break
+			}
 			late, between = made[i], since[:slices.Index(since, made[i])]
 		}
 		for _, first := range between {
@@ -51,10 +54,10 @@ func (tr *trace) overtakers(thread int) (all []*conflict) {
 	return all
 }
 
-// precedes reports whether, from some place in the trace on, one of its accesses comes before any that is like another.
+// precedes reports whether, from some place in the trace on, one of its accesses comes before the first that is like another.
 func (tr *trace) precedes(from int, own, other *access) bool {
 	like := func(a *access) bool { return a.thread == other.thread && a.pc == other.pc }
-	return !slices.ContainsFunc(tr.accesses[from:slices.Index(tr.accesses, own)], like)
+	return slices.IndexFunc(tr.accesses[from:], like) > slices.Index(tr.accesses[from:], own)
 }
 
 // weigh is given how many accesses the late one's thread makes before it.

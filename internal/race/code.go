@@ -26,6 +26,8 @@ type instruction struct {
 	tears bool
 	// atomic says that it has a lock prefix.
 	atomic bool
+	// locks says that it calls for a mutex.
+	locks bool
 }
 
 // A callKind says what a library's function does with the memory that its first arguments point to.
@@ -110,7 +112,7 @@ func (r *reader) instructions(f *objfile.Symbol) (all []*instruction) {
 func (r *reader) describe(in x86.Inst, code []byte, pc uint64, framed bool) *instruction {
 	found := &instruction{pc: pc, end: pc + uint64(in.Len)}
 	if name, outside := r.callee(in, code, pc); outside {
-		found.call = kindOf(name)
+		found.call, found.locks = kindOf(name), strings.HasSuffix(name, "mutex_lock") || name == "mtx_lock"
 		return found
 	}
 	operands, _ := in.Accesses(code) // one that is not understood is no site

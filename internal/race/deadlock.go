@@ -61,7 +61,7 @@ func (t *Try) lockWaiters(in *control.Target) (all []Access) {
 	locking := func(c control.Call) bool {
 		return strings.Contains(c.Function, "pthread") && strings.Contains(c.Function, "lock")
 	}
-	for _, th := range slices.SortedFunc(slices.Values(t.order), func(a, b *thread) int { return cmp.Compare(a.rank, b.rank) }) {
+	for _, th := range slices.SortedFunc(slices.Values(t.order), func(a, b *thread) int { return cmp.Compare(a.turn, b.turn) }) {
 		thread := threadOf(in, th.id)
 		if thread == nil {
 			continue

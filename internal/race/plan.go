@@ -37,10 +37,10 @@ var styles = []struct {
 	density        int
 }{
 	{0, 0, 0.99, 1},
-	{0, 1, 0.3, 4},
+	{0, 0.8, 0.25, 4},
 	{0.8, 0.3, 0.15, 4},
 	{0, 0.1, 0.25, 16},
-	{0, 0.5, 0.5, 2},
+	{0, 1, 0.15, 2},
 	{0, 0.2, 0.15, 32},
 	{0.3, 0.1, 0.4, 8},
 }
@@ -102,7 +102,8 @@ func (p *plan) atBirth(n int) birthChoice {
 type sitePlan struct {
 	*plan
 	source *rand.Rand
-	rare   bool
+
+	rare, exposed bool
 }
 
 // atSite returns nil if a site has no switches. Each time that it is planted it has others.
@@ -111,13 +112,19 @@ func (p *plan) atSite(s site, planting int) *sitePlan {
 	switch {
 	case !s.shared:
 		chance /= 2
+	case s.exposed:
+		chance *= 3
 	case s.rare: // a path that is seldom taken is the likeliest to lack its lock, and costs few switches
 		chance *= 2
+	case s.locks: // a delay there keeps nobody waiting, as one inside the lock does
+		chance *= 1 + 2*p.starve
+	default:
+		chance /= 1 + 2*p.starve
 	}
 	if p.random(s.module, s.offset).Float64() >= chance {
 		return nil
 	}
-	return &sitePlan{p, p.random(s.module, s.offset+uint64(planting+1)<<48), s.rare}
+	return &sitePlan{p, p.random(s.module, s.offset+uint64(planting+1)<<48), s.rare, s.shared && s.exposed}
 }
 
 func (s *sitePlan) first() int {
@@ -141,11 +148,12 @@ const (
 
 // after returns the next arrival to have a switch, and the delay of the one at this arrival.
 func (s *sitePlan) after(arrival int) (next int, length delay) {
+	const early, patient = 4, 0.5 // a plan that starves threads that often never cuts it short
 	next = arrival + 2 + s.source.IntN(2+arrival/s.density)
-	switch starves, most := s.source.Float64() < s.starve, s.source.IntN(2) == 0; {
-	case most && (starves || s.rare):
+	switch starves, coin := s.source.Float64() < s.starve, s.source.IntN(4); {
+	case s.starve < patient && (s.rare && coin < 2 || starves && coin == 0):
 		return next, longest
-	case starves:
+	case starves, s.exposed && arrival <= early && coin < 2:
 		return next, long
 	}
 	return next, brief

@@ -2,6 +2,7 @@ package race
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -25,6 +26,7 @@ type survey struct {
 	turns map[*thread]int
 
 	words   map[uint64]*word
+	mutexes []uint64       // that have been locked, the latest first
 	checked []target.Range // that the invariant has read
 }
 
@@ -41,6 +43,7 @@ type probe struct {
 	target  *control.Target
 	execs   int
 	samples []touch
+	exposed bool // it has run with no mutex held; or if it locks one, with another held
 	busy    bool // it has used up its samples
 }
 
@@ -179,7 +182,13 @@ func (s *survey) sample(p *probe) (err error) {
 
 func (s *survey) note(p *probe, thread target.Thread) {
 	s.stops++
+	if !p.exposed && !p.atomic && (p.call != usesCall || p.locks) {
+		p.exposed = s.holdsMutex(p.target, thread) == p.locks
+	}
 	for _, access := range p.touches(p.target, thread) {
+		if p.locks {
+			s.noteMutex(access.Addr)
+		}
 		if !slices.Contains(p.samples, access) {
 			p.samples = append(p.samples, access)
 		}
@@ -194,6 +203,21 @@ func (s *survey) note(p *probe, thread target.Thread) {
 	}
 }
 
+func (s *survey) noteMutex(addr uint64) {
+	const kept = 8
+	s.mutexes = slices.Insert(slices.DeleteFunc(s.mutexes, func(known uint64) bool { return known == addr }), 0, addr)
+	s.mutexes = s.mutexes[:min(len(s.mutexes), kept)]
+}
+
+// holdsMutex reports whether a thread owns one of those. It is only a hint at where to switch, so it may be wrong.
+func (s *survey) holdsMutex(t *control.Target, thread target.Thread) bool {
+	const ownerAt = 8 // in glibc's
+	var owner [4]byte
+	return slices.ContainsFunc(s.mutexes, func(addr uint64) bool {
+		return t.Process.Read(addr+ownerAt, owner[:]) == nil && int(binary.LittleEndian.Uint32(owner[:])) == thread.ID()
+	})
+}
+
 // matters reports whether an access is to memory that one thread has written and another has touched, or that the invariant reads.
 func (s *survey) matters(access touch) bool {
 	for addr := access.Addr &^ 7; addr-access.Addr&^7 < access.Addr&7+access.Size; addr += 8 {
@@ -206,10 +230,12 @@ func (s *survey) matters(access touch) bool {
 
 // A site is an instruction before which threads are switched, in any run.
 type site struct {
-	module string // its name
-	offset uint64
-	shared bool // it was seen to touch shared memory, and is not just in a function that did
-	rare   bool // it was run only a few times
+	module  string // its name
+	offset  uint64
+	shared  bool // it was seen to touch shared memory, and is not just in a function that did
+	rare    bool // it was run only a few times
+	exposed bool // as a probe is
+	locks   bool
 }
 
 // A siteMap is what a survey has found: the sites of each module, in order.
@@ -227,7 +253,7 @@ func (s *survey) conclude() *siteMap {
 	for _, p := range s.probes {
 		if at := (site{module: p.module.Name(), offset: p.pc - p.module.Bias}); involved[p.function] {
 			other, seen := found[at]
-			found[at] = site{at.module, at.offset, other.shared || shared[p], !p.busy && (other.rare || !seen)}
+			found[at] = site{at.module, at.offset, other.shared || shared[p], !p.busy && (other.rare || !seen), other.exposed || p.exposed, p.locks}
 		}
 	}
 	sites := siteMap{}

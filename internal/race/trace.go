@@ -199,8 +199,7 @@ func (tr *trace) part(n int) {
 	other := tr.passed.accesses
 	tr.parting = parting{parted: true, at: n, delayed: other[n].thread, upcoming: map[int][]*access{}, made: map[int]int{}}
 	for _, a := range other[n:] {
-		rank := tr.try.order[min(a.thread, len(tr.try.order)-1)].rank
-		keptBack := a.thread == tr.delayed || rank < 0 // and not waiting of its own accord
+		keptBack := a.thread == tr.delayed || a.thread < len(tr.try.order) && !tr.try.order[a.thread].waits
 		if keptBack && a.detail != nil && len(tr.upcoming[a.thread]) < maxUpcoming {
 			tr.upcoming[a.thread] = append(tr.upcoming[a.thread], a)
 		}

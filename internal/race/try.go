@@ -38,6 +38,8 @@ type Try struct {
 type thread struct {
 	id, number int
 	rank       int
+	turn       int  // its latest, among those of all threads
+	waits      bool // of its own accord
 	starving   bool
 	tornAt     uint64 // the instruction that it is taken to be half way through, until a trace has seen it go on
 	stoppedAt  uint64 // the instruction before which it was last switched, until it comes to a switch point again
@@ -131,11 +133,11 @@ func (t *Try) starveThread(th *thread) {
 	th.rank, th.starving, t.asked = starvingRanks+t.starved, true, 0
 }
 
-// relent lets the threads run that starve or have slept.
-func (t *Try) relent() {
+// relent lets the threads run that have up to some rank: those that starve, or also those that have slept.
+func (t *Try) relent(upTo int) {
 	t.asked = 0
 	for _, th := range t.order {
-		if th.rank <= sleepingRanks {
+		if th.rank <= upTo {
 			t.moveDown(th)
 		}
 	}
@@ -162,13 +164,13 @@ func (t *Try) Sleep(id int, length time.Duration) {
 func (t *Try) ask(turns int) {
 	t.asked += turns
 	if t.asked > turnsAYield*max(t.patience, leastPatience) {
-		t.relent()
+		t.relent(sleepingRanks)
 	}
 }
 
 // Overrun lets every other task run first.
 func (t *Try) Overrun(id int) {
-	t.relent()
+	t.relent(sleepingRanks)
 	t.moveDown(t.threads[id])
 }
 
@@ -178,10 +180,8 @@ func (t *Try) Starving(id int) bool { return t.threads[id].starving }
 // Tend plants what is missing from a process.
 func (t *Try) Tend(r *record.Recorder, id int) error {
 	th, p := t.threads[id], t.process(r)
-	if t.running != th || th.rank < 0 { // it keeps the lead over those that it wakes, so that each switch is a choice of ours
-		t.ask(1)
-		t.top++
-		t.running, th.rank, th.starving = th, t.top, false
+	if t.running != th || th.rank < 0 {
+		t.lead(th)
 	}
 	var added []*debuginfo.Module
 	if now := p.target.Program.Modules(); !slices.Equal(now, p.modules) {
@@ -207,6 +207,18 @@ func (t *Try) Tend(r *record.Recorder, id int) error {
 		return nil
 	}
 	return t.trace.tend(p.target, th)
+}
+
+// lead has a thread that is about to run keep the lead over those that it wakes, so that each switch is a choice of ours.
+// One that has gone to wait gets back the rank of its birth, whenever it last ran: a stop of the process can give it a turn for nothing.
+func (t *Try) lead(th *thread) {
+	if last := t.running; last != nil && last.rank > 0 {
+		bornFirst := th.turn == 0 && th.rank > 0
+		last.rank, last.waits = -last.number, !bornFirst
+	}
+	t.ask(1)
+	t.top++
+	t.running, th.rank, th.turn, th.starving, th.waits = th, t.top, t.top, false, false
 }
 
 func (t *Try) process(r *record.Recorder) *process {
@@ -275,7 +287,7 @@ func (t *Try) switchAt(p *process, s *spot, th *thread, d decision, length delay
 	case brief:
 		t.moveDown(th)
 	case longest:
-		t.relent()
+		t.relent(starvingRanks + t.starved)
 		fallthrough
 	default:
 		t.starveThread(th)

@@ -28,7 +28,7 @@ func (p *process) Waits() (waits string, forever bool) {
 		_, err := fmt.Sscan(string(call), &number, &addr, &operation, &value, &timeout)
 		waiting := slices.Contains([]uint64{wait, lockPI, waitBitset, lockPI2}, operation&operationMask)
 		switch {
-		case err != nil || t.state == stopped:
+		case err != nil || t.state == stopped || !inState(t.tid, "S"): // one that has woken still shows its call
 			forever = false
 		case number == unix.SYS_FUTEX && waiting && timeout == 0:
 			fmt.Fprintln(&text, t.tid, addr, value, status(t.tid, "voluntary_ctxt_switches"))

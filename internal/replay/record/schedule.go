@@ -246,7 +246,7 @@ func (r *Recorder) reschedule(t *task, yields bool) error {
 }
 
 func (r *Recorder) tend(t *task) error {
-	if r.Schedule == nil || !t.still() || !r.baton.contended() {
+	if r.Schedule == nil || !t.still() || t.call != nil || !r.baton.contended() {
 		return nil
 	}
 	return r.Schedule.Tend(r, t.ID())
