@@ -59,7 +59,7 @@ type totals struct {
 	why                      error // some hits could not be replayed
 	faults                   []string
 
-	unfollowed, warnedSlow bool
+	unfollowed, warnedSlow, cutShort bool
 }
 
 func (t *totals) add(s *search) {
@@ -68,6 +68,7 @@ func (t *totals) add(s *search) {
 	t.hits, t.checked, t.found = t.hits+s.hits, t.checked+checked, t.found || s.clock.EverSet()
 	t.lastUnchecked = t.lastUnchecked || !s.lastChecked()
 	t.estimate += s.estimate
+	t.cutShort = t.cutShort || s.ending != nil && s.ending.CutShort
 	if s.hits > 0 {
 		t.processes++
 	}
@@ -145,6 +146,10 @@ func (c *checker) conclude() *Report {
 		} else {
 			r.note(text)
 		}
+	}
+	if t.cutShort && r.Holds == Held {
+		r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found in checking %s, but the saved run was cut short", hits)
+		r.Remedy = "the hits that came later are not in the file; record the program again"
 	}
 	if t.unfollowed {
 		r.note("the program started child processes, which were not checked")

@@ -22,8 +22,9 @@ type Event struct {
 	Child   *Target  // if it is followed
 	Path    string   // of a library or a new program
 
-	// Unsaved says, for a saved run that is Detached, why it has no more.
-	Unsaved string
+	// Unsaved says, for a saved run that is Detached, why it has no more. CutShort says that it was meant to have.
+	Unsaved  string
+	CutShort bool
 
 	// Value is what a function returned, after Finish, if that is known.
 	Value *target.Object

@@ -235,7 +235,7 @@ func (s *rerun) finish() error {
 		return nil
 	}
 	if ending.How == saved.Left {
-		t.SetEnded(&control.Event{Kind: control.Detached, Target: t, Unsaved: ending.Why})
+		t.SetEnded(&control.Event{Kind: control.Detached, Target: t, Unsaved: ending.Why, CutShort: s.saved.Run.Cut})
 		return nil
 	}
 	event, stop := &control.Event{Kind: control.Exited, Target: t, Status: ending.Status}, target.Stop{Kind: target.Exited, Status: ending.Status, Logged: true}
