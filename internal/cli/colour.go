@@ -30,7 +30,7 @@ func styleOf(report fmt.Stringer) style {
 			{red, `(?m)^(\S+ in .*? broke it)`}, {yellow, `(?m)^(note:)`}, {cyan, placePattern}}
 	case *triage.Report:
 		return style{{red, `\A([a-z-]+):`}, {yellow, `(?m)^- (unsure):`}, {bold, `(?m)^(thread .*):$`}, {cyan, placePattern}}
-	case *why.Report:
+	case *why.Report, whyReport:
 		return style{{red, `\A([a-z-]+):`}, {red, `(?m)^(origin):`}, {yellow, `(?m)^(unsure|no origin was found):`}, {cyan, placePattern}}
 	case *stacks.Report:
 		return style{{bold, `(?m)  (\[[\d,-]+\])$`}, {cyan, placePattern}}

@@ -3,11 +3,14 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cqct/cqct/internal/builtin/debug"
 	"github.com/cqct/cqct/internal/builtin/diagnose"
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/graph"
 	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/triage"
@@ -18,8 +21,9 @@ func (a *app) whyCommand() *cobra.Command {
 	var opts why.Options
 	var out outputFlags
 	var picture string
+	var runs runFlags
 	cmd := &cobra.Command{
-		Use:   "why [--at WHERE -e EXPR] (-p PID | -- PROGRAM ARG...)",
+		Use:   "why [--at WHERE -e EXPR] (-p PID | --replay FILE | -- PROGRAM ARG...)",
 		Short: "Follow a crash, or a wrong value, back to its cause",
 		Long: "why records the program, with its threads and children, until the first fault, abort or failed assertion.\n" +
 			"It then follows the bad value backwards, to where that was made or read in, or to the overflow or\n" +
@@ -39,8 +43,14 @@ func (a *app) whyCommand() *cobra.Command {
 	out.add(cmd)
 	a.languageFlags(cmd)
 	a.target.add(cmd)
+	a.target.addReplay(cmd)
+	runs.add(cmd)
+	cmd.Flags().StringVar(&runs.path, "save", "", "if it fails, keep the run in `FILE`, for --replay")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := a.target.split(cmd, args)
+		if err == nil {
+			err = runs.complete(cmd, &a.target)
+		}
 		switch {
 		case err != nil:
 		case a.target.core != "":
@@ -49,17 +59,19 @@ func (a *app) whyCommand() *cobra.Command {
 			err = errors.New("why needs a target: -p PID or -- PROGRAM")
 		case (opts.Where == "") != (opts.Expression == ""):
 			err = errors.New("--at WHERE and -e EXPR go together")
+		case opts.Where != "" && cmd.Flags().Changed("tries"):
+			err = errors.New("--tries looks for a failure, and does not go with --at; --seed does")
 		default:
-			opts.Attached = a.target.pid != 0
+			opts.Attached = a.target.pid != 0 && a.target.replay == ""
 			a.start(nil)
-			return a.why(opts, picture, &out)
+			return a.why(opts, picture, &out, &runs)
 		}
 		return cmd.FlagErrorFunc()(cmd, err)
 	}
 	return cmd
 }
 
-func (a *app) why(opts why.Options, picture string, out *outputFlags) error {
+func (a *app) why(opts why.Options, picture string, out *outputFlags, runs *runFlags) error {
 	if picture != "" {
 		if _, err := graph.Format(picture); err != nil {
 			return err
@@ -68,19 +80,23 @@ func (a *app) why(opts why.Options, picture string, out *outputFlags) error {
 	if err := out.open(); err != nil {
 		return err
 	}
-	t, err := a.openTarget()
-	if err != nil {
-		return err
-	}
+	var t *control.Target
 	var report *why.Report
-	line := newProgress()
-	opts.Progress = line.show
 	opts.Refine = func(c *triage.Case) error {
 		_, err := diagnose.Refine(a.m, c)
 		return err
 	}
-	a.m.Blocking(t.Wake, func() { report, err = why.Run(t, opts) })
-	line.clear()
+	runs.stay, runs.always = opts.Stay, opts.Where != ""
+	found, err := a.hunt(runs, func(run *trial) (bool, error) {
+		own, err := a.whyOnce(run, opts)
+		if !run.rerun {
+			t, report = run.target, own
+		}
+		return own != nil && own.Found && (run.rerun || opts.Where == ""), err
+	})
+	if d := found.Triage; d != nil {
+		report = &why.Report{Cause: d.Cause, Summary: d.Summary, Chain: []*why.Step{}, Reason: "a deadlock has no bad value to follow", Found: true}
+	}
 	switch {
 	case errors.Is(err, target.ErrWoken) && report != nil:
 		return errors.New("interrupted; " + report.Summary)
@@ -89,10 +105,10 @@ func (a *app) why(opts why.Options, picture string, out *outputFlags) error {
 	case err != nil:
 		return err
 	}
-	if err := out.write(report); err != nil || !report.Found {
-		return err
+	if err := out.write(found.withWhy(report)); err != nil || !report.Found {
+		return cmp.Or(err, found.unsaved)
 	}
-	if picture != "" {
+	if picture != "" && found.Triage == nil {
 		if err := report.Picture().Save(withRank(picture)); err != nil {
 			return err
 		}
@@ -103,5 +119,35 @@ func (a *app) why(opts why.Options, picture string, out *outputFlags) error {
 			return scriptStatus(err, statusFailed)
 		}
 	}
-	return &exit{status: statusFailed}
+	return &exit{statusFailed, found.unsaved}
+}
+
+// whyOnce explains one run of the program.
+func (a *app) whyOnce(run *trial, opts why.Options) (report *why.Report, err error) {
+	if run.rerun {
+		opts.Brief, opts.Stay, opts.Where, opts.Expression = true, false, "", ""
+	}
+	opts.Progress, run.cutShort = run.progress, "there was something to explain"
+	a.m.Blocking(run.target.Wake, func() { report, err = why.Run(run.target, opts) })
+	return report, err
+}
+
+// A whyReport is that of why, with what came of its tries.
+type whyReport struct {
+	*why.Report
+	*findings
+}
+
+func (f *findings) withWhy(report *why.Report) fmt.Stringer {
+	if !f.seeded && f.Saved == "" {
+		return report
+	}
+	return whyReport{report, f}
+}
+
+func (r whyReport) String() string {
+	if r.Triage != nil { // whose report says it all
+		return strings.TrimPrefix(r.findings.String(), "\n")
+	}
+	return r.Report.String() + r.findings.String()
 }

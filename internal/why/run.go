@@ -21,6 +21,9 @@ type Options struct {
 
 	NoFollow bool // children are left alone
 	Attached bool // the process was running before, and will go on
+
+	// Brief asks only whether anything fails.
+	Brief bool
 }
 
 // A runner records a target and its descendants until one has something to explain.
@@ -168,6 +171,9 @@ func (r *runner) attend(event control.Event) (*Report, error) {
 			return r.explainValue(p)
 		}
 		c, err := p.failure(event)
+		if c != nil && r.Brief {
+			return &Report{Cause: c.Cause, Summary: c.Summary, Found: true}, nil
+		}
 		if c != nil || err != nil {
 			return r.explainFailure(p, c, err)
 		}
