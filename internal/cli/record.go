@@ -36,7 +36,7 @@ func (a *app) recordCommand() *cobra.Command {
 			"then takes the place of the program for scripts, the prompt, check, why, trace, triage and serve. With --tries\n" +
 			"it runs the program under one schedule of its threads after another, keeps the first run that fails, and names the race.\n\n" +
 			"The exit status is the program's; or 124 after --timeout or a deadlock, and 2 if the run could not be saved.",
-		Example: "  cqct record -o queue.cqr -- ./queue 1000\n  cqct record -o queue.cqr --tries 5 -- ./queue 1000",
+		Example: "  cqct record -o queue.cqr -- ./queue 600\n  cqct record -o queue.cqr --tries 5 -- ./queue 600",
 
 		DisableFlagsInUseLine: true,
 	}
