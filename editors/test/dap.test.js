@@ -245,6 +245,18 @@ session("a crash, and its core", async (e, t) => {
   assert.equal(await later.value("total"), "1");
 });
 
+session("a saved run, both ways", async (e) => {
+  const replay = path.join(dir, "run.cqr");
+  assert.throws(() => execFileSync(cqct, ["record", "-o", replay, "--", program], { stdio: "ignore" }), { status: 3 });
+  await e.open("attach", { replay });
+  await e.ask("setBreakpoints", { source, breakpoints: [{ line: ADD, condition: "n >= 4" }] });
+  assert.equal(await e.move("configurationDone"), `breakpoint add:${ADD}`);
+  await e.move("continue");
+  assert.equal(await e.value("total"), "10");
+  assert.equal(await e.move("reverseContinue"), `breakpoint add:${ADD}`);
+  assert.equal(await e.value("total"), "6");
+});
+
 session("a remote stub", async (e) => {
   await e.open("attach", { remote: `| gdbserver - ${program} 2>/dev/null`, program });
   await e.ask("setBreakpoints", { source, breakpoints: [{ line: ADD, condition: "n == 2" }] });

@@ -145,8 +145,7 @@ func (a *Access) verb() string {
 }
 
 func (a *Access) holding() string {
-	switch {
-	case len(a.Locks) == 0:
+	if len(a.Locks) == 0 {
 		return ", holding no mutex"
 	}
 	return ", holding mutex " + strings.Join(a.Locks, " and ")

@@ -21,7 +21,7 @@ func (p *process) Waits() (waits string, forever bool) {
 		return "", false
 	}
 	var text strings.Builder
-	forever = len(p.guests) == 0
+	forever = len(p.guests) == 0 && !p.losingThread()
 	for _, t := range p.threads {
 		var number, addr, operation, value, timeout uint64
 		call, _ := os.ReadFile(procPath(t.tid, "syscall")) // one that has gone waits for nothing
@@ -37,6 +37,16 @@ func (p *process) Waits() (waits string, forever bool) {
 		}
 	}
 	return text.String(), text.Len() > 0 && forever && !p.canBeWoken()
+}
+
+// losingThread reports whether a thread is on its way out. It is no longer listed, but has yet to wake the one that joins it.
+func (p *process) losingThread() bool {
+	for tid, t := range p.tracer.threads {
+		if t.process == p && t.where == atExiting && !inState(tid, "ZX") {
+			return true
+		}
+	}
+	return false
 }
 
 // canBeWoken reports whether the process has a handler for a signal from outside, or memory that another process may share.
