@@ -49,3 +49,11 @@ func (t *Target) Splice(all []*target.Splice, refused map[*target.Splice]error, 
 	}
 	return b, nil
 }
+
+// Dissolve turns the probes of some splices into traps. A target that has ended has none.
+func (t *Target) Dissolve(all []*target.Splice, why error) error {
+	if err := t.still(); err != nil {
+		return err
+	}
+	return t.Process.(target.Splicer).Dissolve(all, why)
+}

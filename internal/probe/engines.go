@@ -234,9 +234,13 @@ func (f footprint) clash(o footprint) error {
 	return nil
 }
 
-// reconcile has two engines that each have their own globals agree on the words at the start of those.
+// reconcile has the engines and the processes that each have their own globals agree on the words at the start of those.
 func (tr *Tracer) reconcile() {
-	if tr.kernel == nil || tr.patch == nil {
+	if tr.patch == nil {
+		return
+	}
+	tr.patch.Reconcile()
+	if tr.kernel == nil {
 		return
 	}
 	for _, globals := range [][]byte{tr.kernel.Globals, tr.patch.Globals} {

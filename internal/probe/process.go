@@ -46,7 +46,9 @@ func (tr *Tracer) attach() error {
 	tr.learn(p)
 	tr.readyStacks(p)
 	hooks := map[control.EventKind]func(control.Event) error{control.Loaded: tr.loadedLibrary, control.Execed: tr.execed, control.Forked: tr.forked, control.Exited: tr.exited}
-	tr.fireLife(provider.Birth, t)
+	if err := tr.fireLife(provider.Birth, t); err != nil {
+		return err
+	}
 	if !tr.use.uprobes() {
 		traps, err := tr.probeCode(p, tr.points(provider.Code, provider.Return), tr.plan)
 		if err != nil {
@@ -241,8 +243,13 @@ func (tr *Tracer) execed(e control.Event) error {
 		tr.kernel.Cleared()
 		tr.kernel.Forget(e.Target.Process.Pid(), true)
 	}
+	if tr.patch != nil {
+		tr.patch.Execed(e.Target)
+	}
 	tr.track(e.Target).Probed = nil
-	tr.fireLife(provider.Birth, e.Target)
+	if err := tr.fireLife(provider.Birth, e.Target); err != nil {
+		return err
+	}
 	return tr.loadedLibrary(e)
 }
 
@@ -252,7 +259,9 @@ func (tr *Tracer) forked(e control.Event) error {
 		return nil
 	}
 	child := tr.track(e.Child)
-	tr.fireLife(provider.Birth, e.Child)
+	if err := tr.fireLife(provider.Birth, e.Child); err != nil {
+		return err
+	}
 	if e.Thread == nil { // it shared our memory until it became another program
 		return tr.loadedLibrary(control.Event{Target: e.Child})
 	}
@@ -266,16 +275,19 @@ func (tr *Tracer) forked(e control.Event) error {
 	return tr.arm(child, slices.DeleteFunc(slices.Clone(parent.sets), func(s *bpf.Set) bool { return s.Module == nil }))
 }
 
-func (tr *Tracer) exited(e control.Event) error {
+func (tr *Tracer) exited(e control.Event) (err error) {
 	if tr.processes[e.Target] != nil {
-		tr.fireLife(provider.Death, e.Target)
+		err = tr.fireLife(provider.Death, e.Target)
+	}
+	if tr.patch != nil {
+		tr.patch.Exited(e.Target)
 	}
 	delete(tr.processes, e.Target)
 	tr.forgetRules() // its id may be used again
 	if tr.use.kernel {
 		tr.kernel.Forget(e.Target.Process.Pid(), false)
 	}
-	return nil
+	return err
 }
 
 // signalled hands a thread that has called stop in the kernel to the debugger's script.
@@ -398,22 +410,33 @@ func (tr *Tracer) fireHere(points []*provider.Point) error {
 }
 
 // fireLife fires the points for the birth or the death of a process.
-func (tr *Tracer) fireLife(kind provider.Kind, t *control.Target) {
+func (tr *Tracer) fireLife(kind provider.Kind, t *control.Target) error {
 	if tr.lives == nil {
 		tr.lives = append([]*provider.Point{}, tr.points(provider.Birth, provider.Death)...)
 	}
 	for _, p := range tr.lives {
 		if p.Kind == kind && (p.Event == "" || provider.IsFile(t.Program.Modules()[0], p.Event)) {
+			if err := tr.admit(t, p); err != nil {
+				return err
+			}
 			tr.drain()
 			tr.machine.Fire(living{own{tr}, t}, p.Probe, 0, p.Bodies, false)
+			tr.reconcile()
 		}
 	}
+	return nil
 }
 
 func (tr *Tracer) run(c *stopped, p *provider.Point) error {
+	if err := tr.admit(c.target, p); err != nil {
+		return err
+	}
 	if tr.patch != nil { // what the thread has recorded comes first
 		tr.drain()
 	}
 	tr.machine.Fire(c, p.Probe, p.Aux, p.Bodies, false)
+	if tr.ended() {
+		tr.reconcile()
+	}
 	return tr.handOver(c.target, c.thread)
 }

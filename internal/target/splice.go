@@ -8,7 +8,7 @@ import "os"
 // code of ours finds it without a register or the program's stack. No stop of a thread in that
 // code is ever reported, and no signal is delivered there: the thread is first run until it is out.
 type Splicer interface {
-	// SetHost says who looks after the frames. It outlasts an exec.
+	// SetHost says who looks after the frames. It outlasts an exec. A child has neither the host nor its memory.
 	SetHost(h FrameHost)
 	// Share maps the host's memory, unless that has been done, and returns its address.
 	Share() (uint64, error)
@@ -17,11 +17,13 @@ type Splicer interface {
 	// Splice puts splices in a halted process, and returns why it has left out those that it has. When a
 	// breakpoint or a write needs the code that one covers, or that code faults, its probes become traps.
 	Splice(all []*Splice) (refused map[*Splice]error, err error)
+	// Dissolve turns the probes of some splices into traps, in a halted process.
+	Dissolve(all []*Splice, why error) error
 }
 
 // A FrameHost owns the memory that handlers work in. Its methods are called by the goroutine that owns the process.
 type FrameHost interface {
-	// Memory returns the file of that memory, and how much of it every process needs. Its first page is never mapped.
+	// Memory returns the file of that memory, and how much of it the process needs at least. Its first page is never mapped.
 	Memory() (file *os.File, size uint64)
 	// Seat gives a thread a frame, if it has none, in memory that its process has at base. It returns the
 	// offset of the frame, or 0 if there is no room, and how much of the memory the thread needs.
@@ -34,6 +36,8 @@ type FrameHost interface {
 	Abandoned()
 	// Dissolved says why the probes of a splice have become traps.
 	Dissolved(s *Splice, why error)
+	// Exposed says that a child could not be made to give up the memory.
+	Exposed()
 }
 
 // The start of a thread's frame. The program's registers come first, at 8 times their DWARF numbers.

@@ -145,7 +145,7 @@ func (p *process) forked(parent *thread, tid int) error {
 	if t := child.threads[0]; err == nil && t.fetch() == nil { // it may have been born in a pad
 		t.setPC(parent.pc())
 		child.recorded = p.recorded
-		err = child.Unrecord()
+		err = errors.Join(child.Unrecord(), parent.dropSharing(child))
 	}
 	return errors.Join(err, p.handOver(target.Stop{Thread: parent}, child, err == nil && p.keeps(child)))
 }

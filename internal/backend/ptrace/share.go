@@ -18,6 +18,9 @@ import (
 func (p *process) SetHost(h target.FrameHost) { p.host = h }
 
 func (p *process) Share() (uint64, error) {
+	if p.inherited {
+		return 0, errInherited
+	}
 	if p.shared != 0 {
 		return p.shared, nil
 	}
@@ -270,6 +273,29 @@ func (p *process) unshare(c *change) error {
 // inheritSharing gives a child the shared memory that a fork has passed on.
 func (p *process) inheritSharing(parent *process) {
 	p.host, p.shared, p.sharedSize = parent.host, parent.shared, parent.sharedSize
+}
+
+var errInherited = errors.New("a child could not be made to give up the memory that the probes work in")
+
+// dropSharing takes that memory from the thread's new child, which could take over the parent through it.
+// If the child is too confined for that, the parent does without splices.
+func (t *thread) dropSharing(child *process) error {
+	p := t.process
+	if p.shared == 0 {
+		child.host = nil
+		return nil
+	}
+	err := child.undoAll(sharedMap)
+	child.splicing = splicing{}
+	if child.readRaw(p.shared+target.PageSize, make([]byte, 1)) != nil {
+		return err
+	}
+	p.inherited = true
+	p.host.Exposed()
+	if len(p.splices) > 0 {
+		t.dissolves, t.because = p.splices[0], errInherited // so that the process is halted
+	}
+	return err
 }
 
 // forgetSplices is for a process that has become another program, and has lost all of its threads but one.

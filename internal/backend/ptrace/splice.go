@@ -16,6 +16,7 @@ import (
 type splicing struct {
 	host               target.FrameHost
 	shared, sharedSize uint64
+	inherited          bool // a child has kept that memory, so no handler may run
 
 	handlers []*target.Handler    // by address
 	splices  []*target.Splice     // by the address of their code; those that have been dissolved stay
@@ -93,7 +94,7 @@ func (p *process) sortSplices() {
 	slices.SortFunc(p.handlers, func(a, b *target.Handler) int { return cmp.Compare(a.At, b.At) })
 }
 
-// AddHandler implements target.Splicer, as does Splice.
+// AddHandler implements target.Splicer, as do Splice and Dissolve.
 func (p *process) AddHandler(h *target.Handler) error {
 	p.journal.describe(handlerCode, h.At, h)
 	p.handlers = append(p.handlers, h)
@@ -201,6 +202,18 @@ func (p *process) install(s *target.Splice) error {
 	for _, c := range s.Covers {
 		p.journal.enter(change{kind: spliceJump, place: place{addr: c.Addr}, before: c.Before[:len(c.After)], after: c.After})
 		if err := p.writeRaw(c.Addr, c.After); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *process) Dissolve(all []*target.Splice, why error) error {
+	for _, s := range all {
+		if p.gone != nil {
+			break
+		}
+		if err := ignoreGone(p.dissolve(s, 0, why)); err != nil {
 			return err
 		}
 	}

@@ -213,6 +213,11 @@ func (t *thread) endExit() unix.WaitStatus {
 
 // dissolveSpoilt dissolves the splices that have been found in the way of some thread.
 func (p *process) dissolveSpoilt() error {
+	if p.inherited {
+		if err := p.Dissolve(p.splices, errInherited); err != nil {
+			return err
+		}
+	}
 	for _, t := range p.all() {
 		if s := t.dissolves; s != nil {
 			t.dissolves = nil

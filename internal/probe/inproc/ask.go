@@ -77,6 +77,7 @@ const (
 	requestSpill = iota
 	requestFlush
 	requestRule
+	requestEnd // the script has ended, which other processes have yet to learn
 	firstRequest
 )
 

@@ -217,7 +217,7 @@ func (e *Engine) Sync() {
 }
 
 // Cleared starts a new epoch.
-func (e *Engine) Cleared() { e.memory.word(atGlobals + tracing.Epoch).Add(1) }
+func (e *Engine) Cleared() { e.advance(atGlobals + tracing.Epoch) }
 
 func (e *Engine) mergeChanges() {
 	e.mu.Lock()

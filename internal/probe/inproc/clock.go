@@ -71,7 +71,7 @@ func (s *steering) at(cycles uint64) int64 {
 }
 
 // steer sets the function so that it will meet the kernel's clock after a time.
-func (s *steering) steer(m memory, horizon time.Duration) {
+func (s *steering) steer(horizon time.Duration) {
 	const step = int64(time.Millisecond) // a larger error means that the machine has slept or moved
 	now := readClocks()
 	shown := s.at(now.cycles)
@@ -86,10 +86,23 @@ func (s *steering) steer(m memory, horizon time.Duration) {
 	s.last, s.rate, s.offset = now, uint64(math.Ldexp(slope, 64-cycleShift)), 0
 	s.offset = uint64(shown - s.at(now.cycles))
 	s.turn++
+}
+
+// publish gives a process the function.
+func (s *steering) publish(m memory) {
 	pair := atClock + 16*int64(s.turn&1)
 	m.word(pair).Store(s.rate)
 	m.word(pair + 8).Store(s.offset)
 	m.word(atClockTurn).Store(s.turn)
+}
+
+func (e *Engine) steerClock(horizon time.Duration) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.clock.steer(horizon)
+	for a := range e.arenas {
+		e.clock.publish(a.memory)
+	}
 }
 
 // startClock has timestamps work from now on.
@@ -98,16 +111,17 @@ func (e *Engine) startClock() {
 		return
 	}
 	e.ticking = true
-	s, pause := &steering{last: readClocks()}, time.Millisecond
+	e.clock.last = readClocks()
+	pause := time.Millisecond
 	time.Sleep(pause)
-	s.steer(e.memory, pause)
+	e.steerClock(pause)
 	e.workers.Go(func() {
 		for ; ; pause = min(2*pause, time.Second) {
 			select {
 			case <-e.closed:
 				return
 			case <-time.After(pause):
-				s.steer(e.memory, max(4*pause, 100*time.Millisecond))
+				e.steerClock(max(4*pause, 100*time.Millisecond))
 			}
 		}
 	})

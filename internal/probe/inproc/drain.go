@@ -28,7 +28,7 @@ func (e *Engine) now() uint64 {
 	if steadyCycles() {
 		return cycles()
 	}
-	return e.memory.word(atStamp).Load()
+	return e.variables.word(atStamp).Load()
 }
 
 // take copies the records that a thread has committed. The engine is locked.
@@ -179,12 +179,13 @@ func (e *Engine) wellFormed(data []byte) bool {
 
 // Losses reports what has been dropped since it was last called.
 func (e *Engine) Losses() {
+	e.Reconcile()
 	e.mu.Lock()
 	drops := e.drops
 	e.drops = 0
 	e.mu.Unlock()
 	e.Report.Lost(drops, "drop", " (the buffer was full)")
-	e.Report.Lost(int64(e.memory.word(atCellDrops).Swap(0)), "aggregation drop", " (aggsize is too small)")
+	e.Report.Lost(int64(e.variables.word(atCellDrops).Swap(0)), "aggregation drop", " (aggsize is too small)")
 	e.Report.Lost(e.abandoned.Swap(0), "missed firing", " (its code has faulted inside the program)")
 	e.Report.Lost(e.damaged.Swap(0), "damaged item", " (the program has written over the memory that it shares with the tracer)")
 }

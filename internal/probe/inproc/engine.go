@@ -1,13 +1,11 @@
 // Package inproc is the patch engine: it compiles the typed form of a script to x86-64 code that runs inside the traced process.
 //
 // A probe's instruction is reached by way of a splice, which calls a handler. That works in the thread's frame, in memory
-// that all processes share with the tracer. It makes no system call. For what only the tracer can do, it traps.
+// that its process shares with the tracer. It makes no system call. For what only the tracer can do, it traps.
 package inproc
 
 import (
 	"errors"
-	"math/rand/v2"
-	"os"
 	"regexp"
 	"slices"
 	"sync"
@@ -15,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/debuginfo"
 	"github.com/cqct/cqct/internal/probe/eval"
 	"github.com/cqct/cqct/internal/probe/report"
@@ -31,6 +30,8 @@ type Config struct {
 	WallOffset int64
 	Growing    bool // libraries may bring clauses that are not compiled yet
 	Stacks     bool // some clause unwinds
+	Pointed    bool // some clause takes the address of a global, so any may use one
+	Trusting   bool // all processes may have the same arena
 
 	ShowsCPU  bool // records need the number of their CPU
 	Unordered bool // only the order of each thread's own records matters
@@ -47,15 +48,20 @@ type Config struct {
 // the goroutine that owns the target. Like all that uses the Program or the consumer, they need the tracer's lock.
 type Engine struct {
 	Config
-	// Globals is shared with the processes.
+	// Globals may be shared with a process.
 	Globals []byte
 	// Code is where the handlers and the splices are, in any of the processes.
 	Code []target.Range
 
-	file    *os.File
-	memory  memory
-	seatsAt int64
-	strsize int64
+	first     *arena
+	hosts     map[*control.Target]*host
+	holder    *host                  // the process that was first to have or to use the variables
+	withdrawn bool                   // they are no longer in the first arena
+	uses      map[*tracing.Body]bool // whether each works on them
+
+	arenaSize int64
+	seatsAt   int64
+	strsize   int64
 
 	handlers   map[string]*handler // by the shapes of their stations
 	modules    map[string]*module  // by their files
@@ -72,8 +78,10 @@ type Engine struct {
 
 	mu          sync.Mutex // for what follows. Whoever has it waits for nothing else
 	seats       map[int]*seat
-	vacant      []int64 // the offsets of seats that have been given up
-	seatsEnd    int64
+	unseated    map[int][]byte // the variables of the threads that have no seat
+	arenas      map[*arena]bool
+	variables   memory // an arena up to its seats. To change it takes the tracer's lock too
+	clock       steering
 	tables      map[*tracing.Var]*table
 	tablesUsed  int64
 	operations  map[operation]expr
@@ -93,6 +101,8 @@ type Engine struct {
 // A seat is what we know of a thread's frame. That cannot be changed by the target.
 type seat struct {
 	pid, tid int
+	host     *host
+	arena    *arena
 	offset   int64
 	frame    memory
 
@@ -100,6 +110,8 @@ type seat struct {
 	taken   int64   // the end of the records that have been
 	partial []byte  // the start of one that is too long for its buffer
 }
+
+func (s *seat) self() []byte { return s.frame[atSelf:][:selfRoom] }
 
 // New makes an engine that is in no process yet.
 func New(config Config) (*Engine, error) {
@@ -112,6 +124,7 @@ func New(config Config) (*Engine, error) {
 		Config: config, strsize: p.Options.Number("strsize"), tablesUsed: (atGlobals + config.GlobalSize + 63) &^ 63,
 		handlers: map[string]*handler{}, modules: map[string]*module{}, patterns: map[string]*regexp.Regexp{}, private: eval.Maps{},
 		seats: map[int]*seat{}, tables: map[*tracing.Var]*table{}, operations: map[operation]expr{},
+		hosts: map[*control.Target]*host{}, arenas: map[*arena]bool{}, unseated: map[int][]byte{}, uses: map[*tracing.Body]bool{},
 		filling: make(chan struct{}, 1), drained: make(chan struct{}, 1), closed: make(chan struct{}),
 	}
 	if policy := p.Options["bufpolicy"]; policy == "switch" || policy == "" && p.Options.Has("bufsize") {
@@ -129,7 +142,6 @@ func New(config Config) (*Engine, error) {
 		e.seatsAt += newTable(v, 0).size()
 	}
 	e.seatsAt = (e.seatsAt + seatSize - 1) &^ (seatSize - 1)
-	e.seatsEnd = e.seatsAt
 	for _, v := range arrays {
 		e.tableOf(v)
 	}
@@ -138,11 +150,13 @@ func New(config Config) (*Engine, error) {
 		return nil, errors.New("the limit on the address space, or on the size of a file, leaves no room for shared memory")
 	}
 	var err error
-	if e.file, e.memory, err = newMemory(e.seatsAt + seats*seatSize); err != nil {
+	e.arenaSize = e.seatsAt + seats*seatSize
+	if e.first, err = e.newArena(); err != nil {
 		return nil, err
 	}
-	e.Globals = e.memory[atGlobals:][:config.GlobalSize]
-	e.memory.word(atStamp).Store(1)
+	e.variables = e.first.memory
+	e.Globals = e.variables[atGlobals:][:config.GlobalSize]
+	e.variables.word(atStamp).Store(1)
 	return e, nil
 }
 
@@ -152,81 +166,48 @@ func (e *Engine) Close() error {
 	e.workers.Wait()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	all := e.memory
-	e.seats, e.memory = nil, nil
-	return errors.Join(unix.Munmap(all), e.file.Close())
+	var err error
+	for a := range e.arenas {
+		err = errors.Join(err, a.free())
+	}
+	if e.withdrawn {
+		err = errors.Join(err, unix.Munmap(e.variables))
+	}
+	e.seats, e.arenas, e.variables = nil, nil, nil
+	return err
 }
 
-// Memory implements target.FrameHost, as do Seat, Leave, Serve, Abandoned and Dissolved.
-func (e *Engine) Memory() (*os.File, uint64) { return e.file, uint64(e.seatsAt + seatStep*seatSize) }
-
-// seatOf returns the seat of a thread, which it gives one if it can, or nil. The engine is locked.
-func (e *Engine) seatOf(tid int) *seat {
-	if s := e.seats[tid]; s != nil || e.memory == nil {
-		return s
-	}
-	s := &seat{tid: tid, offset: e.seatsEnd, taken: atRecords}
-	switch last := len(e.vacant) - 1; {
-	case last >= 0:
-		s.offset, e.vacant = e.vacant[last], e.vacant[:last]
-	case e.seatsEnd == int64(len(e.memory)):
-		return nil
-	default:
-		e.seatsEnd += seatSize
-	}
-	s.frame = e.memory[s.offset+signalGap : s.offset+seatSize]
-	s.frame.word(atCommitted).Store(atRecords)
-	s.frame.word(atCursor).Store(atRecords)
-	s.frame.word(atRandom).Store(rand.Uint64())
-	if len(e.seats) > 0 {
-		e.memory.word(atCrowded).Store(1)
-	}
-	e.seats[tid] = s
-	return s
-}
-
-// Seat gives a thread a frame.
-func (e *Engine) Seat(pid, tid int, base uint64) (frame, size uint64) {
-	const step = seatStep * seatSize
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s := e.seatOf(tid)
-	if s == nil {
-		return 0, 0
-	}
-	s.pid, frame = pid, uint64(s.offset+signalGap)
-	s.frame.word(target.FrameSelf).Store(base + frame)
-	s.frame.word(target.FrameHurry).Store(0)
-	s.frame.word(atCursor).Store(s.frame.word(atCommitted).Load()) // an exec may have ended the thread of this id in a clause
-	s.frame.word(atShared).Store(base)
-	s.frame.word(atPid).Store(uint64(pid))
-	s.frame.word(atTid).Store(uint64(tid))
-	return frame, uint64(e.seatsAt + (s.offset-e.seatsAt)/step*step + step)
-}
-
-// Self returns the memory of a thread's own variables, or nil if it is not shared.
+// Self returns the memory of a thread's own variables.
 func (e *Engine) Self(tid int) []byte {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if s := e.seatOf(tid); s != nil {
-		return s.frame[atSelf:][:selfRoom]
+	if s := e.seats[tid]; s != nil {
+		return s.self()
 	}
-	return nil
+	if e.unseated[tid] == nil {
+		e.unseated[tid] = make([]byte, selfRoom)
+	}
+	return e.unseated[tid]
 }
 
-// Leave takes what a thread has left, and frees its seat.
+// Leave forgets a thread that has ended.
 func (e *Engine) Leave(tid int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := e.seats[tid]
-	if s == nil {
-		return
+	delete(e.unseated, tid)
+	if s := e.seats[tid]; s != nil {
+		e.vacate(s)
 	}
+}
+
+// vacate takes what a thread has left, and frees its seat. The engine is locked.
+func (e *Engine) vacate(s *seat) {
 	e.take(s)
 	e.flush(s)
-	clear(s.frame[atSelf:][:min(e.Program.SelfSize, selfRoom)])
-	delete(e.seats, tid)
-	e.vacant = append(e.vacant, s.offset)
+	clear(s.self()[:min(e.Program.SelfSize, selfRoom)])
+	delete(e.seats, s.tid)
+	s.arena.vacant = append(s.arena.vacant, s.offset)
+	e.leaveArena(s.arena)
 }
 
 // Serve does what a handler has trapped for.
@@ -244,6 +225,8 @@ func (e *Engine) Serve(tid int, hurry bool) {
 		if hurry || e.awaitConsumer() {
 			e.empty(s, request)
 		}
+	case request == requestEnd:
+		e.Reconcile()
 	case request == requestRule:
 		s.frame.word(atAnswer).Store(uint64(e.findRule(s, uint64(a))))
 	case request-firstRequest < uint64(len(e.requests)):

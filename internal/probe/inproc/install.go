@@ -11,22 +11,20 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// Adopt has the engine hear of the ends of a target's threads.
-func (e *Engine) Adopt(t *control.Target) { t.Process.(target.Splicer).SetHost(e) }
-
 // Share gives a target the shared memory, unless it has that, and returns the address.
 func (e *Engine) Share(t *control.Target) (uint64, error) {
 	if slices.ContainsFunc(t.Program.Modules(), locksMemory) {
 		return 0, errors.New("the program may lock all of its memory")
 	}
-	e.Adopt(t)
+	if err := e.hostOf(t).furnish(); err != nil {
+		return 0, err
+	}
 	return t.Process.(target.Splicer).Share()
 }
 
 // An installation is a plan on its way into one process.
 type installation struct {
-	*Engine
-	target *control.Target
+	*host
 	shared uint64
 	placed map[*handler]uint64
 }
@@ -38,7 +36,7 @@ func (e *Engine) Install(t *control.Target, p *Plan, fire func(*control.Frame, S
 		return nil, nil, nil
 	}
 	shared, unshared := e.Share(t)
-	in := &installation{e, t, shared, map[*handler]uint64{}}
+	in := &installation{e.hostOf(t), shared, map[*handler]uint64{}}
 	splices, failed, at := make([]*target.Splice, len(p.functions)), map[*target.Splice]error{}, map[uint64]Station{}
 	for i, f := range p.functions {
 		s, err := (*target.Splice)(nil), unshared
@@ -83,6 +81,10 @@ func (e *Engine) noteCode(addr, size uint64) {
 }
 
 func (in *installation) assemble(f function) (*target.Splice, error) {
+	common := slices.ContainsFunc(f.stations, func(s Station) bool { return in.handlerOf(s).common })
+	if common && !in.hasVariables() {
+		return nil, errCommon
+	}
 	var calls []patch.Call
 	for _, s := range f.stations {
 		h := in.handlerOf(s)
@@ -103,5 +105,9 @@ func (in *installation) assemble(f function) (*target.Splice, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.layout.Assemble(at, f.bias, in.shared, calls)
+	s, err := f.layout.Assemble(at, f.bias, in.shared, calls)
+	if err == nil && common {
+		in.common = append(in.common, s)
+	}
+	return s, err
 }

@@ -25,6 +25,7 @@ type lowering struct {
 	body   *tracing.Body
 	fields [4]bool // of the probes' names, those that it reads
 	stops  string  // what it asks the tracer for, or ""
+	common bool    // it uses what is common to all processes
 }
 
 // A refusal says why some clauses cannot run in a process.

@@ -8,7 +8,7 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// The shared memory has a page that no process maps, a page of these words, the globals, the tables, and then a seat for each thread.
+// An arena has a page that no process maps, a page of these words, the globals, the tables, and then a seat for each thread.
 const (
 	atCrowded    = target.PageSize + 8*iota // set once there is a second thread, so that records need stamps
 	atGeneration                            // of the rules for unwinding

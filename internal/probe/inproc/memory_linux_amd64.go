@@ -37,5 +37,24 @@ func newMemory(size int64) (*os.File, memory, error) {
 	return file, data, nil
 }
 
+// copyMemory returns a copy of the start of such a file, which is ours alone. It leaves out the pages that are not used.
+func copyMemory(file *os.File, size int64) (memory, error) {
+	data, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	for end := int64(0); err == nil; {
+		var start int64
+		start, err = file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) || start >= size {
+			return data, nil
+		}
+		if err == nil {
+			end, err = file.Seek(start, unix.SEEK_HOLE)
+		}
+		if err == nil {
+			_, err = file.ReadAt(data[start:min(end, size)], start)
+		}
+	}
+	return nil, errors.Join(err, unix.Munmap(data))
+}
+
 // cycles reads the time-stamp counter, after all earlier instructions and before all later ones.
 func cycles() uint64

@@ -59,6 +59,7 @@ func (l *lowering) commit() expr {
 	stamp := readCycles(true)
 	if !steadyCycles() {
 		stamp = fetchAdd(shared(atStamp), num(1))
+		l.common = l.common || !l.Unordered
 	}
 	stamp = shared(atCrowded).At(8).And(stamp)
 	if l.Unordered {

@@ -20,6 +20,7 @@ type handler struct {
 	err    error // why there is none
 	fields [4]bool
 	stops  string
+	common bool // it must run in the arena that has the variables
 }
 
 // What differs among those stations is data in the splice, just before the address that the handler
@@ -101,7 +102,7 @@ func (e *Engine) compile(s Station) (h *handler) {
 	if err != nil {
 		err = fmt.Errorf("it cannot be compiled: %w", err)
 	}
-	return &handler{compiled, err, l.fields, l.stops}
+	return &handler{compiled, err, l.fields, l.stops, l.common}
 }
 
 // fire is eval.Machine.Fire.
@@ -129,6 +130,10 @@ func (l *lowering) clause(b *tracing.Body, ended expr, onFault func() expr) expr
 	if b.After != nil {
 		code = append(code, &ir.Expr{Op: ir.Try, Args: []expr{l.number(b.After), zero}})
 	}
+	if has(whole, func(e expr) bool { return e.Op == tracing.Emit && tracing.ActionOf(e).Name == "exit" }) {
+		code = append(code, when(trusted(shared(atGlobals+tracing.Ended).At(8)), callTracer(requestEnd)))
+	}
+	l.common = l.common || l.usesVariables(b)
 	body := do(code...)
 	l.release(start)
 
@@ -181,7 +186,7 @@ func mayFault(e expr) bool {
 func (l *lowering) afterFault(b *tracing.Body) expr {
 	record := l.recordFault()
 	if l.Program.Stap {
-		return do(record, trusted(do(poke(shared(atGlobals+tracing.Status), 8, num(1)), poke(shared(atGlobals+tracing.Ended), 8, num(1)))))
+		return do(record, trusted(do(poke(shared(atGlobals+tracing.Status), 8, num(1)), poke(shared(atGlobals+tracing.Ended), 8, num(1)))), callTracer(requestEnd))
 	}
 	if l.OnError == nil {
 		return record

@@ -136,7 +136,7 @@ type operation struct {
 }
 
 // operate runs an operation, and returns its result and the value that it leaves.
-func (e *Engine) operate(t *table, name string, write func(access, expr) expr, key, value []byte) (result bool, _ []byte) {
+func (e *Engine) operate(m memory, t *table, name string, write func(access, expr) expr, key, value []byte) (result bool, _ []byte) {
 	e.mu.Lock()
 	code := e.operations[operation{t, name}]
 	if code == nil {
@@ -145,7 +145,7 @@ func (e *Engine) operate(t *table, name string, write func(access, expr) expr, k
 	}
 	e.mu.Unlock()
 	key = pack(t.Keys, key)
-	v := &visit{table: e.memory[t.at:][:t.size()], operands: make(memory, 16+t.Size+t.keySize), budget: 1<<16 + 64*int(t.rowSize())}
+	v := &visit{table: m[t.at:][:t.size()], operands: make(memory, 16+t.Size+t.keySize), budget: 1<<16 + 64*int(t.rowSize())}
 	v.operands.word(8).Store(uint64(len(key)))
 	copy(v.operands[16:], value)
 	copy(v.operands[16+t.Size:], key)
@@ -162,7 +162,7 @@ func (e *Engine) Get(v *tracing.Var, key []byte) []byte {
 	if t == nil {
 		return e.private.Get(v, key)
 	}
-	if present, value := e.operate(t, "get", access.get, key, nil); present {
+	if present, value := e.operate(e.variables, t, "get", access.get, key, nil); present {
 		return value
 	}
 	return nil
@@ -174,27 +174,31 @@ func (e *Engine) Set(v *tracing.Var, key, value []byte) bool {
 	if t == nil {
 		return e.private.Set(v, key, value)
 	}
-	full, _ := e.operate(t, "put", access.put, key, value)
+	full, _ := e.operate(e.variables, t, "put", access.put, key, value)
 	return !full
 }
 
 // Delete removes a row.
 func (e *Engine) Delete(v *tracing.Var, key []byte) {
 	if t := e.tableOf(v); t != nil {
-		e.operate(t, "remove", access.remove, key, nil)
+		e.operate(e.variables, t, "remove", access.remove, key, nil)
 	} else {
 		e.private.Delete(v, key)
 	}
 }
 
 // Keys lists the rows.
-func (e *Engine) Keys(v *tracing.Var) (keys [][]byte) {
+func (e *Engine) Keys(v *tracing.Var) [][]byte {
 	t := e.tableOf(v)
 	if t == nil {
 		return e.private.Keys(v)
 	}
+	return e.keys(e.variables, t)
+}
+
+func (e *Engine) keys(all memory, t *table) (keys [][]byte) {
 	// Each row that has ever been used is a candidate, so the many buckets that are empty are not touched.
-	m, seen := e.memory[t.at:][:t.size()], map[int64]bool{}
+	m, seen := all[t.at:][:t.size()], map[int64]bool{}
 	for n := range int64(min(m.word(tableMade).Load(), uint64(t.maxRows()))) {
 		key := unpack(t.Keys, bytes.Clone(m[t.rowsAt()+(n+1)*t.rowSize()+8:][:t.keySize]))
 		if key == nil {

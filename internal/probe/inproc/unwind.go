@@ -15,17 +15,21 @@ var rules = &tracing.Var{
 }
 
 // Unloaded says that code has gone from some process, so that the rules which are known may be wrong.
-func (e *Engine) Unloaded() { e.memory.word(atGeneration).Add(1) }
+func (e *Engine) Unloaded() { e.advance(atGeneration) }
 
-// findRule answers a thread's request, and keeps the answer for all threads.
+// findRule answers a thread's request, and keeps the answer for all threads of its process.
 func (e *Engine) findRule(s *seat, pc uint64) int64 {
 	rule := e.Rule(s.pid, pc)
-	key := binary.LittleEndian.AppendUint64(nil, e.memory.word(atGeneration).Load()<<32|uint64(s.pid))
+	key := binary.LittleEndian.AppendUint64(nil, s.arena.memory.word(atGeneration).Load()<<32|uint64(s.pid))
 	key = binary.LittleEndian.AppendUint64(key, pc)
 	value := binary.LittleEndian.AppendUint64(nil, rule)
-	if !e.Set(rules, key, value) {
-		for _, old := range e.Keys(rules) {
-			e.Delete(rules, old)
+	t, m := e.tableOf(rules), s.arena.memory
+	if t == nil {
+		return int64(rule)
+	}
+	if full, _ := e.operate(m, t, "put", access.put, key, value); full {
+		for _, old := range e.keys(m, t) {
+			e.operate(m, t, "remove", access.remove, old, nil)
 		}
 	}
 	return int64(rule)

@@ -34,6 +34,7 @@ var options = map[string]option{
 	"aggsortkey": {"flag", 0, 0, true}, "aggsortrev": {"flag", 0, 0, true},
 	"errtags": {kind: "flag"}, "quietresize": {kind: "flag"}, "nolibs": {kind: "flag"}, "jstackstrsize": {"size", 0, 1 << 20, false},
 	"destructive": {kind: "flag"}, "zdefs": {kind: "flag"}, "defaultargs": {kind: "flag"}, "argref": {kind: "flag"}, "systemwide": {kind: "flag"},
+	"trustchildren": {kind: "flag"},
 }
 
 // Set takes "name" or "name=value". While the script is running, only some options may change.
