@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/cqct/cqct/internal/arch"
-	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/probe/compile"
 	"github.com/cqct/cqct/internal/probe/inproc"
@@ -34,20 +33,13 @@ func (tr *Tracer) loadPatch() (err error) {
 		Program: tr.compiler.Program, OnError: tr.onError(false), Report: tr.report, GlobalSize: tr.globalsEnd, WallOffset: wallOffset(),
 		ShowsCPU: !tr.options.Has("quiet") || tr.options.Has("flowindent"), Unordered: tr.Unordered,
 		Stacks: tr.compiler.Stacks, Growing: slices.ContainsFunc(tr.bindings, func(b *compile.Binding) bool { return b.Site == nil }),
-		Pointed: slices.ContainsFunc(tr.bindings, pointsAtGlobal), Trusting: tr.options.Has("trustchildren"),
-		Ask: own{tr}.about, Rule: tr.rule,
+		Trusting: tr.options.Has("trustchildren"),
+		Ask:      own{tr}.about, Rule: tr.rule,
 		Slowed: func(function string, why error) {
 			tr.notices.add(fmt.Sprintf("the probes of %s have become traps, which are slower: %v", function, why))
 		},
 	})
 	return err
-}
-
-func pointsAtGlobal(b *compile.Binding) (points bool) {
-	if b.Body != nil {
-		ir.Sequence(b.Body.Code, b.Body.After).Walk(func(e *ir.Expr) { points = points || inproc.IsGlobalAddress(e) })
-	}
-	return points
 }
 
 // admit gets the variables ready for the tracer to fire a point of a process.

@@ -87,6 +87,7 @@ func (k *checker) zeros(t *ctype.Type) int64 {
 	name := fmt.Sprint("zeros ", k.slot(syntax.Pos{}, t).Size)
 	if k.vars[name] == nil {
 		k.variable(name, tracing.Global, t)
+		k.Program.Zeros = append(k.Program.Zeros, k.vars[name].Address())
 	}
 	return k.vars[name].Address()
 }

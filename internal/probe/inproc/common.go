@@ -2,6 +2,7 @@ package inproc
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/probe/tracing"
@@ -16,24 +17,24 @@ var errCommon = errors.New("the script's global variables serve more than one pr
 func (e *Engine) usesVariables(b *tracing.Body) bool {
 	uses, known := e.uses[b]
 	if !known {
-		uses = e.Pointed || has(do(b.Code, b.After), isCommon)
+		uses = e.pointed || has(do(b.Code, b.After), e.isCommon)
 		e.uses[b] = uses
 	}
 	return uses
 }
 
 // isCommon is false for the reserved words that Reconcile looks after.
-func isCommon(e expr) bool {
-	v := tracing.VarOf(e)
+func (e *Engine) isCommon(code expr) bool {
+	v := tracing.VarOf(code)
 	if v == nil {
-		return IsGlobalAddress(e)
+		return e.isGlobalAddress(code)
 	}
 	return v.Scope == tracing.Table || v.Scope == tracing.Global && (v.Offset >= tracing.Reserved || v.Offset == tracing.Serial)
 }
 
-// IsGlobalAddress reports whether an expression is the address of a global variable.
-func IsGlobalAddress(e expr) bool {
-	return e.IsInt() && e.N>>regionShift == tracing.Globals>>regionShift
+// isGlobalAddress is false for those of zeros, which every arena has.
+func (e *Engine) isGlobalAddress(code expr) bool {
+	return code.IsInt() && code.N>>regionShift == tracing.Globals>>regionShift && !slices.Contains(e.Program.Zeros, code.N)
 }
 
 // hasVariables reports whether the process's arena has them.

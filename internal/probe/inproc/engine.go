@@ -30,7 +30,6 @@ type Config struct {
 	WallOffset int64
 	Growing    bool // libraries may bring clauses that are not compiled yet
 	Stacks     bool // some clause unwinds
-	Pointed    bool // some clause takes the address of a global, so any may use one
 	Trusting   bool // all processes may have the same arena
 
 	ShowsCPU  bool // records need the number of their CPU
@@ -57,6 +56,7 @@ type Engine struct {
 	hosts     map[*control.Target]*host
 	holder    *host                  // the process that was first to have or to use the variables
 	withdrawn bool                   // they are no longer in the first arena
+	pointed   bool                   // some clause takes the address of one, so any may use it
 	uses      map[*tracing.Body]bool // whether each works on them
 
 	arenaSize int64
@@ -127,6 +127,7 @@ func New(config Config) (*Engine, error) {
 		hosts: map[*control.Target]*host{}, arenas: map[*arena]bool{}, unseated: map[int][]byte{}, uses: map[*tracing.Body]bool{},
 		filling: make(chan struct{}, 1), drained: make(chan struct{}, 1), closed: make(chan struct{}),
 	}
+	e.pointed = slices.ContainsFunc(p.Bodies, func(b *tracing.Body) bool { return has(do(b.Code, b.After), e.isGlobalAddress) })
 	if policy := p.Options["bufpolicy"]; policy == "switch" || policy == "" && p.Options.Has("bufsize") {
 		e.dropsAt = p.Options.Number("bufsize")
 	}

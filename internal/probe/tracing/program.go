@@ -17,6 +17,7 @@ type Program struct {
 	Aggs    []*Agg
 	Actions []*Action
 	Notes   []Note
+	Zeros   []int64 // the addresses of globals that nothing writes
 
 	// The bytes that the variables of each scope take.
 	GlobalSize, SelfSize, ThisSize int64
