@@ -185,6 +185,9 @@ func (f *Frame) unwind() (*Frame, error) {
 // Exact returns the frame with the line that its instruction came from, for laying blame.
 func (f *Frame) Exact() *Frame { return &Frame{f.Place.Exact(), f.activation} }
 
+// OutsideBlocks returns the frame with only the names that its function itself can see.
+func (f *Frame) OutsideBlocks() *Frame { return &Frame{f.Place.OutsideBlocks(), f.activation} }
+
 // IsMain reports whether the frame is that of the program's main.
 func (f *Frame) IsMain() bool {
 	return f.Outer == nil && f.Module == f.Program.Modules()[0] && f.Name() == "main"

@@ -303,6 +303,13 @@ func (p *Place) StartsRow() bool {
 	return ok && !row.Continues && row.Addr == p.PC-p.Module.Bias
 }
 
+// OutsideBlocks returns the place as if it were in none of its function's blocks.
+func (p *Place) OutsideBlocks() *Place {
+	q := *p
+	q.Path, q.variables = p.Path[:min(p.start()+1, len(p.Path))], nil
+	return &q
+}
+
 // Behind returns the place with the scopes and the line of the instruction
 // before, which is the one to blame when a thread stops after an access.
 func (p *Place) Behind() *Place {

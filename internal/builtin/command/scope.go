@@ -71,6 +71,9 @@ func (c *scope) LookSym(name string) (*target.Symbol, error) {
 	for f := c.frame; f != nil; f, _ = f.Caller() { // function::local
 		if f.Name() == name[:at] {
 			c.local = true
+			if v, _ := f.OutsideBlocks().Variable(name[at+2:]); v != nil && !v.Fixed { // a block may hide it
+				f = f.OutsideBlocks()
+			}
 			return f.LookSym(name[at+2:])
 		}
 	}
