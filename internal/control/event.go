@@ -49,6 +49,7 @@ const (
 	Forked
 	Execed
 	Loaded
+	Parted // a child whose Forked came while it shared the memory has become a program, and a target, of its own
 )
 
 // String completes the sentence "The program ...".

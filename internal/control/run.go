@@ -225,6 +225,11 @@ func (t *Target) overhear(stop target.Stop, event Event) (Event, error) {
 	if err := t.writtenByKernel(stop, event); err != nil {
 		return event, err
 	}
+	if stop.Repeat && event.Child != nil {
+		parted := event
+		parted.Kind = Parted
+		return event, t.notify(parted, true)
+	}
 	return event, t.notify(event, !stop.Repeat && (!stop.Guest || t.family.following))
 }
 

@@ -110,7 +110,7 @@ func (t *Target) atLeakCheck(yield Handler) error {
 		}
 		return nil
 	}
-	for _, kind := range []EventKind{Loaded, Execed, Forked} {
+	for _, kind := range []EventKind{Loaded, Execed, Forked, Parted} {
 		_, err := t.On(kind, func(e Event) error {
 			if e.Child != nil {
 				return prepare(e.Child)

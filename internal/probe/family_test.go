@@ -14,7 +14,7 @@ func TestFamily(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "family")
 	testbed.Run(t, "testdata", "gcc", "-g", "-O0", "family.c", "-o", program)
 	const reports = `pid$target:a.out:report:entry { printf("%d:%d%d ", arg0, arg1, arg2); }`
-	const sums = `pid$target:a.out:step:entry { @s = sum(arg0); } END { printa("%@d", @s); }`
+	const sums = `pid$target:a.out:step:entry { @s = sum(arg0); @u[ustack(1)] = count(); } END { trunc(@u); printa("%@d", @s); }`
 	const globals = `long n; pid$target:a.out:step:entry { n++; a[arg0] = n; } END { printf("%d %d", n, a[3]); }`
 	for _, c := range []struct {
 		name, script, want string
@@ -32,5 +32,18 @@ func TestFamily(t *testing.T) {
 				t.Errorf("got %q with %q, want %q", got, notes, c.want)
 			}
 		})
+	}
+}
+
+// TestVforkThenExec holds that a child which has fired a probe in its parent's memory is still traced in its new program.
+func TestVforkThenExec(t *testing.T) {
+	testbed.Need(t, "ptrace", "gcc")
+	program := filepath.Join(t.TempDir(), "vfork")
+	testbed.Run(t, "testdata", "gcc", "-g", "-O0", "vfork.c", "-o", program)
+	for _, engine := range []string{"ptrace", "patch"} {
+		const script = `pid$target:a.out:step:entry { printf("%d", arg0); } syscall::execve:entry { printf("x"); }`
+		if got := trace(script, engine, program); got != "12x34" {
+			t.Errorf("by %s: got %q", engine, got)
+		}
 	}
 }

@@ -46,6 +46,7 @@ func (tr *Tracer) attach() error {
 	tr.learn(p)
 	tr.readyStacks(p)
 	hooks := map[control.EventKind]func(control.Event) error{control.Loaded: tr.loadedLibrary, control.Execed: tr.execed, control.Forked: tr.forked, control.Exited: tr.exited}
+	hooks[control.Parted] = tr.forked
 	if err := tr.fireLife(provider.Birth, t); err != nil {
 		return err
 	}

@@ -28,13 +28,16 @@ func ByStopping(t *control.Target, wall bool, o Options) (*Profile, error) {
 	if wall {
 		s.Event = "wall"
 	}
-	if _, err := t.On(control.Forked, func(e control.Event) error {
+	adopt := func(e control.Event) error {
 		if e.Child != nil {
 			s.targets = append(s.targets, e.Child)
 		}
 		return nil
-	}); err != nil {
-		return nil, errors.New("only a live process of this machine's own instruction set can be sampled")
+	}
+	for _, kind := range []control.EventKind{control.Forked, control.Parted} {
+		if _, err := t.On(kind, adopt); err != nil {
+			return nil, errors.New("only a live process of this machine's own instruction set can be sampled")
+		}
 	}
 	if err := t.YieldToLeakCheck(func() {}); err != nil {
 		return nil, err
