@@ -210,7 +210,7 @@ func (p *process) install(s *target.Splice) error {
 
 func (p *process) Dissolve(all []*target.Splice, why error) error {
 	for _, s := range all {
-		if p.gone != nil {
+		if !p.usable() {
 			break
 		}
 		if err := ignoreGone(p.dissolve(s, 0, why)); err != nil {
