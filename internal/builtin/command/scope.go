@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -82,6 +83,17 @@ func (c *scope) LookSym(name string) (*target.Symbol, error) {
 
 var historyPattern = lazily(`^\$(\$?)(\d*)$`)
 
+// lackingVariables are those that gdb sets by itself, and which would be wrong as void.
+var lackingVariables = strings.Fields("$_ $__ $_siginfo $_exitsignal $_exception $_hit_bpnum $_inferior")
+
+// threadNumber is 0 if there is no frame.
+func (c *scope) threadNumber() uint64 {
+	if c.frame == nil {
+		return 0
+	}
+	return uint64(c.s.numberOf(c.frame.Thread))
+}
+
 // dollar finds a register, a value of the history or a variable of the user's. One that has not been set is void.
 func (c *scope) dollar(name string) (*target.Symbol, error) {
 	if symbol, err := c.register(name); symbol != nil || err != nil {
@@ -106,7 +118,13 @@ func (c *scope) dollar(name string) (*target.Symbol, error) {
 			return nil, fmt.Errorf("the history has no %s", name)
 		}
 	}
-	if !ok {
+	switch {
+	case ok:
+	case name == "$_thread" || name == "$_gthread":
+		o = target.Holding(c.Model().Bases[ctype.Int], c.threadNumber())
+	case slices.Contains(lackingVariables, name):
+		return nil, fmt.Errorf("cqct lacks gdb's variable %s", name)
+	default:
 		o = target.Object{Type: c.Model().Void, Held: &target.Bytes{}}
 	}
 	return &target.Symbol{Name: name, Object: o}, nil

@@ -76,6 +76,24 @@ func (r *reading) Read(addr uint64, p []byte) error {
 	return err
 }
 
+// A judging is the Env of a watch's condition. It has the commands' own variables and the registers as they are at the hit.
+type judging struct {
+	*reading
+	hit *scope
+}
+
+func (j judging) LookSym(name string) (*target.Symbol, error) {
+	bound := j.names[name]
+	if bound == nil || !strings.HasPrefix(name, "$") || strings.HasPrefix(name, quotedPrefix) {
+		return bound, nil
+	}
+	now, err := j.hit.dollar(name)
+	if err == nil && !ctype.Equal(now.Type, bound.Type) {
+		return nil, fmt.Errorf("the type of %s has changed since the condition was set", name)
+	}
+	return now, err
+}
+
 var locationFlag = lazily(`^-l(ocation)?\s+`)
 
 func (s *Session) setWatch(kind access, arg string) error {
@@ -296,7 +314,7 @@ func (s *Session) accessed(b *breakpoint, f *control.Frame, r target.Range, old,
 		return nil
 	}
 	if w.test != nil {
-		holds, err := w.test.Value(&reading{watch: w, mem: s.t})
+		holds, err := w.test.Value(judging{&reading{watch: w, mem: s.t}, s.scopeOf(f)})
 		if err != nil {
 			return &control.ConditionError{Where: b.where, Condition: b.condition, Err: err}
 		} else if holds == 0 {
