@@ -3,10 +3,13 @@ package race
 import (
 	"maps"
 	"slices"
+
+	"github.com/cqct/cqct/internal/target"
 )
 
 // Of all the accesses whose order a switch has changed, most are honest: counters under a lock, say, whose order is of no matter.
 // Those that race are next to the switch, and either have no lock in common or come between two accesses of the delayed thread.
+// A switch can also reorder a harmless race, as on a statistic, so an update that is lost from what the invariant reads goes before all others.
 
 // A conflict is an access by another thread that has overtaken one of the delayed thread's.
 type conflict struct {
@@ -15,6 +18,9 @@ type conflict struct {
 	pending     bool // the late one was made only in the run that passed
 	doubt       int  // the least is reported
 }
+
+// decisive outweighs every doubt but that of a vague access.
+const decisive = 200
 
 // race returns the accesses that raced in the run that failed, in order, or nil if none were seen to.
 func (tr *trace) race() []Access {
@@ -47,6 +53,9 @@ func (tr *trace) overtakers(thread int) (all []*conflict) {
 			if first.detail != nil && first.conflicts(late) && (thread == tr.delayed || tr.passed.precedes(tr.at, expected, first)) {
 				c := tr.weigh(first, late, i)
 				c.pending = late == expected
+				if !c.pending && tr.isChecked(late) {
+					tr.favourIfLost(c)
+				}
 				all = append(all, c)
 			}
 		}
@@ -91,6 +100,42 @@ func (tr *trace) weigh(first, late *access, distance int) *conflict {
 		c.doubt += vague
 	}
 	return c
+}
+
+// favourIfLost puts a conflict first if its late access overwrites the first, which that thread has not seen.
+func (tr *trace) favourIfLost(c *conflict) {
+	if !c.first.writes {
+		return
+	}
+	if !c.late.torn {
+		read := tr.staleRead(c)
+		if read == nil {
+			return
+		}
+		c.early = read
+	}
+	c.doubt -= decisive
+}
+
+// staleRead returns the read on which a late store rests, if that came before the switch. Other threads may have run since, as far as a lock.
+func (tr *trace) staleRead(c *conflict) *access {
+	if !c.late.blind {
+		return nil
+	}
+	for n, a := range slices.Backward(tr.accesses[:slices.Index(tr.accesses, c.late)]) {
+		if a.thread != c.late.thread || !a.conflicts(c.first) {
+			continue
+		}
+		if n >= tr.at || a.writes || a.vague || a.detail == nil {
+			return nil
+		}
+		return a
+	}
+	return nil
+}
+
+func (tr *trace) isChecked(a *access) bool {
+	return slices.ContainsFunc(tr.checked, func(r target.Range) bool { return r.Overlaps(a.Addr, a.Size) })
 }
 
 func (c *conflict) shareALock() bool {

@@ -27,6 +27,8 @@ type trace struct {
 	accesses  []*access
 	decidedAt int // how many of those there were at the critical switch
 	parting
+
+	checked []target.Range // what the invariant read at its latest hit
 }
 
 // A tracer traces one site.
@@ -45,6 +47,7 @@ type access struct {
 	thread int // its number by birth
 	target *control.Target
 	torn   bool    // its instruction has read the memory before the thread was switched
+	blind  bool    // it writes without reading
 	fresh  bool    // it is of the latest arrival
 	detail *Access // nil unless it may come to be reported
 }
@@ -147,6 +150,7 @@ func (tr *trace) arrive(s *tracer, thread target.Thread) error {
 		for _, touched := range s.touches(s.target, thread) {
 			a := &access{touch: touched, pc: s.pc, thread: th.number, target: s.target, fresh: true}
 			a.torn = th.tornAt == s.pc
+			a.blind = a.writes && s.call == noCall && !s.tears && !s.atomic
 			if tr.wantsDetail(a) && tr.details < maxDetails {
 				tr.details++
 				a.detail = describe(a, thread, s.instruction)

@@ -86,10 +86,13 @@ func newTry(p plan) *Try {
 // Seed returns the number by which its schedule can be had again.
 func (t *Try) Seed() uint64 { return t.seed }
 
-// NoteReads tells it of memory that an invariant has read. The instructions that touch that are worth switching at.
+// NoteReads tells it of memory that an invariant has read. The instructions that touch that are worth switching at, and its lost updates are the likeliest to matter.
 func (t *Try) NoteReads(_ *control.Target, read []target.Range) {
 	if t.survey != nil {
 		t.survey.checked = append(t.survey.checked, read...)
+	}
+	if t.trace != nil {
+		t.trace.checked = append(t.trace.checked[:0], read...)
 	}
 }
 
