@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cqct/cqct/internal/cluster"
+	"github.com/cqct/cqct/internal/replay/saved"
 	"github.com/cqct/cqct/internal/whole"
 )
 
@@ -52,6 +53,8 @@ func (o *outputFlags) open() (err error) {
 		o.file = os.Stderr
 	case o.path == "":
 		o.file = os.Stdout
+	case saved.Exists(o.name()): // record's -o is easily carried over
+		return fmt.Errorf("%s is a saved run, and -o would replace it with the report; give the report another name", o.name())
 	case o.shared():
 		o.file, err = cluster.OpenShared(o.path)
 	default:

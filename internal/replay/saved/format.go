@@ -8,6 +8,8 @@ package saved
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"io"
+	"os"
 	"time"
 
 	"github.com/cqct/cqct/internal/replay/log"
@@ -134,3 +136,18 @@ const (
 	Killed        // without warning
 	Left          // the process went on, unrecorded
 )
+
+// Exists reports whether a path is that of a saved run, whole or not.
+func Exists(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // a pipe is not to be read from
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	start := make([]byte, len(magic))
+	_, err = io.ReadFull(file, start)
+	return err == nil && string(start) == magic
+}
