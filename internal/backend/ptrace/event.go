@@ -146,7 +146,7 @@ func (t *thread) paused(sig unix.Signal) error {
 		t.noteCut()
 	}
 	// It may have trapped just before. That signal must be taken now, while its cause is known.
-	if p := t.process; (p.breaks[t.trapAddr()] != nil || t.singleStepped || p.debugRegs.inUse() || len(p.guarded) > 0 || p.ours(t.pc())) && t.trapPending() {
+	if p := t.process; (p.standsIn != 0 || p.breaks[t.trapAddr()] != nil || t.singleStepped || p.debugRegs.inUse() || len(p.guarded) > 0 || p.ours(t.pc())) && t.trapPending() {
 		t.state, t.interrupted = running, true
 		return ptrace(unix.PTRACE_CONT, t.tid, 0, 0)
 	}

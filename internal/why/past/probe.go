@@ -182,7 +182,7 @@ func (r *probe) cut() error {
 			return nil
 		}
 		if !tour.Findable(pc) && (!r.t.Breaks(pc) || r.own[pc]) {
-			if _, err := r.t.StepInstruction(); err != nil && !r.arrived { // the step may have been made again after the fault that ends the past
+			if _, err := r.t.StepInstruction(); err != nil {
 				return err
 			}
 			continue
