@@ -86,7 +86,7 @@ func (p faulty) build(t *testing.T, dir string, flags []string, under ...string)
 		flags = append(flags, "-fstack-protector-explicit")
 	}
 	testbed.Run(t, dir, append([]string{p.compiler, "-g", p.level, "-w", "-pthread", "-o", "p", p.file}, flags...)...)
-	argv := append(under, "./p")
+	argv := slices.Concat(under, []string{"./p"})
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdin = dir, strings.NewReader(faultyInput)
 	return cmd

@@ -1,6 +1,7 @@
 package why
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,13 +73,17 @@ func (w *inquiry) breach(t *past.Task, h *hop, m *aim, a *access) *breach {
 	}
 	lines := w.linesOf(s, m)
 	victim := v.partAt(a.addr)
-	if victim != nil && lines.names(victim.name, writes) {
+	if victim != nil && lines.names(victim.name, writes) && (victim.inArray() || !lines.subscripts(victim.name)) {
 		return nil
 	}
-	if b := v.byPointer(victim, a.addr, lines); b != nil || !writes {
-		return b
+	b := v.byPointer(victim, a.addr, lines)
+	if b == nil && writes {
+		b = v.byText(victim, a.addr, lines)
 	}
-	return v.byText(victim, a.addr, lines)
+	if b == nil && writes && v.mayHaveRunOn && !lines.measures() {
+		h.doubt = cmp.Or(h.doubt, "a copy on the way may have been meant for an array at the start of a struct, and not for all of that")
+	}
+	return b
 }
 
 // A view is the objects that some scenes know of, near an aim.
@@ -86,6 +91,8 @@ type view struct {
 	*inquiry
 	scenes []*scene
 	aim    *aim
+
+	mayHaveRunOn bool // the access has left an array that starts where its struct does
 }
 
 // holder returns the largest object that has an address, or nil.
@@ -171,6 +178,8 @@ func sizeOf(t *ctype.Type) uint64 {
 	return uint64(max(size, 0))
 }
 
+func (p *part) inArray() bool { return p.outer != nil && (p.outer.isArray || p.outer.inArray()) }
+
 // left returns the outermost array around the part that lacks an address, or nil.
 func (p *part) left(addr uint64) (array *part) {
 	for ; p != nil && !p.Overlaps(addr, 1); p = p.outer {
@@ -223,7 +232,10 @@ func (v *view) byPointer(victim *part, addr uint64, lines sourceLines) *breach {
 	b := &breach{object: array.text, extent: array.Range, addr: addr}
 	switch {
 	case lines.pass(array):
-	case aimed.Addr-array.Addr >= aimed.outerElement(array) || array.opens(addr):
+	case aimed.Addr-array.Addr >= aimed.outerElement(array):
+		return nil
+	case array.opens(addr):
+		v.mayHaveRunOn = array.isArray && victim != nil && victim.name != array.name
 		return nil
 	case victim == nil:
 	case !array.isArray && victim.left(from) != nil: // an index that starts at 1 is aimed at what lies before its array
@@ -250,10 +262,16 @@ func (v *view) byText(victim *part, addr uint64, lines sourceLines) *breach {
 		if p == nil {
 			continue
 		}
+		start := p.Addr
 		if array := p.left(addr); array != nil && lines.fills(array) && (victim != nil || !array.trails()) {
 			return &breach{object: array.text, extent: array.Range, addr: addr, doubt: "only the source shows which array the write was meant for"}
 		}
-		at = min(at, p.Addr)
+		for ; p != nil && !p.Overlaps(addr, 1) && victim != nil; p = p.outer {
+			if p.isMember && p.whole.Addr == victim.whole.Addr && lines.copiesTo(p.name) {
+				return &breach{object: p.text, extent: p.Range, addr: addr, doubt: "the program may mean to write several members at once"}
+			}
+		}
+		at = min(at, start)
 	}
 	return nil
 }

@@ -17,7 +17,10 @@ type badness struct {
 	holds func(v uint64) bool // for one that has failed a comparison
 
 	internal bool // it is an allocator's own
+	minor    bool // it is seldom the wrong one among several
 	masked   bool // only some of its bits may matter
+
+	bits uint64 // the only ones that do, if that is known
 }
 
 type badKind uint8
@@ -66,12 +69,18 @@ func (s *strand) computation(source source, c *cursor) (*cursor, *finding) {
 	if len(inputs) == 0 {
 		return nil, s.constant(source, c)
 	}
+	if s.bad.bits != 0 {
+		if next, end := s.bitwise(source, operands, result); next != nil || end != nil {
+			return next, end
+		}
+		s.bad.bits = 0
+	}
 	l := s.note(source, result, size)
+	l.counts = len(inputs) == 1 && inputs[0].scale == 1 && slices.Contains([]effect.Op{effect.Add, effect.Subtract, effect.Address}, source.write.Op)
 	suspects := s.suspects(source, operands, result, size)
 	if s.bad.kind == unknown && (s.depth > 0 || library) && len(inputs) == 1 && l.times <= 4 {
 		suspects = []suspect{{inputs[0], s.bad}}
-		s.bad.masked = s.bad.masked || source.write.Op == effect.And
-		suspects[0].bad.masked = s.bad.masked
+		suspects[0].bad.masked = s.bad.masked || masks(source.Step)
 	}
 	if len(suspects) == 0 || library && len(inputs) > 1 && s.bad.kind != wild {
 		return nil, s.madeHere(l, inputs, library)
@@ -106,7 +115,7 @@ func (s *strand) note(source source, result uint64, size int) *link {
 		l = &link{kind: Compute}
 		s.computes[source.PC], s.entries = l, append(s.entries, entry{computation: l})
 	}
-	l.at, l.first, l.value = source.Step, s.firstStore(), s.bad.spell(result, size)
+	l.at, l.first, l.kept, l.value = source.Step, s.firstStore(), s.keptStore(), s.bad.spell(result, size)
 	l.says = l.value + " was computed for %s"
 	l.times++
 	s.last = l
@@ -160,6 +169,9 @@ func (w *inquiry) wildAmong(t *past.Task, op effect.Op, operands []operand, resu
 		rest -= o.value * o.scale
 	}
 	good := slices.IndexFunc(inputs, func(o operand) bool { return o.scale == 1 && w.mapped(o.value) })
+	if m := w.mapping(result); good >= 0 && m != nil && m == w.mapping(inputs[good].value) { // it was already in memory that cannot be used so
+		return []suspect{{inputs[good], badness{kind: wild}}}
+	}
 	if good >= 0 || op != effect.Subtract && rest >= lowestAddress && w.mapped(rest) {
 		for i, o := range inputs {
 			if i != good {
@@ -231,7 +243,7 @@ func (s *strand) madeHere(l *link, inputs []operand, library bool) *finding {
 	}
 	var suspects []suspect
 	for _, o := range inputs {
-		suspects = append(suspects, suspect{o, badness{internal: s.bad.internal, masked: s.bad.masked || l.at.Op == x86asm.AND}})
+		suspects = append(suspects, suspect{o, badness{internal: s.bad.internal, masked: s.bad.masked || masks(l.at)}})
 	}
 	found := s.followEach(s.task, suspects, depth, func(f *finding) bool { return f.weight == fault || library && f.weight == input })
 	best := slices.MaxFunc(found, func(a, b *finding) int { return cmp.Compare(a.weight, b.weight) })
@@ -239,9 +251,8 @@ func (s *strand) madeHere(l *link, inputs []operand, library bool) *finding {
 	switch {
 	case best.weight == fault:
 	case best.weight != input:
-		f.looped = f.looped || slices.ContainsFunc(found, func(o *finding) bool { return slices.ContainsFunc(o.links, l.repeats) })
-		if f.looped {
-			f.weight = looping
+		if slices.ContainsFunc(found, func(o *finding) bool { return slices.ContainsFunc(o.links, l.repeats) }) {
+			f.weight, f.looped = looping, l.counts
 		}
 		return f
 	case library, best.narrow && !best.parsed, pure && s.bad.kind != zero && !slices.ContainsFunc(best.links, l.repeats):
@@ -270,9 +281,7 @@ func (w *inquiry) followEach(t *past.Task, suspects []suspect, depth int, enough
 		w.branches, open = max(w.branches-1, 0), open+1
 		tasks = append(tasks, t.Go(0, func(t *past.Task) {
 			f := w.follow(t, o.cursor, o.bad, depth)
-			if f.unset && o.bad.masked {
-				f = &finding{}
-			}
+			f.minor = f.minor || o.bad.minor
 			found[i], open, settled = f, open-1, settled || enough(f)
 		}))
 	}

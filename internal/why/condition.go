@@ -89,7 +89,11 @@ func (c *condition) addFlags(flags *cursor, code byte) error {
 	}
 	for i, o := range operands {
 		if o.cursor != nil {
-			c.add(suspect{o, comparison(source, operands, i, code)})
+			bad := comparison(source, operands, i, code)
+			if source.write.From[0] != source.write.From[len(source.write.From)-1] {
+				bad.bits = testedBits(source, operands, 0)
+			}
+			c.add(suspect{o, bad})
 		}
 	}
 	return nil
@@ -135,9 +139,49 @@ func (c *condition) add(o suspect) {
 	if l := o.lanes[0]; l.hop != nil && l.hop.load.via.InFS && c.guardBroken {
 		return
 	}
-	if c.budget--; c.budget < 0 || !c.expand(o) {
-		c.suspects = append(c.suspects, o)
+	if c.budget--; c.budget < 0 || !c.addStrings(o) && !c.expand(o) {
+		c.suspects = append(c.suspects, o.narrowed())
 	}
+}
+
+// addStrings adds the pointers to constant strings that the statement has given to a library's function, if a value is the result of
+// one. It reports whether that is all that the function was given.
+func (c *condition) addStrings(o suspect) bool {
+	made, _, err := c.lastWrite(c.task, c.nearby(o.cursor))
+	if err != nil || made.Note != nil || o.lanes[0].Bit() != 1<<effect.RAX || !c.inLibrary(made.PC) || !c.inStatement(made) {
+		return false
+	}
+	var call past.Step
+	left := 1 << 16
+	_ = c.task.Steps(made.At, made.Thread, func(s past.Step) bool { // a call that is not found has no arguments to add
+		if left--; !c.isGlue(s.PC) {
+			call = s.Keep()
+		}
+		return call.Instruction == nil && left > 0
+	})
+	if call.Instruction == nil || call.Op != x86asm.CALL {
+		return false
+	}
+	constants := 0
+	for _, n := range []int{effect.RDI, effect.RSI} {
+		if argument, err := c.operand(c.task, call, register(n)); err == nil && c.readOnly(argument.value) {
+			constants++
+			c.add(suspect{argument, badness{}})
+		}
+	}
+	return constants == 2
+}
+
+// nearby returns a cursor that is followed for only a moment.
+func (c *condition) nearby(from *cursor) *cursor {
+	const reach = 400
+	value, left := from.clone(), reach
+	_ = c.task.Steps(value.at, value.thread, func(s past.Step) bool { // at the start of the past there is less to look through
+		value.floor = s.At
+		left--
+		return left > 0
+	})
+	return value
 }
 
 // expand reports whether a value has been replaced by others.
@@ -150,7 +194,7 @@ func (c *condition) expand(o suspect) bool {
 		if truth := o.value <= 1 && o.size <= 4 && (o.bad.kind != failing || len(c.suspects) == 0); truth {
 			return c.addBranch(source.Step) == nil
 		}
-		return true
+		return source.addr != 0 || !c.isResult(source.Step)
 	}
 	if from := source.write.From; len(from) == 1 && from[0].Kind == effect.Flags {
 		return c.addFlags(cursorAt(source.Step, from[0], nil, 0), source.Condition) == nil
@@ -166,6 +210,8 @@ func (c *condition) expand(o suspect) bool {
 		if shift := result - in.value; len(inputs) == 1 && o.bad.kind == failing && (op == effect.Add || op == effect.Subtract || op == effect.Address && in.scale == 1) {
 			bad = badness{kind: failing, holds: func(v uint64) bool { return o.bad.holds(v + shift) }}
 		}
+		bad.bits = testedBits(source, operands, o.bad.bits)
+		bad.minor = o.bad.minor || op == effect.Subtract && len(inputs) == 2 && c.mapped(in.value) // the ends of a container
 		c.add(suspect{in, bad})
 	}
 	return true
@@ -173,22 +219,22 @@ func (c *condition) expand(o suspect) bool {
 
 // recent returns where a value was made, if that was a moment ago and it has since been only in registers and slots.
 func (c *condition) recent(from *cursor) (source, *cursor) {
-	const reach = 400
-	value, left := from.clone(), reach
-	_ = c.task.Steps(value.at, value.thread, func(s past.Step) bool { // at the start of the past there is less to look through
-		value.floor = s.At
-		left--
-		return left > 0
-	})
-	stays := true
+	value, stays := c.nearby(from), true
 	made := c.back(c.task, value, observer{
 		loaded:  func(h *hop) { stays = stays && c.isSlot(h.load) },
+		stored:  func(h *hop) { stays = stays && c.isSlot(h.store) },
 		passing: func(past.Step, *cursor) bool { return stays },
 	})
 	if !stays || made.kind != constant && made.kind != computed {
 		return source{}, nil
 	}
 	return made, value
+}
+
+// isResult reports whether a step has made what a function that the statement called was to return.
+func (c *condition) isResult(step past.Step) bool {
+	place := c.program.PlaceAt(step.PC).Exact()
+	return step.Changes&(1<<effect.RAX) != 0 && place.Name() != c.statement.Function && (c.inLibrary(step.PC) || !isRuntime(place))
 }
 
 // inStatement reports whether a step was made by the statement, or by a function that it called.
@@ -202,6 +248,9 @@ func (c *condition) inStatement(step past.Step) bool {
 // choose returns the finding that best explains a test: a fault, then input, then what was made last.
 func choose(found []*finding) *finding {
 	best := slices.MaxFunc(found, func(a, b *finding) int {
+		if a.minor != b.minor && max(a.weight, b.weight) < input && min(a.weight, b.weight) > nothing {
+			return map[bool]int{true: -1, false: 1}[a.minor]
+		}
 		if a.weight != b.weight || a.origin == nil || b.origin == nil {
 			return cmp.Compare(a.weight, b.weight)
 		}

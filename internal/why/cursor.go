@@ -40,6 +40,9 @@ type lane struct {
 	hop   *hop // by which it was read, if it is in memory
 }
 
+// Bit returns the set that has the lane's register, if it is in one.
+func (l lane) Bit() effect.Set { return effect.Operand{Kind: l.kind, N: l.n}.Bit() }
+
 // An access is an instruction's use of some memory, or the kernel's.
 type access struct {
 	past.Step
@@ -118,7 +121,7 @@ type source struct {
 	kind sourceKind
 	past.Step
 
-	write *effect.Write // of one that is computed
+	write *effect.Write // of one that is computed, or a constant in the instruction
 	byte  int           // the first of that which was followed
 	addr  uint64        // of memory that nothing wrote, or the kernel
 	err   error
@@ -235,7 +238,7 @@ func (c *cursor) search() *past.Search {
 		last := len(q.Memory) - 1
 		switch {
 		case l.kind != effect.Memory:
-			q.Registers |= effect.Operand{Kind: l.kind, N: l.n}.Bit()
+			q.Registers |= l.Bit()
 		case last >= 0 && q.Memory[last].Addr+q.Memory[last].Size == l.at:
 			q.Memory[last].Size++
 		default:
@@ -253,7 +256,7 @@ func (c *cursor) touches(q *past.Search, s past.Step, all []touch) []touch {
 	own := q.InRegisters(s)
 	if s.Note != nil {
 		for i, l := range c.lanes {
-			inRegister := own && s.Note.Changes&effect.Operand{Kind: l.kind, N: l.n}.Bit() != 0
+			inRegister := own && s.Note.Changes&l.Bit() != 0
 			if inRegister || l.kind == effect.Memory && s.Note.Writes(target.Range{Addr: l.at, Size: 1}) {
 				all = append(all, touch{lane: i})
 			}
@@ -337,7 +340,7 @@ func (c *cursor) move(s past.Step, touches []touch, see observer) (_ source, mad
 		switch w := t.write; {
 		case t.byte >= w.To.Size || s.MaskedOut(t.byte):
 		case w.Op == effect.Constant:
-			return source{kind: constant, Step: s, write: w}, true
+			return source{kind: constant, Step: s, write: w, byte: t.byte}, true
 		case w.Op == effect.Unknown, w.Op == effect.Copy && w.From[0].Kind == effect.Elsewhere:
 			return source{Step: s, err: errUnfollowed(s)}, true
 		case w.Op != effect.Copy:

@@ -3,8 +3,11 @@ package why
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/why/past"
@@ -94,7 +97,10 @@ func (w *inquiry) step(t *past.Task, l *link, f *finding) (*Step, error) {
 	if step.Value == "" && l.hop != nil && l.hop.size != 0 {
 		step.Value = spell(l.hop.value, l.hop.size)
 	}
-	if l.kind == Compute {
+	if (l.kind == Store || l.kind == Compute) && l.at.Instruction != nil && w.inLibrary(l.at.PC) && s.buffers() { // it has made a number of what it read
+		step.Kind, l.says, l.literal = Input, "%s was read in", nil
+	}
+	if step.Kind == Compute {
 		step.Operands = l.others
 	}
 	if l == f.origin && s.vague {
@@ -132,8 +138,14 @@ func (w *inquiry) nameOf(t *past.Task, l *link, s *scene) string {
 	if l.addr != 0 {
 		sights = append(sights, sight{s, l.addr})
 	}
-	for _, a := range []*access{l.first, l.named} {
-		if len(sights) > 0 && sights[0].name(sights[0].addr) != "" || a == nil {
+	if l.named != nil && l.named.Instruction != nil && l.named.Op == x86asm.RET {
+		return "a return address"
+	}
+	if result := w.resultOf(l, s); result != "" {
+		return result
+	}
+	for _, a := range []*access{l.first, l.named, l.kept} {
+		if a == nil || slices.ContainsFunc(sights, func(one sight) bool { return one.name(one.addr) != "" }) {
 			continue
 		}
 		if other, err := w.sceneAt(t, a.Step, a.addr); err == nil {
@@ -148,20 +160,40 @@ func (w *inquiry) nameOf(t *past.Task, l *link, s *scene) string {
 		}
 	}
 	switch {
-	case l.named != nil && l.named.Instruction != nil && l.named.Jump.Size != 0 && len(l.named.Writes) == 0:
-		return "a return address"
 	case l.named != nil && w.guardBroken:
 		return "the guard word"
 	case len(sights) > 0 && sights[0].owner == nil:
 		return "the memory at " + hex(sights[0].addr)
+	case len(sights) > 0 && s.own > 0 && s.buffers():
+		return "a number"
 	case len(sights) > 0:
 		return "a word of " + cmp.Or(sights[0].owner.function, "a function") + "'s frame"
 	case l.kind == Use:
 		return "the value"
-	case s.own > 0 && isRuntimeModule(w.program.ModuleAt(s.stack[0].PC)):
-		return "the result of a library's function"
 	}
 	return "a temporary"
+}
+
+// decorations are what glibc adds to the name of a function, for its aliases and its versions for one processor.
+var decorations = regexp.MustCompile(`^_*(?:GI_+)?(?:IO_+)?(?:new_|libc_|isoc\d+_)?|_(?:sse|ssse|avx|evex|erms|internal)\w*$`)
+
+// resultOf spells the result of the function in which a link's value was made, if that was a library's or returned it at once. Otherwise it returns "".
+func (w *inquiry) resultOf(l *link, s *scene) string {
+	if l.at.Instruction == nil || l.kind != Store && l.kind != Compute || l.addr != 0 {
+		return ""
+	}
+	stored := l.first != nil && l.first.Instruction != nil
+	if s.own > 0 && w.inLibrary(l.at.PC) && (!stored || !w.inLibrary(l.first.PC)) {
+		outermost := s.own - 1
+		for outermost > 0 && !w.inLibrary(s.stack[outermost].PC) {
+			outermost--
+		}
+		return "the result of " + decorations.ReplaceAllString(s.stack[outermost].Function, "")
+	}
+	if l.at.Changes&1 != 0 && l.used.Instruction != nil && !w.sameFunction(l.at, l.used) && s.own == 0 {
+		return "the result of " + s.stack[0].Function
+	}
+	return ""
 }
 
 // declaration returns that of the variable which a link is about.
@@ -179,60 +211,6 @@ func (w *inquiry) declaration(l *link, s *scene, step *Step, f *finding) control
 		step.Stack[0].Line = o.declaration.Line
 	}
 	return o.declaration
-}
-
-// whereMade returns the line of a constant or an address. An optimiser may put one in a register far from the statement that
-// stores it, or store it from the statement of a function that it was passed to. So the line that spells it is looked for.
-func (w *inquiry) whereMade(t *past.Task, l *link, s *scene, step *Step, f *finding) control.Call {
-	type candidate struct {
-		*scene
-		at past.Step
-	}
-	candidates := []candidate{{s, l.at}}
-	if l.first != nil && l.first.At != l.at.At && w.sameFunction(l.at, l.first.Step) {
-		if stored, err := w.sceneAt(t, l.first.Step, l.first.addr); err == nil {
-			candidates = slices.Insert(candidates, 0, candidate{stored, l.first.Step})
-		}
-	}
-	take := func(c candidate, depth int) control.Call {
-		step.Stack, step.own, step.at = c.stack, depth, c.at
-		return c.stack[depth]
-	}
-	for _, c := range candidates {
-		for depth := c.own; depth < len(c.stack) && c.stack[depth].PC == c.stack[c.own].PC; depth++ {
-			line := w.line(c.stack[depth].Path, c.stack[depth].Line)
-			if l.address && !strings.Contains(line, "&") || !l.address && !spells(line, *l.literal) {
-				continue
-			}
-			w.weighLine(l, c.at, c.own, f)
-			return take(c, depth)
-		}
-	}
-	if l == f.origin && !l.address && (s.stack[s.own].Line != 0 || s.stack[s.own].Path != "" || s.own != 0) {
-		f.doubtOn("its line does not spell the value")
-	} else if l == f.origin && len(candidates) > 1 && candidates[0].stack[candidates[0].own].Line != s.stack[s.own].Line {
-		f.doubtOn("the compiler has moved its code among that of other lines")
-	}
-	if !l.address && *l.literal == 0 && s.own == 0 && l.at.Instruction != nil && len(l.at.Addresses) == 0 {
-		call := w.lineBefore(t, l.at, take(candidate{s, l.at}, 0))
-		if call.Line = w.nullReturn(call.Path, call.Line); call.Line != 0 {
-			return call
-		}
-	}
-	return take(candidates[0], candidates[0].own)
-}
-
-// weighLine doubts the line of a constant that may belong to several.
-func (w *inquiry) weighLine(l *link, at past.Step, own int, f *finding) {
-	switch {
-	case l != f.origin || at.Instruction == nil:
-	case w.inLibrary(at.PC):
-		f.doubtOn("a library has made it, for reasons of its own")
-	case own == 0 && w.program.PlaceAt(at.PC).MayBeShared():
-		f.doubtOn(sharedCode)
-	case l.first != nil && l.first.width > max(l.size, 4) && l.first.At == at.At && !filling.MatchString(strings.Join(w.linesAt(at.PC), "")):
-		f.doubtOn("the compiler has joined its store with those of other lines")
-	}
 }
 
 // lineBefore returns a call with the line of the latest instruction before a step that has one in the same function.
@@ -265,6 +243,9 @@ func (s *Step) place(call control.Call, says string) {
 		if s.Value != "" {
 			says = "%s was " + s.Value
 		}
+	}
+	if s.Kind == Store && strings.HasPrefix(s.What, "the result of ") {
+		says = strings.TrimPrefix(s.What, "the result of ") + " returned " + s.Value
 	}
 	s.Text = strings.Replace(says, "%s", s.What, 1)
 	if s.Value == "NULL" {

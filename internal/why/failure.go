@@ -15,6 +15,7 @@ import (
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/heap"
 	"github.com/cqct/cqct/internal/replay/log"
+	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/triage"
 	"github.com/cqct/cqct/internal/why/past"
 )
@@ -285,6 +286,9 @@ func (f *failure) byAddress(a *access) *finding {
 			aimed = f.aimOf(t, a)
 			h.verdict = f.stale(t, h, aimed, a)
 		}
+		if n := aimed.root.Note; h.verdict == nil && n != nil && n.Call == "mmap" && !f.mapped(a.addr) {
+			h.verdict = unmapped(t, aimed, a)
+		}
 	})
 	var found *finding
 	follower := f.task.Go(mainStamina, func(t *past.Task) { found = f.followAddress(t, a) })
@@ -303,6 +307,19 @@ func (f *failure) byAddress(a *access) *finding {
 		return f.byConstant(a)
 	}
 	return found
+}
+
+// unmapped returns the finding that the mapping which an access was aimed at has been taken away, if it has.
+func unmapped(t *past.Task, m *aim, a *access) *finding {
+	call, err := t.Find(&past.Search{From: a.At, Floor: m.root.At, Memory: []target.Range{{Addr: a.addr, Size: 1}}, Accept: func(s past.Step) bool {
+		return s.Note != nil && s.Note.Call == "munmap"
+	}})
+	if err != nil {
+		return nil
+	}
+	what := "the memory at " + hex(m.root.Note.Result)
+	origin := &link{kind: Free, at: call, what: what, says: "%s was unmapped"}
+	return &finding{links: []*link{nil, origin, {kind: Alloc, at: m.root, what: what, says: "%s was mapped"}}, origin: origin, weight: fault}
 }
 
 // byConstant explains an access whose address is in the instruction. A compiler makes one of a path on which it knows a pointer to be null.

@@ -17,6 +17,7 @@ type finding struct {
 	weight weight
 	doubt  string // why the origin is not sure
 
+	minor  bool // it is of a value that is seldom the wrong one among several
 	unset  bool // the fault is that nothing wrote the value
 	looped bool // a loop has made it, by many small steps
 	parsed bool // a library has made it from input
@@ -54,11 +55,13 @@ type link struct {
 	others []string
 	times  int
 
-	literal  *uint64 // the constant that the step has made
-	size     int     // of that
-	address  bool    // it has taken one, and may be given the line of first
-	declared bool    // its line is that of the variable's declaration
-	line     int     // if it is not 0, it takes the place of the instruction's
+	literal  *literal  // that the step has made
+	used     past.Step // the next to handle that, if it was made in a register
+	kept     *access   // the earliest store of it that is worth naming
+	counts   bool      // it is a computation that only adds a constant
+	address  bool      // it has taken one, and may be given the line of first
+	declared bool      // its line is that of the variable's declaration
+	line     int       // if it is not 0, it takes the place of the instruction's
 }
 
 func hex(v uint64) string { return fmt.Sprintf("%#x", v) }

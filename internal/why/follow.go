@@ -1,7 +1,6 @@
 package why
 
 import (
-	"errors"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
@@ -27,6 +26,7 @@ type strand struct {
 	computes     map[uint64]*link
 	last         *link     // the earliest computation so far
 	first        *hop      // the earliest hop since then
+	user, maker  past.Step // the last two steps that it has come to
 	truncation   past.Step // that has extended the lower half of a pointer
 	returned     *link     // where a function may have returned a null pointer of its own
 }
@@ -86,6 +86,9 @@ func (s *strand) doubtOn(why string) {
 func (s *strand) after(links []*link, end *finding) *finding {
 	links = slices.DeleteFunc(links, func(l *link) bool { return slices.Contains(end.links, l) })
 	end.links, end.parsed = append(links, end.links...), end.parsed || s.parsed
+	if end.unset && s.bad.masked { // the other bits of a word need not have been set
+		return &finding{}
+	}
 	end.doubtOn(s.doubt)
 	if s.bad.kind == wild && end.weight == made && s.endsList(end) {
 		end.doubtOn("NULL also marks the end of a list, so the mistake may be in one of the copies")
@@ -211,6 +214,7 @@ func (s *strand) close(c *cursor, virgin bool) {
 // pointer that a search returns can seem to be the one that ended its list.
 func (s *strand) passing(step past.Step, c *cursor) bool {
 	l := c.lanes[0]
+	s.user, s.maker = s.maker, step
 	if c.value != 0 || l.kind != effect.General || step.Note != nil || len(step.Addresses) == 0 || step.Op == x86asm.POP || s.inLibrary(step.PC) {
 		return true
 	}
@@ -265,162 +269,11 @@ func (s *strand) loops(step past.Step) (again bool) {
 }
 
 func returnedNull(at past.Step, function string, line int) *link {
-	return &link{kind: Store, at: at, what: "the result of " + function, value: "NULL", line: line, says: "NULL was made %s"}
+	return &link{kind: Store, at: at, what: "the result of " + function, value: "NULL", line: line, says: "%s was NULL"}
 }
 
 // returnsSoon reports whether a cursor's register is copied to that of a function's result.
 func (s *strand) returnsSoon(c *cursor) bool {
 	in := s.task.InstructionAt(c.pc)
 	return in != nil && in.Changes == 1<<effect.RAX && len(in.Addresses) == 0
-}
-
-// ending returns the finding for a source that is not a computation.
-func (s *strand) ending(source source, c *cursor) *finding {
-	switch source.kind {
-	case constant:
-		return s.constant(source, c)
-	case onStack:
-		return s.address(source, c)
-	case external:
-		return s.external(source, c)
-	case fresh:
-		origin := &link{kind: Unset, at: source.Step, named: s.first.load, hop: s.first, says: "%s was mapped as zeros, and nothing was written to it"}
-		return &finding{links: []*link{origin}, origin: origin, weight: made}
-	case unwritten:
-		return s.unwritten(source.addr, c)
-	}
-	if s.returned != nil {
-		return &finding{links: []*link{s.returned}, origin: s.returned, weight: made}
-	}
-	if s.last != nil && s.last.times > 1 && errors.Is(source.err, past.ErrTooFar) {
-		return s.byLoop()
-	}
-	return &finding{reason: source.err.Error()}
-}
-
-// byLoop blames the computation that a loop has made again and again.
-func (s *strand) byLoop() *finding {
-	return &finding{links: []*link{s.last}, origin: s.last, weight: looping, looped: true, doubt: "a loop has changed it many times"}
-}
-
-// allocated returns the finding for a value that an allocator has made, if one has.
-func (s *strand) allocated(step past.Step, c *cursor) *finding {
-	call, _ := s.task.Allocator(step) // if that is not known, the step is taken as it is
-	if call == nil || !call.Allocates || !call.Returned() || (call.Result-c.value)&mask(len(c.lanes)) != 0 && s.bad.kind != wild || s.bad.internal {
-		return nil
-	}
-	origin := allocation(call, call.Result)
-	if call.Result == 0 {
-		origin.what, origin.value, origin.says = count(call.Size, "byte"), "NULL", call.Name+" failed to give %s"
-	}
-	return s.unlessTruncated(&finding{links: []*link{origin}, origin: origin, weight: made})
-}
-
-// unlessTruncated returns the finding for a pointer that was good when it was made. If its upper half was lost on the way, that is to blame.
-func (s *strand) unlessTruncated(f *finding) *finding {
-	if s.truncation.Instruction == nil {
-		return f
-	}
-	f.origin = &link{kind: Compute, at: s.truncation, what: "the pointer", says: "%s was made from its lower half alone"}
-	f.links, f.doubt = append([]*link{f.origin}, f.links...), "it may have been cut short on an earlier line"
-	return f
-}
-
-func (s *strand) firstStore() *access {
-	if s.first == nil {
-		return nil
-	}
-	if s.first.store == nil { // the value was read from among the constants
-		for _, e := range slices.Backward(s.entries) {
-			if e.hop == nil || e.store != nil {
-				if e.hop == nil {
-					return nil
-				}
-				return e.store
-			}
-		}
-	}
-	return s.first.store
-}
-
-func (s *strand) constant(source source, c *cursor) *finding {
-	if f := s.allocated(source.Step, c); f != nil {
-		return f
-	}
-	value := s.bad.spell(c.value, c.size)
-	origin := &link{kind: Store, at: source.Step, first: s.firstStore(), value: value, literal: new(c.value), size: c.size, says: value + " was stored in %s"}
-	f := &finding{links: []*link{origin}, origin: origin, weight: made}
-	if s.last != nil && s.last.times > 1 && s.bad.kind != wild {
-		f.doubt = "it has been changed many times since"
-	}
-	if len(c.lanes) < min(c.size, 4) && s.bad.kind != zero {
-		f.doubt = "only a part of the value was made there"
-	}
-	return f
-}
-
-// address returns the finding for a value that is that of a variable.
-func (s *strand) address(source source, c *cursor) *finding {
-	origin := &link{kind: Store, at: source.Step, first: s.firstStore(), value: hex(c.value), address: true, says: "the address " + hex(c.value) + " was stored in %s"}
-	return s.unlessTruncated(&finding{links: []*link{origin}, origin: origin, weight: made})
-}
-
-func (s *strand) external(source source, c *cursor) *finding {
-	if f := s.allocated(source.Step, c); f != nil {
-		return f
-	}
-	origin := &link{kind: Input, at: source.Step, addr: source.addr, value: s.bad.spell(c.value, c.size), says: "%s was read in"}
-	f := &finding{links: []*link{origin}, origin: origin, weight: input}
-	switch n := source.Note; {
-	case n.Foreign():
-		origin.says = "%s was written by another process"
-		f.doubt = "the other process's own steps are not followed"
-	case source.addr == 0 && (n.Call == "mmap" || n.Call == "mremap" || n.Call == "shmat"):
-		origin.kind, origin.what, origin.says, f.weight = Alloc, "the memory at "+hex(n.Result), "%s was mapped", made
-	case source.addr == 0:
-		origin.what, origin.first, origin.says = "", s.firstStore(), "%s was given "+origin.value+" by the system"
-	default:
-		origin.named, origin.hop, f.narrow = s.first.load, s.first, s.first.load.width <= 2 || len(c.lanes) == 1
-		s.unbuffer(origin)
-	}
-	return f
-}
-
-// unbuffer moves the origin of input that a library has read ahead to the call by which the program got it.
-func (s *strand) unbuffer(origin *link) {
-	load := s.first.load
-	if load.Instruction == nil || !s.inLibrary(load.PC) {
-		return
-	}
-	filled, err := s.sceneAt(s.task, origin.at, 0)
-	if err != nil || !filled.buffers() {
-		return
-	}
-	if taken, err := s.sceneAt(s.task, load.Step, 0); err == nil && taken.buffers() {
-		origin.at, origin.addr, origin.named, origin.first = load.Step, 0, nil, nil
-		for _, e := range slices.Backward(s.entries) {
-			if e.hop != nil && e.hop != s.first && e.store != nil && origin.first == nil && !s.isSlot(e.store) {
-				origin.first = e.store
-			}
-		}
-	}
-}
-
-// unwritten returns the finding for memory that has not changed since the recording began.
-func (s *strand) unwritten(addr uint64, c *cursor) *finding {
-	h := s.first
-	origin := &link{kind: Store, at: h.load.Step, addr: addr, hop: h, declared: true, says: "%s has the value with which it was defined"}
-	f := &finding{links: []*link{origin}, origin: origin, weight: made}
-	switch m := s.mapping(addr); {
-	case !s.whole:
-		return &finding{reason: "the value was in memory, at " + hex(addr) + ", before the start of the recording"}
-	case m != nil && m.Range().Overlaps(s.firstSP, 1) && addr > s.firstSP:
-		origin.kind, origin.declared, origin.what, origin.says = Input, false, "an argument or the environment", "it was read in from %s"
-		f.weight, f.narrow = input, h.load.width <= 2 || len(c.lanes) == 1
-	case s.program.ModuleAt(addr) == nil || isRuntimeModule(s.program.ModuleAt(addr)):
-		return &finding{reason: "the value was in memory, at " + hex(addr) + ", before the program's own code ran"}
-	case c.value == 0:
-		origin.kind, origin.says = Unset, "%s was still the zero that it starts as"
-	}
-	return f
 }

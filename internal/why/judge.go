@@ -318,6 +318,9 @@ func (w *inquiry) stray(t *past.Task, h *hop, read *aim) *finding {
 		return nil
 	}
 	origin.says, f.doubt = "%s was overwritten by a write "+b.String(), b.doubt
+	if b.addr < b.extent.Addr && h.store.Note == nil && w.inLibrary(h.store.PC) {
+		f.doubtOn("a library's function that writes before its buffer may have been given a negative length")
+	}
 	if h.write.call != nil {
 		f.links = append(f.links, allocation(h.write.call, h.write.block.Addr))
 	}
@@ -339,6 +342,12 @@ func (w *inquiry) overread(t *past.Task, h *hop, read *aim, b *breach) *finding 
 	if read.call != nil {
 		f.links = append(f.links, allocation(read.call, read.block.Addr))
 	}
+	if write := w.earlierOverflow(t, h, read); write != nil {
+		f.origin = &link{kind: Overflow, at: write.Step, addr: write.addr, named: h.load, says: "%s was written, " + b.String()}
+		load.kind, f.links = Use, slices.Insert(f.links, 1, f.origin)
+		f.doubt = "the mistake may be in the size of the block"
+		return f
+	}
 	if len(read.offsets) == 0 {
 		return f
 	}
@@ -353,4 +362,27 @@ func (w *inquiry) overread(t *past.Task, h *hop, read *aim, b *breach) *finding 
 	cause.links, cause.weight = append([]*link{load}, cause.links...), fault
 	cause.doubtOn(b.doubt)
 	return cause
+}
+
+// earlierOverflow returns the write by which the program had put something where it has now read past a block, if that is among the last few there.
+func (w *inquiry) earlierOverflow(t *past.Task, h *hop, read *aim) *access {
+	const few = 4
+	if read.call == nil {
+		return nil
+	}
+	from := h.load.Step
+	for range few {
+		c := cursorAt(from, effect.Operand{Kind: effect.Memory, Size: 1}, h.load, 0)
+		c.floor = read.call.Exit
+		step, touches, err := w.lastWrite(t, c)
+		if err != nil || step.Note != nil {
+			return nil
+		}
+		store := accessOf(step, touches[0].write.To, h.load.addr)
+		if m := w.writerAim(t, store); m != nil && m.call == read.call {
+			return store
+		}
+		from = step
+	}
+	return nil
 }

@@ -31,7 +31,7 @@ type Note struct {
 
 	Written []target.Range
 
-	// Mapped is memory that has been mapped afresh. If Moved is not 0, it has what was there.
+	// Mapped is memory that has been mapped afresh, or taken away. If Moved is not 0, it has what was there.
 	Mapped target.Range
 	Moved  uint64
 }
@@ -68,7 +68,7 @@ func (n *Note) describe(e *log.Event, before [log.General]uint64) {
 	case m == nil:
 	case n.Call == "mremap" && m.Result != m.Args[0]:
 		n.Mapped, n.Moved = target.Range{Addr: m.Result, Size: min(m.Args[1], m.Args[2])}, m.Args[0]
-	case n.Call == "mmap" || n.Call == "madvise":
+	case n.Call == "mmap" || n.Call == "madvise" || n.Call == "munmap":
 		n.Mapped = target.Range{Addr: m.Args[0], Size: m.Args[1]}
 	}
 }
