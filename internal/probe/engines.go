@@ -79,7 +79,13 @@ func (tr *Tracer) Load() error {
 			tr.Warn(fmt.Sprintf("tracing by ptrace, which is slower: %v", cmp.Or(unpatched, err)))
 		}
 	}
-	return cmp.Or(needs, tr.loadFor(engines{}))
+	if err := cmp.Or(needs, tr.loadFor(engines{})); err != nil {
+		return err
+	}
+	if tr.Target != nil && tr.Target.Saved() && tr.compiler.Timed {
+		return errors.New("a saved run does not keep the time of each step, so timestamps and durations cannot be known: trace the live program for those")
+	}
+	return nil
 }
 
 // loadPatching loads the patch engine, with eBPF beside it if that is of use, or returns why it has not.

@@ -2,7 +2,9 @@ package why
 
 import (
 	"cmp"
+	"math"
 	"slices"
+	"strconv"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -17,6 +19,7 @@ type badness struct {
 	holds func(v uint64) bool // for one that has failed a comparison
 
 	internal bool // it is an allocator's own
+	real     bool // it is a float or a double
 	minor    bool // it is seldom the wrong one among several
 	masked   bool // only some of its bits may matter
 
@@ -35,6 +38,10 @@ const (
 
 func (b badness) spell(v uint64, size int) string {
 	switch {
+	case b.real && size == 4:
+		return strconv.FormatFloat(float64(math.Float32frombits(uint32(v))), 'g', -1, 32)
+	case b.real && size == 8:
+		return strconv.FormatFloat(math.Float64frombits(v), 'g', -1, 64)
 	case b.kind == wild && v == 0:
 		return "NULL"
 	case b.kind == wild:
@@ -92,7 +99,7 @@ func (s *strand) computation(source source, c *cursor) (*cursor, *finding) {
 	}
 	for _, o := range inputs {
 		if o.cursor != suspects[0].cursor && l.times == 1 {
-			l.others = append(l.others, spell(o.value, o.size))
+			l.others = append(l.others, badness{real: s.bad.real && o.lanes[0].kind != effect.General}.spell(o.value, o.size))
 		}
 	}
 	s.bad, s.parsed = suspects[0].bad, s.parsed || library
@@ -110,12 +117,12 @@ func (s *strand) takesAddress(source source) bool {
 
 // note returns the link for a computation. An instruction has one, however often it runs.
 func (s *strand) note(source source, result uint64, size int) *link {
-	l := s.computes[source.PC]
+	l, first, kept := s.computes[source.PC], s.firstStore(), s.keptStore()
 	if l == nil {
 		l = &link{kind: Compute}
 		s.computes[source.PC], s.entries = l, append(s.entries, entry{computation: l})
 	}
-	l.at, l.first, l.kept, l.value = source.Step, s.firstStore(), s.keptStore(), s.bad.spell(result, size)
+	l.at, l.first, l.kept, l.value = source.Step, first, kept, s.bad.spell(result, size)
 	l.says = l.value + " was computed for %s"
 	l.times++
 	s.last = l
@@ -228,7 +235,7 @@ func (w *inquiry) isIndex(t *past.Task, c *cursor) bool {
 // madeHere blames a computation, unless one of its operands turns out to come from a fault, or it only converts input.
 func (s *strand) madeHere(l *link, inputs []operand, library bool) *finding {
 	for _, o := range inputs {
-		l.others = append(l.others, spell(o.value, o.size))
+		l.others = append(l.others, badness{real: s.bad.real && o.lanes[0].kind != effect.General}.spell(o.value, o.size))
 	}
 	f := &finding{links: []*link{l}, origin: l, weight: made, doubt: "one of its operands may have been wrong"}
 	if l.times > 1 && s.bad.kind != failing && s.bad.kind != zero {

@@ -104,7 +104,7 @@ func comparison(source source, operands []operand, i int, code byte) badness {
 	const equal = 2
 	subtracts := source.Op == x86asm.CMP || source.Op == x86asm.SUB || source.Op == x86asm.TEST && source.write.From[0] == source.write.From[1]
 	if !subtracts || len(operands) != 2 {
-		return badness{}
+		return badness{real: slices.Contains([]x86asm.Op{x86asm.COMISD, x86asm.COMISS, x86asm.UCOMISD, x86asm.UCOMISS}, source.Op)}
 	}
 	size, values := operands[i].size, [2]uint64{operands[0].value, operands[1].value}
 	taken := func(v uint64) bool {

@@ -91,7 +91,7 @@ func (s *strand) unlessTruncated(f *finding) *finding {
 // earliestStore returns the earliest since the last computation that passes a test, or nil.
 func (s *strand) earliestStore(test func(*access) bool) *access {
 	for _, e := range slices.Backward(s.entries) {
-		if e.hop == nil {
+		if e.hop == nil || s.first == nil {
 			break
 		}
 		if e.store != nil && e.store.Note == nil && test(e.store) {

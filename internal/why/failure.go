@@ -157,7 +157,7 @@ func (f *failure) byCondition(internal bool) (*finding, error) {
 		return nil, err
 	}
 	if len(suspects) == 1 && f.use.value == "" {
-		f.use.value = spell(suspects[0].value, suspects[0].size)
+		f.use.value = badness{real: suspects[0].bad.real}.spell(suspects[0].value, suspects[0].size)
 	}
 	for i := range suspects {
 		suspects[i].bad.internal = internal

@@ -25,6 +25,7 @@ type question struct {
 	places      []*place
 	unplaced    error // why some variable of it has no place
 	pointer     bool
+	real        bool
 }
 
 // A place is where one of its variables is: in a register, or in memory.
@@ -56,7 +57,7 @@ func newQuestion(f *control.Frame, text string) (*question, error) {
 			return nil, err
 		}
 	}
-	q := &question{text: text, thread: f.Thread.ID(), pointer: e.Type.Strip().Kind == ctype.Ptr}
+	q := &question{text: text, thread: f.Thread.ID(), pointer: e.Type.Strip().Kind == ctype.Ptr, real: e.Type.Strip().Rep.IsFloat()}
 	switch {
 	case q.pointer:
 		q.value = hex(bits)
@@ -181,7 +182,7 @@ func (q *question) explain(t *past.Task) *finding {
 	}
 	var suspects []suspect
 	for _, p := range q.places {
-		bad := badness{}
+		bad := badness{real: q.real && len(q.places) == 1}
 		if q.pointer && len(q.places) == 1 && !q.mapped(p.value) {
 			bad.kind = wild
 		}

@@ -46,6 +46,7 @@ type Compiler struct {
 
 	Stacks  bool // the script unwinds those of processes
 	AsksCPU bool
+	Timed   bool // it reads the clock
 	Oneshot bool // it ends after BEGIN
 
 	files    []*syntax.File

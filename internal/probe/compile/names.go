@@ -327,6 +327,7 @@ func (k *checker) ask(at syntax.Pos, q tracing.Question, args ...*ir.Expr) *ir.E
 	}
 	e := k.op(at, tracing.Ask, int64(q), args...)
 	k.AsksCPU = k.AsksCPU || q == tracing.CPU
+	k.Timed = k.Timed || q == tracing.Timestamp
 	e.String = q == tracing.ProbeField || q == tracing.ExecName
 	return e
 }
