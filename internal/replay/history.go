@@ -31,6 +31,7 @@ type history struct {
 	last   *Checkpoint // of just before the process ended
 	stale  bool        // the user has changed the process since the latest mark
 	ticker *control.Timer
+	began  time.Time
 
 	waiting func() error // cancels a mark that waits for a quiet place
 
@@ -71,7 +72,12 @@ func (r *Recording) Fork() (*Checkpoint, error) {
 		return nil, err
 	}
 	c.At.Trap = r.source.Resumes(c.At.PC)
-	return &Checkpoint{Checkpoint: c}, c.Own()
+	made := &Checkpoint{Checkpoint: c}
+	if err := c.Own(); err != nil {
+		return made, err
+	}
+	r.watchCopying(made)
+	return made, nil
 }
 
 // Mark adds a checkpoint of the present to the history.
@@ -87,9 +93,12 @@ func (r *Recording) Mark() (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.serial++
+	if h.serial++; h.began.IsZero() {
+		h.began = time.Now()
+	}
 	h.marked, h.faults, h.pages = time.Now(), r.source.Faults(), int(r.source.Process().Resident()/target.PageSize)
 	c.serial, h.marks = h.serial, append(h.marks, c)
+	r.watchCopying(c)
 	if h.stale {
 		h.stale = false
 		err = r.Forget(c)
@@ -155,16 +164,17 @@ func (r *Recording) First() *Checkpoint { return r.history.marks[0] }
 func (r *Recording) Has(c *Checkpoint) bool { return c.Image != nil && !r.history.stale }
 
 // Due reports whether it is time for another mark. Most of the cost of one comes later, as the program copies the
-// pages that it writes to. That is kept to a small part of the time too.
+// pages that it writes to. That is kept to a small part of the time too, though early on to a larger one, or a short run would have to be replayed whole.
 func (r *Recording) Due() bool {
-	const faultCost, share = 4 * time.Microsecond, 10
+	const faultCost, share, earlyShare = 4 * time.Microsecond, 10, 2
 	h := &r.history
 	since := time.Since(h.marked)
 	if since < r.Interval() || r.Every != 0 {
 		return since >= r.Interval()
 	}
 	copied := min(r.source.Faults()-h.faults, h.pages)
-	return since >= share*faultCost*time.Duration(copied)
+	cost := faultCost * time.Duration(copied)
+	return since >= min(share*cost, max(earlyShare*cost, h.marked.Sub(h.began)))
 }
 
 // Interval returns how long to run at least between marks, for making them to cost little.
@@ -254,6 +264,7 @@ func (r *Recording) forgetAll() error { return errors.Join(r.forgetMarks(), r.lo
 func (r *Recording) forgetMarks() error {
 	h := &r.history
 	h.ticker.Cancel()
+	r.copying.Cancel()
 	err := errors.Join(h.stopWaiting(), h.last.Close())
 	for _, c := range h.marks {
 		err = errors.Join(err, c.Close())

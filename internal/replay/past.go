@@ -44,6 +44,8 @@ func (r *Recording) restore(c *Checkpoint, audience control.Audience, goals ...*
 	err := r.player.Start(c.Checkpoint, audience, goals...)
 	if !r.InPast() {
 		r.source.Return()
+	} else {
+		r.watchCopying(c)
 	}
 	return err
 }

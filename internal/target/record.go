@@ -33,6 +33,15 @@ type Original interface {
 	Requeue(Stop)
 }
 
+// An Unsharer is a process that may share pages with another since a fork.
+type Unsharer interface {
+	Process
+	// Faults is that of a Recorder.
+	Faults() int
+	// Unshare has a copy that does not run take pages of its own, up to about a limit, where another process is writing here and there. It returns how many.
+	Unshare(writer Process, limit int) (int, error)
+}
+
 // ErrNoCopy is wrapped by the error of a Fork that was not tried, because it could have harmed the program.
 var ErrNoCopy = errors.New("no copy can be made")
 

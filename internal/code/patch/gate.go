@@ -33,7 +33,7 @@ type Gate struct {
 func (g *Gate) Assemble(s *Site, at uint64) (*target.Detour, error) {
 	a := x.New(at)
 	var counted x.Label
-	r := gen.Write(a, gen.Options{Frame: g.Frame}, func(w *gen.Generator) { counted = g.decide(w) })
+	r := gen.Write(a, gen.Options{Frame: g.Frame}, func(w *gen.Generator) { counted = g.decide(w, s.Addr) })
 	copies := s.Copy(a)
 	code, err := a.Assemble()
 	if err != nil {
@@ -50,7 +50,7 @@ func (g *Gate) Assemble(s *Site, at uint64) (*target.Detour, error) {
 }
 
 // decide emits the body of the gate. It returns the label after the instruction that commits a count, if there is one.
-func (g *Gate) decide(w *gen.Generator) (counted x.Label) {
+func (g *Gate) decide(w *gen.Generator, site uint64) (counted x.Label) {
 	a := w.Asm
 	trap := a.NewLabel()
 	wanted := ir.Int(0)
@@ -59,7 +59,7 @@ func (g *Gate) decide(w *gen.Generator) (counted x.Label) {
 	}
 	if g.Counter != 0 {
 		w.Branch(wanted, true, trap)
-		counted = g.count(w, trap)
+		counted = g.count(w, trap, site)
 	} else {
 		w.Branch(wanted, false, w.Done)
 	}
@@ -69,12 +69,16 @@ func (g *Gate) decide(w *gen.Generator) (counted x.Label) {
 	return counted
 }
 
-func (g *Gate) count(w *gen.Generator, trap x.Label) (counted x.Label) {
+func (g *Gate) count(w *gen.Generator, trap x.Label, site uint64) (counted x.Label) {
+	const near = 1 << 29
 	if g.When != nil {
 		w.Branch(g.When, false, w.Done)
 	}
 	if g.Holds != nil {
 		w.Branch(g.Holds, false, trap)
+	}
+	if g.Frame != 0 && g.Counter-site+near < 2*near {
+		return g.countAlone(w, trap)
 	}
 	w.Use(x.RDX)
 	w.Asm.Movabs(x.RDX, g.Counter)
@@ -82,6 +86,21 @@ func (g *Gate) count(w *gen.Generator, trap x.Label) (counted x.Label) {
 		w.Asm.Cmp(x.RCX, x.At(x.RDX, 8))
 		w.Asm.Jcc(x.AboveEqual, trap)
 	})
+}
+
+// countAlone is the rest of count where no other thread runs, and the counter is near. Each instruction that
+// it spares lets a loop that waits for memory look further ahead.
+func (g *Gate) countAlone(w *gen.Generator, trap x.Label) (counted x.Label) {
+	a, count := w.Asm, x.Rel(x.Abs(g.Counter))
+	a.Mov(x.RAX, count)
+	a.Inc(x.RAX)
+	a.Cmp(x.RAX, x.Rel(x.Abs(g.Counter+8)))
+	a.Jcc(x.AboveEqual, trap)
+	a.Cmp(x.EAX, x.EAX)
+	a.Mov(count, x.RAX)
+	counted = a.Here()
+	a.Jmp(w.Done)
+	return counted
 }
 
 // increment adds 1 to the word at rdx, and leaves the gate. The check sees the sum in rcx before it is stored.
