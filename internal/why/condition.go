@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -211,6 +212,7 @@ func (c *condition) expand(o suspect) bool {
 			bad = badness{kind: failing, holds: func(v uint64) bool { return o.bad.holds(v + shift) }}
 		}
 		bad.bits = testedBits(source, operands, o.bad.bits)
+		bad.real = o.bad.real && !strings.Contains(source.Op.String(), "CVT")
 		bad.minor = o.bad.minor || op == effect.Subtract && len(inputs) == 2 && c.mapped(in.value) // the ends of a container
 		c.add(suspect{in, bad})
 	}
