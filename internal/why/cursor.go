@@ -429,6 +429,12 @@ func (c *cursor) moveByKernel(s past.Step, touches []touch) (_ source, made bool
 		switch {
 		case l.kind != effect.Memory:
 			return source{kind: external, Step: s}, true
+		case n.Saved.Overlaps(l.at, 1):
+			l.kind, l.n, l.at, l.hop = effect.Vector, int(l.at-n.Saved.Addr)/16, (l.at-n.Saved.Addr)%16, nil
+			c.thread, c.pc = n.Thread, 0
+			continue
+		case written && n.Saved.Size != 0:
+			return source{err: errors.New("it is what the dynamic linker had left on the stack")}, true
 		case written:
 			return source{kind: external, Step: s, addr: l.at}, true
 		case n.Moved == 0 && l.known && l.value != 0:

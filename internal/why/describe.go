@@ -110,6 +110,9 @@ func (w *inquiry) step(t *past.Task, l *link, f *finding) (*Step, error) {
 	switch {
 	case l.declared:
 		call = w.declaration(l, s, step, f)
+	case l.kind == Free && s.own+1 < len(s.stack) && strings.Contains(call.Function, "::~") && !releasing.MatchString(w.line(call.Path, call.Line)):
+		step.own++ // the compiler has added the release to a destructor, for the sake of a delete
+		call = s.stack[step.own]
 	case l.line != 0:
 		call.Line = l.line
 	case l.literal != nil || l.address:

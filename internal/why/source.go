@@ -28,6 +28,7 @@ var (
 	returning   = regexp.MustCompile(`\breturn\b[^;]*`)
 	macroUse    = regexp.MustCompile(`\b[A-Z][A-Z0-9_]+\(`)
 	aliasing    = regexp.MustCompile(`(\w+)\s*=\s*(?:\([^()]*\))?\s*&?[\w.>\[\]-]+(?:\.|->)\w+(?:\[0\])?\s*[;,]`)
+	releasing   = regexp.MustCompile(`(?i)delete|free|release|reset|clear|destroy`)
 	relinks     = regexp.MustCompile(`(?:->|\*)\w+\s*=\s*\w+->\w+\s*;`)
 	returnsNull = regexp.MustCompile(`\breturn\s*\(?\s*(?:NULL|nullptr)\b`)
 )

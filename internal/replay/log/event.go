@@ -144,7 +144,7 @@ type Remap struct {
 
 // Stores reports whether the event stands for changes to memory that a watch should hear of.
 func (e *Event) Stores() bool {
-	own := e.Kind == Signal || e.Kind == Enter || e.Kind == Pause
+	own := e.Kind == Signal || e.Kind == Instruction || e.Kind == Enter || e.Kind == Pause
 	return !own && (e.Writes != nil || e.Remap != nil || e.Bridge != 0)
 }
 

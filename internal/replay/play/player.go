@@ -279,6 +279,9 @@ func (p *Player) skipTrapped(t *task) error {
 	}
 	pc, e := now.Values[log.RIP], p.next()
 	if e == nil || e.At.PC != pc || e.At.Kind != log.AtInstruction && e.At.Kind != log.AtFault {
+		if _, saves := x86.SavesState(p.codeAt(pc)); saves { // a function that the user calls may be bound for the first time
+			return nil
+		}
 		return p.diverged(fmt.Sprintf("read the processor's clock or state at %#x", pc))
 	}
 	p.replica.Requeue(target.Stop{Kind: target.Scheduled})
@@ -290,11 +293,15 @@ func (p *Player) trapped(pc uint64) bool {
 	if p.generated == nil || !slices.Contains(p.generated.Addresses(), pc) {
 		return p.Traps(pc)
 	}
+	return x86.ReadsProcessor(p.codeAt(pc))
+}
+
+func (p *Player) codeAt(pc uint64) []byte {
 	code := make([]byte, 3+x86.MaxPrefixes)
 	for len(code) > 0 && p.replica.Read(pc, code) != nil {
 		code = code[:len(code)-1]
 	}
-	return x86.ReadsProcessor(code)
+	return code
 }
 
 // Intercept is that of a control.Tape.

@@ -1,7 +1,6 @@
 package play
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 
@@ -92,66 +91,7 @@ func (p *Player) differences(c *log.Checkpoint, limit int) ([]uint64, error) {
 		skip = append(skip, t.unsettled...)
 	}
 	skip = append(skip, p.deadStack(c)...)
-	for {
-		words, err := c.Image.Differences(p.replica, skip, limit)
-		if err != nil || len(words) == 0 {
-			return nil, err
-		}
-		area, ok := saveArea(p.replica, words[0])
-		if !ok {
-			return words, nil
-		}
-		left := leftOut(area, c.Image, p.replica)
-		if !slices.ContainsFunc(left, func(r target.Range) bool { return r.Overlaps(words[0], 1) }) {
-			return words[:1], nil
-		}
-		skip = append(skip, left...)
-	}
-}
-
-// saveArea returns the area in which the dynamic linker has saved the vector registers, if there is one around an address.
-// Its xsavec leaves out those that the processor takes for unused, which is not a function of the program's state.
-func saveArea(m target.Memory, addr uint64) (target.Range, bool) {
-	const alignment, header, largest, compacted, sse = 64, 512, 2560, 1 << 63, 2
-	for start := addr &^ (alignment - 1); addr-start < largest; start -= alignment {
-		saved, format := word(m, start+header), word(m, start+header+8)
-		reserved := word(m, start+header+16) | word(m, start+header+24) | word(m, start+header+32)
-		if format&^0xff == compacted && format&sse != 0 && saved&^format == 0 && reserved == 0 {
-			area := target.Range{Addr: start, Size: saveAreaSize(format)}
-			return area, area.Overlaps(addr, 1)
-		}
-	}
-	return target.Range{}, false
-}
-
-// leftOut returns the parts of a save area that one process may have written and another not. A register that can be left out
-// is zero. Other differences are the program's own: its frames lie over old areas, and a loop's counter may be all that tells two moments apart.
-func leftOut(area target.Range, a, b target.Memory) []target.Range {
-	const header, extended, register = 512, 576, 32
-	step := uint64(register)
-	if word(a, area.Addr+header) != word(b, area.Addr+header) { // then each word is suspect, even beside one that has been written since
-		step = 8
-	}
-	parts := []target.Range{{Addr: area.Addr, Size: 32}, {Addr: area.Addr + header, Size: extended - header}} // the control words, and the header
-	zero := func(m target.Memory, addr uint64) bool {
-		data := make([]byte, step)
-		return m.Read(addr, data) == nil && bytes.Count(data, []byte{0}) == len(data)
-	}
-	for at := area.Addr; at < area.Addr+area.Size; at += step {
-		if zero(a, at) || zero(b, at) {
-			parts = append(parts, target.Range{Addr: at, Size: step})
-		}
-	}
-	return parts
-}
-
-// saveAreaSize returns that of a compacted area with some components. What lies above it may be a live frame.
-func saveAreaSize(format uint64) uint64 {
-	size := uint64(576) // the legacy region and the header
-	for component, bytes := range []uint64{2: 256, 3: 64, 4: 64, 5: 64, 6: 512, 7: 1024} {
-		size += format >> component & 1 * bytes
-	}
-	return size
+	return c.Image.Differences(p.replica, skip, limit)
 }
 
 // deadStack returns the part of the main stack that is below its red zone, where a function that the user called may have left anything.

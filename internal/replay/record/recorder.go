@@ -6,11 +6,13 @@
 package record
 
 import (
+	"encoding/binary"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
@@ -396,6 +398,19 @@ func (r *Recorder) runTrapped(t *task) error {
 		return err
 	}
 	after.Vectors, t.handled = nil, false
-	r.append(&log.Event{Kind: log.Instruction, Task: t.ID(), At: log.Point{Kind: log.AtInstruction, PC: before.Values[log.RIP]}, Context: after})
+	r.append(&log.Event{Kind: log.Instruction, Task: t.ID(), At: log.Point{Kind: log.AtInstruction, PC: before.Values[log.RIP]}, Context: after, Writes: r.savedState(before)})
 	return r.release(t)
+}
+
+// savedState returns what an instruction has written, if it has saved the vector registers.
+func (r *Recorder) savedState(before *target.Context) []target.Bytes {
+	const format = 520
+	code, header := make([]byte, x86.MaxLen), make([]byte, 8)
+	offset, saves := x86.SavesState(code[:r.live.Peek(before.Values[log.RIP], code)])
+	area := before.Values[log.RSP] + offset
+	if !saves || r.live.Peek(area+format, header) != len(header) {
+		return nil
+	}
+	data := make([]byte, x86.SavedSize(binary.LittleEndian.Uint64(header)))
+	return []target.Bytes{{Base: area, Data: data[:r.live.Peek(area, data)]}}
 }

@@ -30,6 +30,7 @@ type Note struct {
 	Changes effect.Set
 
 	Written []target.Range
+	Saved   target.Range // what has been filled from the lower 16 bytes of each vector register
 
 	// Mapped is memory that has been mapped afresh, or taken away. If Moved is not 0, it has what was there.
 	Mapped target.Range
@@ -59,6 +60,12 @@ func (n *Note) describe(e *log.Event, before [log.General]uint64) {
 			if e.Context != nil && e.Context.Values[number] != before[number] {
 				n.Changes |= 1 << i
 			}
+		}
+		if len(e.Writes) > 0 {
+			const firstVector, vectors = 160, 256
+			n.Saved = target.Range{Addr: e.Writes[0].Base + firstVector, Size: vectors}
+			n.Written = append(n.Written, target.Range{Addr: e.Writes[0].Base, Size: firstVector + vectors})
+			return
 		}
 	}
 	for _, w := range e.Writes {
