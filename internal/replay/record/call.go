@@ -277,7 +277,7 @@ func (r *Recorder) leave(t *task) error {
 	r.shared.grown = r.shared.grown || c.name == "shmat" || c.name == "mmap" && c.Args[3]&(mapShared|mapAnonymous) == mapShared
 	t.yields, r.baton.stirred = c.name == "sched_yield" || c.naps(), true
 	t.handled = c.name == "rt_sigreturn"
-	if !known {
+	if !known || !t.guest && r.shared.largeChanged(c) {
 		if err := r.appendBridged(e); err != nil {
 			return fmt.Errorf("it calls %s: %w", c.name, err)
 		}

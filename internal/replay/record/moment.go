@@ -82,7 +82,7 @@ func (r *Recorder) Changed() error {
 // lookAfresh forgets what is known of the process's mappings and shared memory, when a replay is to start from what they are now.
 func (r *Recorder) lookAfresh() error {
 	r.maps = mappings{ownMemory: r.maps.ownMemory}
-	r.shared.shadows = nil
+	r.shared.shadows, r.shared.large = nil, nil
 	return r.watchShared()
 }
 

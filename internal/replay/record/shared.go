@@ -24,6 +24,7 @@ type sharing struct {
 	turns   []log.Turn // of other processes, since the shadows were brought up to date
 	grown   bool       // a mapping has been added since NewlyShared was asked
 	buffer  []byte
+	large   map[string]largeFile // by path
 }
 
 // noteTurn adds another process's turn to any that it has had already.
@@ -55,17 +56,18 @@ func (r *Recorder) watchShared() error {
 	if s.joined {
 		room = maxJoinedShared
 	}
-	old := s.shadows
-	s.shadows = nil
+	old, large := s.shadows, s.large
+	s.shadows, s.large = nil, map[string]largeFile{}
 	for _, m := range r.backed() {
 		size := m.End - m.Start
 		switch {
-		case m.Installed() || !m.Shared && (size > maxLoneShared || r.t.Program.ModuleAt(m.Start) != nil || r.isLibrary(m)):
+		case m.Installed() || !m.Shared && (r.t.Program.ModuleAt(m.Start) != nil || r.isLibrary(m)):
 			continue
-		case size > room && s.joined:
-			return fmt.Errorf("it shares more than %d MB of memory with other processes", maxJoinedShared>>20)
+		case !m.Shared && size > maxLoneShared, size > room && !s.joined:
+			s.noteLarge(m, large)
+			continue
 		case size > room:
-			continue
+			return fmt.Errorf("it shares more than %d MB of memory with other processes", maxJoinedShared>>20)
 		}
 		room -= size
 		if i := slices.IndexFunc(old, func(b target.Bytes) bool { return b.Base == m.Start && uint64(len(b.Data)) == size }); i >= 0 {
