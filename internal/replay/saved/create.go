@@ -22,6 +22,9 @@ func Create(path string) (*Output, error) {
 		f, err := os.OpenFile(path, os.O_WRONLY, 0)
 		return &Output{File: f, path: path, placed: true}, err
 	}
+	if err == nil && info.Mode()&0o100 != 0 && info.Size() > 0 && !Exists(path) {
+		return nil, fmt.Errorf("%s is a program: name another file for the saved run", path)
+	}
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		path = resolved
 	}
