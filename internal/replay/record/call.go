@@ -277,7 +277,7 @@ func (r *Recorder) leave(t *task) error {
 	r.shared.grown = r.shared.grown || c.name == "shmat" || c.name == "mmap" && c.Args[3]&(mapShared|mapAnonymous) == mapShared
 	t.yields, r.baton.stirred = c.name == "sched_yield" || c.naps(), true
 	t.handled = c.name == "rt_sigreturn"
-	if !known || !t.guest && r.shared.largeChanged(c) {
+	if !known {
 		if err := r.appendBridged(e); err != nil {
 			return fmt.Errorf("it calls %s: %w", c.name, err)
 		}
@@ -286,6 +286,11 @@ func (r *Recorder) leave(t *task) error {
 	r.shared.noteOwn(e.Writes)
 	r.importShared()
 	r.append(e)
+	if !t.guest && r.shared.largeChanged(c) {
+		if err := r.appendBridged(&log.Event{Kind: log.Foreign}); err != nil {
+			return fmt.Errorf("another process has written to a file that it maps: %w", err)
+		}
+	}
 	return r.handOver(t, c, e.Result)
 }
 
