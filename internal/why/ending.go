@@ -166,6 +166,9 @@ func (s *strand) external(source source, c *cursor) *finding {
 	if f := s.allocated(source.Step, c); f != nil {
 		return f
 	}
+	if source.addr != 0 && !s.wasLeft(source, c) {
+		return &finding{reason: errUnexplained.Error()}
+	}
 	origin := &link{kind: Input, at: source.Step, addr: source.addr, value: s.bad.spell(c.value, c.size), says: "%s was read in"}
 	f := &finding{links: []*link{origin}, origin: origin, weight: input}
 	switch n := source.Note; {
@@ -184,6 +187,17 @@ func (s *strand) external(source source, c *cursor) *finding {
 		s.unbuffer(origin)
 	}
 	return f
+}
+
+// wasLeft reports whether the kernel has left in memory what was later read from there. A mapped file can change unseen.
+func (s *strand) wasLeft(source source, c *cursor) bool {
+	i := slices.IndexFunc(c.lanes, func(l lane) bool { return l.kind == effect.Memory && l.at == source.addr && l.known })
+	if i < 0 || source.Note.Call != "mmap" {
+		return true
+	}
+	var left [1]byte
+	f, err := s.task.Visit(source.At, source.Thread)
+	return err == nil && f.Read(source.addr, left[:]) == nil && left[0] == c.lanes[i].value
 }
 
 // unbuffer moves the origin of input that a library has read ahead to the call by which the program got it.
