@@ -37,7 +37,7 @@ func TestProfileShares(t *testing.T) {
 	t.Parallel()
 	dir := buildStacks(t)
 	var p profile.Profile
-	decodeInto(t, testbed.Run(t, dir, "cqct", "profile", "--json", "-F", "1999", "--", "./stacks", "4000"), &p)
+	decodeInto(t, testbed.Run(t, dir, "cqct", "profile", "--json", "-F", "1999", "--", "./stacks", "20000"), &p)
 	_, weight := p.Total()
 	shares := map[string]float64{}
 	for _, row := range p.Rows(false) {
