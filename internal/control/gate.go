@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/code/ir"
 	"github.com/cqct/cqct/internal/code/patch"
 	"github.com/cqct/cqct/internal/code/scan"
@@ -177,6 +178,8 @@ func (gs *gates) assemble(d target.Detourer, at *patch.Site, sites []*site) (_ *
 			return nil, err
 		}
 	}
+	seen := slices.ContainsFunc(sites, func(s *site) bool { return !s.breakpoint.Own && !s.breakpoint.internal }) // the user may look at the flags
+	g.FlagsDead = !seen && x86.FlagsDead(t.Process, at.Addr)
 	if gs.private {
 		if g.Frame, err = d.Reserve(at.Addr, patch.FrameSize, false); err != nil {
 			return nil, err

@@ -43,6 +43,10 @@ type Options struct {
 	// Frame is the address of FrameSize bytes near the code, which only one thread at a time may run.
 	// With it the routine leaves no trace on the stack. If it is 0, the frame is on the stack.
 	Frame uint64
+
+	// FlagsDead says that the program will overwrite its status flags before it reads them, so they need not be kept.
+	// Keeping them makes a loop that waits for memory a quarter slower.
+	FlagsDead bool
 }
 
 // A Routine is code that has been written. Its labels can be asked for once that is assembled.
@@ -95,9 +99,11 @@ func Write(a *x.Assembler, o Options, body func(*Generator)) *Routine {
 		a.Mov(g.slot(g.slotOf(r)), r)
 	}
 	saved := a.Here()
-	a.Lahf() // popf would cost twenty times as much as sahf
-	a.Set(x.Overflow, x.AL)
-	a.Mov(g.slot(flagsSlot), x.RAX)
+	if !o.FlagsDead {
+		a.Lahf() // popf would cost twenty times as much as sahf
+		a.Set(x.Overflow, x.AL)
+		a.Mov(g.slot(flagsSlot), x.RAX)
+	}
 	start := a.Here()
 
 	body(g)
@@ -112,16 +118,20 @@ func Write(a *x.Assembler, o Options, body func(*Generator)) *Routine {
 	}
 
 	a.Bind(g.Done)
-	a.Mov(x.RAX, g.slot(flagsSlot))
-	a.Add(x.AL, x.Imm(127)) // which overflows if that is 1
-	a.Sahf()
+	if !o.FlagsDead {
+		a.Mov(x.RAX, g.slot(flagsSlot))
+		a.Add(x.AL, x.Imm(127)) // which overflows if that is 1
+		a.Sahf()
+	}
 	for _, r := range g.saved {
 		a.Mov(r, g.slot(g.slotOf(r)))
 	}
 	end := a.Here()
 	g.moveStack(o.Depth())
 
-	g.spills = append(g.spills, spill{target.SpilledFlags, flagsSlot, start, end})
+	if !o.FlagsDead {
+		g.spills = append(g.spills, spill{target.SpilledFlags, flagsSlot, start, end})
+	}
 	for _, r := range g.saved {
 		g.spills = append(g.spills, spill{slices.Index(numbered, r), g.slotOf(r), saved, end})
 	}

@@ -27,13 +27,16 @@ type Gate struct {
 	// Frame is FrameSize bytes near the code, for a program with one thread.
 	// With it the gate leaves no trace on the stack. If it is 0, the stack is used.
 	Frame uint64
+
+	// FlagsDead is that of gen.Options. The gate then changes the flags, even when it traps.
+	FlagsDead bool
 }
 
 // Assemble returns the gate for a site, as it must be at an address. Its size does not depend on that.
 func (g *Gate) Assemble(s *Site, at uint64) (*target.Detour, error) {
 	a := x.New(at)
 	var counted x.Label
-	r := gen.Write(a, gen.Options{Frame: g.Frame}, func(w *gen.Generator) { counted = g.decide(w, s.Addr) })
+	r := gen.Write(a, gen.Options{Frame: g.Frame, FlagsDead: g.FlagsDead}, func(w *gen.Generator) { counted = g.decide(w, s.Addr) })
 	copies := s.Copy(a)
 	code, err := a.Assemble()
 	if err != nil {

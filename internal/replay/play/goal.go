@@ -276,12 +276,16 @@ func (p *Player) IsAt(g *Goal) (bool, error) {
 		return false, err
 	}
 	now, err := t.Context()
-	return err == nil && sameFlagsAndVectors(now, goal), err
+	return err == nil && p.sameFlags(now, goal) && sameVectors(now, goal), err
 }
 
-func sameFlagsAndVectors(a, b *target.Context) bool {
-	const arithmetic = 0x8d5
-	return (a.Values[log.Flags]^b.Values[log.Flags])&arithmetic == 0 && bytes.Equal(a.Vectors[firstFloat:vectorsEnd], b.Vectors[firstFloat:vectorsEnd])
+// sameFlags ignores flags that will never be read, which a gate may have changed in one run and not in the other.
+func (p *Player) sameFlags(a, b *target.Context) bool {
+	return (a.Values[log.Flags]^b.Values[log.Flags])&x86.StatusFlags == 0 || x86.FlagsDead(p.replica, a.Values[log.RIP])
+}
+
+func sameVectors(a, b *target.Context) bool {
+	return bytes.Equal(a.Vectors[firstFloat:vectorsEnd], b.Vectors[firstFloat:vectorsEnd])
 }
 
 // hasMemoryOf compares the replay's memory with a goal's, and learns some words that tell them apart.
