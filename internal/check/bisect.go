@@ -3,6 +3,7 @@ package check
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 	"time"
 
@@ -241,9 +242,21 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 	if err != nil {
 		return t, err
 	}
+	parts, stride := 2, 0
 	for high, sure, onward := bad, true, false; high-s.good > 1 || !sure; {
-		n := s.good + (high-s.good+1)/2
-		s.progress("it holds at hit %d and not at %d; %d checks to go", s.good, high, bits.Len(uint(high-s.good-1)))
+		if !onward {
+			parts = s.partsOf(high - s.good)
+			stride = (high - s.good + parts - 1) / parts
+		}
+		// The first pass is the longest, and would have to copy all its pages again after a checkpoint.
+		if !onward && parts > 2 && t.last().Hits < s.good && (high < bad || s.isFarFrom(t.last())) {
+			if err := s.extendTo(t, s.good, false); err != nil {
+				return t, err
+			}
+			onward = true
+		}
+		n := s.good + min(stride, (high-s.good+1)/2)
+		s.progress("it holds at hit %d and not at %d; %d checks to go", s.good, high, parts/2*bits.Len(uint(high-s.good-1))/bits.Len(uint(parts-1)))
 		f, err := s.probe(t.last(), n, onward)
 		if err != nil {
 			return t, err
@@ -263,7 +276,10 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 		}
 		r.LastGood = n
 		if n == high { // haste had misjudged it
-			high, sure = r.Hit, true
+			high, sure, stride = r.Hit, true, r.Hit
+		}
+		if parts > 2 {
+			continue
 		}
 		if err := s.extend(t, f); err != nil {
 			return t, err
@@ -285,15 +301,32 @@ func (s *search) extendToGood(t *trail) error {
 		hits = []int{s.good - habitWindow, s.good}
 	}
 	for i, hit := range hits {
-		f, err := s.probe(t.last(), hit, i > 0)
-		if err != nil {
-			return err
-		}
-		if err := s.extend(t, f); err != nil {
+		if err := s.extendTo(t, hit, i > 0); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// extendTo adds a good hit to a trail.
+func (s *search) extendTo(t *trail, hit int, onward bool) error {
+	f, err := s.probe(t.last(), hit, onward)
+	if err != nil {
+		return err
+	}
+	return s.extend(t, f)
+}
+
+// partsOf returns into how many parts to cut some hits, for one replay to check the end of each.
+// Halving needs the fewest checks, but a checkpoint or a new replay for each, and those are dear if the program rewrites a large heap.
+func (s *search) partsOf(hits int) int {
+	const fewest = 8
+	checks := int(s.tape.RestartCost() / (s.typicalCost() + stopCost))
+	parts := min(checks/2, int(math.Sqrt(float64(hits))))
+	if parts < fewest {
+		return 2
+	}
+	return parts
 }
 
 // probe replays to a hit: onward from where the replay is, or else from a waypoint.

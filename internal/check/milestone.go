@@ -47,12 +47,11 @@ func (s *search) dropMilestones() {
 
 // revisitLatest replays to the latest hit. If the last good one is a long way on, it leaves a milestone there.
 func (s *search) revisitLatest(n int) (*control.Frame, error) {
-	const long = 100 * time.Millisecond
 	from := s.mark
 	if len(s.milestones) > 0 {
 		from = s.milestones[len(s.milestones)-1]
 	}
-	if s.good <= from.Hits || s.left.Sub(from.made) < long {
+	if !s.isFarFrom(from) {
 		return s.revisit(from, n)
 	}
 	f, err := s.revisit(from, s.good)
@@ -61,6 +60,12 @@ func (s *search) revisitLatest(n int) (*control.Frame, error) {
 	}
 	s.addMilestone(f)
 	return s.runTo(n, nil)
+}
+
+// isFarFrom reports whether the last good hit is so long after a waypoint that a checkpoint there would pay.
+func (s *search) isFarFrom(w waypoint) bool {
+	const long, dearer = 100 * time.Millisecond, 3
+	return s.good > w.Hits && s.left.Sub(w.made) >= max(long, dearer*s.tape.RestartCost())
 }
 
 // bisectMilestones adds the good ones to a trail that owns nothing yet, and returns the first hit that is then known to be bad.

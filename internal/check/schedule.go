@@ -32,8 +32,9 @@ type budget struct {
 	earned time.Duration
 	visits int
 
-	resumed time.Time
-	eager   bool // the program is to stop at the very next hit
+	resumed   time.Time
+	resumedAt time.Duration // our CPU time then
+	eager     bool          // the program is to stop at the very next hit
 }
 
 // earn counts the run that has just ended, unless it was only from one hit to the next.

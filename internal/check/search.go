@@ -249,6 +249,9 @@ var noneDue due
 // visit deals with a hit at which the real process has stopped.
 func (s *search) visit(f *control.Frame) error {
 	n, start := s.clock.Hits, s.ownTime()
+	if s.eager && s.Quick && s.tape != nil { // a stop also takes the next system calls from the agent
+		start = s.resumedAt
+	}
 	s.earn()
 	s.timer.Cancel()
 	if s.passing && s.tape != nil {
@@ -279,7 +282,8 @@ func (s *search) visit(f *control.Frame) error {
 			return err
 		}
 	}
-	s.spend(s.ownTime() - start + stopCost)
+	s.resumedAt = s.ownTime()
+	s.spend(s.resumedAt - start + stopCost)
 	s.progress("hit %d: the invariant holds", n)
 	return s.schedule(n)
 }

@@ -21,7 +21,7 @@ const (
 )
 
 // ErrForgotten is the error for a checkpoint that has been dropped.
-var ErrForgotten = fmt.Errorf("that part of the history has been dropped: a recording keeps %d MB of input, and %d signals and calls that need a checkpoint of their own",
+var ErrForgotten = fmt.Errorf("that part of the history has been dropped: a recording keeps %d MB of input, %d signals and calls that need a checkpoint of their own, and the checkpoints that fit in memory",
 	MaxLog>>20, maxKept)
 
 // A history is the checkpoints from which a replay can start.
@@ -33,11 +33,17 @@ type history struct {
 	ticker *control.Timer
 	began  time.Time
 
+	roomTimer *control.Timer
+	short     bool // memory is running out
+
 	waiting func() error // cancels a mark that waits for a quiet place
 
 	// At the latest mark: when that was, how many faults the process had had, and how many pages.
 	marked        time.Time
 	faults, pages int
+
+	unshared copies // in whole runs of pages, since then
+	before   copies // all of those between the last two marks
 }
 
 // A Checkpoint is a moment of the program's run, with a copy of the process as it was then.
@@ -93,12 +99,15 @@ func (r *Recording) Mark() (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	if h.serial++; h.began.IsZero() {
+	h.serial++
+	if h.began.IsZero() {
 		h.began = time.Now()
 	}
+	h.before, h.unshared = r.copies(), copies{}
 	h.marked, h.faults, h.pages = time.Now(), r.source.Faults(), int(r.source.Process().Resident()/target.PageSize)
 	c.serial, h.marks = h.serial, append(h.marks, c)
 	r.watchCopying(c)
+	r.watchRoom()
 	if h.stale {
 		h.stale = false
 		err = r.Forget(c)
@@ -166,15 +175,14 @@ func (r *Recording) Has(c *Checkpoint) bool { return c.Image != nil && !r.histor
 // Due reports whether it is time for another mark. Most of the cost of one comes later, as the program copies the
 // pages that it writes to. That is kept to a small part of the time too, though early on to a larger one, or a short run would have to be replayed whole.
 func (r *Recording) Due() bool {
-	const faultCost, share, earlyShare = 4 * time.Microsecond, 10, 2
+	const share, earlyShare = 10, 2
 	h := &r.history
 	since := time.Since(h.marked)
 	if since < r.Interval() || r.Every != 0 {
 		return since >= r.Interval()
 	}
-	copied := min(r.source.Faults()-h.faults, h.pages)
-	cost := faultCost * time.Duration(copied)
-	return since >= min(share*cost, max(earlyShare*cost, h.marked.Sub(h.began)))
+	cost := r.copies().cost
+	return since-cost >= min(share*cost, max(earlyShare*cost, h.marked.Sub(h.began)))
 }
 
 // Interval returns how long to run at least between marks, for making them to cost little.
@@ -264,12 +272,13 @@ func (r *Recording) forgetAll() error { return errors.Join(r.forgetMarks(), r.lo
 func (r *Recording) forgetMarks() error {
 	h := &r.history
 	h.ticker.Cancel()
-	r.copying.Cancel()
+	h.roomTimer.Cancel()
+	r.unsharing.stop()
 	err := errors.Join(h.stopWaiting(), h.last.Close())
 	for _, c := range h.marks {
 		err = errors.Join(err, c.Close())
 	}
-	h.marks, h.last = nil, nil
+	h.marks, h.last, h.short = nil, nil, false
 	if r.rerun != nil {
 		r.rerun.starts = 0
 	}
@@ -280,6 +289,9 @@ func (r *Recording) forgetMarks() error {
 func (r *Recording) trim() error {
 	h := &r.history
 	if err := r.passOn(); err != nil || !r.keepsPast() {
+		return err
+	}
+	if err := r.makeRoom(); err != nil {
 		return err
 	}
 	if r.Filled != nil {

@@ -99,6 +99,9 @@ func (r *Recording) rejoin(caughtUp bool) error {
 	err = errors.Join(err, play.SetClock(r.Clock, p.hits))
 	r.source.Return()
 	r.t.RefreshWatches()
+	if marks := r.history.marks; len(marks) > 0 {
+		r.watchCopying(marks[len(marks)-1])
+	}
 	if p.thread != nil && !caughtUp {
 		r.t.Select(p.thread)
 	}

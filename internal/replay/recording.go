@@ -85,7 +85,7 @@ type Recording struct {
 	history    history
 	past       past
 	companions []*Recording
-	copying    *control.Timer
+	unsharing  *unsharing
 
 	ending  *target.Stop    // that the process is at, or has ended with
 	fatal   *target.Siginfo // the signal of the last Signalled

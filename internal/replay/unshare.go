@@ -3,50 +3,127 @@ package replay
 import (
 	"time"
 
+	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/target"
 )
 
-// watchCopying watches the target's process, which shares its memory with a checkpoint, for as long as it spends its time on copying pages.
+// A process that writes all over a large heap after a fork copies its pages in no order, at 3 to 7 µs each. Copying them into
+// huge pages takes a fifth of that, makes the next fork a hundred times cheaper, and spares the program most misses of the TLB.
+// Where that is not allowed, the checkpoint takes the copies instead, in order. The process then only has each page made writable again.
+
+// An unsharing watches a process that shares its memory with a checkpoint, for as long as it spends its time on copying pages.
+type unsharing struct {
+	r          *Recording
+	checkpoint *Checkpoint
+	writer     target.Unsharer
+	timer      *control.Timer
+
+	faults    int // at the last look
+	idle      int // looks in a row that have found few more
+	pending   []target.Range
+	collapses bool
+}
+
+// watchCopying starts one for the target's process.
 func (r *Recording) watchCopying(c *Checkpoint) {
-	const (
-		leastPages = 4096
-		every      = 4 * time.Millisecond
-		busy       = 100  // faults in that time
-		atOnce     = 8192 // pages, while the process may be waiting for us
-		patience   = 8
-	)
-	r.copying.Cancel()
-	image, can := c.Image.(target.Unsharer)
+	const leastPages = 4096
+	r.unsharing.stop()
+	_, forked := c.Image.(target.Unsharer)
 	writer, counts := r.t.Process.(target.Unsharer)
-	if !can || !counts || c.Borrowed || r.history.pages < leastPages {
+	if !forked || !counts || c.Borrowed || r.history.pages < leastPages {
 		return
 	}
-	faults, idle := writer.Faults(), 0
-	var look func() error
-	look = func() error {
-		now := writer.Faults()
-		if c.Image == nil || writer != r.t.Process.(target.Unsharer) {
-			return nil
-		}
-		wait := every
-		if idle++; now-faults >= busy {
-			copied, err := image.Unshare(writer, atOnce)
-			if err != nil {
-				return nil //nolint:nilerr // before Linux 5.14 it cannot be done, and the process copies its pages itself
-			}
-			if idle, now = 0, writer.Faults(); copied > 0 {
-				wait = 0
-			} else {
-				wait = every + time.Duration(r.history.pages)*100*time.Nanosecond // looking costs too
-			}
-			if copied >= atOnce {
-				now -= busy
-			}
-		}
-		if faults = now; idle < patience {
-			r.copying = r.t.After(wait, look)
+	r.unsharing = &unsharing{r: r, checkpoint: c, writer: writer, faults: writer.Faults(), collapses: writer.Collapses()}
+	r.unsharing.lookAfter(lookEvery)
+}
+
+const lookEvery = 2 * time.Millisecond
+
+func (u *unsharing) lookAfter(wait time.Duration) { u.timer = u.r.t.After(wait, u.look) }
+
+// stop ends it. It may be nil.
+func (u *unsharing) stop() {
+	if u != nil {
+		u.timer.Cancel()
+	}
+}
+
+// look copies one run of pages, or sees whether any are worth it. If anything fails, the process goes on copying its pages itself.
+func (u *unsharing) look() error {
+	const busy, patience, scanCost = 50, 8, 50 * time.Nanosecond
+	if u.checkpoint.Image == nil || u.r.t.Process != target.Process(u.writer) {
+		return nil
+	}
+	if len(u.pending) > 0 {
+		u.copyNext()
+		return nil
+	}
+	before := u.faults
+	u.faults = u.writer.Faults()
+	if u.faults-before < busy {
+		u.idle++
+		if u.idle < patience {
+			u.lookAfter(lookEvery)
 		}
 		return nil
 	}
-	r.copying = r.t.After(every, look)
+	u.idle = 0
+	u.pending, _ = u.writer.Scattered() // it may have ended
+	if len(u.pending) > 0 {
+		u.copyNext()
+	} else {
+		u.lookAfter(lookEvery + time.Duration(u.r.history.pages)*scanCost)
+	}
+	return nil
+}
+
+func (u *unsharing) copyNext() {
+	start := time.Now()
+	copied, err := u.copy(u.pending[0])
+	if copied && !u.r.InPast() {
+		u.r.history.unshared.cost += time.Since(start)
+		u.r.history.unshared.pages += int(u.pending[0].Size / target.PageSize)
+	}
+	switch {
+	case err != nil: // as before Linux 5.14
+	case copied:
+		u.pending = u.pending[1:]
+		u.lookAfter(lookEvery / 4) // the program gets on a little
+	default:
+		u.lookAfter(lookEvery)
+	}
+}
+
+// copy reports false if the process is not at a stop where it can.
+func (u *unsharing) copy(run target.Range) (bool, error) {
+	if u.collapses {
+		if _, err := u.r.t.Threads(); err != nil { // which stops it
+			return false, err
+		}
+		copied, err := u.writer.Collapse(run)
+		if err == nil {
+			return copied, nil
+		}
+		u.collapses = false // the program has forbidden huge pages, there are none to be had, or Linux is older than 6.1
+	}
+	return true, u.checkpoint.Image.(target.Unsharer).Unshare(run)
+}
+
+// copies is some pages that have been copied, and the time that this took.
+type copies struct {
+	pages int
+	cost  time.Duration
+}
+
+// copies returns about what the real process has copied since the latest mark.
+func (r *Recording) copies() copies {
+	const faultCost = 4 * time.Microsecond
+	h := &r.history
+	faults := min(r.source.Faults()-h.faults, h.pages)
+	return copies{min(faults+h.unshared.pages, h.pages), faultCost*time.Duration(faults) + h.unshared.cost}
+}
+
+// RestartCost returns about what a long replay from a checkpoint costs, over the time that the program itself takes.
+func (r *Recording) RestartCost() time.Duration {
+	return 2*r.source.Cost() + max(r.history.before.cost, r.copies().cost)
 }

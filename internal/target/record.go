@@ -38,9 +38,18 @@ type Unsharer interface {
 	Process
 	// Faults is that of a Recorder.
 	Faults() int
-	// Unshare has a copy that does not run take pages of its own, up to about a limit, where another process is writing here and there. It returns how many.
-	Unshare(writer Process, limit int) (int, error)
+	// Scattered returns the runs of whole huge pages in which it has been writing here and there since. It may be running.
+	Scattered() ([]Range, error)
+	// Unshare gives a stopped copy pages of its own for such a run.
+	Unshare(Range) error
+	// Collapse gives the stopped process huge pages of its own for one. It reports false if that cannot be asked for at this stop.
+	Collapse(Range) (bool, error)
+	// Collapses reports whether that may be tried. A process that will outlive us is left with the pages that it would have had.
+	Collapses() bool
 }
+
+// HugePageSize is that of a transparent huge page.
+const HugePageSize = 2 << 20
 
 // ErrNoCopy is wrapped by the error of a Fork that was not tried, because it could have harmed the program.
 var ErrNoCopy = errors.New("no copy can be made")

@@ -36,6 +36,7 @@ func (p *process) duplicate() (*process, []lostMapping, error) {
 	if err == nil {
 		if !p.isClone {
 			c.closeFiles()
+			c.dieFirst()
 		}
 		lost, err = c.copyMemory(p)
 	}
@@ -151,6 +152,11 @@ func (p *process) bequeath() error {
 
 // reaping guards that attribute, which is the whole process's.
 var reaping sync.Mutex
+
+// dieFirst has the kernel kill a clone and its own copies, and not the program, if memory runs out.
+func (p *process) dieFirst() {
+	_ = os.WriteFile(procPath(p.pid, "oom_score_adj"), []byte("1000"), 0) // it is refused for a program that is not dumpable
+}
 
 // closeFiles keeps a clone from holding pipes and sockets open.
 func (p *process) closeFiles() {

@@ -20,7 +20,7 @@ type comparison struct {
 	words    []uint64
 }
 
-const comparedAtOnce = 512 // pages
+const comparedAtOnce = 64 // pages, which stay in the cache
 
 // Differences implements target.Original.
 func (p *process) Differences(other target.Original, skip []target.Range, limit int) (words []uint64, err error) {

@@ -3,46 +3,74 @@
 package ptrace
 
 import (
+	"errors"
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/cqct/cqct/internal/target"
 )
 
-// A process that writes all over a large heap after a fork copies its pages in no order, at some 7 µs each. Its checkpoint can take
-// the copies instead, in order, at a third of that. The process then only has each page made writable again, and is never stopped.
+// A stretch of pages is worth copying whole once this part of it has been written, though not yet most of it.
+const stretchPages, denseEnough = target.HugePageSize / target.PageSize, 24
 
-// A stretch of pages is copied once this part of it has been written, though not yet most of it.
-const stretchPages, denseEnough = 512, 48
-
-// Unshare implements target.Unsharer.
-func (p *process) Unshare(writer target.Process, limit int) (copied int, err error) {
-	other := writer.(*process)
-	regions, err := other.Regions()
+// Scattered implements target.Unsharer, as do the exported methods below.
+func (p *process) Scattered() (runs []target.Range, err error) {
+	const size, sparse = target.HugePageSize, 64
+	regions, err := p.Regions()
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	pagemap, err := other.pagemap()
+	pagemap, err := p.pagemap()
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer pagemap.Close() //nolint:errcheck // it was only read
-	const stretch = stretchPages * target.PageSize
+	widest := sparse * uint64(p.Resident()) // a sanitizer's shadow would take minutes to look through
 	for _, m := range regions {
-		for at := m.Start; m.Write && !m.Shared && at+stretch <= m.End && copied < limit; at += stretch {
+		if !m.Write || m.Shared || m.Backed() || m.End-m.Start > widest {
+			continue
+		}
+		for at := (m.Start + size - 1) &^ (size - 1); at+size <= m.End; at += size {
 			entries, err := pageEntries(pagemap, at, stretchPages)
 			if err != nil {
-				return copied, err
+				return nil, err
 			}
-			if !scattered(entries) {
-				continue
+			if scattered(entries) {
+				runs = addStretch(runs, at)
 			}
-			if _, err := p.Syscall(unix.SYS_MADVISE, at, stretch, unix.MADV_POPULATE_WRITE); err != nil {
-				return copied, err
-			}
-			copied += stretchPages
 		}
 	}
-	return copied, nil
+	return runs, nil
+}
+
+// addStretch adds one to some runs. Those are kept short enough to be copied in a few milliseconds.
+func addStretch(runs []target.Range, at uint64) []target.Range {
+	const longest = 16 * target.HugePageSize
+	if n := len(runs); n > 0 && runs[n-1].Addr+runs[n-1].Size == at && runs[n-1].Size < longest {
+		runs[n-1].Size += target.HugePageSize
+		return runs
+	}
+	return append(runs, target.Range{Addr: at, Size: target.HugePageSize})
+}
+
+func (p *process) Unshare(r target.Range) error {
+	_, err := p.Syscall(unix.SYS_MADVISE, r.Addr, r.Size, unix.MADV_POPULATE_WRITE)
+	return err
+}
+
+func (p *process) Collapses() bool { return p.launched }
+
+func (p *process) Collapse(r target.Range) (bool, error) {
+	i := slices.IndexFunc(p.threads, (*thread).canCall)
+	if i < 0 || len(p.stops) > 0 {
+		return false, nil
+	}
+	_, err := p.threads[i].syscall(unix.SYS_MADVISE, r.Addr, r.Size, unix.MADV_COLLAPSE)
+	if errors.Is(err, unix.EAGAIN) { // some of the pages were busy
+		return true, nil
+	}
+	return true, err
 }
 
 // scattered reports whether some pages are all in memory, and enough of them have been written since a fork, but not most.
