@@ -27,7 +27,7 @@ func buildAgent(t *testing.T, flags ...string) string {
 func TestAgent(t *testing.T) {
 	for _, linking := range []string{"-pie", "-static"} {
 		program := buildAgent(t, linking)
-		for _, part := range strings.Fields("alone bulk ring crowd signals faults children confined masked mapped") {
+		for _, part := range strings.Fields("alone bulk ring crowd signals faults children confined masked mapped connections") {
 			if part == "confined" && os.Geteuid() != 0 {
 				continue
 			}
@@ -50,7 +50,7 @@ func waits() int64 {
 	return used.Nvcsw + used.Nivcsw
 }
 
-// Neither the recording nor the replay stops for most of 10,000 calls, of one thread or of several that wake each other.
+// Neither the recording nor the replay stops for most of 10,000 calls, of one thread, of several that wake each other, or of a server and its client.
 func TestAgentMakesNoStops(t *testing.T) {
 	var major, minor int
 	must(fmt.Sscanf(string(must(os.ReadFile("/proc/sys/kernel/osrelease"))), "%d.%d", &major, &minor))
@@ -58,7 +58,7 @@ func TestAgentMakesNoStops(t *testing.T) {
 		t.Skip("the kernel does not let a tracer use syscall user dispatch")
 	}
 	program := buildAgent(t)
-	for _, part := range []string{"alone", "ring"} {
+	for _, part := range []string{"alone", "ring", "connections"} {
 		t.Run(part, func(t *testing.T) {
 			stops := map[string]int64{}
 			for _, way := range []string{"stops", ""} {

@@ -52,7 +52,8 @@ const (
 
 // plainNames is the plain calls that programs make often.
 const plainNames = `read write pread64 pwrite64 writev sendto sendmsg recvfrom epoll_wait epoll_pwait epoll_ctl poll futex nanosleep clock_nanosleep
-	sched_yield getpid getppid gettid getuid geteuid getgid getegid close lseek fstat newfstatat stat lstat statx access getdents64 getrusage`
+	sched_yield getpid getppid gettid getuid geteuid getgid getegid close lseek fstat newfstatat stat lstat statx access getdents64 getrusage
+	openat readlink getrandom fcntl dup fsync fdatasync sendfile socket connect accept accept4 setsockopt shutdown timerfd_settime`
 
 // PlainCall describes a call of x86-64, or returns nil if it is not plain.
 func PlainCall(number int) *Plain {
@@ -89,6 +90,9 @@ func (p *Plain) restrict(name string) {
 	const (
 		futexOperation, wait, wake, waitBitset, wakeBitset = 0x7f, 0, 1, 9, 10
 		peek, dontWait, noSignal                           = 0x2, 0x40, 0x4000
+		accessMode, create, truncate                       = 0x3, 0x40, 0x200
+		getFD, setFD, getFlags, setFlags                   = 1, 2, 3, 4
+		lowOptions                                         = 0x1f
 	)
 	null := func(arg int) Restriction { return Restriction{arg, -1, []int32{0}} }
 	switch name {
@@ -104,5 +108,20 @@ func (p *Plain) restrict(name string) {
 		p.Args, p.Only = 3, []Restriction{{1, futexOperation, []int32{wait, wake, waitBitset, wakeBitset}}}
 	case "poll", "nanosleep", "clock_nanosleep":
 		p.InPlace = true
+	case "openat":
+		p.Args, p.Only = 3, []Restriction{{2, accessMode | create | truncate, []int32{0}}}
+	case "fcntl":
+		p.Args, p.Only = 2, []Restriction{{1, -1, []int32{getFD, setFD, getFlags, setFlags}}}
+	case "setsockopt":
+		p.Only = []Restriction{{1, -1, []int32{solSocket, solTCP}}, {2, ^lowOptions, []int32{0}}}
+	case "accept", "accept4":
+		p.Only = []Restriction{null(1), null(2)}
+	case "sendfile":
+		p.Only = []Restriction{null(2)}
+	case "timerfd_settime":
+		p.Only = []Restriction{null(3)}
+	}
+	if slices.ContainsFunc(p.Only, func(r Restriction) bool { return r.Arg == p.Out }) { // its buffer is one that must be null
+		p.Out, p.Count, p.Size, p.Counted = none, none, 0, false
 	}
 }

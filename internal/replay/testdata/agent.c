@@ -13,8 +13,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/timerfd.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -177,9 +182,46 @@ static void mapped(void)
 	}
 }
 
+// A thread serves a file to each connection that another makes.
+static struct sockaddr_un address = {AF_UNIX, "socket"};
+
+static void *answer(void *listener)
+{
+	for (int i = 0; i < 500; i++) {
+		struct sockaddr_un peer = {0};
+		socklen_t size = sizeof peer;
+		int named = i % 100 == 99, on = 1;
+		int client = accept4((long)listener, named ? (void *)&peer : 0, named ? &size : 0, SOCK_CLOEXEC), file = open("page", O_RDONLY);
+		assert(fcntl(client, F_GETFD) == FD_CLOEXEC && (!named || size == sizeof peer.sun_family && peer.sun_family == AF_UNIX));
+		assert(!setsockopt(client, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on));
+		assert(sendfile(client, file, 0, 4) == 4 && !shutdown(client, SHUT_WR) && !close(file) && !close(client));
+	}
+	return 0;
+}
+
+static void connections(void)
+{
+	long listener = socket(AF_UNIX, SOCK_STREAM, 0);
+	int page = open("page", O_WRONLY | O_CREAT, 0600), timer = timerfd_create(CLOCK_MONOTONIC, 0);
+	pthread_t server;
+	assert(write(page, "text", 4) == 4 && !symlink("page", "link"));
+	assert(!bind(listener, (void *)&address, sizeof address) && !listen(listener, 1) && !pthread_create(&server, 0, answer, (void *)listener));
+	for (int i = 0; i < 500; i++) {
+		char text[8] = "";
+		int fd = socket(AF_UNIX, SOCK_STREAM, 0), twin = dup(fd);
+		assert(!connect(fd, (void *)&address, sizeof address) && read(twin, text, 8) == 4 && !strcmp(text, "text"));
+		assert(readlink("link", text, 7) == 4 && !strcmp(text, "page") && getrandom(&latest, 8, 0) == 8);
+		assert(!timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = 100}, 0) && fdatasync(fd) < 0 && !close(fd) && !close(twin));
+		total += latest;
+	}
+	pthread_join(server, 0);
+	assert(!unlink("socket") && !unlink("link"));
+}
+
 int main(int argc, char **argv)
 {
 #define PART(name) if (!strcmp(argv[1], #name)) name()
 	PART(alone); PART(bulk); PART(ring); PART(crowd); PART(signals); PART(faults); PART(children); PART(confined); PART(masked); PART(mapped);
+	PART(connections);
 	puts("done");
 }
