@@ -26,6 +26,7 @@ type suite struct {
 
 var suites = []suite{{"walk", "debugger", walk}, {"hits", "debugger", hits}, {"condition", "debugger", condition}, {"search", "debugger", search},
 	{"native", "debugger", everyHit}, {"why", "debugger", why}, {"threads", "threads", threads}, {"recording", "threads", recording},
+	{"growth", "threads", growth}, {"soak", "threads", soak},
 	{"first", "debugger", first}, {"prompt", "debugger", prompt}, {"cores", "debugger", cores}, {"snap", "debugger", snap}, {"trace", "trace", trace}, {"patch", "trace", patch},
 	{"saving", "threads", saving}, {"seeking", "threads", seeking},
 	{"automata", "automata", automata}, {"remote", "debugger", remote}, {"xtest", "xisa", xtest}, {"ranks", "debugger", ranks},

@@ -12,10 +12,7 @@ import (
 func saving() {
 	const record, save = "cqct -e 'target.record(); target.cont();' -- ", "cqct record -o run.cqr -- "
 	build("work")
-	for _, j := range []job{serverJobs()[0], workJob("calls", 2_000_000), workJob("mutex", 40_000_000), workJob("malloc", 20_000_000), workJob("scatter", 100_000_000)} {
-		if only := os.Getenv("JOB"); only != "" && only != j.name {
-			continue
-		}
+	for _, j := range jobs(1) {
 		recorded, saved := &trial{command: record + j.program[0]}, &trial{command: save + j.program[0]}
 		for range 3 {
 			j.run(recorded)

@@ -9,7 +9,7 @@ import (
 // grow measures a job at its usual size and at ten times that, and prints by how much the cost grew.
 func grow(name string, size int, run func(size int) cost) {
 	small, large := run(size), run(10*size)
-	fmt.Printf("%-22s %8.3f s %5d MB  %-6s %8.3f s %5d MB %8.1fx; memory %.1fx\n", name, small.cpu.Seconds(), small.mb, "10x", large.cpu.Seconds(), large.mb,
+	fmt.Printf("%-26s %8.3f s %5d MB  %-6s %8.3f s %5d MB %8.1fx; memory %.1fx\n", name, small.cpu.Seconds(), small.mb, "10x", large.cpu.Seconds(), large.mb,
 		float64(large.cpu)/float64(small.cpu), float64(large.mb)/float64(small.mb))
 }
 

@@ -1,4 +1,5 @@
-// work KIND N BAD: N operations of one kind. The one numbered BAD leaves debits and credits unequal.
+// work KIND N BAD [MB]: N operations of one kind, for scatter over a heap of so many megabytes.
+// The one numbered BAD leaves debits and credits unequal.
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -6,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-long debits, credits, count, bad;
+long debits, credits, count, bad, megabytes = 1024;
 
 __attribute__((noinline)) void operate(void)
 {
@@ -54,6 +55,29 @@ static void mutex(void)
 		pthread_join(threads[i], 0);
 }
 
+static void *take_turns(void *side)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+	pthread_mutex_lock(&lock);
+	for (long i = 0; i < count / 2; i++) {
+		while (credits % 2 != (long)side)
+			pthread_cond_wait(&changed, &lock);
+		operate();
+		pthread_cond_signal(&changed);
+	}
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+static void handoff(void)
+{
+	pthread_t other;
+	pthread_create(&other, 0, take_turns, (void *)1);
+	take_turns(0);
+	pthread_join(other, 0);
+}
+
 static void allocate(void)
 {
 	static char *blocks[100000];
@@ -68,11 +92,11 @@ static void allocate(void)
 
 static void scatter(void)
 {
-	const size_t size = 1 << 30;
+	const size_t size = megabytes << 20;
 	volatile char *heap = memset(malloc(size), 1, size);
 	for (long i = 0; i < count; i++) {
 		operate();
-		heap[next_random() % size]++;
+		heap[(unsigned __int128)next_random() * size >> 64]++;
 	}
 }
 
@@ -80,6 +104,12 @@ int main(int argc, char **argv)
 {
 	count = atol(argv[2]);
 	bad = atol(argv[3]);
-	(!strcmp(argv[1], "calls") ? calls : !strcmp(argv[1], "mutex") ? mutex : !strcmp(argv[1], "malloc") ? allocate : scatter)();
+	if (argc > 4)
+		megabytes = atol(argv[4]);
+	const struct { const char *name; void (*run)(void); } kinds[] = {
+		{"calls", calls}, {"mutex", mutex}, {"handoff", handoff}, {"malloc", allocate}, {"scatter", scatter}};
+	for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+		if (!strcmp(argv[1], kinds[i].name))
+			kinds[i].run();
 	puts("finished");
 }
