@@ -147,6 +147,9 @@ func awaitZombie(tid int) {
 
 // next waits for any traced thread and deals with what it reports.
 func (tr *Tracer) next() error {
+	if slices.ContainsFunc(tr.processes, (*process).runsAlone) && !awaitNews() {
+		return nil
+	}
 	tid, status, err := tr.wait(-1, tracees)
 	switch {
 	case errors.Is(err, unix.EINTR):
