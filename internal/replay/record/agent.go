@@ -118,7 +118,7 @@ func (r *Recorder) noteLent(t *task) {
 // Permits implements target.Lender.
 func (r *Recorder) Permits() target.Permit {
 	switch {
-	case r.broken || r.dying || r.shared.joined || len(r.shared.shadows) > 0 || r.preemption.request != nil:
+	case r.broken || r.dying || r.shared.needsStops() || r.preemption.request != nil:
 		return target.NoCalls
 	case r.maps.ownMemory || r.mapsData():
 		return target.NoWrites

@@ -286,9 +286,9 @@ func (r *Recorder) leave(t *task) error {
 	r.shared.noteOwn(e.Writes)
 	r.importShared()
 	r.append(e)
-	if !t.guest && r.shared.largeChanged(c) {
-		if err := r.appendBridged(&log.Event{Kind: log.Foreign}); err != nil {
-			return fmt.Errorf("another process has written to a file that it maps: %w", err)
+	if !t.guest {
+		if err := r.importLarge(c); err != nil {
+			return err
 		}
 	}
 	return r.handOver(t, c, e.Result)

@@ -83,6 +83,7 @@ func (r *Recorder) Changed() error {
 func (r *Recorder) lookAfresh() error {
 	r.maps = mappings{ownMemory: r.maps.ownMemory}
 	r.shared.shadows, r.shared.large = nil, nil
+	r.shared.outsiders.written()
 	return r.watchShared()
 }
 

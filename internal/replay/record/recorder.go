@@ -100,6 +100,9 @@ func (r *Recorder) begin() error {
 	if err != nil {
 		return err
 	}
+	if err := r.shared.outsiders.notifier.close(); err != nil {
+		return err
+	}
 	r.tasks, r.current = map[int]*task{}, current.ID()
 	r.clocks, r.maps, r.scratch, r.shared, r.delegation = clocks{}, mappings{}, scratch{}, sharing{}, delegation{}
 	if err := r.refuseDevices(); err != nil {
@@ -164,7 +167,7 @@ func (r *Recorder) holder() *task {
 // Close lets the process's threads run freely again.
 func (r *Recorder) Close() error {
 	err := r.stopPreempting()
-	err = errors.Join(err, r.live.Unrecord())
+	err = errors.Join(err, r.live.Unrecord(), r.shared.outsiders.notifier.close())
 	r.baton.leave(r)
 	return err
 }
@@ -355,6 +358,9 @@ func (r *Recorder) append(e *log.Event) {
 
 // appendBridged logs an event with a checkpoint from which a replay goes on.
 func (r *Recorder) appendBridged(e *log.Event) error {
+	if err := r.lookAfresh(); err != nil { // first, so that what another process writes meanwhile is in the checkpoint or is logged later
+		return err
+	}
 	e.Writes, e.Remap = nil, nil
 	r.append(e)
 	c, err := r.Checkpoint()
@@ -363,7 +369,7 @@ func (r *Recorder) appendBridged(e *log.Event) error {
 		return err
 	}
 	e.Bridge = r.log.Keep(c)
-	return r.lookAfresh()
+	return nil
 }
 
 // resumed logs that a task which was not in a system call has the baton again.

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
@@ -14,8 +15,8 @@ import (
 // are compared when the baton comes back from another, which is exact. One that is alone is compared around each
 // system call, which is exact if those are how it waits for others.
 
-// How much shared memory is compared: of a process that is alone, and of one that takes turns.
-const maxLoneShared, maxJoinedShared = 256 << 10, 256 << 20
+// How much shared memory is compared: in any case, and if another process is known to share it.
+const maxLoneShared, maxShared = 256 << 10, 256 << 20
 
 // sharing is a process's shared memory as a replay has it.
 type sharing struct {
@@ -25,7 +26,12 @@ type sharing struct {
 	grown   bool       // a mapping has been added since NewlyShared was asked
 	buffer  []byte
 	large   map[string]largeFile // by path
+
+	outsiders outsiders
 }
+
+// needsStops reports whether what others have written must be looked for at each system call.
+func (s *sharing) needsStops() bool { return s.joined || len(s.shadows) > 0 || s.outsiders.reachable() }
 
 // noteTurn adds another process's turn to any that it has had already.
 func (s *sharing) noteTurn(turn log.Turn) {
@@ -52,22 +58,24 @@ func (s *sharing) noteOwn(writes []target.Bytes) {
 func (r *Recorder) watchShared() error {
 	s := &r.shared
 	s.joined = s.joined || len(r.baton.members) > 1
-	room := uint64(maxLoneShared)
-	if s.joined {
-		room = maxJoinedShared
-	}
-	old, large := s.shadows, s.large
-	s.shadows, s.large = nil, map[string]largeFile{}
+	old, large, objects := s.shadows, s.large, s.outsiders.objects
+	s.shadows, s.large, s.outsiders.objects = nil, map[string]largeFile{}, map[target.FileID]*sharedObject{}
+	defer s.outsiders.forget(objects)
+	room, spare := uint64(maxShared), uint64(maxLoneShared)
 	for _, m := range r.backed() {
 		size := m.End - m.Start
 		switch {
 		case m.Installed() || !m.Shared && (r.t.Program.ModuleAt(m.Start) != nil || r.isLibrary(m)):
 			continue
-		case !m.Shared && size > maxLoneShared, size > room && !s.joined:
+		case size <= spare && !s.joined:
+			spare -= size
+		case s.joined && (m.Shared || size <= maxLoneShared):
+		case !m.Shared || !r.noteObject(m, objects):
 			s.noteLarge(m, large)
 			continue
-		case size > room:
-			return fmt.Errorf("it shares more than %d MB of memory with other processes", maxJoinedShared>>20)
+		}
+		if size > room {
+			return fmt.Errorf("it shares more than %d MB of memory with other processes", maxShared>>20)
 		}
 		room -= size
 		if i := slices.IndexFunc(old, func(b target.Bytes) bool { return b.Base == m.Start && uint64(len(b.Data)) == size }); i >= 0 {
@@ -85,6 +93,7 @@ func (r *Recorder) watchShared() error {
 func (r *Recorder) sharedChanges() (writes []target.Bytes) {
 	const batch = 1 << 18
 	s := &r.shared
+	defer s.outsiders.charge(time.Now())
 	for _, shadow := range s.shadows {
 		for at := 0; at < len(shadow.Data); at += batch {
 			before := shadow.Data[at:min(at+batch, len(shadow.Data))]
@@ -141,6 +150,21 @@ func (r *Recorder) importShared() {
 	if e.Writes != nil {
 		r.append(e)
 	}
+}
+
+// importLarge logs by a checkpoint what another process may have written, by the end of a call, to memory that is not compared.
+func (r *Recorder) importLarge(c *call) error {
+	if err := r.shared.outsiders.tooSlow(); err != nil {
+		return err
+	}
+	moved := r.shared.largeChanged(c)
+	if !r.outsidersChanged(c, moved) && !moved {
+		return nil
+	}
+	if err := r.appendBridged(&log.Event{Kind: log.Foreign}); err != nil {
+		return fmt.Errorf("another process can write to memory that it maps: %w", err)
+	}
+	return nil
 }
 
 // isLibrary reports whether a mapping may be of one that is being loaded.
