@@ -4,6 +4,8 @@ package replay_test
 
 import (
 	"bytes"
+	"encoding/binary"
+	"errors"
 	"flag"
 	"os"
 	"path/filepath"
@@ -73,6 +75,29 @@ func TestSavedCalls(t *testing.T) {
 			}
 			wantOK(t, replaysFromFile(t, c.program, c.name, way))
 		})
+	}
+}
+
+// The child has the same libraries as its parent, so nothing but their count tells that its parts for those are gone.
+func TestSavedLacksPart(t *testing.T) {
+	const fileHeader, partHeader, storedAt = 16, 40, 24
+	testbed.Need(t, "ptrace")
+	var file bytes.Buffer
+	live := launch(t, t.TempDir(), "sh", "-c", "(:); :")
+	keeper := must(replay.Keep(live, &file, nil))
+	runFamily(t, live)
+	must(0, keeper.Close(""))
+	data := file.Bytes()
+	for at, end := fileHeader, 0; ; at = end {
+		end = at + partHeader + int(binary.LittleEndian.Uint32(data[at+storedAt:]))
+		if end == len(data) {
+			return
+		}
+		spliced := slices.Concat(data[:at], data[end:])
+		_, err := saved.Read("run.cqr", bytes.NewReader(spliced), int64(len(spliced)))
+		if _, damaged := errors.AsType[*saved.Damaged](err); !damaged {
+			t.Errorf("without the part of kind %d at byte %d: %v", data[at], at, err)
+		}
 	}
 }
 

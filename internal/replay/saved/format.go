@@ -51,6 +51,7 @@ const (
 )
 
 // A partHeader is as it is in the file. First and Count number the part's pages or events, or First alone its checkpoint.
+// In the closing part, First is 0 or the number of parts before it.
 type partHeader struct {
 	Kind         partKind
 	Process      uint32 // from 1, or 0 for none

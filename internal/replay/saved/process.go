@@ -51,10 +51,13 @@ func (p *Process) takeIn(at part) error {
 		return damage("it comes after the end of its process")
 	case at.Kind == filePart:
 		return r.decode(&at, func(d *decoder) { p.modules = append(p.modules, r.readFile(d)) })
+	case (at.Kind == memoryPart || at.Kind == momentPart) && at.First != r.checkpoints+1:
+		return damage("its checkpoint does not follow the last")
 	case at.Kind == memoryPart:
 		p.memory = at
 		return nil
 	case at.Kind == momentPart:
+		r.checkpoints++
 		return r.decode(&at, func(d *decoder) { p.readMoment(d, at) })
 	case len(p.Starts) == 0:
 		return damage("it comes before the start of its process")

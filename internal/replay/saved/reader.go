@@ -34,6 +34,8 @@ type Run struct {
 	// Restorer makes the processes of its checkpoints.
 	Restorer target.Restorer
 
+	parts, checkpoints uint64 // how many have been taken in
+
 	from     io.ReaderAt
 	unpacker *zstd.Decoder
 	pages    pageReader
@@ -157,6 +159,7 @@ func (r *Run) scan(size int64) error {
 			return r.blame(p.offset, err)
 		}
 		r.Length = p.elapsed()
+		r.parts++
 	}
 	return nil
 }
@@ -213,12 +216,23 @@ func (r *Run) takeIn(p part) error {
 	case p.Kind == filePart && p.Process == 0:
 		return r.decode(&p, func(d *decoder) { r.debug = append(r.debug, r.readFile(d)) })
 	case p.Kind == closingPart:
-		r.Cut = false
-		return nil
+		return r.readClosing(p)
 	case p.Process == 0 || int(p.Process) > len(r.Processes):
 		return damage("it is of no known process")
 	}
 	return r.Processes[p.Process-1].takeIn(p)
+}
+
+func (r *Run) readClosing(closing part) error {
+	unended := func(p *Process) bool { return len(p.Starts) > 0 && p.Ending == nil }
+	switch {
+	case closing.First != 0 && closing.First != r.parts:
+		return damage(fmt.Sprintf("%d parts were written before it, and there are %d", closing.First, r.parts))
+	case slices.ContainsFunc(r.Processes, unended):
+		return damage("the end of a process is missing before it")
+	}
+	r.Cut = false
+	return nil
 }
 
 func (r *Run) readMachine(d *decoder) {

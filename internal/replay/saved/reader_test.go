@@ -82,6 +82,18 @@ func TestDamageAnywhere(t *testing.T) {
 	}
 }
 
+// A file with no count of its parts is refused by what the others say. Only a module's file is named by none.
+func TestPartMissingFromUncounted(t *testing.T) {
+	const moduleFile = 4
+	parts := ruleParts(true)
+	for i := 1; i < len(parts)-1; i++ {
+		_, err := read(slices.Concat(slices.Delete(slices.Clone(parts), i, i+1)...))
+		if _, damaged := errors.AsType[*Damaged](err); !damaged && i != moduleFile {
+			t.Errorf("without part %d: %v", i, err)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	parts := ruleParts(false)
 	changed := func(part int, old, now string) []byte {

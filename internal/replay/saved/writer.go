@@ -19,6 +19,7 @@ type Writer struct {
 	pages  *pageWriter
 	began  time.Time
 
+	parts       uint64
 	processes   int
 	checkpoints log.CheckpointID
 	files       map[*byte][]extent // by where they are mapped here
@@ -43,6 +44,7 @@ func NewWriter(to io.Writer) *Writer {
 func (w *Writer) send(h partHeader, payload []byte) {
 	h.Milliseconds = uint32(time.Since(w.began).Milliseconds())
 	w.stream.put(h, payload)
+	w.parts++
 }
 
 // put writes a part, after the pages that it may refer to.
@@ -60,7 +62,8 @@ func (w *Writer) Size() int64 { return w.stream.size.Load() }
 // Close waits until all has been written. Unless the run is whole, the file will be taken for one that was cut short.
 func (w *Writer) Close(whole bool) error {
 	if whole {
-		w.put(partHeader{Kind: closingPart}, &encoder{})
+		w.pages.flush()
+		w.send(partHeader{Kind: closingPart, First: w.parts}, nil)
 	}
 	return w.stream.close()
 }
