@@ -49,7 +49,8 @@ const (
 	Forked
 	Execed
 	Loaded
-	Parted // a child whose Forked came while it shared the memory has become a program, and a target, of its own
+	Parted  // a child whose Forked came while it shared the memory has become a program, and a target, of its own
+	Vforked // a child that is followed is about to run in the target's memory
 )
 
 // String completes the sentence "The program ...".

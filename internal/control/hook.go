@@ -18,7 +18,7 @@ type Hook struct {
 }
 
 var reported = map[EventKind]target.StopKind{Signalled: target.Signal, Exited: target.Exiting, SyscallEntered: target.SyscallEntry,
-	SyscallReturned: target.SyscallExit, ThreadStarted: target.ThreadStart, Forked: target.Forked}
+	SyscallReturned: target.SyscallExit, ThreadStarted: target.ThreadStart, Forked: target.Forked, Vforked: target.Vforked}
 
 // hooks is all that a target has of them.
 type hooks struct {
@@ -94,6 +94,8 @@ func (t *Target) hookEvent(stop target.Stop, e Event) (_ Event, err error) {
 		}
 	case target.ThreadStart:
 		e.Kind = ThreadStarted
+	case target.Vforked:
+		e.Kind, e.Pid = Vforked, stop.ID
 	case target.Forked:
 		e.Kind, e.Pid = Forked, stop.ID
 		if stop.Child != nil {

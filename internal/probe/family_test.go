@@ -40,10 +40,19 @@ func TestVforkThenExec(t *testing.T) {
 	testbed.Need(t, "ptrace", "gcc")
 	program := filepath.Join(t.TempDir(), "vfork")
 	testbed.Run(t, "testdata", "gcc", "-g", "-O0", "vfork.c", "-o", program)
-	for _, engine := range []string{"ptrace", "patch"} {
-		const script = `pid$target:a.out:step:entry { printf("%d", arg0); } syscall::execve:entry { printf("x"); }`
-		if got := trace(script, engine, program); got != "12x34" {
-			t.Errorf("by %s: got %q", engine, got)
-		}
+	for _, engine := range []string{"ptrace", "patch", "bpf"} {
+		t.Run(engine, func(t *testing.T) {
+			if engine == "bpf" {
+				testbed.Need(t, "bpf")
+			}
+			const script = `pid$target:a.out:step:entry { printf("%d", arg0); } syscall::execve:entry { printf("x"); }`
+			if got := trace(script, engine, program); got != "12x34" {
+				t.Errorf("got %q", got)
+			}
+			const stacks = `pid$target:a.out:step:return /pid != $target/ { ustack(2); }`
+			if got := trace(stacks, engine, program); strings.Count(got, "vfork`main+") != 2 {
+				t.Errorf("got the stacks %q", got)
+			}
+		})
 	}
 }

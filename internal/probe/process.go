@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"syscall"
 
@@ -24,6 +25,7 @@ type process struct {
 	plans      []*inproc.Plan
 	patches    []*control.Breakpoint // one for each plan
 	semaphores []uint64              // that we have raised
+	guests     []int                 // the children that run in its memory, and have its sets too
 }
 
 // A readiness is what has been done for the stacks that go through a module.
@@ -58,6 +60,9 @@ func (tr *Tracer) attach() error {
 		if err := tr.fireHere(traps); err != nil {
 			return err
 		}
+	}
+	if tr.use.uprobes() {
+		hooks[control.Vforked] = tr.vforked
 	}
 	if tr.use == (engines{}) {
 		hooks[control.ThreadStarted] = func(e control.Event) error { tr.machine.Forget(e.Thread.ID()); return nil }
@@ -186,16 +191,19 @@ func (tr *Tracer) forgetRules() {
 // readyStacks makes ready to walk and to name the stacks of a process. The first clause that wants one may come with a late library.
 func (tr *Tracer) readyStacks(p *process) {
 	for _, m := range p.Program.Modules() {
-		done := p.known[m]
-		if tr.compiler.Stacks && !done.named {
-			done.named = true
-			tr.symbols.add(p.Process.Pid(), m)
-		}
-		if tr.use.kernel && tr.kernel.Unwinds() && !done.unwound {
-			done.unwound = true
-			if err := tr.kernel.Unwind(p.Process.Pid(), m); err != nil {
-				tr.Warn(err.Error())
-			}
+		tr.readyStacksOf(p.Process.Pid(), m, p.known[m])
+	}
+}
+
+func (tr *Tracer) readyStacksOf(pid int, m *debuginfo.Module, done *readiness) {
+	if tr.compiler.Stacks && !done.named {
+		done.named = true
+		tr.symbols.add(pid, m)
+	}
+	if tr.use.kernel && tr.kernel.Unwinds() && !done.unwound {
+		done.unwound = true
+		if err := tr.kernel.Unwind(pid, m); err != nil {
+			tr.Warn(err.Error())
 		}
 	}
 }
@@ -254,9 +262,53 @@ func (tr *Tracer) execed(e control.Event) error {
 	return tr.loadedLibrary(e)
 }
 
+// vforked gives a child that runs in its parent's memory the same uprobes, since the kernel runs a program only for the process that it was attached to.
+func (tr *Tracer) vforked(e control.Event) error {
+	parent := tr.processes[e.Target]
+	if parent == nil {
+		return nil
+	}
+	tr.releaseGuest(parent, e.Pid) // an earlier one may have had that id
+	parent.guests = append(parent.guests, e.Pid)
+	for _, m := range parent.Program.Modules() {
+		tr.readyStacksOf(e.Pid, m, &readiness{})
+	}
+	for _, set := range parent.sets {
+		if set.Module == nil {
+			continue
+		}
+		if err := tr.kernel.Attach(set, e.Pid); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// releaseGuest takes those out again, once the child has ended or become another program.
+func (tr *Tracer) releaseGuest(parent *process, pid int) {
+	i := slices.Index(parent.guests, pid)
+	if i < 0 {
+		return
+	}
+	parent.guests = slices.Delete(parent.guests, i, i+1)
+	tr.drain() // what it has recorded must be named by the old program's symbols
+	tr.sync()
+	tr.kernel.Cleared()
+	tr.kernel.Forget(pid, true)
+}
+
+func hasEnded(pid int) bool {
+	_, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	return errors.Is(err, os.ErrNotExist)
+}
+
 func (tr *Tracer) forked(e control.Event) error {
 	parent := tr.processes[e.Target]
-	if tr.machine.Forget(e.Pid); e.Child == nil || parent == nil {
+	if parent != nil && (e.Child != nil || hasEnded(e.Pid)) { // a guest is also announced if it hits a breakpoint
+		tr.releaseGuest(parent, e.Pid)
+	}
+	tr.machine.Forget(e.Pid)
+	if e.Child == nil || parent == nil {
 		return nil
 	}
 	child := tr.track(e.Child)

@@ -196,6 +196,7 @@ const (
 	SyscallExit
 	ThreadStart
 	Forked
+	Vforked // a child that is to be followed is about to run in the process's memory; its Forked comes later
 	Exiting // the last thread is about to go; memory can still be read
 
 	// Only an Original reports these.

@@ -61,6 +61,7 @@ func (t *thread) host(child *thread) {
 		p.queue(target.Stop{Kind: target.ThreadStart, Thread: child, Repeat: true})
 	}
 	if p.follow {
+		p.offer(target.Stop{Kind: target.Vforked, Thread: t, ID: child.tid})
 		return
 	}
 	child.announced = true

@@ -217,7 +217,7 @@ func (p *process) offer(s target.Stop) {
 }
 
 func (p *process) wants(kind target.StopKind) bool {
-	return p.reports>>kind&1 != 0 || p.recorded && kind != target.Forked
+	return p.reports>>kind&1 != 0 || p.recorded && kind != target.Forked && kind != target.Vforked
 }
 
 func (p *process) StepNext(next target.Thread) {

@@ -261,6 +261,7 @@ func (g *generator) index(done label) {
 	switch g.kind {
 	case provider.Code, provider.Return:
 		g.do(asm.Mov.Reg(asm.R1, context), asm.FnGetAttachCookie.Call(), asm.Mov.Reg(asm.R9, asm.R0))
+		g.ownProcess(done)
 	case provider.SyscallEntry, provider.SyscallReturn:
 		g.userRegisters()
 		g.do(asm.LoadMem(asm.R9, asm.R0, origAX, asm.DWord), asm.LoadMem(asm.R0, asm.R0, codeSegment, asm.Half))
@@ -284,6 +285,17 @@ func (g *generator) index(done label) {
 	default:
 		g.set(asm.R9, 0)
 	}
+}
+
+// ownProcess goes to done if the upper half of the cookie in R9 is the id of another process, and clears that half.
+// Some kernels run a uprobe's program for all who share the memory, and a child of vfork has its own attachment.
+func (g *generator) ownProcess(done label) {
+	g.do(asm.Mov.Reg(asm.R8, asm.R9), asm.RSh.Imm(asm.R8, 32), asm.Mov.Reg32(asm.R9, asm.R9))
+	g.when(asm.R8, asm.JNE, 0, func() {
+		g.ids()
+		g.do(asm.RSh.Imm(asm.R0, 32))
+		g.when(asm.R0, asm.JNE, 0, func() { g.jump(asm.JNE.Reg(asm.R0, asm.R8, ""), done) }) // 0 is in another name space
+	})
 }
 
 // sigreturn puts back in R9 the number that rt_sigreturn has replaced by -1. R0 has the code segment.

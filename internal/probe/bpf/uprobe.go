@@ -157,7 +157,10 @@ func (u *uprobes) link(sites link.UprobeMultiOptions) ([]io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	sites.PID = uint32(u.pid)
+	sites.PID, sites.Cookies = uint32(u.pid), slices.Clone(sites.Cookies)
+	for i := range sites.Cookies {
+		sites.Cookies[i] |= uint64(u.pid) << 32
+	}
 	switch alone := (&link.UprobeOptions{Address: sites.Addresses[0], PID: u.pid, RefCtrOffset: sites.RefCtrOffsets[0], Cookie: sites.Cookies[0]}); {
 	case u.multi && u.returns:
 		return one(file.UretprobeMulti(nil, u.program, &sites))
