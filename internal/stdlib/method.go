@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
 	"github.com/cqct/cqct/internal/suggest"
@@ -152,6 +153,11 @@ func (l *Layout) sequenceMethod(name string) *Method {
 		}}
 	}
 	return nil
+}
+
+// IsNullable reports whether it is a smart pointer or an optional. One whose members are not known has no Kind, and is told by its name.
+func (l *Layout) IsNullable() bool {
+	return l.Kind == Pointer || l.Kind == Optional || strings.HasSuffix(l.Name, "_ptr") || l.Name == "std::optional"
 }
 
 // IsTerminated reports whether the subscript may be the size, as a std::string's may, which gives its NUL.

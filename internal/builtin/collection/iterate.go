@@ -1,6 +1,7 @@
 package collection
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -136,7 +137,10 @@ func filter(c *interp.Call) (value.Value, error) {
 	}
 	rows := make([][]value.Value, w.n)
 	return w.each(c, func(c *interp.Call, i int, keep value.Value) {
-		if rows[i] = nil; keep.True() {
+		holds, err := keep.Truth()
+		w.ragged = cmp.Or(w.ragged, err) // which is raised at the end
+		rows[i] = nil
+		if holds {
 			rows[i] = w.row(c, nil, i)
 		}
 	}, func() value.Value {

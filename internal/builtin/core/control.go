@@ -39,9 +39,10 @@ var control = []*interp.Builtin{
 		func(c *interp.Call) (value.Value, error) { return value.Nil, raise(c, 0) }),
 	interp.Def("assert(cond, fmt?: text, v...)", "Raises an error, as error does, if cond is false.",
 		`applyk(assert, list, list, [1 > 2, "%d is small", 1]) => [ "1 is small" ]`, func(c *interp.Call) (value.Value, error) {
+			holds, err := c.Args[0].Truth()
 			switch {
-			case c.Args[0].True():
-				return value.Nil, nil
+			case holds || err != nil:
+				return value.Nil, err
 			case c.Has(1):
 				return value.Nil, raise(c, 1)
 			}

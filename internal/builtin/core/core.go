@@ -90,7 +90,10 @@ func operators() []*interp.Builtin {
 	all := []*interp.Builtin{
 		interp.Def("neg(v)", "Returns -v.", "neg(3) => -3", func(c *interp.Call) (value.Value, error) { return value.Negate(c.Args[0]) }),
 		interp.Def("inv(v)", "Returns ~v.", "inv(0) => -1", func(c *interp.Call) (value.Value, error) { return value.Complement(c.Args[0]) }),
-		interp.Def("not(v) -> bool", "Returns !v.", "not(nil) => 1", func(c *interp.Call) (value.Value, error) { return c.Bool(!c.Args[0].True()), nil }),
+		interp.Def("not(v) -> bool", "Returns !v.", "not(nil) => 1", func(c *interp.Call) (value.Value, error) {
+			holds, err := c.Args[0].Truth()
+			return c.Bool(!holds), err
+		}),
 		interp.Def("xcast(t, v) -> cvalue", "Returns {t}v.", "xcast(@typeof(char), 257) => 1", func(c *interp.Call) (value.Value, error) { return c.Xcast(c.Args[0], c.Args[1]) }),
 		interp.Def("cvalcmp(a: cvalue, b: cvalue) -> int", "Returns -1, 0 or 1 as a is below, equal to or above b, after C's conversions.",
 			"cvalcmp(-1, 1U) => 1", func(c *interp.Call) (value.Value, error) {

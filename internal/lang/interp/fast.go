@@ -91,8 +91,8 @@ func (m *Interp) fast() {
 			}
 			goto next
 		case opJumpTrue:
-			// N decides, except for -0.0 and an aggregate at address 0.
-			if x = reg(base, i.a); x.N<<1 == 0 && (x.N != 0 || x.P != nil && x.P.Kind != value.KCvalue) {
+			x = reg(base, i.a)
+			if !plainTruth(x) {
 				goto out
 			}
 			if (x.N != 0) == i.flag {
@@ -100,7 +100,8 @@ func (m *Interp) fast() {
 			}
 			goto next
 		case opNot:
-			if x = reg(base, i.b); x.N<<1 == 0 && (x.N != 0 || x.P != nil && x.P.Kind != value.KCvalue) {
+			x = reg(base, i.b)
+			if !plainTruth(x) {
 				goto out
 			}
 			set(reg(base, i.a), i.tr, bit(x.N == 0))
@@ -108,7 +109,8 @@ func (m *Interp) fast() {
 
 		case opGuard:
 			call := i.plus(instrSize)
-			if (*value.Cid)(unsafe.Pointer(call.tr)).Global.P != i.ta || reg(base, call.a+valueSize).N<<1 == 0 {
+			x = reg(base, call.a+valueSize)
+			if (*value.Cid)(unsafe.Pointer(call.tr)).Global.P != i.ta || x.N<<1 == 0 || x.P.Kind == value.KAggregate {
 				goto out
 			}
 			set(reg(base, call.a), nil, 0)
@@ -522,4 +524,12 @@ out:
 // limit returns the address of the stack's last slot.
 func (m *Interp) limit() uintptr {
 	return uintptr(unsafe.Pointer(unsafe.SliceData(m.stack))) + uintptr(len(m.stack)-1)*uintptr(valueSize)
+}
+
+// plainTruth reports whether N decides a value's truth. It does not for -0.0, nor for an aggregate, which may be a smart pointer.
+func plainTruth(x *Value) bool {
+	if x.N<<1 != 0 {
+		return x.P.Kind != value.KAggregate
+	}
+	return x.N == 0 && (x.P == nil || x.P.Kind == value.KCvalue)
 }

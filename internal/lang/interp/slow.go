@@ -50,8 +50,9 @@ func (m *Interp) slow(i *instr) (err error) {
 	var v Value
 	switch in.Op {
 	case compile.JumpTrue:
-		m.branch(i, r[in.A].True() == in.Flag)
-		return nil
+		holds, err := r[in.A].Truth()
+		m.branch(i, err == nil && holds == in.Flag)
+		return err
 	case compile.JumpCmp:
 		v, err = m.binary(i, in, r[in.A], r[in.B])
 		m.branch(i, err == nil && (v.N != 0) == in.Flag)
@@ -146,7 +147,8 @@ func (m *Interp) unary(op syntax.Kind, x Value) (Value, error) {
 	case syntax.Utwiddle:
 		return value.Complement(x)
 	}
-	return m.Bool(!x.True()), nil
+	holds, err := x.Truth()
+	return m.Bool(!holds), err
 }
 
 // access finds an element, a field or an lvalue.

@@ -18,6 +18,28 @@ func (v Value) Layout() *stdlib.Layout {
 	return stdlib.Of(v.Shape().Bare, v.Shape().Dom.Model())
 }
 
+// Truth is True for a condition, in which a smart pointer or an optional that holds nothing is false too, as is Rust's None.
+func (v Value) Truth() (bool, error) {
+	if v.Kind() != KAggregate {
+		return v.True(), nil
+	}
+	memory := v.Shape().Dom.Space.Observed()
+	l := v.Layout()
+	if l == nil {
+		variant, _, err := stdlib.Chosen(memory, v.Object())
+		return variant != "None", err
+	}
+	if !l.IsNullable() {
+		return true, nil
+	}
+	place, err := CallLibrary(v, stdlib.Truth)
+	if err != nil {
+		return false, err
+	}
+	holds, err := Load(place)
+	return holds.True(), err
+}
+
 // CallLibrary applies a method or an operator to a value that has a Layout, and returns an lvalue.
 func CallLibrary(v Value, name string, args ...Value) (Value, error) {
 	m, err := v.Layout().Method(name)
