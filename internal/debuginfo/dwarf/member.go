@@ -40,15 +40,12 @@ func (e Entry) aggregateType() *ctype.Type {
 	}
 	t.DefineLater(func(t *ctype.Type) {
 		var fields []ctype.Field
+		var entries []Entry
 		t.Align = int64(e.Attr(attrAlignment).N)
 		for c := range e.Children() {
 			switch tag := c.Tag(); {
 			case tag == TagMember && !c.Has(AttrDeclaration) || tag == TagInheritance:
-				f := c.member()
-				if t.Kind == ctype.Struct && len(fields) > 0 {
-					c.followBits(&f, fields[len(fields)-1])
-				}
-				fields = append(fields, f)
+				fields, entries = append(fields, c.member()), append(entries, c)
 				t.Align = max(t.Align, int64(c.Attr(attrAlignment).N))
 			case tag == tagVariantPart:
 				fields = append(fields, c.variantFields()...)
@@ -59,7 +56,11 @@ func (e Entry) aggregateType() *ctype.Type {
 		if t.Rust != nil {
 			t.Rust.Path = e.RustPath()
 		}
-		if t.Define(fields); t.Class != nil {
+		if t.Kind == ctype.Struct {
+			packing{e, entries, fields, t.Size}.placeFullWidth()
+		}
+		t.Define(fields)
+		if t.Class != nil {
 			e.describeClass(t.Class, fields)
 		}
 	})
@@ -84,18 +85,6 @@ func (e Entry) member() ctype.Field {
 		e.bitfield(&f, int(width))
 	}
 	return f
-}
-
-// followBits mends a bit-field that is as wide as its type. clang 14 describes that as a plain member, even where packing
-// starts it in the middle of a byte. It then seems to overlap the bit-field before it, at whose end it really lies.
-func (e Entry) followBits(f *ctype.Field, before ctype.Field) {
-	if before.Type.Kind != ctype.Bitfield || f.NoOff || f.Inherited || !f.Type.Strip().Rep.IsInt() || f.Type.Strip().Kind != ctype.Basic {
-		return
-	}
-	end := 8*before.Off + int64(before.Type.Pos+before.Type.Width)
-	if end%8 != 0 && f.Off == end/8 && e.Unit.byLLVM() {
-		f.Type = e.Unit.data.Model.Bitfield(f.Type, 8*f.Type.Strip().Rep.Size(), int(end%8))
-	}
 }
 
 // bitfield restates f by the byte that holds its first bit, in memory order.
