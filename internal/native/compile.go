@@ -66,9 +66,9 @@ func compile(path string, flags []string, place *debuginfo.Place) (_ *object, er
 		}
 	}
 	compiler, language, own := compilerFor(path)
-	library := filepath.Join(dir, "check.so")
+	library, source := filepath.Join(dir, "check.so"), []string{"-x", language, dotted(path)}
 	args := slices.Concat(compiler[1:], own, wantedFlags, []string{"-I", filepath.Join(dir, "include")}, flags, nearbyHeaders(place), neededFlags,
-		[]string{"-o", library, "-x", language, dotted(path)})
+		[]string{"-o", library}, source)
 	output, err := exec.Command(compiler[0], args...).CombinedOutput()
 	refused := func(arg string) bool { return slices.Contains(wantedFlags, arg) && bytes.Contains(output, []byte(arg)) }
 	for err != nil && slices.ContainsFunc(args, refused) {
@@ -88,12 +88,57 @@ func compile(path string, flags []string, place *debuginfo.Place) (_ *object, er
 		return nil, suggest.Text(fmt.Errorf("cannot compile %s, since there is no compiler %s: %w", path, compiler[0], err),
 			"install one, or name it in $CC or $CXX; an invariant in Cinquecento or -e needs none")
 	}
-	o := &object{path: path, flags: flags}
-	if o.program, err = debuginfo.Open(library, &objfile.Finder{}); err != nil {
+	o, err := openObject(path, flags, library)
+	if err != nil {
 		return nil, err
 	}
-	o.file = o.program.Modules()[0].File
-	return o, nil
+	shared := o.sharedStatics(place)
+	if shared == nil {
+		return o, nil
+	}
+	redirected, err := rebuild(compiler[0], args[:len(args)-len(source)-2], source, shared, dir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot give %s the addresses of the program's %s: %w", path, strings.Join(shared, ", "), err)
+	}
+	if redirected == "" {
+		return o, nil
+	}
+	return openObject(path, flags, redirected)
+}
+
+func openObject(path string, flags []string, library string) (*object, error) {
+	program, err := debuginfo.Open(library, &objfile.Finder{})
+	if err != nil {
+		return nil, err
+	}
+	return &object{path: path, flags: flags, program: program, file: program.Modules()[0].File}, nil
+}
+
+// rebuild compiles a source again by way of redirect. It returns the new library, or "" if no address of the symbols is taken.
+func rebuild(compiler string, flags, source, symbols []string, dir string) (string, error) {
+	assembly, library := filepath.Join(dir, "check.s"), filepath.Join(dir, "redirected.so")
+	run := func(args ...string) error {
+		output, err := exec.Command(compiler, slices.Concat(flags, []string{"-Wno-unused-command-line-argument"}, args)...).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%w:\n%s", err, safeLines(string(output)))
+		}
+		return nil
+	}
+	if err := run(append([]string{"-S", "-o", assembly}, source...)...); err != nil {
+		return "", err
+	}
+	text, err := os.ReadFile(assembly)
+	if err != nil {
+		return "", err
+	}
+	edited, changed := redirect(string(text), symbols)
+	if !changed {
+		return "", nil
+	}
+	if err := os.WriteFile(assembly, []byte(edited), 0o600); err != nil {
+		return "", err
+	}
+	return library, run("-o", library, "-x", "assembler", assembly)
 }
 
 func compilerFor(path string) (command []string, language string, flags []string) {

@@ -39,6 +39,9 @@ func (r *resolver) resolve(m *image, s elf.Symbol, threadLocal bool) (uint64, er
 	if addr, ok := r.stubs[s.Name]; ok {
 		return addr, nil
 	}
+	if symbol, ok := strings.CutPrefix(s.Name, programsCopy); ok {
+		return r.resolveCopy(m, symbol)
+	}
 	defined, strong, name := s.Section != elf.SHN_UNDEF, elf.ST_BIND(s.Info) == elf.STB_GLOBAL, cxxname.Demangle(s.Name)
 	if addr := canonical(r.t.Program, s.Name); addr != 0 && !defined {
 		return addr, nil
@@ -139,7 +142,12 @@ func (r *resolver) find(symbol string) (*definition, error) {
 	if d := global(r.t.Program, symbol); d != nil {
 		return d, nil
 	}
-	found := statics(r.t.Program.Modules()[0], symbol)
+	return r.findElsewhere(symbol)
+}
+
+// findElsewhere returns the static of whichever file has one, or nil.
+func (r *resolver) findElsewhere(symbol string) (*definition, error) {
+	name, found := cxxname.Demangle(symbol), statics(r.t.Program.Modules()[0], symbol)
 	if r.place.Module != nil && r.place.Module != r.t.Program.Modules()[0] {
 		found = append(found, statics(r.place.Module, symbol)...)
 	}
