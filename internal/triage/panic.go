@@ -115,10 +115,57 @@ func (c *Case) examinePanic(frames []*control.Frame) bool {
 type panics struct {
 	early []*Report // the first few
 	main  *Report   // the latest in the main thread
+
+	// The program's main has returned after all; or, with no such return, the runtime's has.
+	recovered, escaped bool
+
+	traps   []*control.Breakpoint
+	trapped bool // some of those are at these returns
+}
+
+// rustMain is the runtime's function that calls the program's main, and is never inlined.
+const rustMain = "__rust_begin_short_backtrace"
+
+// trapReturns finds out, from the first panic of the main thread on, how that thread ends. A panic ends the program only if
+// it unwinds past rustMain, and the main of C then returns. Any other way to the same status is the program's own.
+func (p *panics) trapReturns(f *control.Frame) error {
+	p.trapped = true
+	t, returns := f.Target, map[*bool]uint64{}
+	for ; f != nil; f, _ = f.Caller() { // as far as it can be unwound
+		caller, _ := f.Caller() // likewise
+		if caller == nil || f.Inlined() || f.Module == nil {
+			continue
+		}
+		switch s := f.Module.SymbolAt(f.PC() - 1); {
+		case s == nil:
+		case s.Name == "main":
+			returns[&p.escaped] = caller.PC()
+		case strings.Contains(s.Name, rustMain):
+			returns[&p.recovered] = caller.PC()
+		}
+	}
+	for flag, pc := range returns {
+		err := p.trap(t, pc, func(*control.Frame) error {
+			*flag = true
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *panics) trap(t *control.Target, addr uint64, handler control.Handler) error {
+	b, err := t.At(*hex(addr), handler)
+	if err == nil {
+		p.traps = append(p.traps, b)
+	}
+	return err
 }
 
 // catchPanics makes a program of Go stop before it dies, and keeps a report on each panic of Rust, whose stack will be gone by the end.
-func catchPanics(t *control.Target, seen *panics) (set []*control.Breakpoint, err error) {
+func catchPanics(t *control.Target, seen *panics) error {
 	const kept = 4
 	exe := t.Program.Modules()[0]
 	handlers := map[uint64]control.Handler{}
@@ -142,6 +189,9 @@ func catchPanics(t *control.Target, seen *panics) (set []*control.Breakpoint, er
 		if inMain {
 			seen.main = &c.Report
 		}
+		if inMain && !seen.trapped {
+			return seen.trapReturns(f)
+		}
 		return nil
 	}
 	if isRust(exe) {
@@ -152,18 +202,16 @@ func catchPanics(t *control.Target, seen *panics) (set []*control.Breakpoint, er
 		}
 	}
 	for addr, handler := range handlers {
-		b, err := t.At(*hex(addr + exe.Bias), handler)
-		if err != nil {
-			return set, err
+		if err := seen.trap(t, addr+exe.Bias, handler); err != nil {
+			return err
 		}
-		set = append(set, b)
 	}
-	return set, nil
+	return nil
 }
 
 // explain returns the report on the panic that ended a program, or else the given one. It lists the other panics there.
 func (p *panics) explain(end control.Event, r *Report) *Report {
-	if end.Kind == control.Exited && end.Status == rustStatus && p.main != nil {
+	if end.Kind == control.Exited && end.Status == rustStatus && p.escaped && !p.recovered {
 		r = p.main
 	}
 	for _, other := range p.early {

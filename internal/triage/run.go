@@ -24,9 +24,9 @@ type Ending struct {
 // else, or has had its time, if that is not 0. It returns the ending if the program is gone.
 func Run(t *control.Target, limit time.Duration) (_ *Ending, err error) {
 	var seen panics
-	traps, err := catchPanics(t, &seen)
+	err = catchPanics(t, &seen)
 	defer func() {
-		for _, b := range traps {
+		for _, b := range seen.traps {
 			if t.Ended() == nil {
 				err = errors.Join(err, b.Remove())
 			}
