@@ -92,10 +92,7 @@ func (s *stepper) sprint(f *Frame, from *line, into bool) *Frame {
 	if caller != nil {
 		addrs = append(addrs, caller.PC())
 	}
-	var reached bool
-	s.event, reached, s.err = s.runToAny(s.thread, addrs, 0)
-	s.over = s.err != nil || !reached
-	s.follow()
+	s.runToAnyOrPad(addrs, 0)
 	f = s.top()
 	// A call of the same function may have got to a trap first. It is left to run with one trap, and not all of them.
 	for at := f; at != nil; at, _ = at.Caller() {

@@ -20,6 +20,7 @@ type steps struct {
 	single  bool         // a thread is being run by the instruction
 	made    *target.Stop // the single step that has just been made
 	arrived bool         // the step has got where it was going
+	landed  bool         // or to a landing pad, by an exception
 	began   bool         // running backwards has reached the start
 }
 
@@ -110,7 +111,7 @@ func (s *stepper) caller(f *Frame) *Frame {
 	return caller
 }
 
-// runToFrame runs until an outer frame is the innermost again.
+// runToFrame runs until an outer frame is the innermost again, or an exception has gone past it.
 func (s *stepper) runToFrame(f *Frame) *Frame {
 	if f == nil {
 		return nil
@@ -119,10 +120,7 @@ func (s *stepper) runToFrame(f *Frame) *Frame {
 }
 
 func (s *stepper) run(pc, sp uint64) *Frame {
-	var reached bool
-	s.event, reached, s.err = s.runTo(s.thread, pc, sp)
-	s.over = s.err != nil || !reached
-	s.follow()
+	s.runToAnyOrPad([]uint64{pc}, sp)
 	return s.top()
 }
 
@@ -345,7 +343,8 @@ func (t *Target) FinishFrame(frame *Frame) (Event, error) {
 		return s.result()
 	}
 	callee := frame.Place
-	if f = s.runToFrame(s.caller(frame)); f == nil {
+	f = s.runToFrame(s.caller(frame))
+	if f == nil || s.steps.landed {
 		return s.result()
 	}
 	t.place = f.Behind()
