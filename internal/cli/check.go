@@ -54,17 +54,9 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "if it is broken, start the REPL at the guilty store")
 	cmd.Flags().Int64Var(&steps, "steps", 0, "take a check that makes `N` jumps and calls to be going round a cycle (default: by the data's size)")
 	cmd.Flags().StringVar(&picture, "graph", "", "if it is broken, draw the damage in `FILE`: .svg, .png, .pdf or .dot")
-	out.add(cmd)
-	a.languageFlags(cmd)
-	a.target.add(cmd)
-	a.target.addReplay(cmd)
-	runs.add(cmd)
-	cmd.Flags().StringVar(&runs.path, "save", "", "if it is broken, keep the run in `FILE`, for --replay")
+	a.searchFlags(cmd, &out, &runs, "if it is broken")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		args, err := a.target.split(cmd, args)
-		if err == nil {
-			err = runs.complete(cmd, &a.target)
-		}
+		args, err := a.searchArgs(cmd, args, &runs)
 		switch {
 		case err != nil:
 		case opts.Where == "":

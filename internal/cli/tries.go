@@ -58,6 +58,25 @@ func (f *runFlags) complete(cmd *cobra.Command, t *targetFlags) error {
 	return nil
 }
 
+// searchFlags adds those of a command that looks through runs of the TARGET for a failure. The help of --save starts with when.
+func (a *app) searchFlags(cmd *cobra.Command, out *outputFlags, runs *runFlags, when string) {
+	out.add(cmd)
+	a.languageFlags(cmd)
+	a.target.add(cmd)
+	a.target.addReplay(cmd)
+	runs.add(cmd)
+	cmd.Flags().StringVar(&runs.path, "save", "", when+", keep the run in `FILE`, for --replay")
+}
+
+// searchArgs checks those flags against the TARGET, and returns the arguments that are not part of that.
+func (a *app) searchArgs(cmd *cobra.Command, args []string, runs *runFlags) ([]string, error) {
+	args, err := a.target.split(cmd, args)
+	if err != nil {
+		return nil, err
+	}
+	return args, runs.complete(cmd, &a.target)
+}
+
 // A trial is one run of the TARGET.
 type trial struct {
 	target *control.Target

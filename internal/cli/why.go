@@ -40,17 +40,9 @@ func (a *app) whyCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&opts.NoFollow, "no-follow", false, "leave child processes alone")
 	cmd.Flags().BoolVarP(&opts.Stay, "interactive", "i", false, "start the REPL at the origin")
 	cmd.Flags().StringVar(&picture, "graph", "", "draw the chain in `FILE`: .svg, .png, .pdf or .dot")
-	out.add(cmd)
-	a.languageFlags(cmd)
-	a.target.add(cmd)
-	a.target.addReplay(cmd)
-	runs.add(cmd)
-	cmd.Flags().StringVar(&runs.path, "save", "", "if it fails, keep the run in `FILE`, for --replay")
+	a.searchFlags(cmd, &out, &runs, "if it fails")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		args, err := a.target.split(cmd, args)
-		if err == nil {
-			err = runs.complete(cmd, &a.target)
-		}
+		args, err := a.searchArgs(cmd, args, &runs)
 		switch {
 		case err != nil:
 		case a.target.core != "":
