@@ -54,7 +54,7 @@ func TestTranscripts(t *testing.T) {
 	if err := os.CopyFS(dir, os.DirFS("testdata/transcripts")); err != nil {
 		t.Fatal(err)
 	}
-	for _, build := range []string{"gcc shop.c -o shop", "gcc -pthread bank.c -o bank", "g++ -std=c++17 zoo.cc -o zoo"} {
+	for _, build := range []string{"gcc shop.c -o shop", "gcc -pthread bank.c -o bank", "g++ -std=c++17 zoo.cc -o zoo", "g++ detour.cc -o detour"} {
 		testbed.Run(t, dir, strings.Fields(build+" -g "+*transcriptFlags)...)
 	}
 	paths, _ := filepath.Glob(filepath.Join(dir, "*.gdb"))

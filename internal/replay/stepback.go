@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -23,10 +24,24 @@ func lineOf(f *control.Frame) (l line, err error) {
 
 // StepBack runs backwards to the start of the last line that ran in this call, or else
 // in its caller, going over any calls. From the middle of a line, that is the line itself.
-func (r *Recording) StepBack() (control.Event, error) { return r.stepBack(nil, new(bool)) }
+func (r *Recording) StepBack() (control.Event, error) { return r.StepBackUntil(Breaks{}) }
 
-// stepBack is StepBack, but ends at any of some call instructions that the line ran, and then sets atCall.
-func (r *Recording) stepBack(entries []uint64, atCall *bool) (control.Event, error) {
+// Breaks are breakpoints at which a step backwards ends early, in any thread.
+type Breaks struct {
+	Addrs []uint64
+	// Stops says whether an arrival at one of them counts. It must have no effect, since it is also asked of those that the step does not reach.
+	Stops func(*control.Frame) bool
+}
+
+func (b Breaks) hit(f *control.Frame) bool { return slices.Contains(b.Addrs, f.PC()) && b.Stops(f) }
+
+// StepBackUntil is StepBack, but ends at a hit on the way.
+func (r *Recording) StepBackUntil(breaks Breaks) (control.Event, error) {
+	return r.stepBack(breaks, nil, new(bool))
+}
+
+// stepBack is StepBackUntil, but ends at any of some call instructions that the line ran, and then sets atCall.
+func (r *Recording) stepBack(breaks Breaks, entries []uint64, atCall *bool) (control.Event, error) {
 	if last := r.history.last; r.t.Ended() != nil && last != nil {
 		r.passStarts()
 		r.past.trail = slices.Clone(r.history.marks)
@@ -41,7 +56,7 @@ func (r *Recording) stepBack(entries []uint64, atCall *bool) (control.Event, err
 	thread := f.Thread.ID()
 	innermost, _ := f.CFA() // without one there are no entries
 	// The innermost call that has lines, and the next that has, by their frame addresses.
-	q, calls := &search{program: r.t.Execs()}, map[uint64]bool{}
+	q, calls := &search{program: r.t.Execs(), breaks: breaks}, map[uint64]bool{}
 	for ; f != nil && len(calls) < 2; f, _ = f.Caller() { // as far as it can be unwound
 		if cfa, err := f.CFA(); err == nil && f.Function().Valid() && !calls[cfa] && f.Describe().Line != 0 {
 			q.addrs, calls[cfa] = append(q.addrs, f.Statements()...), true
@@ -54,25 +69,33 @@ func (r *Recording) stepBack(entries []uint64, atCall *bool) (control.Event, err
 	slices.Sort(q.addrs)
 	statements := slices.Compact(q.addrs)
 	recursive := len(statements) < listed
-	q.addrs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(statements, entries))))
+	q.addrs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(statements, entries, breaks.Addrs))))
 	q.judge = func(f *control.Frame) (line, bool) {
 		l, err := lineOf(f)
 		if entry := f.Module.SiteAtEntry; f.AtEntry() && entry(f.PC()).PC != f.PC() { // a prologue is no line to stop at
 			return l, false
 		}
 		_, starts := slices.BinarySearch(statements, f.PC())
-		return l, err == nil && calls[l.cfa] && (starts || l.cfa == innermost) && f.Thread.ID() == thread
+		return l, err == nil && calls[l.cfa] && (starts || l.cfa == innermost && slices.Contains(entries, f.PC())) && f.Thread.ID() == thread
 	}
 	const many = 1000
 	var first *sight // of a run of hits in one line
 	var run []uint64 // their addresses
+	var hit *sight   // of a breakpoint, before those. Only the line before it tells whether the step gets that far
 	event, err := r.rewind(q, func(s *sight) *sight {
-		if s == nil || first != nil && s.line != first.line {
-			return first
-		}
-		if s.cfa == innermost && slices.Contains(entries, s.pc) {
+		switch {
+		case s != nil && s.onlyBreaks && first == nil && entries == nil:
+			return s
+		case s != nil && s.onlyBreaks:
+			hit = cmp.Or(hit, s)
+			return nil
+		case s == nil || first != nil && s.line != first.line:
+			return cmp.Or(first, hit)
+		case s.cfa == innermost && slices.Contains(entries, s.pc):
 			*atCall = true
 			return s
+		case hit != nil || s.breaks:
+			return cmp.Or(hit, s)
 		}
 		first, run = s, append(run, s.pc)
 		if len(run) == many && !recursive {
@@ -87,17 +110,21 @@ func (r *Recording) stepBack(entries []uint64, atCall *bool) (control.Event, err
 }
 
 // leaveLoop goes to the start of a line that is a long loop through some addresses. It goes back to the line
-// before without stopping at those, and then forwards.
+// before without stopping at those, and then forwards. It stays at a breakpoint that is hit in the loop.
 func (r *Recording) leaveLoop(q *search, looping line, addrs []uint64) (control.Event, error) {
 	outside := *q
-	outside.addrs = slices.DeleteFunc(slices.Clone(q.addrs), func(addr uint64) bool { return slices.Contains(addrs, addr) })
+	outside.addrs = slices.DeleteFunc(slices.Clone(q.addrs), func(addr uint64) bool {
+		return slices.Contains(addrs, addr) && !slices.Contains(q.breaks.Addrs, addr)
+	})
+	atBreak := false
 	event, err := r.rewind(&outside, func(s *sight) *sight {
-		if s != nil && s.line == looping {
+		if s != nil && s.line == looping && !s.breaks {
 			return nil
 		}
+		atBreak = s != nil && s.breaks
 		return s
 	})
-	if err != nil {
+	if err != nil || atBreak && r.isRunning(looping) {
 		return event, err
 	}
 	from, err := r.Fork()
@@ -115,6 +142,19 @@ func (r *Recording) leaveLoop(q *search, looping line, addrs []uint64) (control.
 		return event, err
 	}
 	return r.handBack(control.Stopped)
+}
+
+// isRunning reports whether any thread has a call at a line.
+func (r *Recording) isRunning(l line) bool {
+	threads, _ := r.t.Threads() // the replay has just stopped
+	for _, thread := range threads {
+		for f, _ := r.t.Top(thread); f != nil; f, _ = f.Caller() { // as far as it can be unwound
+			if at, err := lineOf(f); err == nil && at == l {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // restoreEnd makes the target a replay of its last moment.

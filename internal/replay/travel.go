@@ -35,6 +35,9 @@ type sight struct {
 	n    int // its number since then
 	pc   uint64
 	line
+
+	// It is a hit of one of the search's Breaks; and otherwise would not count.
+	breaks, onlyBreaks bool
 }
 
 // A search is a kind of hit. With no addresses it is those of the user's breakpoints and watches.
@@ -43,6 +46,8 @@ type search struct {
 	program int // that they are in
 	// judge says whether an arrival at one of the addresses counts.
 	judge func(*control.Frame) (line, bool)
+	// breaks count besides. Their addresses are among addrs.
+	breaks Breaks
 
 	// countsHere, if set, says whether a hit counts that is at the very moment from which the search has set out.
 	countsHere func(handle func() error) bool
@@ -121,8 +126,9 @@ func (r *Recording) scan(from, to *Checkpoint, here *play.Goal, q *search, limit
 			l, counts = q.judge(f)
 		}
 		done = done || len(crowd) == limit
-		if counts {
-			sights = append(sights, sight{from, len(crowd), f.PC(), l})
+		breaks := q.breaks.hit(f)
+		if counts || breaks {
+			sights = append(sights, sight{from, len(crowd), f.PC(), l, breaks, !counts})
 		}
 		return err
 	}, &play.Goal{Checkpoint: to.Checkpoint, Share: to.passed() && to.Checkpoint != here.Checkpoint})

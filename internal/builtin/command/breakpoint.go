@@ -25,13 +25,14 @@ type breakpoints struct {
 	lastNumber int
 
 	// Of the move in progress:
-	hits      []hit
-	reported  bool   // the user has been told of those
-	passed    bool   // a handler has let the program go on
-	mover     int    // the number of the thread that it started with
-	passedAt  uint64 // where a breakpoint was last passed
-	backwards bool
-	deaf      bool // hits are passed, and not counted
+	hits         []hit
+	reported     bool   // the user has been told of those
+	passed       bool   // a handler has let the program go on
+	mover        int    // the number of the thread that it started with
+	passedAt     uint64 // where a breakpoint was last passed
+	backwards    bool
+	steppingBack bool
+	deaf         bool // hits are passed, and not counted
 }
 
 // A breakpoint is of a place, or with a watch of an expression.
@@ -90,7 +91,8 @@ var (
 func (s *Session) cutClauses(b *breakpoint, arg string) (rest string, err error) {
 	parts := ifPattern().Split(arg, 2)
 	if len(parts) == 2 {
-		if b.condition = parts[1]; b.condition == "" {
+		b.condition = parts[1]
+		if b.condition == "" {
 			return "", errors.New("no condition follows the if")
 		}
 	}
@@ -146,7 +148,8 @@ func (s *Session) setBreakpoint(b breakpoint, arg string) error {
 	if err != nil {
 		return err
 	}
-	if b.where, err = s.locate(where); err != nil {
+	b.where, err = s.locate(where)
+	if err != nil {
 		return err
 	}
 	if err := s.plant(&b); err != nil {
@@ -224,7 +227,8 @@ func (s *Session) plant(b *breakpoint) (err error) {
 		b.planted, err = at(b.where, handler(""))
 		return err
 	}
-	if b.planted, err = at(b.where+" if "+b.condition, handler("")); err == nil {
+	b.planted, err = at(b.where+" if "+b.condition, handler(""))
+	if err == nil {
 		return nil
 	}
 	places, missing := s.places(b.where)
@@ -243,22 +247,11 @@ func (s *Session) plant(b *breakpoint) (err error) {
 // reached decides at a hit whether to stop.
 func (s *Session) reached(b *breakpoint, f *control.Frame, condition, text string) error {
 	s.passed, s.passedAt = true, f.PC()
-	if s.deaf || b.thread != 0 && b.thread != s.numberOf(f.Thread) {
+	if s.deaf {
 		return nil
 	}
-	if condition != "" {
-		c := s.scopeOf(f)
-		test, err := cexpr.CompileTest(condition, c)
-		var holds uint64
-		if err == nil {
-			holds, err = test.Value(c)
-		}
-		if err != nil {
-			return &control.ConditionError{Where: b.where, Condition: condition, Err: err}
-		}
-		if holds == 0 {
-			return nil
-		}
+	if holds, err := s.applies(b, f, condition); !holds {
+		return err
 	}
 	b.count++
 	if b.ignore > 0 {
@@ -267,6 +260,26 @@ func (s *Session) reached(b *breakpoint, f *control.Frame, condition, text strin
 	}
 	s.stopFor(hit{b, text}, f)
 	return nil
+}
+
+// applies reports whether a hit is in a breakpoint's thread, and meets a condition.
+func (s *Session) applies(b *breakpoint, f *control.Frame, condition string) (bool, error) {
+	if b.thread != 0 && b.thread != s.numberOf(f.Thread) {
+		return false, nil
+	}
+	if condition == "" {
+		return true, nil
+	}
+	c := s.scopeOf(f)
+	test, err := cexpr.CompileTest(condition, c)
+	var holds uint64
+	if err == nil {
+		holds, err = test.Value(c)
+	}
+	if err != nil {
+		return false, &control.ConditionError{Where: b.where, Condition: condition, Err: err}
+	}
+	return holds != 0, nil
 }
 
 // stopFor ends the run at a hit.

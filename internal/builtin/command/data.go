@@ -53,7 +53,8 @@ func cutLayout(arg string) (l layout, rest string, err error) {
 	if match == nil {
 		return l, arg, nil
 	}
-	if l.count, err = strconv.Atoi(cmp.Or(match[1], "0")); err != nil {
+	l.count, err = strconv.Atoi(cmp.Or(match[1], "0"))
+	if err != nil {
 		return l, "", fmt.Errorf("%s is too large a count", match[1])
 	}
 	for _, c := range []byte(match[2]) {

@@ -184,7 +184,8 @@ func (s *Session) extent(arg string) (low, high uint64, function string, err err
 	}
 	if isRange {
 		length, relative := strings.CutPrefix(strings.TrimSpace(second), "+")
-		if high, err = c.integer(length); relative {
+		high, err = c.integer(length)
+		if relative {
 			high += low
 		}
 		return low, high, "", err

@@ -124,9 +124,7 @@ func (s *Session) step(arg string, backwards bool, step func(*control.Target) (c
 		if err != nil {
 			return err
 		}
-		if !backwards {
-			s.arrive(event)
-		}
+		s.arrive(event)
 		if n == 1 || event.Kind != control.Stopped || len(s.hits) > 0 {
 			s.report(event, from)
 			break

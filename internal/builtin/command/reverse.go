@@ -59,13 +59,40 @@ func (s *Session) stepBack(arg string, into bool) error {
 		if err != nil {
 			return err
 		}
-		if step = r.StepBack; into {
-			step = r.StepBackInto
+		back := r.StepBackUntil
+		if into {
+			back = r.StepBackInto
+		}
+		step = func() (control.Event, error) { return back(s.breaksOfStep()) }
+	}
+	s.steppingBack = true
+	defer func() { s.steppingBack = false }()
+	return s.step(arg, true, func(*control.Target) (control.Event, error) {
+		s.deaf = true
+		defer func() { s.deaf, s.passedAt = false, 0 }()
+		return step()
+	})
+}
+
+// breaksOfStep returns the breakpoints that end a step backwards.
+func (s *Session) breaksOfStep() replay.Breaks {
+	var addrs []uint64
+	at := map[uint64][]*breakpoint{}
+	for _, b := range s.all {
+		if b.planted == nil || b.ignore > 0 {
+			continue
+		}
+		for _, addr := range b.planted.Addresses() {
+			addrs, at[addr] = append(addrs, addr), append(at[addr], b)
 		}
 	}
-	s.deaf = true
-	defer func() { s.deaf = false }()
-	return s.step(arg, true, func(*control.Target) (control.Event, error) { return step() })
+	stops := func(f *control.Frame) bool {
+		return slices.ContainsFunc(at[f.PC()], func(b *breakpoint) bool {
+			holds, err := s.applies(b, f, b.condition)
+			return holds || err != nil
+		})
+	}
+	return replay.Breaks{Addrs: addrs, Stops: stops}
 }
 
 func (s *Session) reverseFinish(string) error {

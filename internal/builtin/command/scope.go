@@ -112,7 +112,8 @@ func (c *scope) dollar(name string) (*target.Symbol, error) {
 		case match[1] != "" || n == 0:
 			n = len(all) - n
 		}
-		if ok = n >= 1 && n <= len(all); ok {
+		ok = n >= 1 && n <= len(all)
+		if ok {
 			o = all[n-1]
 		} else if match[2] != "" {
 			return nil, fmt.Errorf("the history has no %s", name)

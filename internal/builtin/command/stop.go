@@ -62,8 +62,9 @@ func (s *Session) report(event control.Event, from *call) {
 		return
 	}
 	who := ""
-	if s.numberOf(f.Thread); len(s.threadNumbers) > 1 {
-		who = fmt.Sprintf("Thread %d%s", s.numberOf(f.Thread), s.quotedName(f.Thread))
+	number := s.numberOf(f.Thread)
+	if len(s.threadNumbers) > 1 {
+		who = fmt.Sprintf("Thread %d%s", number, s.quotedName(f.Thread))
 	}
 	if event.Kind == control.Signalled {
 		s.printf("\n%s received signal %s.\n", cmp.Or(who, "Program"), describeSignal(event.Signal))
@@ -138,7 +139,7 @@ func (s *Session) showStop(from *call) {
 		return
 	}
 	before := ""
-	if s.deaf && from != nil { // going backwards, any other call is worth naming
+	if s.steppingBack && from != nil { // going backwards, any other call is worth naming
 		from.back = f.PC()
 	}
 	switch _, line := f.Line(); {

@@ -166,7 +166,8 @@ func (s *Session) apply(arg string) error {
 		}
 		threads = make([]target.Thread, len(numbers))
 		for i, n := range numbers {
-			if threads[i], err = s.threadNumbered(n); err != nil {
+			threads[i], err = s.threadNumbered(n)
+			if err != nil {
 				return err
 			}
 		}

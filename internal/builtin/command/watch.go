@@ -106,7 +106,8 @@ func (s *Session) setWatch(kind access, arg string) error {
 	if err != nil {
 		return err
 	}
-	if b.where = text; flag != "" {
+	b.where = text
+	if flag != "" {
 		b.where = "-location " + text
 	}
 	if err := s.bind(b.watch, text, flag != ""); err != nil {
@@ -137,7 +138,8 @@ func (s *Session) bind(w *watch, text string, location bool) (err error) {
 		w.fixed = &o
 		return err
 	}
-	if w.expr, err = cexpr.Compile(text, binder{c, w}); err != nil {
+	w.expr, err = cexpr.Compile(text, binder{c, w})
+	if err != nil {
 		return err
 	}
 	if w.expr.Assigns() || w.expr.Executes() {

@@ -208,7 +208,8 @@ func (r *reader) stack() bool {
 	case x86asm.RET:
 		r.Jump = slot(RSP, 0)
 	case x86asm.CALL, x86asm.JMP:
-		if r.resize(8); len(a) > 0 {
+		r.resize(8)
+		if len(a) > 0 {
 			r.Jump = a[0]
 		}
 		if r.Op == x86asm.CALL {
