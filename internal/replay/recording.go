@@ -7,6 +7,7 @@ package replay
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/arch"
@@ -204,7 +205,7 @@ func (r *Recording) process() target.Original { return r.t.Process.(target.Origi
 
 // Resuming implements control.Tape.
 func (r *Recording) Resuming() error {
-	if r.past.arrived {
+	if r.past.arrived && !slices.ContainsFunc(r.process().Queued(), isStepEnd) {
 		if err := r.rejoin(true); err != nil {
 			return err
 		}
@@ -222,6 +223,9 @@ func (r *Recording) Resuming() error {
 	}
 	return err
 }
+
+// isStepEnd reports whether a stop ends a step. If that has come to the present, the replay must report it first.
+func isStepEnd(s target.Stop) bool { return s.Kind == target.Stepped }
 
 func (r *Recording) prepare(p target.Original) error {
 	if len(p.Queued()) > 0 {
