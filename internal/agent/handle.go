@@ -19,6 +19,7 @@ func (g *generator) handle(call *syscalls.Plain) {
 	}
 	g.Cmp(inData(replayingAt).Sized(1), amd64.Imm(0))
 	g.Jcc(amd64.NotEqual, g.replay)
+	g.noteWhole(call)
 	if call.Out != syscalls.None {
 		g.lendOutput(call)
 		return
@@ -46,12 +47,7 @@ func (g *generator) require(r syscalls.Restriction) {
 func (g *generator) sumSent(call *syscalls.Plain) {
 	const addr, count = amd64.RSI, amd64.RCX
 	words, bytes, end := g.NewLabel(), g.NewLabel(), g.NewLabel()
-	g.Mov(addr, argument(call.Sends))
-	g.Mov(count, argument(call.Sends+1))
-	if call.Sending == syscalls.Message {
-		g.Mov(count, amd64.At(addr, messageCount))
-		g.Mov(addr, amd64.At(addr, messageVector))
-	}
+	g.loadSent(call, addr, count)
 	if call.Sending != syscalls.Bytes {
 		g.Test(count, count)
 		g.Jcc(amd64.Zero, end)
@@ -77,6 +73,38 @@ func (g *generator) sumSent(call *syscalls.Plain) {
 	g.Dec(count)
 	g.Jmp(bytes)
 	g.Bind(end)
+}
+
+// noteWhole puts in the slot how many bytes the call is to move, or 0 if it may well move fewer.
+func (g *generator) noteWhole(call *syscalls.Plain) {
+	const vector, count, whole, maxVector = amd64.RSI, amd64.RCX, amd64.RAX, 1024
+	g.Xor(whole, whole)
+	switch {
+	case call.Whole != syscalls.None:
+		g.Mov(whole, argument(call.Whole))
+	case call.Sending != syscalls.Bytes:
+		g.loadSent(call, vector, count)
+		g.Cmp(count, amd64.Imm(maxVector))
+		g.Jcc(amd64.Above, g.refuse)
+		next, added := g.Here(), g.NewLabel()
+		g.Jrcxz(added)
+		g.Add(whole, amd64.At(vector, iovecLength))
+		g.Add(vector, amd64.Imm(iovecSize))
+		g.Dec(count)
+		g.Jmp(next)
+		g.Bind(added)
+	}
+	g.Mov(inSlot(wholeAt), whole)
+}
+
+// loadSent loads the address and the count of what a call sends: bytes, or an array of iovec.
+func (g *generator) loadSent(call *syscalls.Plain, addr, count amd64.Reg) {
+	g.Mov(addr, argument(call.Sends))
+	g.Mov(count, argument(call.Sends+1))
+	if call.Sending == syscalls.Message {
+		g.Mov(count, amd64.At(addr, messageCount))
+		g.Mov(addr, amd64.At(addr, messageVector))
+	}
 }
 
 // These hold a call's buffer: the program's, the one that the kernel is given, their size, and the field of the slot that is to point at the latter.

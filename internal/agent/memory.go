@@ -64,6 +64,7 @@ const (
 	idAt        = 236
 	ownerAt     = 240 // what the baton's word is while it holds that
 	freshAt     = 244 // a replay has put registers here since the tracer last looked
+	wholeAt     = 248 // a count that is less than this is for the tracer to look into
 	vectorsAt   = 1024
 	scratchAt   = 4096
 )

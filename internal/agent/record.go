@@ -56,7 +56,7 @@ func Decode(records []byte) (Record, error) {
 var errDamaged = errors.New("the program has overwritten the record of its system calls")
 
 // Sizes and offsets of iovec and msghdr.
-const iovecLength, messageVector, messageCount = 8, 16, 24
+const iovecSize, iovecLength, messageVector, messageCount = 16, 8, 16, 24
 
 // Sum returns the CRC-32C, with no inversions, of a call's arguments and of the first page that it would send.
 func Sum(call *syscalls.Plain, args [6]uint64, m target.Memory) uint32 {

@@ -34,6 +34,8 @@ func (g *generator) makeCall(ring amd64.Label) {
 		g.Cmp(amd64.RAX, -errno)
 		g.Jcc(amd64.Equal, ring)
 	}
+	g.Cmp(amd64.RAX, inSlot(wholeAt)) // a signal that another thread has taken may have cut it short
+	g.Jcc(amd64.Below, ring)
 	g.acquire(ring)
 	g.append(ring)
 	g.begin(Done)

@@ -215,8 +215,8 @@ type Loan struct {
 	Before          []byte // without a Unit, what it held at first
 }
 
-// SignalFacts say whether a signal has a handler, and whether an instruction or a timer raised it.
-type SignalFacts struct{ Caught, Fault, Timer bool }
+// SignalFacts say whether a signal has a handler, whether an instruction or a timer raised it, and whether it has come between a hit and its instruction.
+type SignalFacts struct{ Caught, Fault, Timer, AfterHit bool }
 
 // A Nudger is a Waiter that can be made to return with its processes still running.
 type Nudger interface {

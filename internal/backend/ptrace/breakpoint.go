@@ -169,27 +169,6 @@ func (t *thread) runFirst() error {
 	return nil
 }
 
-// owe notes that the thread must take a signal before the instruction whose hit was reported.
-func (t *thread) owe() {
-	t.owed, t.passed = append(t.owed[max(len(t.owed)-15, 0):], t.signature()), 0
-}
-
-// forgive undoes owe, for a signal that is not to be taken now after all.
-func (t *thread) forgive() {
-	if t.repays() {
-		t.passed = t.pc()
-	}
-}
-
-// repays reports whether this hit is one that the thread owes.
-func (t *thread) repays() bool {
-	i := slices.Index(t.owed, t.signature())
-	if i >= 0 {
-		t.owed = t.owed[:i]
-	}
-	return i >= 0
-}
-
 // pass gets the thread past the breakpoint whose hit it has reported, if it is still there.
 func (t *thread) pass() error {
 	b := t.process.breaks[t.passed]
@@ -259,7 +238,8 @@ func (t *thread) stepOver(b *breakpoint) error {
 		t.passed = b.addr
 		return t.tendGuards()
 	}
-	if t.state == stopped && t.fetched && t.pc() == b.addr {
+	logged := t.process.standsIn != 0 && slices.ContainsFunc(t.process.stops, isFault) // the log says what becomes of a copy's fault
+	if t.state == stopped && t.fetched && t.pc() == b.addr && !logged {
 		t.owe()
 	}
 	return nil

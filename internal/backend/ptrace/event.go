@@ -211,8 +211,11 @@ func (t *thread) inSyscall(previous position) error {
 		}
 		t.noteSleep()
 		stop.Kind, stop.Repeat, stop.Compat = target.SyscallExit, t.sleeping, false
+	} else {
+		t.ignoredSeen = p.ignored
 	}
-	if stop.ID < 0 && previous == atEntry { // sigreturn has replaced its own number
+	returned := stop.ID < 0 && previous == atEntry // sigreturn has replaced its own number
+	if returned {
 		stop.ID = t.call
 	}
 	t.call = stop.ID
@@ -225,6 +228,7 @@ func (t *thread) inSyscall(previous position) error {
 	case !stop.Repeat && t.heard():
 		p.offer(stop)
 	}
+	t.awaitHandlers(returned)
 	if finishes && t.stepping && !p.recorded {
 		t.stepped(false)
 	}
@@ -301,6 +305,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 
 // noteIgnored keeps from the program that a signal which it ignores has ended its system call.
 func (t *thread) noteIgnored() {
+	t.process.ignored++
 	if t.process.recorded { // the call's end has been seen
 		t.sleeping = t.rest != nil
 		return

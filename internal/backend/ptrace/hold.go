@@ -15,7 +15,10 @@ import (
 func (t *thread) Signal() target.SignalFacts {
 	const fromTimer = -2
 	code, ticks := t.signalCode(), t.signal == unix.SIGALRM || t.signal == unix.SIGVTALRM || t.signal == unix.SIGPROF
-	return target.SignalFacts{Caught: t.caught && t.signal != 0, Fault: t.signal != 0 && t.raised(t.signal), Timer: code == fromTimer || ticks && code == fromKernel}
+	return target.SignalFacts{
+		Caught: t.caught && t.signal != 0, Fault: t.signal != 0 && t.raised(t.signal), Timer: code == fromTimer || ticks && code == fromKernel,
+		AfterHit: slices.Contains(t.owed, t.signature()),
+	}
 }
 
 func (t *thread) Pending() bool {
@@ -80,6 +83,7 @@ func (t *thread) Deliver() (entered bool, err error) {
 	if err := t.prepareDelivery(); err != nil {
 		return false, ignoreGone(err)
 	}
+	t.noteHandler()
 	sig := t.signal
 	t.maskSeen = false
 	t.signal, t.passed, t.spoils, t.fetched, t.where = 0, 0, false, false, atSignal

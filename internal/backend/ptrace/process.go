@@ -25,6 +25,7 @@ type process struct {
 	launched bool
 	foreign  bool // a followed child, which is its own parent's to reap
 	stray    bool // launched, detached and not yet reaped
+	ignored  int  // signals that have stopped it, and that it would not have got untraced
 
 	isProxy    bool // it shares another's memory and handlers
 	proxyTried bool

@@ -107,13 +107,14 @@ func (t *thread) giveCallBack(phase agent.Phase, reports bool) {
 	if loan := t.slot.Loan(uint64(t.result())); loan.Size != 0 {
 		t.Lend([]target.Loan{loan})
 	}
-	t.call, t.roused = t.callNumber(), true
+	t.call, t.roused = t.callNumber(), phase != agent.Returned // by then the call had ended of itself
 	if lent := t.slot.Lent(); lent != t.arguments() {
 		t.redirect = &lent
 	}
-	if !reports || phase == agent.Calling && t.transferGoesOn() {
+	if !reports || phase != agent.Saved && t.transferGoesOn() {
 		return
 	}
+	t.roused = true
 	t.noteSleep()
 	t.recordSyscall(target.Stop{Kind: target.SyscallExit, Thread: t, ID: t.call, Repeat: t.sleeping})
 }

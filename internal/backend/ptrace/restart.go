@@ -104,10 +104,17 @@ func (t *thread) timedWait() *timedWait {
 		if args[1]&futexOperation == 0 { // the other operations take a time of day
 			limit, errno = p.timespec(args[3]), unix.ETIMEDOUT
 		}
-	case unix.SYS_READ, unix.SYS_READV, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG, unix.SYS_ACCEPT, unix.SYS_ACCEPT4:
+	case unix.SYS_READ, unix.SYS_READV, unix.SYS_PREADV2, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG, unix.SYS_ACCEPT, unix.SYS_ACCEPT4:
 		limit, errno = p.socketTimeout(args[0], unix.SO_RCVTIMEO), unix.EAGAIN
-	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
+	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_PWRITEV2, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_SENDFILE:
 		limit, errno = p.socketTimeout(args[0], unix.SO_SNDTIMEO), unix.EAGAIN
+	case unix.SYS_SPLICE:
+		limit, errno = max(p.socketTimeout(args[0], unix.SO_RCVTIMEO), p.socketTimeout(args[2], unix.SO_SNDTIMEO)), unix.EAGAIN
+	case unix.SYS_CONNECT:
+		limit, errno = p.socketTimeout(args[0], unix.SO_SNDTIMEO), unix.EINPROGRESS
+		if family, _ := p.word(args[1]); uint16(family) == unix.AF_UNIX { // the kernel has read it
+			errno = unix.EAGAIN
+		}
 	}
 	if limit <= 0 {
 		return nil
@@ -126,20 +133,26 @@ func (p *process) timespec(addr uint64) time.Duration {
 }
 
 // socketTimeout returns a time limit of the process's socket, or 0.
-func (p *process) socketTimeout(fd uint64, option int) time.Duration {
+func (p *process) socketTimeout(fd uint64, option int) (limit time.Duration) {
+	p.withFile(fd, func(socket int) {
+		if value, err := unix.GetsockoptTimeval(socket, unix.SOL_SOCKET, option); err == nil {
+			limit = time.Duration(value.Nano())
+		}
+	})
+	return limit
+}
+
+// withFile calls use with a descriptor of ours for one of the process's, if that can be had.
+func (p *process) withFile(fd uint64, use func(own int)) {
 	handle, err := unix.PidfdOpen(p.pid, 0)
 	if err != nil {
-		return 0
+		return
 	}
 	defer func() { _ = unix.Close(handle) }()
-	socket, err := unix.PidfdGetfd(handle, int(int32(fd)), 0)
+	own, err := unix.PidfdGetfd(handle, int(int32(fd)), 0)
 	if err != nil {
-		return 0
+		return
 	}
-	defer func() { _ = unix.Close(socket) }()
-	limit, err := unix.GetsockoptTimeval(socket, unix.SOL_SOCKET, option)
-	if err != nil {
-		return 0
-	}
-	return time.Duration(limit.Nano())
+	defer func() { _ = unix.Close(own) }()
+	use(own)
 }

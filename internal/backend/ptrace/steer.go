@@ -17,6 +17,9 @@ func (p *process) SetSignal(to target.Thread, signal int) {
 	case queued: // its own has yet to be reported
 	case t.state == stopped && t.where == atSignal:
 		t.signal = unix.Signal(signal)
+		if signal != 0 {
+			t.caught, _, _ = t.disposition(t.signal)
+		}
 		p.stops = slices.DeleteFunc(p.stops, func(s target.Stop) bool { return s.Kind == target.Signalled && s.Thread == to })
 	case signal != 0:
 		_ = unix.Tgkill(p.pid, t.tid, unix.Signal(signal)) // it may have ended

@@ -35,6 +35,8 @@ type thread struct {
 	wait *timedWait // the call that it will go back to, if that has a time limit
 	rest *transfer  // or if it had moved some bytes
 
+	ignoredSeen int // the process's count of ignored signals, when it last stopped at the start of a call
+
 	suspended bool // job control has stopped it, and we have borrowed it from that stop
 
 	call   int  // the last system call that it has stopped in
@@ -66,9 +68,7 @@ type thread struct {
 	cached  bool
 	vectors vectorState
 
-	// owed holds the registers of hits that were reported, but whose instruction
-	// a signal kept from running. When the thread comes back so, it is no new hit.
-	owed []registers
+	repeats
 
 	pin   *pin
 	noted stopNote
@@ -212,6 +212,7 @@ func (t *thread) resume() error {
 	if err := t.seat(); err != nil {
 		return err
 	}
+	t.noteHandler()
 	if err := t.flushToResume(); err != nil {
 		return err
 	}
@@ -248,7 +249,7 @@ func (t *thread) resume() error {
 		request = unix.PTRACE_SINGLESTEP
 	case t.cached, t.where == atEntry && t.sleeping && !p.recorded, t.where == atEntry && p.recorded && t != p.holder:
 		request, next = unix.PTRACE_SYSCALL, parked
-	case t.sleeping || t.wait != nil || t.rest != nil || p.learning() || p.awaitsProxy() || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
+	case t.sleeping || t.wait != nil || t.rest != nil || len(t.handled) > 0 || p.learning() || p.awaitsProxy() || t.pinned() || len(p.guarded) > 0 || p.wants(target.SyscallEntry) || p.wants(target.SyscallExit):
 		request = unix.PTRACE_SYSCALL
 	}
 	if t.suspended || t.wouldMissRestart() { // it stops again before its first instruction, and the kernel then says whether it is to stay so

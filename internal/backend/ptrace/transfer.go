@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -156,7 +157,11 @@ func (t *thread) waitsForAll(r *transfer) bool {
 	case shape.reads:
 		return flags&(unix.MSG_WAITALL|unix.MSG_PEEK|unix.MSG_OOB) == unix.MSG_WAITALL && isStream(procPath(t.tid, "fd/"+fd))
 	}
-	return kind == unix.S_IFIFO || kind == unix.S_IFSOCK || kind == unix.S_IFCHR
+	if kind == unix.S_IFIFO && r.number == unix.SYS_SENDFILE { // that only fills the pipe
+		return false
+	}
+	// The rest would raise a SIGPIPE that the program had been spared.
+	return (kind == unix.S_IFIFO || kind == unix.S_IFSOCK || kind == unix.S_IFCHR) && !t.process.hasHungUp(r.args[0])
 }
 
 // isStream reports whether a socket has no boundaries between its messages.
@@ -180,11 +185,10 @@ func (t *thread) noteCut() {
 
 // transferGoesOn is called at the end of a system call, and reports whether that is not the end for the program.
 func (t *thread) transferGoesOn() bool {
-	woken := func() bool { return t.roused || t.Pending() }
 	r := t.rest
 	if r == nil {
 		r = t.cutShort()
-		if r == nil || t.process.standsIn != 0 || !woken() || !t.waitsForAll(r) {
+		if r == nil || t.process.standsIn != 0 || !t.mayHaveBeenWoken() || !t.waitsForAll(r) {
 			return false
 		}
 	} else {
@@ -193,7 +197,7 @@ func (t *thread) transferGoesOn() bool {
 		r.done += uint64(max(n, 0))
 		t.setResult(int64(r.done))
 		restarts := n == -int64(unix.EINTR) || -n >= restartFirst && -n <= restartWithState
-		if !restarts && (n <= 0 || r.done >= r.total || !woken()) {
+		if !restarts && (n <= 0 || r.done >= r.total || !t.mayHaveBeenWoken() || !t.waitsForAll(r)) {
 			return false
 		}
 	}
@@ -202,6 +206,30 @@ func (t *thread) transferGoesOn() bool {
 		t.rewindRest()
 	}
 	return true
+}
+
+// mayHaveBeenWoken reports whether a stop of ours or a signal could have ended the thread's call. Another thread may have taken
+// that signal first. The kernel stops that one before it lets anyone see that the signal has gone, though we may have yet to hear of it.
+func (t *thread) mayHaveBeenWoken() bool {
+	p := t.process
+	hasTaken := func(o *thread) bool { return o.state != stopped && o.hasUnheardSignal() }
+	return t.roused || t.Pending() || t.ignoredSeen != p.ignored || slices.ContainsFunc(p.threads, hasTaken)
+}
+
+// hasUnheardSignal reports whether a thread that we think is running has stopped for a signal that no instruction raised.
+func (t *thread) hasUnheardSignal() bool {
+	var info unix.Siginfo
+	return ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) == nil && faults>>(info.Signo-1)&uint64(1) == 0
+}
+
+// hasHungUp reports whether a descriptor's other end has gone, or it has an error to report.
+func (p *process) hasHungUp(fd uint64) bool {
+	state := []unix.PollFd{{}}
+	p.withFile(fd, func(own int) {
+		state[0].Fd = int32(own)
+		_, _ = unix.Poll(state, 0) // it then says nothing
+	})
+	return state[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
 }
 
 func (t *thread) rewindRest() {

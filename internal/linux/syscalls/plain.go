@@ -21,6 +21,9 @@ type Plain struct {
 	Sends   int
 	Sending Form
 
+	// Whole counts bytes that it moves all of, unless it is woken or must not wait.
+	Whole int
+
 	// Out points at its buffer, which has Count items of Size bytes, or with no Count one.
 	Out, Count int
 	Size       uint64
@@ -76,7 +79,7 @@ var PlainCalls = sync.OnceValue(func() (all []Plain) {
 
 // plainOf takes what the table says. Of several buffers it takes the first.
 func plainOf(s Signature) Plain {
-	p := Plain{Number: slices.Index(arch.AMD64.Syscalls(), s.Name), Args: s.traits.registers, Sends: s.traits.sends, Out: none, Count: none}
+	p := Plain{Number: slices.Index(arch.AMD64.Syscalls(), s.Name), Args: s.traits.registers, Sends: s.traits.sends, Whole: none, Out: none, Count: none}
 	p.ChangesFile = s.traits.file != none
 	if i := slices.IndexFunc(s.Args, func(a Arg) bool { return a.extent.size != 0 }); i >= 0 {
 		x := s.Args[i].extent
@@ -96,6 +99,10 @@ func (p *Plain) restrict(name string) {
 	)
 	null := func(arg int) Restriction { return Restriction{arg, -1, []int32{0}} }
 	switch name {
+	case "write", "sendto":
+		p.Whole = 2
+	case "getrandom":
+		p.Whole = 1
 	case "writev":
 		p.Sends, p.Sending = 1, Vector
 	case "sendmsg":
@@ -117,7 +124,7 @@ func (p *Plain) restrict(name string) {
 	case "accept", "accept4":
 		p.Only = []Restriction{null(1), null(2)}
 	case "sendfile":
-		p.Only = []Restriction{null(2)}
+		p.Whole, p.Only = 3, []Restriction{null(2)}
 	case "timerfd_settime":
 		p.Only = []Restriction{null(3)}
 	}

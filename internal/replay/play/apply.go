@@ -140,7 +140,11 @@ func (p *Player) changeTask(e *log.Event) error {
 		}
 	}
 	t.calling, t.unsettled = false, nil
-	return t.SetContext(contextAfter(e))
+	after := contextAfter(e)
+	if pc := after.Values[log.RIP]; e.Kind == log.Return && after.Passed { // a step may be waiting for the handler to return
+		p.replica.Requeue(target.Stop{Kind: target.Trap, Thread: t.Task, Addr: pc, Repeat: true})
+	}
+	return t.SetContext(after)
 }
 
 // contextAfter returns the registers that an event sets.
@@ -149,7 +153,7 @@ func contextAfter(e *log.Event) *target.Context {
 	switch {
 	case e.Context != nil:
 		c = *e.Context
-		c.Passed = c.Passed && e.Kind == log.Pause
+		c.Passed = c.Passed && (e.Kind == log.Pause || e.Kind == log.Return)
 	case e.Kind == log.Return:
 		c.Set(log.RAX, e.Result)
 		c.Set(log.RCX, e.RCX)

@@ -63,7 +63,7 @@ func (r *Recorder) signal(t *task) (held bool, err error) {
 // pointOf returns the point at which a signal has come, or nil if that cannot be found again.
 func (r *Recorder) pointOf(t *task, regs *arch.Regs, facts target.SignalFacts) *log.Point {
 	pc, inCall := regs.Values[log.RIP], int64(regs.Values[arch.OrigAX]) >= 0
-	unmoved := t.still() || t.expectsSignal && general(regs) == t.left
+	unmoved := t.still() || t.expectsSignal && general(regs) == t.left && !facts.AfterHit
 	switch {
 	case facts.Fault && !inCall:
 		return &log.Point{Kind: log.AtFault, PC: pc}
