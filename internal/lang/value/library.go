@@ -20,7 +20,7 @@ func (v Value) Layout() *stdlib.Layout {
 
 // Truth is True for a condition, in which a smart pointer or an optional that holds nothing is false too, as is Rust's None.
 func (v Value) Truth() (bool, error) {
-	if v.Kind() != KAggregate {
+	if v.Kind() != KAggregate || v.IsWide() {
 		return v.True(), nil
 	}
 	memory := v.Shape().Dom.Space.Observed()
