@@ -48,7 +48,7 @@ int main(void) { pthread_t t; pthread_create(&t, 0, work, 0); pthread_join(t, 0)
 	if !strings.Contains(first, "broken at hit 42 of grow") || !strings.Contains(first, found) {
 		t.Errorf("the portable run gives:\n%s", out)
 	}
-	if !strings.Contains(second, found) && !regexp.MustCompile(`usual.cqr cannot be replayed here: this processor lacks avx`).MatchString(second) {
+	if !strings.Contains(second, found) && !regexp.MustCompile(`usual.cqr cannot be replayed here: this processor lacks (avx|xsavec)`).MatchString(second) {
 		t.Errorf("the usual run gives:\n%s", second)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/arch"
+	"github.com/cqct/cqct/internal/arch/x86"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/replay/log"
@@ -330,12 +331,18 @@ func (s *rerun) explain(stop target.Stop, err error) error {
 	const evex = 0x62
 	run := s.saved.Run
 	_, diverged := errors.AsType[*play.Divergence](err)
-	if !diverged || stop.Kind != target.Signal || stop.Signal != arch.SIGILL || len(run.Lacks) == 0 {
+	if !diverged || stop.Kind != target.Signal || len(run.Lacks) == 0 {
 		return err
 	}
-	var code [1]byte
+	var code [3]byte
 	if regs, failed := stop.Thread.Regs(); failed == nil {
 		_ = s.r.t.Process.Read(regs.Values[log.RIP], code[:]) // without it, all are named
+	}
+	if x86.RestoresState(code[:]) && slices.Contains(run.Lacks, "xsavec") { // which is logged, and so has not faulted itself
+		return &saved.Unsuited{Path: run.Path, Lacks: []string{"xsavec"}}
+	}
+	if stop.Signal != arch.SIGILL {
+		return err
 	}
 	likely := slices.DeleteFunc(slices.Clone(run.Lacks), func(name string) bool { return code[0] == evex && !strings.HasPrefix(name, "avx512") })
 	if len(likely) == 0 {

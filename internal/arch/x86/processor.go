@@ -1,5 +1,7 @@
 package x86
 
+import "bytes"
+
 // ReadsProcessor reports whether code starts with an instruction that gives the processor's clock, its identity or a
 // random number: rdtsc, rdtscp, rdpmc, rdpru, cpuid, rdpid, lsl, rdrand or rdseed; or one that SavesState.
 func ReadsProcessor(code []byte) bool {
@@ -31,6 +33,9 @@ func SavesState(code []byte) (offset uint64, saves bool) {
 	}
 	return uint64(int8(code[4])), true
 }
+
+// RestoresState reports whether code starts with the xrstor by which a dynamic linker takes them back.
+func RestoresState(code []byte) bool { return bytes.HasPrefix(code, []byte("\x0f\xae\x6c")) }
 
 // SavedSize returns how much xsavec has written, given the components that its header lists.
 func SavedSize(components uint64) uint64 {
