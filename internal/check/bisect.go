@@ -242,21 +242,23 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 	if err != nil {
 		return t, err
 	}
-	parts, stride := 2, 0
+	var parts, stride int
 	for high, sure, onward := bad, true, false; high-s.good > 1 || !sure; {
 		if !onward {
 			parts = s.partsOf(high - s.good)
 			stride = (high - s.good + parts - 1) / parts
 		}
-		// The first pass is the longest, and would have to copy all its pages again after a checkpoint.
-		if !onward && parts > 2 && t.last().Hits < s.good && (high < bad || s.isFarFrom(t.last())) {
+		// A checkpoint spares the later replays their way to the last good hit. The first goes furthest, and would copy all its pages again after one.
+		worthCheckpoint := high < bad || parts > 2 && s.isFarFrom(t.last())
+		if !onward && t.last().Hits < s.good && worthCheckpoint {
 			if err := s.extendTo(t, s.good, false); err != nil {
 				return t, err
 			}
 			onward = true
 		}
 		n := s.good + min(stride, (high-s.good+1)/2)
-		s.progress("it holds at hit %d and not at %d; %d checks to go", s.good, high, parts/2*bits.Len(uint(high-s.good-1))/bits.Len(uint(parts-1)))
+		replays := bits.Len(uint(high-s.good-1)) / bits.Len(uint(parts-1))
+		s.progress("it holds at hit %d and not at %d; %d checks to go", s.good, high, replays*parts/2)
 		f, err := s.probe(t.last(), n, onward)
 		if err != nil {
 			return t, err

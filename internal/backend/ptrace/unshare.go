@@ -25,7 +25,7 @@ func (p *process) Scattered() (runs []target.Range, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer pagemap.Close() //nolint:errcheck // it was only read
+	defer pagemap.Close()                   //nolint:errcheck // it was only read
 	widest := sparse * uint64(p.Resident()) // a sanitizer's shadow would take minutes to look through
 	for _, m := range regions {
 		if !m.Write || m.Shared || m.Backed() || m.End-m.Start > widest {
