@@ -14,7 +14,7 @@ TEST_PACKAGES = $(DEMO_PACKAGES) clang clang-19 lld llvm binutils gdb g++ gcc-mu
 BENCH_PACKAGES = $(DEMO_PACKAGES) linux-perf gdb python3-drgn bpftrace uftrace strace lua5.4 python3.11-dbg libc6-dbg libhyperscan-dev gdbserver gdb-multiarch qemu-user qemu-system-arm gcc-arm-none-eabi \
 	openmpi-bin libopenmpi-dev iproute2 procps redis-server redis-tools memcached xz-utils valgrind
 
-.PHONY: build dist demo test race lint bench docs clean
+.PHONY: build dist demo test test-stops test-guest race lint bench docs clean
 
 build:
 	go build -o bin/cqct ./cmd/cqct
@@ -45,6 +45,28 @@ test:
 race:
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -timeout 60m \
 		$(foreach p,github.com/klauspost/compress/... hash/adler32,-gcflags=$(p)=-race=false) ./...
+
+# The tests of replay, of planted bugs and of harm: all of internal/replay, and these of cmd/cqct.
+REPLAY_TESTS = FindsPlantedBugs FindsBugsAmongThreads Blame Origins Races CopiedLines NoHarm AttachDuringExec KilledWhileWorkingForUs
+REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact family gates killed mishaps release sanitizer saved search \
+	threads travel tries turns unnoticed why.*
+space = $() $()
+anyof = ($(subst $(space),|,$(strip $(1))))
+
+# $(call test-replay,FLAGS) runs them, and goes on to the command's tests even if a package has failed.
+test-replay = go test $(1) -count 1 ./internal/replay/...; packages=$$?; \
+	go test $(1) -count 1 ./cmd/cqct -run '^Test$(call anyof,$(REPLAY_TESTS))$$|^TestScripts$$/^$(call anyof,$(REPLAY_SCRIPTS))$$' && exit $$packages
+
+# Those tests without the agent.
+test-stops:
+	@.ci/packages $(TEST_PACKAGES)
+	export CQCT_RECORD=stops; $(call test-replay,-timeout 30m)
+
+# Those tests on Debian's stable kernel, under QEMU.
+test-guest:
+	@.ci/packages $(TEST_PACKAGES) e2fsprogs kmod
+	@.ci/kernels generic
+	$(call test-replay,-timeout 6h -exec $(CURDIR)/.ci/guest)
 
 lint:
 	go vet ./...

@@ -33,6 +33,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("ROOT", testbed.Root())
 			env.Setenv("CACHE", testbed.Cache())
+			env.Setenv("CQCT_RECORD", os.Getenv("CQCT_RECORD"))
 			home, _ := os.UserHomeDir() // rustc finds its toolchain there, and a script has none
 			env.Setenv("RUSTUP_HOME", cmp.Or(os.Getenv("RUSTUP_HOME"), filepath.Join(home, ".rustup")))
 			env.Values["t"] = env.T()
