@@ -48,7 +48,7 @@ race:
 
 # The tests of replay, of planted bugs and of harm: all of internal/replay, and these of cmd/cqct.
 REPLAY_TESTS = FindsPlantedBugs FindsBugsAmongThreads Blame Origins Races CopiedLines NoHarm AttachDuringExec KilledWhileWorkingForUs
-REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact family gates killed mishaps release sanitizer saved search \
+REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact fallback family gates killed mishaps release sanitizer saved search \
 	threads travel tries turns unnoticed why.*
 space = $() $()
 anyof = ($(subst $(space),|,$(strip $(1))))

@@ -25,7 +25,8 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cqct": main}
 //	status N COMMAND... run a command that must end with that exit status
 //	debuginfod DIR      serve a directory on loopback, as the one server in $DEBUGINFOD_URLS
 //
-// $CACHE outlasts the run, and $ROOT is the top of the source tree. The condition [race] holds under the race detector.
+// $CACHE outlasts the run, and $ROOT is the top of the source tree. The condition [race] holds under the race detector,
+// and [dispatch] on a kernel that allows the agent.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
@@ -40,10 +41,13 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Condition: func(name string) (bool, error) {
-			if name != "race" {
-				return false, fmt.Errorf("unknown condition %q", name)
+			switch name {
+			case "race":
+				return testbed.Racing(), nil
+			case "dispatch":
+				return testbed.Dispatches(), nil
 			}
-			return testbed.Racing(), nil
+			return false, fmt.Errorf("unknown condition %q", name)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"need": func(ts *testscript.TestScript, _ bool, args []string) {

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/cqct/cqct/internal/target"
 )
 
 var trials = []trial{
@@ -62,7 +64,6 @@ func launch(e *exam) (string, error) {
 
 // recording makes as many system calls as it takes for cqct to say that each is a stop.
 func recording(e *exam) (string, error) {
-	const remedy = "use Linux 6.4 or later; recording works without, but is many times slower where a program makes many calls"
 	if _, err := exec.LookPath("dd"); err != nil {
 		return "install dd", untried{err}
 	}
@@ -76,9 +77,23 @@ func recording(e *exam) (string, error) {
 	}
 	if _, why, slow := strings.Cut(string(said), "at every system call: "); slow {
 		why, _, _ = strings.Cut(why, "\n")
-		return remedy, errors.New(why)
+		return agentRemedy(why) + "; recording works as it is, but is many times slower where a program makes many calls", errors.New(why)
 	}
 	return "", nil
+}
+
+// agentRemedy goes by the reason that cqct gave for having no agent.
+func agentRemedy(why string) string {
+	status, _ := os.ReadFile("/proc/self/status") // without it, no filter is blamed
+	switch {
+	case why == target.ErrOldKernel.Error():
+		return "use Linux 6.4 or later"
+	case why == target.ErrIgnoresSIGSYS.Error():
+		return "start cqct without ignoring SIGSYS, which its programs inherit"
+	case target.StatusField(string(status), "Seccomp") == "2":
+		return "run cqct outside its seccomp filter: start a container with --security-opt seccomp=unconfined"
+	}
+	return "run cqct outside any sandbox or emulator"
 }
 
 // attach has one child attach to another, since Yama always lets a process trace its own descendants.

@@ -52,9 +52,7 @@ func waits() int64 {
 
 // Neither the recording nor the replay stops for most of 10,000 calls, of one thread, of several that wake each other, or of a server and its client.
 func TestAgentMakesNoStops(t *testing.T) {
-	var major, minor int
-	must(fmt.Sscanf(string(must(os.ReadFile("/proc/sys/kernel/osrelease"))), "%d.%d", &major, &minor))
-	if major < 6 || major == 6 && minor < 4 {
+	if !testbed.Dispatches() {
 		t.Skip("the kernel does not let a tracer use syscall user dispatch")
 	}
 	program := buildAgent(t)

@@ -15,6 +15,7 @@ import (
 	"github.com/cqct/cqct/internal/backend/ptrace"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/replay"
+	"github.com/cqct/cqct/internal/target"
 	"github.com/cqct/cqct/internal/testbed"
 )
 
@@ -25,14 +26,18 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// launch starts a command whose output goes to the file "out". A warning fails the test.
+// launch starts a command whose output goes to the file "out". A warning fails the test, but for the true one that the kernel is too old for the agent.
 func launch(t *testing.T, dir string, argv ...string) *control.Target {
 	testbed.Need(t, "ptrace", argv[0])
 	var tracer ptrace.Tracer
 	out := must(os.Create(filepath.Join(dir, "out")))
 	t.Cleanup(func() { must(0, tracer.Close()); must(0, out.Close()) })
 	p := must(tracer.Launch(ptrace.Command{Argv: argv, Dir: dir, Files: [3]*os.File{nil, out, out}}))
-	return must(control.Launched(p, control.Options{Warn: func(text string) { t.Error(text) }}))
+	return must(control.Launched(p, control.Options{Warn: func(text string) {
+		if testbed.Dispatches() || !strings.HasSuffix(text, target.ErrOldKernel.Error()) {
+			t.Error(text)
+		}
+	}}))
 }
 
 // within fails the test, and ends the run, if a target is still being run after a long time.

@@ -9,6 +9,9 @@ var (
 	ErrIgnoresSIGSYS = errors.New("it ignores SIGSYS")
 )
 
+// ErrOldKernel says that no program can have an agent.
+var ErrOldKernel = errors.New("the kernel does not let a tracer use syscall user dispatch, which takes Linux 6.4")
+
 // A Host is a process that can have an agent: code that records or replays plain system calls with no stop.
 type Host interface {
 	// Delegate sends the calls of a syscall instruction to the agent, by a jump in place of an instruction before it.

@@ -2,6 +2,7 @@
 package testbed
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,6 +75,14 @@ func Run(t testing.TB, dir string, argv ...string) string {
 func Racing() bool {
 	info, _ := debug.ReadBuildInfo()
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// Dispatches reports whether the kernel lets a tracer use syscall user dispatch, as the agent needs. That came with Linux 6.4.
+func Dispatches() bool {
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease") // other systems have no such file
+	var major, minor int
+	_, err := fmt.Sscanf(string(release), "%d.%d", &major, &minor)
+	return err == nil && (major > 6 || major == 6 && minor >= 4)
 }
 
 // Root returns the top of the source tree.

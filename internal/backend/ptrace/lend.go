@@ -4,6 +4,7 @@ package ptrace
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"unsafe"
 
@@ -56,9 +57,9 @@ func (p *process) StartAgent(lender target.Lender) error {
 	var now dispatchConfig
 	switch err := t.dispatchRequest(getDispatch, &now); {
 	case errors.Is(err, unix.EIO):
-		return errors.New("the kernel does not let a tracer use syscall user dispatch, which takes Linux 6.4")
+		return target.ErrOldKernel
 	case err != nil:
-		return err
+		return fmt.Errorf("cannot ask for syscall user dispatch: %w", err)
 	case now.mode != 0:
 		return target.ErrDispatches
 	case slices.ContainsFunc(p.threads, (*thread).confined):
@@ -67,7 +68,7 @@ func (p *process) StartAgent(lender target.Lender) error {
 		return target.ErrIgnoresSIGSYS
 	}
 	if err := p.hostAgent(); err != nil {
-		return err
+		return fmt.Errorf("cannot put the agent in it: %w", err)
 	}
 	p.agent.lender, p.agent.permit = lender, target.AllCalls
 	return nil
