@@ -1,5 +1,6 @@
 // The rules of signals: masks, queues, stacks, contexts, restarts and faults.
 #include "calls.h"
+#include <cpuid.h>
 #include <ucontext.h>
 #include <xmmintrin.h>
 
@@ -377,7 +378,17 @@ CASE(privileged_instruction) { RAISES(SIGSEGV, __asm__ volatile("hlt")); }
 CASE(illegal_instruction) { RAISES(SIGILL, __asm__ volatile("ud2")); }
 CASE(breakpoint_instruction) { RAISES(SIGTRAP, __asm__ volatile("int3")); }
 CASE(long_breakpoint_instruction) { RAISES(SIGTRAP, __asm__ volatile(".byte 0xcd, 3")); }
-CASE(debug_instruction) { RAISES(SIGTRAP, __asm__ volatile(".byte 0xf1")); }
+// need_real_processor skips a case under QEMU's emulation, which names itself in the hypervisor's leaf of cpuid.
+static void need_real_processor(const char *lack) {
+	unsigned last, name[3];
+	__cpuid(0x40000000, last, name[0], name[1], name[2]);
+	if (!memcmp(name, "TCGTCGTCGTCG", sizeof name))
+		skip(lack);
+}
+CASE(debug_instruction) {
+	need_real_processor("QEMU does not emulate int1");
+	RAISES(SIGTRAP, __asm__ volatile(".byte 0xf1"));
+}
 CASE(trap_flag) {
 	handle(SIGTRAP, step_three_times, 0);
 	__asm__ volatile("pushf; orl $0x100, (%%rsp); popf; nop; nop; nop; nop" ::: "memory", "cc");
@@ -389,6 +400,7 @@ CASE(division_by_zero) {
 }
 CASE(floating_point_trap) {
 	static volatile double zero;
+	need_real_processor("QEMU does not emulate SSE's exceptions");
 	RAISES(SIGFPE, _mm_setcsr(_mm_getcsr() & ~_MM_MASK_DIV_ZERO); zero = 1 / zero);
 	EQ(last_info.si_code, FPE_FLTDIV);
 }
