@@ -48,8 +48,8 @@ race:
 
 # The tests of replay, of planted bugs and of harm: all of internal/replay, and these of cmd/cqct.
 REPLAY_TESTS = FindsPlantedBugs FindsBugsAmongThreads Blame Origins Races CopiedLines NoHarm AttachDuringExec KilledWhileWorkingForUs
-REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact fallback family gates killed mishaps release sanitizer saved search \
-	threads travel tries turns unnoticed why.*
+REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact fallback family gates killed large_heap mishaps outsiders \
+	release sanitizer saved search threads travel tries turns unnoticed why.*
 space = $() $()
 anyof = ($(subst $(space),|,$(strip $(1))))
 
