@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"cqct": main}
 //	debuginfod DIR      serve a directory on loopback, as the one server in $DEBUGINFOD_URLS
 //
 // $CACHE outlasts the run, and $ROOT is the top of the source tree. The condition [race] holds under the race detector,
-// and [dispatch] on a kernel that allows the agent.
+// [dispatch] on a kernel that allows the agent, and [watchstep] on a processor that can step an instruction which sets off a watch.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
@@ -46,6 +46,8 @@ func TestScripts(t *testing.T) {
 				return testbed.Racing(), nil
 			case "dispatch":
 				return testbed.Dispatches(), nil
+			case "watchstep":
+				return testbed.StepsWatched(), nil
 			}
 			return false, fmt.Errorf("unknown condition %q", name)
 		},

@@ -85,6 +85,13 @@ func Dispatches() bool {
 	return err == nil && (major > 6 || major == 6 && minor >= 4)
 }
 
+// StepsWatched reports whether the processor can single-step an instruction that sets off a hardware watch.
+// QEMU's emulation cannot: the kernel then never leaves its handler of debug exceptions.
+func StepsWatched() bool {
+	info, _ := os.ReadFile("/proc/cpuinfo") // other systems have no such file
+	return !strings.Contains(string(info), "QEMU TCG CPU")
+}
+
 // Root returns the top of the source tree.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
