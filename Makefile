@@ -38,7 +38,7 @@ test:
 	@command -v rustc >/dev/null || .ci/packages rustc
 	@.ci/kernels
 	@.ci/libcs
-	go test -timeout 20m ./...
+	go test -timeout 30m ./...
 
 # The same under the race detector, which needs gcc and takes about twice as long.
 # The decompressors are left unwatched: with them it takes a third longer.
@@ -48,7 +48,7 @@ race:
 
 # The tests of replay, of planted bugs and of harm: all of internal/replay, and these of cmd/cqct.
 REPLAY_TESTS = FindsPlantedBugs FindsBugsAmongThreads Blame Origins Races CopiedLines NoHarm AttachDuringExec KilledWhileWorkingForUs
-REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact fallback family gates killed large_heap mishaps outsiders \
+REPLAY_SCRIPTS = agent births blame check.* commands confined coroutines exact fallback family faulting gates ignored killed large_heap mishaps outsiders \
 	release sanitizer saved search threads travel tries turns unnoticed why.*
 space = $() $()
 anyof = ($(subst $(space),|,$(strip $(1))))
