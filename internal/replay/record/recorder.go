@@ -306,7 +306,7 @@ func (r *Recorder) Resuming() error {
 }
 
 func (r *Recorder) prepare(t *task) error {
-	for _, step := range []func(*task) error{r.deliver, r.delegate, r.serveRequest, r.dispatch, r.preempt, r.tend, r.runTrapped} {
+	for _, step := range []func(*task) error{r.deliver, r.delegate, r.serveRequest, r.dispatch, r.preempt, r.deliver, r.tend, r.runTrapped} {
 		if err := step(t); err != nil {
 			return err
 		}

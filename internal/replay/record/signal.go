@@ -86,6 +86,9 @@ func (r *Recorder) release(t *task) error {
 	}
 	t.heldSince = time.Time{}
 	r.disarm()
+	if t.point == nil && t.Signal().Caught { // the task has not run since, so the kernel has not taken the signal back
+		t.point, t.due = &log.Point{}, true
+	}
 	return t.Unhold()
 }
 
