@@ -248,9 +248,7 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 			parts = s.partsOf(high - s.good)
 			stride = (high - s.good + parts - 1) / parts
 		}
-		// A checkpoint spares the later replays their way to the last good hit. The first goes furthest, and would copy all its pages again after one.
-		worthCheckpoint := high < bad || parts > 2 && s.isFarFrom(t.last())
-		if !onward && t.last().Hits < s.good && worthCheckpoint {
+		if !onward && t.last().Hits < s.good && (parts > 2 || high < bad) { // the later replays then need not find their way there
 			if err := s.extendTo(t, s.good, false); err != nil {
 				return t, err
 			}
