@@ -3,6 +3,8 @@ package agent
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -39,12 +41,38 @@ func TestCodeFits(t *testing.T) {
 	}
 }
 
+// recordOf returns one with these bytes after its result.
+func recordOf(t *testing.T, pieces string) []byte {
+	rest, err := hex.DecodeString(strings.ReplaceAll(pieces, " ", ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	head := binary.LittleEndian.AppendUint32(nil, uint32(24+len(rest)))
+	return slices.Concat(head, make([]byte, 20), rest)
+}
+
+func TestPieces(t *testing.T) {
+	for pieces, want := range map[string]string{
+		"":                             "[]",
+		"1000000000000000 0102":        "[{16 [1 2]}]",
+		"1000000000000080 01000000 07": "[{16 [7]}]",
+		"1000000000000080 01000000 07 2000000000000080 02000000 0809": "[{16 [7]} {32 [8 9]}]",
+	} {
+		r, err := Decode(recordOf(t, pieces))
+		if got := fmt.Sprint(r.Writes()); err != nil || got != want {
+			t.Errorf("%s: got %s, %v; want %s", pieces, got, err, want)
+		}
+	}
+}
+
 func TestDamagedRecords(t *testing.T) {
-	for _, size := range []uint32{0, recordAddr - 1, recordAddr + 1, recordData, 41} {
-		records := make([]byte, 40)
-		binary.LittleEndian.PutUint32(records, size)
+	damaged := [][]byte{make([]byte, 23), make([]byte, 24), recordOf(t, "1000000000000000 0102")[:33]}
+	for _, pieces := range []string{"10", "1000000000000000", "1000000000000080 01", "1000000000000080 00000000", "1000000000000080 02000000 07", "1000000000000080 01000000 07 20"} {
+		damaged = append(damaged, recordOf(t, pieces))
+	}
+	for _, records := range damaged {
 		if _, err := Decode(records); err == nil {
-			t.Errorf("a record of %d bytes was taken", size)
+			t.Errorf("%x was taken", records)
 		}
 	}
 }

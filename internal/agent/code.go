@@ -7,7 +7,7 @@ import (
 )
 
 // CodeSize is room enough for the agent's code.
-const CodeSize = 12 << 10
+const CodeSize = 24 << 10
 
 // A Code is the agent's, for one address. It uses none of the program's stack, and none of its vector registers.
 type Code struct {
@@ -67,7 +67,8 @@ func saved(base, r amd64.Reg) amd64.Mem { return amd64.At(base, registersAt+8*in
 // arguments are the registers of a system call's.
 var arguments = [6]amd64.Reg{amd64.RDI, amd64.RSI, amd64.RDX, amd64.R10, amd64.R8, amd64.R9}
 
-func argument(n int) amd64.Mem { return saved(slot, arguments[n]) }
+func argument(n int) amd64.Mem     { return saved(slot, arguments[n]) }
+func lentArgument(n int) amd64.Mem { return inSlot(lentAt + 8*n) }
 
 // A generator writes the code.
 type generator struct {
@@ -84,11 +85,7 @@ func Generate(at uint64) (*Code, error) {
 	g := &generator{Assembler: amd64.New(at)}
 	g.refuse, g.record, g.replay, g.done = g.NewLabel(), g.NewLabel(), g.NewLabel(), g.NewLabel()
 	g.enter()
-	handlers := map[int]amd64.Label{}
-	for _, call := range syscalls.PlainCalls() {
-		handlers[call.Number] = g.Here()
-		g.handle(&call)
-	}
+	handlers := g.handleAll()
 	g.Bind(g.refuse)
 	g.Mov(amd64.RAX, saved(slot, amd64.RAX))
 	g.Mov(amd64.RCX, inSlot(stubAt))
@@ -115,6 +112,25 @@ func Generate(at uint64) (*Code, error) {
 	return c, nil
 }
 
+// handleAll writes the code of each call, and returns where that is by the call's number.
+func (g *generator) handleAll() map[int]amd64.Label {
+	handlers, calls := map[int]amd64.Label{}, syscalls.PlainCalls()
+	for i := range calls {
+		call := &calls[i]
+		if _, begun := handlers[call.Number]; !begun {
+			handlers[call.Number] = g.Here()
+		}
+		if i+1 == len(calls) || calls[i+1].Number != call.Number {
+			g.handle(call, g.refuse)
+			continue
+		}
+		other := g.NewLabel()
+		g.handle(call, other)
+		g.Bind(other)
+	}
+	return handlers
+}
+
 // begin starts a phase.
 func (g *generator) begin(phase Phase) {
 	g.starts, g.phases = append(g.starts, g.Here()), append(g.phases, phase)
@@ -137,6 +153,9 @@ func (g *generator) enter() {
 	g.begin(Saved)
 	g.Cld()
 	g.Mov(slot, amd64.RCX)
+	for n, r := range arguments {
+		g.Mov(lentArgument(n), r)
+	}
 	g.Mov(data, amd64.At(amd64.R11, stubData))
 	g.Mov(amd64.RCX, amd64.At(amd64.R11, stubReturn))
 	g.Mov(saved(slot, amd64.RCX), amd64.RCX)

@@ -5,10 +5,11 @@ import (
 	"github.com/cqct/cqct/internal/linux/syscalls"
 )
 
-// handle is the code that is particular to one call. A fault in it leaves the call to the tracer.
-func (g *generator) handle(call *syscalls.Plain) {
+// handle is the code that is particular to one description of a call. It goes on to another if that does not fit.
+// A fault in it leaves the call to the tracer.
+func (g *generator) handle(call *syscalls.Plain, other amd64.Label) {
 	for _, r := range call.Only {
-		g.require(r)
+		g.require(r, other)
 	}
 	g.Xor(sum, sum)
 	for n := range call.Args {
@@ -19,19 +20,20 @@ func (g *generator) handle(call *syscalls.Plain) {
 	}
 	g.Cmp(inData(replayingAt).Sized(1), amd64.Imm(0))
 	g.Jcc(amd64.NotEqual, g.replay)
-	g.noteWhole(call)
-	if call.Out != syscalls.None {
-		g.lendOutput(call)
-		return
+	if call.ChangesFile {
+		g.Cmp(inData(changesFilesAt).Sized(1), amd64.Imm(0))
+		g.Jcc(amd64.Equal, g.refuse)
 	}
-	g.Xor(amd64.EDI, amd64.EDI)
-	g.Xor(amd64.ESI, amd64.ESI)
-	g.Xor(amd64.EDX, amd64.EDX)
-	g.plan(call)
+	if call.Opens != syscalls.None {
+		g.refuseProc(call.Opens)
+	}
+	g.noteWhole(call)
+	g.lendAll(call)
+	g.Jmp(g.record)
 }
 
-// require refuses a call that does not meet a restriction.
-func (g *generator) require(r syscalls.Restriction) {
+// require goes elsewhere unless a restriction is met.
+func (g *generator) require(r syscalls.Restriction, unmet amd64.Label) {
 	met := g.NewLabel()
 	g.Mov(amd64.RAX, argument(r.Arg))
 	g.And(amd64.RAX, amd64.Imm(r.Mask))
@@ -39,8 +41,20 @@ func (g *generator) require(r syscalls.Restriction) {
 		g.Cmp(amd64.RAX, amd64.Imm(v))
 		g.Jcc(amd64.Equal, met)
 	}
-	g.Jmp(g.refuse)
+	g.Jmp(unmet)
 	g.Bind(met)
+}
+
+// refuseProc refuses a call if an argument is a path in /proc. It reads no further than the path's end.
+func (g *generator) refuseProc(arg int) {
+	elsewhere := g.NewLabel()
+	g.Mov(amd64.RAX, argument(arg))
+	for i, c := range []byte("/proc/") {
+		g.Cmp(amd64.At(amd64.RAX, i).Sized(1), amd64.Imm(c))
+		g.Jcc(amd64.NotEqual, elsewhere)
+	}
+	g.Jmp(g.refuse)
+	g.Bind(elsewhere)
 }
 
 // sumSent does for the data what Sum does.
@@ -105,61 +119,4 @@ func (g *generator) loadSent(call *syscalls.Plain, addr, count amd64.Reg) {
 		g.Mov(count, amd64.At(addr, messageCount))
 		g.Mov(addr, amd64.At(addr, messageVector))
 	}
-}
-
-// These hold a call's buffer: the program's, the one that the kernel is given, their size, and the field of the slot that is to point at the latter.
-const own, lent, size, lentField = amd64.RDI, amd64.RSI, amd64.RDX, amd64.R8
-
-// lendOutput chooses the buffer that the kernel is given. Scratch memory keeps the place in a page, as O_DIRECT needs.
-func (g *generator) lendOutput(call *syscalls.Plain) {
-	g.Mov(own, argument(call.Out))
-	g.Mov(lent, own)
-	g.Mov(size, amd64.Imm(call.Size))
-	if call.Count != syscalls.None {
-		g.Mov(amd64.RAX, argument(call.Count))
-		g.Cmp(amd64.RAX, amd64.Imm(maxOutput/call.Size))
-		g.Jcc(amd64.Above, g.refuse)
-		g.Imul(size, amd64.RAX)
-	}
-	planned := g.NewLabel()
-	if call.InPlace {
-		g.Test(own, own)
-		g.Cmov(amd64.Zero, size, own)
-	}
-	g.Test(size, size)
-	g.Jcc(amd64.Zero, planned)
-	g.probe()
-	if !call.InPlace {
-		g.And(lent, amd64.Imm(pageSize-1))
-		g.Lea(lent, amd64.Indexed(slot, lent, 1, scratchAt))
-	}
-	g.Bind(planned)
-	g.plan(call)
-}
-
-// probe faults unless the program can write to all of its buffer, for which the kernel must answer EFAULT.
-func (g *generator) probe() {
-	const at, end = amd64.RAX, amd64.RCX
-	g.Mov(at, own)
-	g.Lea(end, amd64.Indexed(own, size, 1, 0))
-	next := g.Here()
-	g.Or(amd64.At(at, 0).Sized(1), amd64.Imm(0))
-	g.Or(at, amd64.Imm(pageSize-1))
-	g.Inc(at)
-	g.Cmp(at, end)
-	g.Jcc(amd64.Below, next)
-}
-
-// plan notes in the slot how the call is to be made and recorded, and goes on to make it.
-func (g *generator) plan(call *syscalls.Plain) {
-	unit, field := uint64(0), outLentAt
-	if call.Counted {
-		unit = call.Size
-	}
-	if call.Out != syscalls.None {
-		field = lentAt + 8*call.Out
-	}
-	g.Mov(inSlot(outUnitAt).Sized(8), amd64.Imm(unit))
-	g.Mov(lentField, amd64.Imm(field))
-	g.Jmp(g.record)
 }

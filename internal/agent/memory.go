@@ -14,22 +14,22 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/target"
 )
 
 // The agent's data, which the tracer maps too, starts with these fields.
 const (
-	openAt      = 0 // 0 sends every call to the tracer
-	replayingAt = 4
-	ringAt      = 5 // a replay is to stop after the record that it is applying
-	batonAt     = 8
-	slotsUsedAt = 12 // how many slots a replay is to search for a thread
-	currentAt   = 16 // the address of the holder's slot
-	enteredAt   = 24 // that of the thread whose entry into a call is in no record yet, or 0
-	usedAt      = 32 // bytes of records
-	limitAt     = 40 // a replay leaves to the tracer the record that ends here or later
-	patienceAt  = 48 // a timespec: how long to wait for the baton
+	openAt         = 0 // 0 sends every call to the tracer
+	replayingAt    = 4
+	ringAt         = 5 // a replay is to stop after the record that it is applying
+	changesFilesAt = 6 // 0 sends to the tracer the calls that may change a file
+	batonAt        = 8
+	slotsUsedAt    = 12 // how many slots a replay is to search for a thread
+	currentAt      = 16 // the address of the holder's slot
+	enteredAt      = 24 // that of the thread whose entry into a call is in no record yet, or 0
+	usedAt         = 32 // bytes of records
+	limitAt        = 40 // a replay leaves to the tracer the record that ends here or later
+	patienceAt     = 48 // a timespec: how long to wait for the baton
 
 	parkedAt   = 64 // by slot, the id of a thread whose registers a replay has there, or 0
 	handlersAt = parkedAt + 4*Slots
@@ -43,6 +43,8 @@ const (
 	Slots     = 64        // how many threads can be in the agent at once
 	Room      = 1 << 20   // for records, between two events of the log
 	maxOutput = 256 << 10 // of one call
+	maxPieces = 16        // of a vector that a call reads into
+	maxLoans  = maxPieces + 4
 	slotSize  = scratchAt + maxOutput + pageSize
 	pageSize  = 4096
 
@@ -55,19 +57,22 @@ const (
 	lentAt      = 128 // the arguments with which the call is made
 	resultAt    = 176
 	stubAt      = 184 // the syscall instruction of the stub that it came from
-	outAt       = 192 // the program's buffer
-	outLentAt   = 200 // and the one that the kernel is given
-	outSizeAt   = 208
-	outUnitAt   = 216 // bytes for each 1 of the result, or 0 if all is written
-	fsBaseAt    = 224
-	sumAt       = 232
-	idAt        = 236
-	ownerAt     = 240 // what the baton's word is while it holds that
-	freshAt     = 244 // a replay has put registers here since the tracer last looked
-	wholeAt     = 248 // a count that is less than this is for the tracer to look into
-	vectorsAt   = 1024
-	scratchAt   = 4096
+	loansEndAt  = 192 // the address after the last loan
+	fsBaseAt    = 200
+	sumAt       = 208
+	idAt        = 212
+	ownerAt     = 216 // what the baton's word is while it holds that
+	freshAt     = 220 // a replay has put registers here since the tracer last looked
+	wholeAt     = 224 // a count that is less than this is for the tracer to look into
+	loansAt     = 256
+	messageAt   = loansAt + maxLoans*loanSize // the msghdr that the kernel is given
+	vectorAt    = messageAt + messageSize     // and the array of iovec
+	vectorsAt   = 2048
+	scratchAt   = 2 * pageSize
 )
+
+// A loan has the first four fields of a target.Loan. One that is left in place has the same address twice.
+const loanOwn, loanLent, loanBytes, loanUnit, loanSize = 0, 8, 16, 24, 32
 
 // The baton's word is 0 if nobody holds it, and otherwise a slot's number plus 1, or tracer.
 const tracer, awaited = 0xffff, 1 << 16
@@ -104,23 +109,19 @@ func (m *Memory) setFlag(at int, on bool) {
 }
 
 // Start prepares memory of zeros. The tracer has the baton.
-func (m *Memory) Start(replaying bool) {
+func (m *Memory) Start(c *Code, replaying bool) {
 	const patience = 400_000
 	m.setFlag(replayingAt, replaying)
+	m.SetChangesFiles(true)
 	m.long(batonAt).Store(tracer)
 	m.setWord(patienceAt+8, patience)
-}
-
-// Serve says which calls the agent is to make.
-func (m *Memory) Serve(c *Code, changesFiles bool) {
-	for _, call := range syscalls.PlainCalls() {
-		handler := c.handlers[call.Number]
-		if call.ChangesFile && !changesFiles {
-			handler = 0
-		}
-		m.setWord(handlersAt+8*call.Number, handler)
+	for number, handler := range c.handlers {
+		m.setWord(handlersAt+8*number, handler)
 	}
 }
+
+// SetChangesFiles says whether the agent is to make the calls that may change a file.
+func (m *Memory) SetChangesFiles(changes bool) { m.setFlag(changesFilesAt, changes) }
 
 // SetOpen lets threads into the agent, or keeps them out. One that is inside calls the tracer rather than wait for the baton.
 func (m *Memory) SetOpen(open bool) { m.setFlag(openAt, open) }
@@ -249,20 +250,24 @@ func (s Slot) Lent() (args [6]uint64) {
 	return args
 }
 
-// Output returns the address of the program's buffer, and of the one that the kernel is given. Both are 0 if there is none.
-func (s Slot) Output() (own, lent uint64) { return s.word(outAt), s.word(outLentAt) }
-
-// Loan returns what the call has left in scratch memory, given its result. The size is 0 if that is nothing.
-func (s Slot) Loan(result uint64) target.Loan {
-	own, lent := s.Output()
-	size, unit := s.word(outSizeAt), s.word(outUnitAt)
-	switch {
-	case int64(result) < 0 || own == lent:
-		size = 0
-	case unit != 0:
-		size = min(size, result*unit)
+// Loans returns the buffers for which the call is given scratch memory.
+func (s Slot) Loans() (all []target.Loan) {
+	size := min(s.word(loansEndAt)-s.m.Addr-uint64(s.at(loansAt)), maxLoans*loanSize)
+	for at := loansAt; at < loansAt+int(size); at += loanSize {
+		loan := target.Loan{Own: s.word(at + loanOwn), Lent: s.word(at + loanLent), Size: s.word(at + loanBytes), Unit: s.word(at + loanUnit)}
+		if loan.Own != loan.Lent {
+			all = append(all, loan)
+		}
 	}
-	return target.Loan{Own: own, Lent: lent, Size: size}
+	return all
+}
+
+// Filled returns what the call has left in scratch memory, given its result.
+func (s Slot) Filled(result int64) []target.Loan {
+	if result < 0 {
+		return nil
+	}
+	return target.Filled(s.Loans(), uint64(result))
 }
 
 // Result returns that of the call.

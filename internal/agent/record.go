@@ -9,16 +9,18 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// A record has these fields, little-endian and with no padding. The address and the data come only if there is data.
+// A record has these fields, little-endian and with no padding. Its pieces are what the call has written.
 const (
 	recordSize   = 0 // 4 bytes, which count them all
 	recordNumber = 4
 	recordSum    = 8
 	recordThread = 12
 	recordResult = 16 // 8 bytes
-	recordAddr   = 24
-	recordData   = 32
+	recordPieces = 24
 )
+
+// A piece is an address with this bit set, a size and the data. In version 1 of saved runs the bit is clear, and the data comes at once and fills the record.
+const sizedBit, pieceSize, pieceData = 63, 8, 12
 
 // NoCall is the Number of a record that comes when no thread was running.
 const NoCall = -1
@@ -32,31 +34,60 @@ type Record struct {
 
 	Thread int // whose call ended
 	Result uint64
-	Write  target.Bytes
+	pieces []byte
 }
 
 // Decode returns the first of some records. Its data is not copied.
 func Decode(records []byte) (Record, error) {
-	if len(records) < recordAddr {
+	if len(records) < recordPieces {
 		return Record{}, errDamaged
 	}
 	long := func(at int) uint32 { return binary.LittleEndian.Uint32(records[at:]) }
 	r := Record{Size: int(long(recordSize)), Number: int(int32(long(recordNumber))), Sum: long(recordSum), Thread: int(long(recordThread))}
 	r.Result = binary.LittleEndian.Uint64(records[recordResult:])
-	switch {
-	case r.Size == recordAddr:
-	case r.Size <= recordData || r.Size > len(records):
+	if r.Size < recordPieces || r.Size > len(records) {
 		return Record{}, errDamaged
-	default:
-		r.Write = target.Bytes{Base: binary.LittleEndian.Uint64(records[recordAddr:]), Data: records[recordData:r.Size]}
+	}
+	r.pieces = records[recordPieces:r.Size]
+	for rest := r.pieces; len(rest) > 0; {
+		var piece target.Bytes
+		if piece, rest = cutPiece(rest); len(piece.Data) == 0 {
+			return Record{}, errDamaged
+		}
 	}
 	return r, nil
 }
 
-var errDamaged = errors.New("the program has overwritten the record of its system calls")
+// Writes returns what the call has written.
+func (r Record) Writes() (all []target.Bytes) {
+	for rest := r.pieces; len(rest) > 0; {
+		var piece target.Bytes
+		piece, rest = cutPiece(rest)
+		all = append(all, piece)
+	}
+	return all
+}
 
-// Sizes and offsets of iovec and msghdr.
-const iovecSize, iovecLength, messageVector, messageCount = 16, 8, 16, 24
+// cutPiece returns the first of some pieces, which has no data if it is damaged, and the others.
+func cutPiece(pieces []byte) (first target.Bytes, rest []byte) {
+	if len(pieces) < pieceSize {
+		return first, nil
+	}
+	addr := binary.LittleEndian.Uint64(pieces)
+	if addr>>sizedBit == 0 {
+		return target.Bytes{Base: addr, Data: pieces[pieceSize:]}, nil
+	}
+	if len(pieces) < pieceData {
+		return first, nil
+	}
+	size, rest := int(binary.LittleEndian.Uint32(pieces[pieceSize:])), pieces[pieceData:]
+	if size > len(rest) {
+		return first, nil
+	}
+	return target.Bytes{Base: addr &^ (1 << sizedBit), Data: rest[:size]}, rest[size:]
+}
+
+var errDamaged = errors.New("the program has overwritten the record of its system calls")
 
 // Sum returns the CRC-32C, with no inversions, of a call's arguments and of the first page that it would send.
 func Sum(call *syscalls.Plain, args [6]uint64, m target.Memory) uint32 {

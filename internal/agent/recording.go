@@ -13,17 +13,10 @@ const (
 func (g *generator) makeCall(ring amd64.Label) {
 	g.Bind(g.record)
 	g.Mov(inSlot(sumAt), sum.Sized(4))
-	g.Mov(inSlot(outAt), own)
-	g.Mov(inSlot(outLentAt), lent)
-	g.Mov(inSlot(outSizeAt), size)
-	for n := range arguments {
-		g.Mov(amd64.RAX, argument(n))
-		g.Mov(inSlot(lentAt+8*n), amd64.RAX)
-	}
-	g.Mov(amd64.Indexed(slot, lentField, 1, 0), lent)
+	g.Mov(inSlot(loansEndAt), loan)
 	g.release()
 	for n, r := range arguments {
-		g.Mov(r, inSlot(lentAt+8*n))
+		g.Mov(r, lentArgument(n))
 	}
 	g.Mov(amd64.RAX, saved(slot, amd64.RAX))
 	g.Syscall()
@@ -93,56 +86,23 @@ func (g *generator) acquire(ring amd64.Label) {
 	g.Bind(acquired)
 }
 
-// written has how many bytes a call has written, from measure on.
-const written = amd64.R12
-
-// measure works that out.
-func (g *generator) measure() {
-	measured := g.NewLabel()
-	g.Xor(written, written)
-	g.Mov(amd64.RAX, inSlot(resultAt))
-	g.Test(amd64.RAX, amd64.RAX)
-	g.Jcc(amd64.Sign, measured)
-	g.Mov(written, inSlot(outSizeAt))
-	g.Cmp(inSlot(outUnitAt).Sized(8), amd64.Imm(0))
-	g.Jcc(amd64.Equal, measured)
-	g.Imul(amd64.RAX, inSlot(outUnitAt))
-	g.Cmp(amd64.RAX, written)
-	g.Cmov(amd64.Below, written, amd64.RAX)
-	g.Bind(measured)
-}
-
-// copyOutput copies what the call has written to the address in rdi, unless it is there.
-func (g *generator) copyOutput() {
-	copied := g.NewLabel()
-	g.Mov(amd64.RSI, inSlot(outLentAt))
-	g.Cmp(amd64.RSI, amd64.RDI)
-	g.Jcc(amd64.Equal, copied)
-	g.Mov(amd64.RCX, written)
-	g.RepMovsb()
-	g.Bind(copied)
-}
+// What append keeps in registers: where the record begins and ends, the end of the room for it, and how much of the call's result is in no piece yet.
+const added, end, roomEnd, left = amd64.R8, amd64.R9, amd64.R10, amd64.R12
 
 // append writes the record, and gives the program its data. The last instruction alone makes that count.
 func (g *generator) append(ring amd64.Label) {
-	const added, length, end = amd64.R8, amd64.R9, amd64.R10
 	described, filled := g.NewLabel(), g.NewLabel()
-	g.measure()
-	g.Mov(amd64.EAX, amd64.Imm(recordAddr))
-	g.Lea(length, amd64.At(written, recordData))
-	g.Test(written, written)
-	g.Cmov(amd64.Zero, length, amd64.RAX)
 	g.Mov(added, inData(usedAt))
-	g.Lea(end, amd64.Indexed(added, length, 1, 0))
-	g.Cmp(end, amd64.Imm(Room))
+	g.Lea(added, amd64.Indexed(data, added, 1, recordsAt))
+	g.Lea(end, amd64.At(added, recordPieces))
+	g.Lea(roomEnd, inData(recordsAt+Room))
+	g.Cmp(end, roomEnd)
 	g.Jcc(amd64.Above, ring)
 
-	g.Lea(added, amd64.Indexed(data, added, 1, recordsAt))
-	g.Mov(amd64.At(added, recordSize), length.Sized(4))
 	g.Mov(amd64.EAX, inSlot(idAt))
 	g.Mov(amd64.At(added, recordThread), amd64.EAX)
-	g.Mov(amd64.RAX, inSlot(resultAt))
-	g.Mov(amd64.At(added, recordResult), amd64.RAX)
+	g.Mov(left, inSlot(resultAt))
+	g.Mov(amd64.At(added, recordResult), left)
 	g.Mov(amd64.EAX, amd64.Imm(NoCall))
 	g.Mov(amd64.RCX, inData(enteredAt))
 	g.Jrcxz(described)
@@ -152,16 +112,67 @@ func (g *generator) append(ring amd64.Label) {
 	g.Mov(amd64.At(added, recordNumber), amd64.EAX)
 	g.Mov(amd64.At(added, recordSum), amd64.ECX)
 
-	g.Test(written, written)
-	g.Jcc(amd64.Zero, filled)
-	g.Lea(amd64.RDI, amd64.At(added, recordData))
-	g.copyOutput()
-	g.Mov(amd64.RDI, inSlot(outAt))
-	g.Mov(amd64.At(added, recordAddr), amd64.RDI)
-	g.copyOutput()
+	g.Lea(loan, inSlot(loansAt-loanSize))
+	next := g.Here()
+	g.Add(loan, amd64.Imm(loanSize))
+	g.Cmp(loan, inSlot(loansEndAt))
+	g.Jcc(amd64.AboveEqual, filled)
+	g.measureWritten(next)
+	g.appendPiece(ring)
+	g.Jmp(next)
+
 	g.Bind(filled)
+	g.Sub(end, added)
+	g.Mov(amd64.At(added, recordSize), end.Sized(4))
 	g.Mov(inData(currentAt), slot)
-	g.Mov(inData(usedAt), end)
+	g.Add(inData(usedAt), end)
+}
+
+// measureWritten works out how much of a loan the call may have written, as Slot.Filled does, unless that is nothing.
+// Only a call with one counted buffer has a unit other than 1.
+func (g *generator) measureWritten(nothing amd64.Label) {
+	measured := g.NewLabel()
+	g.Mov(size, amd64.At(loan, loanBytes))
+	g.Mov(amd64.RAX, amd64.At(loan, loanLent))
+	g.Cmp(amd64.RAX, amd64.At(loan, loanOwn))
+	g.Jcc(amd64.Equal, measured)
+	g.Cmp(inSlot(resultAt).Sized(8), amd64.Imm(0))
+	g.Jcc(amd64.Less, nothing)
+	g.Mov(amd64.RAX, amd64.At(loan, loanUnit))
+	g.Test(amd64.RAX, amd64.RAX)
+	g.Jcc(amd64.Zero, measured)
+	g.Imul(amd64.RAX, left)
+	g.Cmp(amd64.RAX, size)
+	g.Cmov(amd64.Below, size, amd64.RAX)
+	g.Test(size, size)
+	g.Jcc(amd64.Zero, nothing)
+	g.Sub(left, size)
+	g.Bind(measured)
+}
+
+// appendPiece copies that much to the record, and to the program.
+func (g *generator) appendPiece(ring amd64.Label) {
+	copied := g.NewLabel()
+	g.Lea(amd64.RAX, amd64.Indexed(end, size, 1, pieceData))
+	g.Cmp(amd64.RAX, roomEnd)
+	g.Jcc(amd64.Above, ring)
+	g.Mov(amd64.RCX, amd64.At(loan, loanOwn))
+	g.Bts(amd64.RCX, amd64.Imm(sizedBit))
+	g.Mov(amd64.At(end, 0), amd64.RCX)
+	g.Mov(amd64.At(end, pieceSize), size.Sized(4))
+	g.Lea(amd64.RDI, amd64.At(end, pieceData))
+	g.Mov(end, amd64.RAX)
+	g.Mov(amd64.RSI, amd64.At(loan, loanLent))
+	g.Mov(amd64.RCX, size)
+	g.RepMovsb()
+
+	g.Mov(amd64.RDI, amd64.At(loan, loanOwn))
+	g.Mov(amd64.RSI, amd64.At(loan, loanLent))
+	g.Cmp(amd64.RSI, amd64.RDI)
+	g.Jcc(amd64.Equal, copied)
+	g.Mov(amd64.RCX, size)
+	g.RepMovsb()
+	g.Bind(copied)
 }
 
 // callTracer makes a system call that is dispatched, and from which the tracer takes the thread.

@@ -10,20 +10,14 @@ const record, next, nextParked = amd64.R12, amd64.R14, amd64.R15
 
 // replayCall applies the next record, if that is of this call and of a thread whose registers are here.
 func (g *generator) replayCall() {
-	applied, switched := g.NewLabel(), g.NewLabel()
+	switched := g.NewLabel()
 	g.begin(Saved)
 	g.Bind(g.replay)
 	g.match()
 	g.findNext()
 
 	g.begin(Applying)
-	g.Mov(amd64.ECX, amd64.At(record, recordSize))
-	g.Sub(amd64.RCX, amd64.Imm(recordData))
-	g.Jcc(amd64.BelowEqual, applied)
-	g.Lea(amd64.RSI, amd64.At(record, recordData))
-	g.Mov(amd64.RDI, amd64.At(record, recordAddr))
-	g.RepMovsb()
-	g.Bind(applied)
+	g.applyPieces()
 	g.Cmp(next, slot)
 	g.Jcc(amd64.Equal, switched)
 	g.switchThreads()
@@ -37,6 +31,30 @@ func (g *generator) replayCall() {
 	g.Cmp(inData(ringAt).Sized(1), amd64.Imm(0))
 	g.Jcc(amd64.Equal, g.done)
 	g.Syscall() // which a replay never makes: it is a stop
+}
+
+// applyPieces writes what the record's call has written.
+func (g *generator) applyPieces() {
+	const piece, to, count = amd64.RSI, amd64.RDI, amd64.RCX
+	applied, counted := g.NewLabel(), g.NewLabel()
+	g.Mov(end.Sized(4), amd64.At(record, recordSize))
+	g.Add(end, record)
+	g.Lea(piece, amd64.At(record, recordPieces))
+	again := g.Here()
+	g.Cmp(piece, end)
+	g.Jcc(amd64.AboveEqual, applied)
+	g.Mov(to, amd64.At(piece, 0))
+	g.Add(piece, amd64.Imm(pieceSize))
+	g.Mov(count, end)
+	g.Sub(count, piece)
+	g.Btr(to, amd64.Imm(sizedBit))
+	g.Jcc(amd64.AboveEqual, counted) // the bit was clear
+	g.Mov(count.Sized(4), amd64.At(piece, 0))
+	g.Add(piece, amd64.Imm(pieceData-pieceSize))
+	g.Bind(counted)
+	g.RepMovsb()
+	g.Jmp(again)
+	g.Bind(applied)
 }
 
 // match refuses the call unless it is that of the next record.

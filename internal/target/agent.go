@@ -53,6 +53,5 @@ type AgentCall struct {
 	Args   [6]uint64
 	PC, SP uint64
 
-	// The kernel writes at Lent what is meant for the buffer at Out.
-	Out, Lent uint64
+	Loans []Loan // which have something only if it succeeds
 }

@@ -215,6 +215,21 @@ type Loan struct {
 	Before          []byte // without a Unit, what it held at first
 }
 
+// Filled returns what there is to copy out of a call's loans, given how many units it has counted.
+func Filled(loans []Loan, count uint64) (filled []Loan) {
+	for _, loan := range loans {
+		if loan.Unit != 0 {
+			loan.Size = min(loan.Size, count*loan.Unit)
+			count -= loan.Size / loan.Unit
+			loan.Unit = 0
+		}
+		if loan.Lent != 0 && loan.Size != 0 {
+			filled = append(filled, loan)
+		}
+	}
+	return filled
+}
+
 // SignalFacts say whether a signal has a handler, whether an instruction or a timer raised it, and whether it has come between a hit and its instruction.
 type SignalFacts struct{ Caught, Fault, Timer, AfterHit bool }
 

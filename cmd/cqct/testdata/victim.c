@@ -227,7 +227,21 @@ static void confine(void)
 	EXPECT(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &(struct sock_fprog){sizeof code / sizeof *code, code}));
 }
 
-/* Each talker reads from one pipe and writes to the other, with all signals blocked. Now and then it makes a call that is not plain. */
+/* hear reads a count in one of three ways. Two of them fill several buffers. */
+static void hear(int fd, long *count, int way)
+{
+	struct iovec halves[2] = {{count, 3}, {(char *)count + 3, 5}};
+	struct msghdr message = {.msg_iov = halves, .msg_iovlen = 2, .msg_flags = -1};
+	*count = 0x7777777777777777;
+	if (way == 0)
+		EXPECT(read(fd, count, 8) == 8);
+	else if (way == 1)
+		EXPECT(readv(fd, halves, 2) == 8);
+	else
+		EXPECT(recvmsg(fd, &message, 0) == 8 && message.msg_flags == 0 && message.msg_iov == halves && halves[0].iov_base == count);
+}
+
+/* Each talker reads from one line and writes to the other, with all signals blocked. Now and then it makes a call that is not plain. */
 static int lines[2][2];
 static volatile int hush;
 
@@ -241,7 +255,7 @@ static void *talker(void *arg)
 	if (side)
 		EXPECT(write(lines[0][1], &count, 8) == 8);
 	for (long expected = side; count >= 0; expected += 2) {
-		EXPECT(read(lines[side][0], &count, 8) == 8);
+		hear(lines[side][0], &count, expected / 2 % 3);
 		EXPECT(count == expected || count < 0);
 		if (expected / 2 % 100 == 0)
 			EXPECT(!pthread_sigmask(SIG_BLOCK, NULL, &now) && sigismember(&now, SIGSYS));
@@ -294,7 +308,7 @@ int main(int argc, char **argv)
 		pthread_create(&threads[n++], NULL, spawn, NULL);
 	if (has("waiting"))
 		start_waiters();
-	int talking = has("talking") && !pipe(lines[0]) && !pipe(lines[1]) ? 2 : 0;
+	int talking = has("talking") && !socketpair(AF_UNIX, SOCK_STREAM, 0, lines[0]) && !socketpair(AF_UNIX, SOCK_STREAM, 0, lines[1]) ? 2 : 0;
 	for (long i = 0; i < talking; i++)
 		pthread_create(&talkers[i], NULL, talker, (void *)i);
 	while (started < n + talking + WAITERS * has("waiting"))

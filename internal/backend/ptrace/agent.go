@@ -63,8 +63,7 @@ func (p *process) hostAgent() (err error) {
 		return errors.Join(err, p.dropAgent())
 	}
 	p.journal.inform(change{kind: agentCode, place: place{addr: at}})
-	a.memory.Start(p.standsIn != 0)
-	a.memory.Serve(a.code, true)
+	a.memory.Start(a.code, p.standsIn != 0)
 	return nil
 }
 

@@ -49,9 +49,8 @@ func (t *thread) loadSlot(s agent.Slot) {
 func slotCall(s agent.Slot) target.AgentCall {
 	const rax, rcx, rdx, rsp, rsi, rdi, r8, r9, r10 = 0, 1, 2, 4, 6, 7, 8, 9, 10
 	r := s.Registers()
-	c := target.AgentCall{Number: int(r[rax]), Args: [6]uint64{r[rdi], r[rsi], r[rdx], r[r10], r[r8], r[r9]}, PC: r[rcx], SP: r[rsp]}
-	c.Out, c.Lent = s.Output()
-	return c
+	args := [6]uint64{r[rdi], r[rsi], r[rdx], r[r10], r[r8], r[r9]}
+	return target.AgentCall{Number: int(r[rax]), Args: args, PC: r[rcx], SP: r[rsp], Loans: s.Loans()}
 }
 
 // backOut takes a thread for which the agent has done nothing yet back to the program's syscall instruction.

@@ -25,8 +25,7 @@ type lending struct {
 	lent    bool
 	woken   []target.Task     // that want a turn when it is back
 	ready   func(target.Task) // the recording's, which is to hear of them then
-	permit  target.Permit
-	stopped bool // for good
+	stopped bool              // for good
 }
 
 // A dispatchConfig is the kernel's struct ptrace_sud_config.
@@ -70,7 +69,7 @@ func (p *process) StartAgent(lender target.Lender) error {
 	if err := p.hostAgent(); err != nil {
 		return fmt.Errorf("cannot put the agent in it: %w", err)
 	}
-	p.agent.lender, p.agent.permit = lender, target.AllCalls
+	p.agent.lender = lender
 	return nil
 }
 
@@ -162,11 +161,9 @@ func (p *process) mayLend() bool {
 	if !p.agentMayRun() {
 		return false
 	}
-	if permit := a.lender.Permits(); permit != a.permit {
-		a.permit = permit
-		a.memory.Serve(a.code, permit == target.AllCalls)
-	}
-	return a.permit != target.NoCalls
+	permit := a.lender.Permits()
+	a.memory.SetChangesFiles(permit == target.AllCalls)
+	return permit != target.NoCalls
 }
 
 // lend gives the agent the baton, if nobody else wants that and it has threads in its care.

@@ -47,27 +47,27 @@ func (p *process) settleLoans() (err error) {
 }
 
 // repayLoans copies what the thread's call has written to a recording's memory to where the program wanted it.
-func (t *thread) repayLoans() (err error) {
-	p, left := t.process, uint64(max(t.result(), 0))
+func (t *thread) repayLoans() error {
+	p, count := t.process, uint64(max(t.result(), 0))
 	if t.rest != nil {
-		left = t.rest.done
+		count = t.rest.done
 	}
+	var loans []target.Loan
 	for _, c := range p.journal.list(lentBuffer) {
 		if c.tid != t.tid {
 			continue
 		}
 		p.journal.strike(c.kind, c.place)
-		end, own, lent, size, unit := c.words[0], c.words[1], c.words[2], c.words[3], c.words[4]
-		if t.pc() != end && t.rest == nil { // the call was not made
-			continue
+		if made := t.pc() == c.words[0] || t.rest != nil; made {
+			loans = append(loans, target.Loan{Own: c.words[1], Lent: c.words[2], Size: c.words[3], Unit: c.words[4], Before: c.before})
 		}
-		if unit != 0 {
-			size = min(size, left*unit)
-			left -= size / unit
-		}
-		if lent != 0 && size != 0 {
-			err = errors.Join(err, p.copyChanged(own, lent, size, c.before))
-		}
+	}
+	return p.repay(target.Filled(loans, count))
+}
+
+func (p *process) repay(filled []target.Loan) (err error) {
+	for _, loan := range filled {
+		err = errors.Join(err, p.copyChanged(loan.Own, loan.Lent, loan.Size, loan.Before))
 	}
 	return err
 }

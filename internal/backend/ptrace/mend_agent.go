@@ -45,9 +45,7 @@ func (t *thread) leaveAgent(a *hosted, dispatched bool) error {
 		}
 	case agent.Calling, agent.Returned:
 		t.endSlotCall(phase, slot)
-		if loan := slot.Loan(uint64(t.result())); loan.Size != 0 {
-			return t.process.copyChanged(loan.Own, loan.Lent, loan.Size, nil)
-		}
+		return t.process.repay(slot.Filled(t.result()))
 	case agent.Done:
 		t.leaveWithResult(slot)
 	default:

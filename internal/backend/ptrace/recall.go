@@ -104,9 +104,7 @@ func (t *thread) endSlotCall(phase agent.Phase, slot agent.Slot) {
 // giveCallBack makes the call that the agent was making one that we have traced, and that has just ended.
 func (t *thread) giveCallBack(phase agent.Phase, reports bool) {
 	t.endSlotCall(phase, *t.slot)
-	if loan := t.slot.Loan(uint64(t.result())); loan.Size != 0 {
-		t.Lend([]target.Loan{loan})
-	}
+	t.Lend(t.slot.Filled(t.result()))
 	t.call, t.roused = t.callNumber(), phase != agent.Returned // by then the call had ended of itself
 	if lent := t.slot.Lent(); lent != t.arguments() {
 		t.redirect = &lent

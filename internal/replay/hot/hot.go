@@ -7,6 +7,7 @@ import (
 	"github.com/cqct/cqct/internal/agent"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/linux/syscalls"
+	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
 
@@ -21,17 +22,17 @@ type Sites struct {
 // worthwhile is how many stops cost about as much as making an agent.
 const worthwhile = 24
 
-// Note counts a call, given the address after its instruction, and reports whether that is now worth delegating.
-func (s *Sites) Note(number int, pc uint64) bool {
-	if syscalls.PlainCall(number) == nil {
+// Note counts a call, and reports whether its instruction is now worth delegating.
+func (s *Sites) Note(c *log.Call) bool {
+	if syscalls.PlainCall(c.Number, c.Args) == nil {
 		return false
 	}
 	if s.stops == nil {
 		s.stops = map[uint64]int{}
 	}
-	s.stops[pc]++
-	n := s.stops[pc] / worthwhile
-	return s.stops[pc]%worthwhile == 0 && (n&(n-1) == 0 || n%64 == 0) // one that cannot be delegated is tried ever less often
+	s.stops[c.PC]++
+	n := s.stops[c.PC] / worthwhile
+	return s.stops[c.PC]%worthwhile == 0 && (n&(n-1) == 0 || n%64 == 0) // one that cannot be delegated is tried ever less often
 }
 
 // Delegate sends the calls of the instruction that ends at an address to the agent, if that is in a function of a loaded file and has room before it.

@@ -71,7 +71,7 @@ func (p *Player) unpack(now *log.Call) error {
 	if err != nil {
 		return err
 	}
-	if now != nil && !hot.Off() && p.sites.Note(now.Number, now.PC) {
+	if now != nil && !hot.Off() && p.sites.Note(now) {
 		hot.Delegate(p.t, p.replica, now.PC)
 	}
 	if err := p.arm(); err != nil {
@@ -93,10 +93,7 @@ func (p *Player) applyRecord(now *log.Call) (*log.Event, error) {
 	if t == nil {
 		return nil, fmt.Errorf("the log has a call of thread %d, which the replay lacks", r.Thread)
 	}
-	e := &log.Event{Kind: log.Return, Task: r.Thread, Result: r.Result}
-	if r.Write.Data != nil {
-		e.Writes = []target.Bytes{r.Write}
-	}
+	e := &log.Event{Kind: log.Return, Task: r.Thread, Result: r.Result, Writes: r.Writes()}
 	if err := p.endCall(t, e); err != nil {
 		return nil, err
 	}
@@ -116,7 +113,7 @@ func (p *Player) match(now *log.Call, r agent.Record) error {
 		return p.diverged("waited")
 	}
 	did := fmt.Sprintf("called %s at %#x", now.Name(), now.PC)
-	call := syscalls.PlainCall(r.Number)
+	call := syscalls.PlainCall(now.Number, now.Args)
 	switch {
 	case now.Number != r.Number || now.Compat || call == nil:
 		return p.diverged(did)

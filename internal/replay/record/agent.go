@@ -32,10 +32,10 @@ func (r *Recorder) noteCall(t *task, c *call) {
 	switch {
 	case c.Compat || t.Offered() || t.guest || hot.Off() || r.Schedule != nil:
 	case d.refusal == nil:
-		if d.sites.Note(c.Number, c.PC) {
+		if d.sites.Note(c.Call) {
 			d.hotSite = c.PC
 		}
-	case syscalls.PlainCall(c.Number) != nil:
+	case syscalls.PlainCall(c.Number, c.Args) != nil:
 		d.missed++
 		if d.missed == noticeable && r.t.Warn != nil {
 			r.t.Warn(fmt.Sprintf("this is slow, since the recording stops the program at every system call: %v", d.refusal))
@@ -102,17 +102,9 @@ func (r *Recorder) entrust(t *task) (bool, error) {
 
 // noteLent notes where the agent has the kernel write.
 func (r *Recorder) noteLent(t *task) {
-	c, made := t.call, t.Entrusted()
-	if made.Lent == made.Out {
-		return
+	if loans := t.Entrusted().Loans; loans != nil {
+		t.call.redirected = &redirection{loans: loans, agents: true}
 	}
-	d := &redirection{places: make([]uint64, len(c.effects.Buffers)), before: make([][]byte, len(c.effects.Buffers)), agents: true}
-	for i, b := range c.effects.Buffers {
-		if b.Addr == made.Out {
-			d.places[i] = made.Lent
-		}
-	}
-	c.redirected = d
 }
 
 // Permits implements target.Lender.

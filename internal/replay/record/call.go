@@ -224,7 +224,7 @@ func (c *call) unsettled() (all []target.Range) {
 		return nil
 	}
 	for _, b := range c.effects.Buffers {
-		if b.Out && (c.redirected == nil || b.Fixed) {
+		if b.Out && !c.redirected.covers(target.Range(b.Range)) {
 			all = append(all, target.Range(b.Range))
 		}
 	}

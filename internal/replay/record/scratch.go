@@ -23,9 +23,13 @@ type scratch struct {
 // A redirection is a call's share of that.
 type redirection struct {
 	block  target.Range
-	places []uint64 // of each buffer; 0 for one that is Fixed
-	before [][]byte // what each was given to start with
-	agents bool     // the memory is the agent's, and has something only if the call succeeds
+	loans  []target.Loan
+	agents bool // the memory is the agent's, and has something only if the call succeeds
+}
+
+// covers reports whether the kernel has been given scratch memory for a buffer. The redirection may be nil.
+func (d *redirection) covers(buffer target.Range) bool {
+	return d != nil && slices.ContainsFunc(d.loans, func(l target.Loan) bool { return l.Lent != 0 && buffer.Overlaps(l.Own, l.Size) })
 }
 
 func (s *scratch) allot(size uint64) (target.Range, bool) {
@@ -81,30 +85,31 @@ func (r *Recorder) redirect(t *task) {
 	if !ok {
 		return
 	}
-	d, args := &redirection{block: block, places: make([]uint64, len(buffers)), before: make([][]byte, len(buffers))}, c.Args
-	c.redirected = d
+	c.redirected = &redirection{block: block}
+	args, places, before := c.Args, make([]uint64, len(buffers)), make([][]byte, len(buffers))
 	for i, b := range buffers {
-		if b.Fixed || b.Arg < 0 && d.before[b.Parent] == nil {
+		if b.Fixed || b.Arg < 0 && before[b.Parent] == nil {
 			continue
 		}
-		d.places[i] = block.Addr + offsets[i]
+		places[i] = block.Addr + offsets[i]
 		if b.Unit == 0 {
-			d.before[i] = make([]byte, b.Size)
-			r.live.Peek(b.Addr, d.before[i])
+			before[i] = make([]byte, b.Size)
+			r.live.Peek(b.Addr, before[i])
 		}
 		if b.Arg >= 0 {
-			args[b.Arg] = d.places[i]
+			args[b.Arg] = places[i]
 		} else {
-			binary.LittleEndian.PutUint64(d.before[b.Parent][b.Offset:], d.places[i])
+			binary.LittleEndian.PutUint64(before[b.Parent][b.Offset:], places[i])
 		}
 	}
-	for i, data := range d.before {
-		if len(data) > 0 && r.live.Write(d.places[i], data) != nil {
+	for i, data := range before {
+		if len(data) > 0 && r.live.Write(places[i], data) != nil {
 			r.scratch.free(c)
 			return
 		}
 	}
-	t.Lend(d.loans(buffers))
+	c.redirected.loans = loansOf(buffers, places, before)
+	t.Lend(c.redirected.loans)
 	t.Redirect(args)
 }
 
@@ -113,12 +118,13 @@ func (c *call) waitsForAll() bool {
 	return c.name == "recvfrom" && c.Args[3]&waitAll != 0 || c.name == "recvmsg" && c.Args[2]&waitAll != 0
 }
 
-func (d *redirection) loans(buffers []syscalls.Buffer) []target.Loan {
+// loansOf is given the place of each buffer, or 0 if it is left where it is, and what that has to start with.
+func loansOf(buffers []syscalls.Buffer, places []uint64, before [][]byte) []target.Loan {
 	loans := make([]target.Loan, len(buffers))
 	for i, b := range buffers {
 		loans[i] = target.Loan{Own: b.Addr, Size: b.Size, Unit: b.Unit}
 		if b.Out {
-			loans[i].Lent, loans[i].Before = d.places[i], d.before[i]
+			loans[i].Lent, loans[i].Before = places[i], before[i]
 		}
 	}
 	return loans
@@ -142,8 +148,7 @@ func (r *Recorder) endLoan(t *task) {
 // copyOut gives the program what a task's call has written, if that was redirected, and returns the result that the program is to see.
 func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
 	const badAddress = 1<<64 - 14
-	c := t.call
-	d := c.redirected
+	d := t.call.redirected
 	if d == nil {
 		return result, nil
 	}
@@ -155,25 +160,17 @@ func (r *Recorder) copyOut(t *task, result uint64) (uint64, error) {
 	if log.Failed(result) {
 		left = 0
 	}
-	for i, b := range c.effects.Buffers {
-		size := b.Size
-		if b.Unit != 0 {
-			size = min(size, left*b.Unit)
-			left -= size / b.Unit
-		}
-		if d.places[i] == 0 || !b.Out || size == 0 {
-			continue
-		}
-		if !r.accessible(target.Range{Addr: b.Addr, Size: size}, true) { // another task has taken it away meanwhile
+	for _, loan := range target.Filled(d.loans, left) {
+		if !r.accessible(target.Range{Addr: loan.Own, Size: loan.Size}, true) { // another task has taken it away meanwhile
 			failed := &target.Context{}
 			failed.Set(log.RAX, badAddress)
 			return badAddress, t.SetContext(failed)
 		}
-		now := make([]byte, size)
-		if err := r.live.Read(d.places[i], now); err != nil {
+		now := make([]byte, loan.Size)
+		if err := r.live.Read(loan.Lent, now); err != nil {
 			return result, err
 		}
-		for _, w := range differences(b.Addr, d.before[i], now) {
+		for _, w := range differences(loan.Own, loan.Before, now) {
 			if err := r.live.Write(w.Base, w.Data); err != nil {
 				return result, err
 			}

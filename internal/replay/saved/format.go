@@ -17,7 +17,7 @@ import (
 )
 
 // Version is that of the files that are written, and the latest that is read.
-const Version = 1
+const Version = 2
 
 // magic starts a file. As in PNG, its bytes show up a transfer that changes line ends or drops the high bit.
 const magic = "\x89CQR\r\n\x1a\n"

@@ -106,7 +106,7 @@ func TestRefusals(t *testing.T) {
 		"it is empty":                          nil,
 		"is not a saved run; cqct record":      []byte("\x7fELF and some more"),
 		"copied as text":                       bytes.ReplaceAll(ruleFile(), []byte("\r\n"), []byte("\n")),
-		"of version 2, and this cqct opens":    append(fileHeader(2), ruleFile()[fileHeaderSize:]...),
+		"of version 3, and this cqct opens":    append(fileHeader(3), ruleFile()[fileHeaderSize:]...),
 		"it comes after the last":              append(ruleFile(), 0),
 		"refers to pages that are not there":   slices.Concat(slices.Delete(slices.Clone(parts), 3, 4)...),
 		"its last moment is not at the end":    slices.Concat(slices.Delete(slices.Clone(parts), 7, 8)...),

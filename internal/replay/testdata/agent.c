@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -19,6 +20,7 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
+#include <sys/uio.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -190,11 +192,13 @@ static void *answer(void *listener)
 	for (int i = 0; i < 500; i++) {
 		struct sockaddr_un peer = {0};
 		socklen_t size = sizeof peer;
-		int named = i % 100 == 99, on = 1;
+		int named = i % 4, on = 1;
+		off_t offset = 0;
 		int client = accept4((long)listener, named ? (void *)&peer : 0, named ? &size : 0, SOCK_CLOEXEC), file = open("page", O_RDONLY);
 		assert(fcntl(client, F_GETFD) == FD_CLOEXEC && (!named || size == sizeof peer.sun_family && peer.sun_family == AF_UNIX));
 		assert(!setsockopt(client, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on));
-		assert(sendfile(client, file, 0, 4) == 4 && !shutdown(client, SHUT_WR) && !close(file) && !close(client));
+		assert(sendfile(client, file, named ? &offset : 0, 4) == 4 && offset == (named ? 4 : 0));
+		assert(!shutdown(client, SHUT_WR) && !close(file) && !close(client));
 	}
 	return 0;
 }
@@ -218,10 +222,79 @@ static void connections(void)
 	assert(!unlink("socket") && !unlink("link"));
 }
 
+// Two threads pass datagrams to and fro, by calls that write to several buffers.
+static struct sockaddr_un sides[3] = {{AF_UNIX, "left"}, {AF_UNIX, "right"}, {AF_UNIX, "idle"}};
+
+static int bound(int side)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM, 0), on = 1;
+	assert(!bind(fd, (void *)&sides[side], sizeof *sides) && !setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on));
+	return fd;
+}
+
+static void *echo(void *own)
+{
+	int fd = (long)own, idle = bound(2), waiting;
+	for (long i = 0; i < 1000; i++) {
+		struct sockaddr_un peer = {0};
+		socklen_t size = sizeof peer;
+		struct timeval patience = {1000};
+		char data[32];
+		fd_set ready;
+		FD_ZERO(&ready);
+		FD_SET(fd, &ready);
+		FD_SET(idle, &ready);
+		if (i % 2) {
+			assert(select(idle + 1, &ready, 0, 0, &patience) == 1 && FD_ISSET(fd, &ready) && !FD_ISSET(idle, &ready) && patience.tv_sec < 1000);
+			assert(!ioctl(fd, FIONREAD, &waiting) && waiting == 16);
+		}
+		assert(recvfrom(fd, data, sizeof data, 0, (void *)&peer, &size) == 16 && size == 7 && !strcmp(peer.sun_path, "left"));
+		assert(sendto(fd, data, 16, 0, (void *)&peer, size) == 16);
+	}
+	return 0;
+}
+
+static void messages(void)
+{
+	long near = bound(0), far = bound(1);
+	pthread_t other;
+	pthread_create(&other, 0, echo, (void *)far);
+	for (long i = 0; i < 1000; i++) {
+		long sent[2] = {i, ~i}, got[3] = {7, 7, 7};
+		int cut = i % 3 == 0;
+		struct sockaddr_un peer = {0};
+		union { struct cmsghdr header; char bytes[64]; } control;
+		struct iovec pieces[3] = {{&got[1], 8}, {0, 0}, {&got[0], cut ? 4 : 8}};
+		struct msghdr message = {&peer, sizeof peer, pieces, 3, &control, sizeof control};
+		assert(recvmsg(near, &message, MSG_DONTWAIT) == -1 && errno == EAGAIN && message.msg_namelen == sizeof peer);
+		assert(sendto(near, sent, 16, 0, (void *)&sides[1], sizeof *sides) == 16);
+		if (i % 2) {
+			assert(readv(near, pieces, 3) == (cut ? 12 : 16));
+		} else {
+			assert(recvmsg(near, &message, 0) == (cut ? 12 : 16) && message.msg_flags == (cut ? MSG_TRUNC : 0) && message.msg_iov == pieces);
+			assert(message.msg_namelen == 8 && !strcmp(peer.sun_path, "right") && message.msg_controllen == CMSG_SPACE(sizeof(struct ucred)));
+			assert(((struct ucred *)CMSG_DATA(&control.header))->pid == getpid());
+		}
+		assert(got[1] == i && got[0] == (cut ? (unsigned)~i : ~i) && got[2] == 7);
+	}
+	pthread_join(other, 0);
+	assert(!unlink("left") && !unlink("right") && !unlink("idle"));
+}
+
+// The process writes to its own memory by way of a file, which it opens from a place that the agent has taken over.
+static void through_proc(void)
+{
+	for (int i = 0; i < 100; i++)
+		close(open("file", O_WRONLY | O_CREAT | O_TRUNC, 0600));
+	int fd = open("/proc/self/mem", O_WRONLY);
+	for (long i = 0; i < 30; i++)
+		assert(pwrite(fd, &i, 8, (long)&latest) == 8 && *(volatile long *)&latest == i);
+}
+
 int main(int argc, char **argv)
 {
 #define PART(name) if (!strcmp(argv[1], #name)) name()
 	PART(alone); PART(bulk); PART(ring); PART(crowd); PART(signals); PART(faults); PART(children); PART(confined); PART(masked); PART(mapped);
-	PART(connections);
+	PART(connections); PART(messages); PART(through_proc);
 	puts("done");
 }

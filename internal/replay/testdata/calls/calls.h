@@ -25,6 +25,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -248,6 +249,10 @@ void heat(void) {
 		send(-1, 0, 0, 0), sendto(-1, 0, 0, 0, 0, 0), sendmsg(-1, 0, 0), recv(-1, 0, 0, 0), recvfrom(-1, 0, 0, 0, 0, 0);
 		epoll_wait(-1, (void *)&st, 1, 0), epoll_pwait(-1, (void *)&st, 1, 0, 0), epoll_ctl(-1, 0, 0, 0), poll(0, 0, 0);
 		syscall(SYS_futex, &word, 1, 1), nanosleep(&never, 0), close(-1), lseek(-1, 0, 0), fstatat(-1, "", &st, 0), getpid();
+		(void)!(readv(-1, 0, 0) + preadv(-1, 0, 0, 0) + pwritev(-1, 0, 0, 0) + ftruncate(-1, 0) + pipe2((int *)&st, -1) + sendfile(-1, -1, 0, 0));
+		recvmsg(-1, &(struct msghdr){0}, 0), accept(-1, 0, 0), accept4(-1, 0, 0, 0), getsockname(-1, 0, 0), getpeername(-1, 0, 0);
+		getsockopt(-1, SOL_SOCKET, SO_TYPE, 0, 0), ioctl(-1, FIONREAD, &word), fcntl(-1, F_GETFD), dup2(-1, -1), open("", O_RDONLY);
+		select(0, 0, 0, 0, &(struct timeval){0}), ppoll(0, 0, &never, 0), splice(-1, 0, -1, 0, 0, 0), unlink(""), socketpair(-1, 0, 0, (int *)&st);
 	}
 	errno = saved;
 }
