@@ -88,8 +88,6 @@ func agentRemedy(why string) string {
 	switch {
 	case why == target.ErrOldKernel.Error():
 		return "use Linux 6.4 or later"
-	case why == target.ErrIgnoresSIGSYS.Error():
-		return "start cqct without ignoring SIGSYS, which its programs inherit"
 	case target.StatusField(string(status), "Seccomp") == "2":
 		return "run cqct outside its seccomp filter: start a container with --security-opt seccomp=unconfined"
 	}

@@ -4,9 +4,8 @@ import "errors"
 
 // What a program can do that leaves no room for an agent.
 var (
-	ErrFiltered      = errors.New("it has a seccomp filter")
-	ErrDispatches    = errors.New("it uses syscall user dispatch itself")
-	ErrIgnoresSIGSYS = errors.New("it ignores SIGSYS")
+	ErrFiltered   = errors.New("it has a seccomp filter")
+	ErrDispatches = errors.New("it uses syscall user dispatch itself")
 )
 
 // ErrOldKernel says that no program can have an agent.

@@ -109,6 +109,8 @@ type Recorder interface {
 	StartAgent(Lender) error
 	// StopAgent sends all calls to the tracer from now on.
 	StopAgent() error
+	// ExposeSIGSYS gives the kernel the program's own action for that signal, before a call that passes it on or may be changing it.
+	ExposeSIGSYS(changing bool) error
 	// Lent reports whether the agent has the baton, so that any task in it may be running.
 	Lent() bool
 	// Packed returns the agent's records, which stay its own. ClearPacked has it forget them.

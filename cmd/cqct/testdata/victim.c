@@ -3,7 +3,7 @@
    waiting    a thread is blocked in each kind of system call
    talking    two threads pass a count back and forth, as fast as they can
    masked SIGTRAP and SIGSEGV have handlers, and are blocked
-   ignoring   SIGTRAP is ignored
+   ignoring   SIGTRAP and SIGSYS are ignored
    confined   a seccomp filter kills it for the calls that a debugger likes to make
    fibers     the work is done on another stack
    relaying   two threads pass numbers to and fro, by several kinds of call
@@ -291,7 +291,7 @@ int main(int argc, char **argv)
 			pause();
 	}
 	void (*on_segv)(int) = has("masked") ? tick : SIG_DFL, (*on_trap)(int) = has("ignoring") ? SIG_IGN : on_segv;
-	signal(SIGALRM, tick), signal(SIGSEGV, on_segv), signal(SIGTRAP, on_trap);
+	signal(SIGALRM, tick), signal(SIGSEGV, on_segv), signal(SIGTRAP, on_trap), signal(SIGSYS, has("ignoring") ? SIG_IGN : SIG_DFL);
 	sigemptyset(&own), sigemptyset(&blocked);
 	if (has("masked"))
 		sigaddset(&own, SIGTRAP), sigaddset(&own, SIGSEGV);
@@ -333,5 +333,6 @@ int main(int argc, char **argv)
 	EXPECT(!memcmp(&blocked, &own, 8));
 	EXPECT(signal(SIGTRAP, SIG_DFL) == on_trap);
 	EXPECT(signal(SIGSEGV, SIG_DFL) == on_segv);
+	EXPECT(signal(SIGSYS, SIG_DFL) == (has("ignoring") ? SIG_IGN : SIG_DFL));
 	puts(wrong ? wrong : "right");
 }

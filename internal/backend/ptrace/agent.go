@@ -96,7 +96,7 @@ func (t *thread) mapShared(hint, size uint64) (m agent.Memory, err error) {
 
 // dropAgent takes away all of it. No thread must be in it.
 func (p *process) dropAgent() error {
-	err := p.undoAll(dispatch, agentSite, agentMap, agentCode, stubCode)
+	err := p.undoAll(dispatch, agentSite, agentMap, ignoredDispatch, agentCode, stubCode)
 	for _, t := range p.all() {
 		t.visiting = visiting{}
 	}

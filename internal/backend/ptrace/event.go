@@ -275,7 +275,7 @@ func (t *thread) signalled(sig unix.Signal) error {
 		t.wait = nil
 		t.endTransfer()
 	}
-	if meantForUs || ignored && (t.rest != nil || sig == unix.SIGTRAP) {
+	if meantForUs || ignored && (t.rest != nil || sig == unix.SIGTRAP || sig == unix.SIGSYS) {
 		return nil
 	}
 	t.caught = caught

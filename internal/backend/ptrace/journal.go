@@ -52,8 +52,9 @@ const (
 	scratchMap
 	agentMap
 	arenaMap
-	proxyProcess // words are its id and its start time
-	ignoredTrap  // the program ignores SIGTRAP, which each trap or step makes the kernel forget
+	proxyProcess    // words are its id and its start time
+	ignoredDispatch // the program ignores SIGSYS, which each dispatched call makes the kernel forget
+	ignoredTrap     // likewise SIGTRAP, and each trap or step
 
 	// These are no changes, but what the guardian must know to undo them. Only a journal that is mirrored has them.
 	stopState    // after is the thread's stopNote, which only the mirror has

@@ -26,25 +26,8 @@ type lending struct {
 	woken   []target.Task     // that want a turn when it is back
 	ready   func(target.Task) // the recording's, which is to hear of them then
 	stopped bool              // for good
-}
 
-// A dispatchConfig is the kernel's struct ptrace_sud_config.
-type dispatchConfig struct{ mode, selector, offset, size uint64 }
-
-const setDispatch, getDispatch = 0x4210, 0x4211
-
-func (t *thread) dispatchRequest(request int, c *dispatchConfig) error {
-	return ptraceAt(request, t.tid, unsafe.Sizeof(*c), unsafe.Pointer(c))
-}
-
-// suspendDispatch turns off any syscall user dispatch of the program's own, until the function that it returns is called.
-func (t *thread) suspendDispatch() func() {
-	var own dispatchConfig
-	if t.process.isClone || t.dispatchRequest(getDispatch, &own) != nil || own.mode == 0 {
-		return func() {}
-	}
-	_ = t.dispatchRequest(setDispatch, &dispatchConfig{}) // if that fails, so does the call
-	return func() { _ = t.dispatchRequest(setDispatch, &own) }
+	knowsSIGSYS bool // the journal says whether the program ignores that
 }
 
 // StartAgent implements target.Recorder, as do the exported methods of a process below.
@@ -63,8 +46,6 @@ func (p *process) StartAgent(lender target.Lender) error {
 		return target.ErrDispatches
 	case slices.ContainsFunc(p.threads, (*thread).confined):
 		return target.ErrFiltered
-	case signalSet(statusText(t.tid), "SigIgn")&bit(unix.SIGSYS) != 0:
-		return target.ErrIgnoresSIGSYS
 	}
 	if err := p.hostAgent(); err != nil {
 		return fmt.Errorf("cannot put the agent in it: %w", err)
@@ -79,7 +60,7 @@ func (p *process) StopAgent() error {
 	}
 	p.agent.stopped = true
 	p.agent.memory.SetOpen(false)
-	return errors.Join(p.recallAll(), p.undoAll(agentSite))
+	return errors.Join(p.recallAll(), p.undoAll(agentSite, ignoredDispatch))
 }
 
 func (p *process) Lent() bool { return p.agent != nil && p.agent.lent }
@@ -128,31 +109,6 @@ func (t *thread) Entrust() (bool, error) {
 	err := t.proceed(unix.PTRACE_CONT, 0)
 	t.state, t.fetched, t.passed, p.mapped = parked, false, 0, nil
 	return true, ignoreGone(err)
-}
-
-// startDispatch has the thread's own system calls raise SIGSYS. If that were blocked, the kernel would reset the program's handler.
-func (t *thread) startDispatch() error {
-	const on = 1
-	a := t.process.agent
-	mask, err := t.mask()
-	if err != nil {
-		return err
-	}
-	t.process.journal.enter(change{kind: dispatch, place: place{tid: t.tid}, words: []uint64{mask}})
-	if mask&bit(unix.SIGSYS) != 0 {
-		if err := t.setMask(mask &^ bit(unix.SIGSYS)); err != nil {
-			return err
-		}
-	}
-	return t.dispatchRequest(setDispatch, &dispatchConfig{on, 0, a.code.Exempt.Addr, a.code.Exempt.Size})
-}
-
-// stopDispatch undoes that, given the thread's own mask.
-func (t *thread) stopDispatch(mask uint64) error {
-	if err := t.dispatchRequest(setDispatch, &dispatchConfig{}); err != nil || mask&bit(unix.SIGSYS) == 0 {
-		return err
-	}
-	return t.setMask(mask)
 }
 
 // mayLend reports whether the agent may make any calls now, and tells it which.

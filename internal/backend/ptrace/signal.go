@@ -59,14 +59,17 @@ func signalSet(status, key string) uint64 {
 func (t *thread) disposition(sig unix.Signal) (caught, fatal, ignored bool) {
 	text := statusText(t.tid)
 	caught, fatal = target.Disposition(text, int(sig))
-	if fatal && sig == unix.SIGTRAP && t.process.ignoresTrap() && !t.raised(sig) {
+	if fatal && t.process.feignsIgnoring(sig) && !t.raised(sig) {
 		return false, false, true
 	}
 	stops := sig >= unix.SIGSTOP && sig <= unix.SIGTTOU && signalSet(text, "SigIgn")&bit(sig) == 0
 	return caught, fatal, !caught && !fatal && !stops && text != ""
 }
 
-func (p *process) ignoresTrap() bool { return len(p.journal.of(ignoredTrap)) > 0 }
+// feignsIgnoring reports whether the program ignores a signal, though we may have made the kernel forget that.
+func (p *process) feignsIgnoring(sig unix.Signal) bool {
+	return sig == unix.SIGTRAP && len(p.journal.of(ignoredTrap)) > 0 || sig == unix.SIGSYS && len(p.journal.of(ignoredDispatch)) > 0
+}
 
 func (t *thread) noteMask() {
 	if c := t.process.journal.ofThread(heldSignals, t.tid); c != nil {
@@ -88,7 +91,7 @@ func (t *thread) noteSignalCall() {
 	case t.where == atExit && (t.callNumber() < 0 || t.isCall(unix.SYS_RT_SIGPROCMASK, false)): // sigreturn has no number by now
 		t.noteMask()
 	case t.where == atEntry && t.isCall(unix.SYS_RT_SIGACTION, false) && (sig == unix.SIGTRAP || sig == unix.SIGSEGV) && !t.guest:
-		if sig == unix.SIGTRAP && p.ignoresTrap() {
+		if p.feignsIgnoring(sig) {
 			t.asksIgnored = args[2]
 		}
 		var action sigaction

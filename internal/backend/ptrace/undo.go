@@ -75,6 +75,8 @@ func (p *process) reverse(c *change) error {
 		return p.unshare(c)
 	case scratchMap, agentMap, arenaMap:
 		return p.unmapOurs(c)
+	case ignoredDispatch:
+		return p.ignoreDispatchAgain()
 	case ignoredTrap:
 		return p.ignoreTrapAgain()
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/linux/syscalls"
 	"github.com/cqct/cqct/internal/replay/hot"
 	"github.com/cqct/cqct/internal/replay/log"
@@ -63,16 +64,18 @@ func (r *Recorder) delegate(t *task) error {
 
 // conflict returns why the agent cannot outlast a call, or nil.
 func (r *Recorder) conflict(c *call) error {
-	const setFilter, setSeccomp, setDispatch, sigsys, ignore = 1, 22, 59, 31, 1
+	const setFilter, setSeccomp, setDispatch = 1, 22, 59
 	switch {
 	case c.name == "seccomp" && c.Args[0] <= setFilter, c.name == "prctl" && c.Args[0] == setSeccomp:
 		return target.ErrFiltered
 	case c.name == "prctl" && c.Args[0] == setDispatch:
 		return target.ErrDispatches
-	case c.name == "rt_sigaction" && c.Args[0] == sigsys && c.Args[1] != 0 && r.word(c.Args[1]) == ignore:
-		return target.ErrIgnoresSIGSYS
 	}
 	return nil
+}
+
+func (c *call) asksAboutSIGSYS() bool {
+	return c.name == "rt_sigaction" && uint32(c.Args[0]) == arch.SIGSYS
 }
 
 // entrust leaves the call that the holder is starting to the agent, if it came by that. It reports whether it did.
@@ -84,6 +87,9 @@ func (r *Recorder) entrust(t *task) (bool, error) {
 	if why := r.conflict(c); why != nil {
 		d.refusal = why
 		return false, r.live.StopAgent()
+	}
+	if asks := c.asksAboutSIGSYS(); asks || c.forks() || c.execs() {
+		return false, r.live.ExposeSIGSYS(asks && c.Args[1] != 0)
 	}
 	// A task in the agent cannot have another preempted as quickly as we can.
 	busy := func(o *task) bool { return o.preemptions > 0 || !c.effects.Blocks }

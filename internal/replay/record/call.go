@@ -39,9 +39,9 @@ const cloneVfork, cloneChildSetTID = 0x4000, 0x1000000
 // maxWrite bounds what is logged of one buffer, whatever size the program claims for it. A larger one needs a checkpoint.
 const maxWrite = 256 << 20
 
-// exclusive is the calls that change the process's mappings or tasks. No other task runs until they have ended.
+// exclusive is the calls that change the process's mappings, tasks or handlers. No other task runs until they have ended.
 var exclusive = []string{"mmap", "mmap2", "munmap", "mremap", "mprotect", "madvise", "brk", "shmat", "shmdt", "clone", "clone3", "fork", "vfork",
-	"execve", "execveat", "exit", "exit_group", "rt_sigreturn", "sigreturn"}
+	"execve", "execveat", "exit", "exit_group", "rt_sigreturn", "sigreturn", "rt_sigaction"}
 
 // describe returns the call that a task is starting.
 func (r *Recorder) describe(t *task, stop target.Stop, regs *arch.Regs) *call {

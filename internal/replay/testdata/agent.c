@@ -7,6 +7,7 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@
 #include <sys/random.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
@@ -170,6 +172,48 @@ static void masked(void)
 	assert(!ticks && !sigprocmask(SIG_UNBLOCK, &set, 0) && ticks == 1);
 }
 
+// SIGSYS stays ignored: for the program, its children and the program that it becomes. The kernel forgets that at each call that the agent does not make.
+static int ignores(void)
+{
+	struct sigaction action;
+	return !sigaction(SIGSYS, 0, &action) && action.sa_handler == SIG_IGN;
+}
+
+static void dispatch(void) { draw(50), umask(022); }
+
+static void ignoring(void)
+{
+	char *again[] = {"agent", "still_ignoring", 0};
+	int status;
+	pid_t child;
+	dispatch();
+	sigaction(SIGSYS, &(struct sigaction){.sa_handler = SIG_IGN, .sa_flags = SA_NODEFER}, 0);
+	ring_of(2);
+	assert(!kill(getpid(), SIGSYS) && !raise(SIGSYS));
+	dispatch();
+	if (!fork())
+		_exit(ignores());
+	assert(wait(&status) > 0 && status == 1 << 8);
+	dispatch();
+	assert(!posix_spawn(&child, "/bin/sh", 0, 0, (char *[]){"sh", "-c", "kill -SYS $$", 0}, 0) && wait(&status) == child && !status);
+	dispatch();
+	struct sigaction own;
+	assert(!sigaction(SIGSYS, &(struct sigaction){.sa_handler = tick}, &own) && own.sa_handler == SIG_IGN && own.sa_flags & SA_NODEFER);
+	dispatch();
+	assert(!raise(SIGSYS) && ticks == 1 && signal(SIGSYS, SIG_DFL) == tick);
+	dispatch();
+	assert(signal(SIGSYS, SIG_IGN) == SIG_DFL);
+	dispatch();
+	execv("/proc/self/exe", again);
+	abort();
+}
+
+static void still_ignoring(void)
+{
+	dispatch();
+	assert(ignores());
+}
+
 // A write changes memory by way of a file that is mapped later.
 static void mapped(void)
 {
@@ -295,6 +339,6 @@ int main(int argc, char **argv)
 {
 #define PART(name) if (!strcmp(argv[1], #name)) name()
 	PART(alone); PART(bulk); PART(ring); PART(crowd); PART(signals); PART(faults); PART(children); PART(confined); PART(masked); PART(mapped);
-	PART(connections); PART(messages); PART(through_proc);
+	PART(connections); PART(messages); PART(through_proc); PART(ignoring); PART(still_ignoring);
 	puts("done");
 }
