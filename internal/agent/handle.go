@@ -21,8 +21,10 @@ func (g *generator) handle(call *syscalls.Plain, other amd64.Label) {
 	g.Cmp(inData(replayingAt).Sized(1), amd64.Imm(0))
 	g.Jcc(amd64.NotEqual, g.replay)
 	if call.ChangesFile {
-		g.Cmp(inData(changesFilesAt).Sized(1), amd64.Imm(0))
-		g.Jcc(amd64.Equal, g.refuse)
+		g.refuseUnless(changesFilesAt)
+	}
+	if call.Waits {
+		g.refuseUnless(waitsAt)
 	}
 	if call.Opens != syscalls.None {
 		g.refuseProc(call.Opens)
@@ -43,6 +45,11 @@ func (g *generator) require(r syscalls.Restriction, unmet amd64.Label) {
 	}
 	g.Jmp(unmet)
 	g.Bind(met)
+}
+
+func (g *generator) refuseUnless(flag int) {
+	g.Cmp(inData(flag).Sized(1), amd64.Imm(0))
+	g.Jcc(amd64.Equal, g.refuse)
 }
 
 // refuseProc refuses a call if an argument is a path in /proc. It reads no further than the path's end.

@@ -23,6 +23,7 @@ const (
 	replayingAt    = 4
 	ringAt         = 5 // a replay is to stop after the record that it is applying
 	changesFilesAt = 6 // 0 sends to the tracer the calls that may change a file
+	waitsAt        = 7 // and those that are meant to wait
 	batonAt        = 8
 	slotsUsedAt    = 12 // how many slots a replay is to search for a thread
 	currentAt      = 16 // the address of the holder's slot
@@ -113,6 +114,7 @@ func (m *Memory) Start(c *Code, replaying bool) {
 	const patience = 400_000
 	m.setFlag(replayingAt, replaying)
 	m.SetChangesFiles(true)
+	m.SetWaits(true)
 	m.long(batonAt).Store(tracer)
 	m.setWord(patienceAt+8, patience)
 	for number, handler := range c.handlers {
@@ -122,6 +124,9 @@ func (m *Memory) Start(c *Code, replaying bool) {
 
 // SetChangesFiles says whether the agent is to make the calls that may change a file.
 func (m *Memory) SetChangesFiles(changes bool) { m.setFlag(changesFilesAt, changes) }
+
+// SetWaits says whether it is to make those that are meant to wait.
+func (m *Memory) SetWaits(waits bool) { m.setFlag(waitsAt, waits) }
 
 // SetOpen lets threads into the agent, or keeps them out. One that is inside calls the tracer rather than wait for the baton.
 func (m *Memory) SetOpen(open bool) { m.setFlag(openAt, open) }

@@ -27,7 +27,7 @@ func buildAgent(t *testing.T, flags ...string) string {
 func TestAgent(t *testing.T) {
 	for _, linking := range []string{"-pie", "-static"} {
 		program := buildAgent(t, linking)
-		for _, part := range strings.Fields("alone bulk ring crowd signals faults children confined masked mapped connections messages through_proc ignoring") {
+		for _, part := range strings.Fields("alone bulk ring crowd signals faults children confined masked mapped connections messages through_proc ignoring workers") {
 			if part == "confined" && os.Geteuid() != 0 {
 				continue
 			}
@@ -56,7 +56,7 @@ func TestAgentMakesNoStops(t *testing.T) {
 		t.Skip("the kernel does not let a tracer use syscall user dispatch")
 	}
 	program := buildAgent(t)
-	for _, part := range []string{"alone", "ring", "connections", "messages", "ignoring"} {
+	for _, part := range []string{"alone", "ring", "connections", "messages", "ignoring", "workers"} {
 		t.Run(part, func(t *testing.T) {
 			stops := map[string]int64{}
 			for _, way := range []string{"stops", ""} {

@@ -27,15 +27,8 @@ type Lender interface {
 	Returned(Handback)
 }
 
-// A Permit says which calls an agent may make.
-type Permit uint8
-
-// The permits.
-const (
-	NoCalls  Permit = iota
-	NoWrites        // none that may change a file
-	AllCalls
-)
+// A Permit says which calls an agent may make: any at all, those that may change a file, and those that are meant to wait.
+type Permit struct{ Calls, Writes, Waits bool }
 
 // A Handback says how the agent has left the tasks. Those that it had been entrusted with are in calls, but for one that is Running.
 type Handback struct {

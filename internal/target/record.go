@@ -94,6 +94,8 @@ type Recorder interface {
 	Turn(Task)
 	// Await takes in what the tasks in system calls report, until done is true or some time has passed.
 	Await(done func() bool, limit time.Duration) error
+	// Join says that it takes turns with the processes that have been given the same one, and so may share their CPU.
+	Join(party Recorder)
 	// Unrecord undoes Record, Overlay, Scratch and StartAgent, and lets any held signal through.
 	Unrecord() error
 
@@ -113,6 +115,10 @@ type Recorder interface {
 	ExposeSIGSYS(changing bool) error
 	// Lent reports whether the agent has the baton, so that any task in it may be running.
 	Lent() bool
+	// Hasten keeps an agent that has the baton from making calls that are meant to wait. It reports whether its last task to run is awake.
+	Hasten() bool
+	// Reclaim asks for a baton that is lent. The Lender hears when it is back, which may be at once.
+	Reclaim()
 	// Packed returns the agent's records, which stay its own. ClearPacked has it forget them.
 	Packed() []byte
 	ClearPacked()

@@ -25,6 +25,7 @@ type lending struct {
 	lent    bool
 	woken   []target.Task     // that want a turn when it is back
 	ready   func(target.Task) // the recording's, which is to hear of them then
+	wanted  bool              // by another process
 	stopped bool              // for good
 
 	knowsSIGSYS bool // the journal says whether the program ignores that
@@ -64,6 +65,18 @@ func (p *process) StopAgent() error {
 }
 
 func (p *process) Lent() bool { return p.agent != nil && p.agent.lent }
+
+func (p *process) Hasten() bool {
+	a := p.agent
+	a.memory.SetWaits(false)
+	last := a.owners[a.memory.Current().Number]
+	return last != nil && last.free && !inState(last.tid, "S")
+}
+
+func (p *process) Reclaim() {
+	p.agent.wanted = true
+	p.tendBaton()
+}
 
 func (p *process) Packed() []byte {
 	if p.agent == nil {
@@ -118,8 +131,9 @@ func (p *process) mayLend() bool {
 		return false
 	}
 	permit := a.lender.Permits()
-	a.memory.SetChangesFiles(permit == target.AllCalls)
-	return permit != target.NoCalls
+	a.memory.SetChangesFiles(permit.Writes)
+	a.memory.SetWaits(permit.Waits)
+	return permit.Calls
 }
 
 // lend gives the agent the baton, if nobody else wants that and it has threads in its care.
@@ -128,17 +142,22 @@ func (p *process) lend() {
 	if a == nil || a.lent || !p.recorded || p.holder != nil || !slices.ContainsFunc(p.threads, func(t *thread) bool { return t.free }) {
 		return
 	}
-	lending := p.mayLend()
-	a.memory.SetOpen(lending)
-	if !lending {
-		a.wakeAll()
+	if !p.mayLend() {
+		a.close()
 		return
 	}
+	a.memory.SetOpen(true)
 	a.lent, a.ready = true, p.ready
 	p.ready = func(t target.Task) { a.woken = append(a.woken, t) }
 	if a.memory.Lend() {
 		a.wakeAll()
 	}
+}
+
+// close has the threads that want the baton come to us.
+func (a *hosted) close() {
+	a.memory.SetOpen(false)
+	a.wakeAll()
 }
 
 // wakeAll wakes the threads that wait for the baton.
@@ -165,9 +184,14 @@ func (p *process) pursueBaton() {
 
 // tendBaton is called after each report.
 func (p *process) tendBaton() {
-	if p.Lent() && (len(p.agent.woken) > 0 || len(p.stops) > 0) {
+	if p.Lent() && !p.runsAlone() {
 		p.pursueBaton()
 	}
+}
+
+// runsAlone reports whether the process is in its agent's care, and may make no stop for a long time.
+func (p *process) runsAlone() bool {
+	return p.Lent() && len(p.agent.woken) == 0 && !p.agent.wanted && len(p.stops) == 0
 }
 
 // reclaimBaton waits until it is back.
@@ -195,8 +219,12 @@ func (a *hosted) entered() target.Task {
 // takeBack tells the recording that the baton is ours again.
 func (p *process) takeBack(h target.Handback) {
 	a := p.agent
+	if a.wanted { // the process may not be resumed before its threads come for the baton
+		a.close()
+	}
+	a.memory.SetWaits(true)
 	woken := a.woken
-	a.lent, a.woken, p.ready = false, nil, a.ready
+	a.lent, a.wanted, a.woken, p.ready = false, false, nil, a.ready
 	p.holder, _ = h.Holder.(*thread)
 	a.lender.Returned(h)
 	for _, t := range woken {

@@ -18,9 +18,6 @@ func entersyscallblock()
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
 
-// runsAlone reports whether the process is in its agent's care, and may make no stop for a long time.
-func (p *process) runsAlone() bool { return p.Lent() && len(p.agent.woken) == 0 && len(p.stops) == 0 }
-
 // awaitNews waits until a traced thread has something to report, and leaves that to be collected. It reports false if a signal has come first.
 //
 //go:nosplit

@@ -84,7 +84,8 @@ func (t *thread) runsAlone() bool {
 	case p.standsIn != 0:
 		return true
 	case p.recorded: // others that are followed have the other CPUs
-		return !slices.ContainsFunc(p.tracer.processes, func(o *process) bool { return live(o) && len(o.journal.of(pinning)) > 0 })
+		beside := func(o *process) bool { return live(o) && (p.party == nil || o.party != p.party) }
+		return !slices.ContainsFunc(p.tracer.processes, func(o *process) bool { return beside(o) && len(o.journal.of(pinning)) > 0 })
 	}
 	awake := func(o *thread) bool { return o != t && o.state != parked }
 	return len(p.guests) == 0 && !slices.ContainsFunc(p.tracer.processes, live) && !slices.ContainsFunc(p.threads, awake)

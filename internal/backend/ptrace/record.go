@@ -19,6 +19,8 @@ type recording struct {
 	ready      func(target.Task)
 	calledInto bool // the holder is running a function for the user
 
+	party target.Recorder // is the same for all the processes that take turns with it, or nil
+
 	asides  []target.Aside
 	scratch target.Range
 }
@@ -83,6 +85,8 @@ func (p *process) awaitExits() error {
 	}
 	return nil
 }
+
+func (p *process) Join(party target.Recorder) { p.party = party }
 
 func (p *process) Unrecord() (err error) {
 	if !p.recorded {

@@ -30,6 +30,7 @@ type Plain struct {
 
 	Outputs []Output
 
+	Waits       bool // it is meant to, and does not only wait if it must
 	ChangesFile bool
 	// Opens points at the path of a file that it may open for writing. It is not plain if that is in /proc, which has the process's memory.
 	Opens int
@@ -84,10 +85,12 @@ const plainNames = `read write pread64 pwrite64 readv writev preadv pwritev send
 	fsync fdatasync ftruncate fallocate fadvise64 flock
 	openat close dup dup2 dup3 fcntl ioctl pipe2 eventfd2 epoll_create1 timerfd_create
 	socket socketpair bind listen connect accept accept4 shutdown setsockopt getsockopt getsockname getpeername
-	epoll_wait epoll_pwait epoll_pwait2 epoll_ctl poll ppoll select pselect6 futex nanosleep clock_nanosleep sched_yield timerfd_settime
+	epoll_ctl futex timerfd_settime
 	fstat newfstatat stat lstat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat getcwd
 	unlink unlinkat rename mkdir rmdir
-	getpid getppid gettid getuid geteuid getgid getegid getrusage getrandom sysinfo uname`
+	getpid getppid gettid getuid geteuid getgid getegid getrusage getrandom sysinfo uname ` + waitingNames
+
+const waitingNames = "epoll_wait epoll_pwait epoll_pwait2 poll ppoll select pselect6 nanosleep clock_nanosleep sched_yield"
 
 // PlainCall describes a call of x86-64, or returns nil if with these arguments it is not plain.
 func PlainCall(number int, args [6]uint64) *Plain {
@@ -121,7 +124,7 @@ var PlainCalls = sync.OnceValue(func() (all []Plain) {
 // plainOf takes what the table says.
 func plainOf(s Signature) Plain {
 	p := Plain{Number: slices.Index(arch.AMD64.Syscalls(), s.Name), Args: s.traits.registers, Sends: s.traits.sends, Whole: none, Scatters: none, Opens: none}
-	p.ChangesFile = s.traits.file != none
+	p.ChangesFile, p.Waits = s.traits.file != none, slices.Contains(strings.Fields(waitingNames), s.Name)
 	for i, a := range s.Args {
 		x := a.extent
 		if x.size == 0 {
@@ -146,10 +149,9 @@ func nullAt(arg int) Restriction { return Restriction{arg, -1, []int32{0}} }
 // refine adds what the table leaves to refinements.
 func (p *Plain) refine(name string) {
 	const (
-		futexOperation, wait, wake, waitBitset, wakeBitset = 0x7ffffe7f, 0, 1, 9, 10 // but for its clock, and whether it is private
-		peek, dontWait, noSignal, closeOnExec              = 0x2, 0x40, 0x4000, 0x40000000
-		receiving                                          = peek | dontWait | noSignal | closeOnExec
-		lowOptions, belowFilter, setSize                   = 0x1f, 0xf, 1024
+		peek, dontWait, noSignal, closeOnExec = 0x2, 0x40, 0x4000, 0x40000000
+		receiving                             = peek | dontWait | noSignal | closeOnExec
+		lowOptions, belowFilter, setSize      = 0x1f, 0xf, 1024
 	)
 	levels := Restriction{1, -1, []int32{solSocket, solTCP}}
 	switch name {
@@ -182,8 +184,6 @@ func (p *Plain) refine(name string) {
 		for set := 1; set <= 3; set++ {
 			p.Outputs = append(p.Outputs, Output{Arg: set, Count: 0, Counting: Bits, Size: 8, InPlace: true})
 		}
-	case "futex":
-		p.Args, p.Only = 3, []Restriction{{1, futexOperation, []int32{wait, wake, waitBitset, wakeBitset}}}
 	case "setsockopt":
 		p.Only = []Restriction{levels, {2, ^lowOptions, []int32{0}}}
 	case "getsockopt":
@@ -196,13 +196,19 @@ func (p *Plain) refine(name string) {
 // variants returns the descriptions of a call whose effects depend on a command or on flags, and otherwise the call's one.
 func (p *Plain) variants(name string) []Plain {
 	const (
-		accessMode, create, truncate                = 0x3, 0x40, 0x200
-		duplicate, getFD, setFD, getFlags, setFlags = 0, 1, 2, 3, 4
-		getLock, setLock, duplicateClosing          = 5, 6, 1030
-		getTerminal, getWindow, toRead, nonBlocking = 0x5401, 0x5413, 0x541b, 0x5421
-		keepOnExec, closeOnExec                     = 0x5450, 0x5451
+		futexOperation, wait, wake, waitBitset, wakeBitset = 0x7ffffe7f, 0, 1, 9, 10 // but for its clock, and whether it is private
+		accessMode, create, truncate                       = 0x3, 0x40, 0x200
+		duplicate, getFD, setFD, getFlags, setFlags        = 0, 1, 2, 3, 4
+		getLock, setLock, duplicateClosing                 = 5, 6, 1030
+		getTerminal, getWindow, toRead, nonBlocking        = 0x5401, 0x5413, 0x541b, 0x5421
+		keepOnExec, closeOnExec                            = 0x5450, 0x5451
 	)
 	switch name {
+	case "futex":
+		wakes, waits := *p, *p
+		wakes.Args, wakes.Only = 3, []Restriction{{1, futexOperation, []int32{wake, wakeBitset}}}
+		waits.Args, waits.Only, waits.Waits = 3, []Restriction{{1, futexOperation, []int32{wait, waitBitset}}}, true
+		return []Plain{wakes, waits}
 	case "openat":
 		reads, writes := *p, *p
 		reads.Args, reads.Only = 3, []Restriction{{2, accessMode | create | truncate, []int32{0}}}

@@ -22,6 +22,7 @@ type delegation struct {
 	started bool
 	refusal error // why there is no agent, or no more
 	missed  int   // calls that have been stops because of that
+	favour  favour
 }
 
 func (d *delegation) serves() bool { return d.started && d.refusal == nil }
@@ -52,7 +53,7 @@ func (r *Recorder) delegate(t *task) error {
 	}
 	pc := d.hotSite
 	d.hotSite = 0
-	if !d.started && d.refusal == nil && r.Permits() != target.NoCalls {
+	if !d.started && d.refusal == nil && r.couldServe() {
 		d.refusal = r.live.StartAgent(r)
 		d.started = d.refusal == nil
 	}
@@ -61,6 +62,9 @@ func (r *Recorder) delegate(t *task) error {
 	}
 	return nil
 }
+
+// couldServe reports whether an agent would be of any use now, or when the process has the baton to itself.
+func (r *Recorder) couldServe() bool { return r.shared.joined || r.Permits().Calls }
 
 // conflict returns why the agent cannot outlast a call, or nil.
 func (r *Recorder) conflict(c *call) error {
@@ -92,8 +96,12 @@ func (r *Recorder) entrust(t *task) (bool, error) {
 		return false, r.live.ExposeSIGSYS(asks && c.Args[1] != 0)
 	}
 	// A task in the agent cannot have another preempted as quickly as we can.
-	busy := func(o *task) bool { return o.preemptions > 0 || !c.effects.Blocks }
-	if !t.Offered() || slices.ContainsFunc(b.queue, busy) || c.effects.File >= 0 && r.Permits() != target.AllCalls {
+	busy := func(o *task) bool { return o.recorder == r && (o.preemptions > 0 || !c.effects.Blocks) }
+	if !t.Offered() || slices.ContainsFunc(b.queue, busy) {
+		return false, nil
+	}
+	plain, ahead := syscalls.PlainCall(c.Number, c.Args), r.keepsWaiting()
+	if plain == nil || ahead && !r.goesOnWith(plain) || plain.ChangesFile && !r.Permits().Writes {
 		return false, nil
 	}
 	entrusted, err := t.Entrust()
@@ -102,7 +110,11 @@ func (r *Recorder) entrust(t *task) (bool, error) {
 	}
 	t.entrusted, t.preemptions = true, 0
 	r.noteLent(t)
-	b.pass()
+	if ahead {
+		b.drop()
+	} else {
+		b.pass()
+	}
 	return true, err
 }
 
@@ -115,13 +127,10 @@ func (r *Recorder) noteLent(t *task) {
 
 // Permits implements target.Lender.
 func (r *Recorder) Permits() target.Permit {
-	switch {
-	case r.broken || r.dying || r.shared.needsStops() || r.preemption.request != nil:
-		return target.NoCalls
-	case r.maps.ownMemory || r.mapsData():
-		return target.NoWrites
+	if r.broken || r.dying || r.needsStops() || r.preemption.request != nil {
+		return target.Permit{}
 	}
-	return target.AllCalls
+	return target.Permit{Calls: true, Writes: !r.maps.ownMemory && !r.baton.mapsData(), Waits: !r.keepsWaiting()}
 }
 
 // Returned implements target.Lender.
@@ -137,14 +146,13 @@ func (r *Recorder) Returned(h target.Handback) {
 		r.t.ReadCounts()
 		r.append(&log.Event{Kind: log.Enter, Task: t.ID(), At: log.Point{Kind: log.AtCall}, Call: t.call.Call})
 	}
-	if h.Holder == nil {
-		return
+	if h.Holder != nil {
+		r.baton.seize(r.tasks[h.Holder.ID()])
 	}
-	t := r.tasks[h.Holder.ID()]
-	r.baton.seize(t)
 	if h.Running {
-		r.current = t.ID()
+		r.current = h.Holder.ID()
 	}
+	r.baton.serve()
 }
 
 // refresh forgets what was known of a task that the agent may have run.

@@ -22,6 +22,8 @@ type baton struct {
 	expired int           // how many turns have run out
 	from    int           // where its log ended when its turn began
 
+	graceEnd time.Time // when that process's agent is to give way to the others, or zero
+
 	// Under a schedule:
 	stirred    bool          // a call has been made that may have woken a task
 	usedBefore time.Duration // the CPU time of the holder's process when its turn began
@@ -86,7 +88,15 @@ func (b *baton) enqueue(t *task) {
 	}
 	t.waiting, t.ran = true, max(t.ran, b.floor+b.used()-slice)
 	b.queue = append(b.queue, t)
-	switch {
+	b.serve()
+}
+
+// serve gives the baton to a task that waits, or sets about getting it back.
+func (b *baton) serve() {
+	switch borrower := b.borrower(); {
+	case !b.wanted():
+	case borrower != nil:
+		borrower.askBack()
 	case b.holder == nil:
 		b.pass()
 	case !b.since.IsZero():
@@ -94,8 +104,8 @@ func (b *baton) enqueue(t *task) {
 	}
 }
 
-// pass takes the baton from any holder, and gives it to the next in the queue.
-func (b *baton) pass() {
+// drop takes the baton from any holder.
+func (b *baton) drop() {
 	if last := b.holder; last != nil {
 		last.ran += b.used()
 		b.floor = max(b.floor, last.ran-slice)
@@ -103,6 +113,11 @@ func (b *baton) pass() {
 		last.recorder.disarm()
 	}
 	b.holder, b.since = nil, time.Time{}
+}
+
+// pass is drop, and gives it to the next in the queue.
+func (b *baton) pass() {
+	b.drop()
 	if !b.wanted() {
 		return
 	}
@@ -114,7 +129,7 @@ func (b *baton) pass() {
 	r := b.holder.recorder
 	if b.last != r {
 		b.endTurn()
-		b.last, b.from = r, r.log.End()
+		b.last, b.from, b.graceEnd = r, r.log.End(), time.Time{}
 	}
 	r.live.Turn(b.holder.LiveTask)
 }
@@ -165,8 +180,9 @@ func (b *baton) start() {
 func (b *baton) forget(r *Recorder) {
 	b.queue = slices.DeleteFunc(b.queue, func(t *task) bool { return t.recorder == r })
 	if r.holder() != nil {
-		b.pass()
+		b.drop()
 	}
+	b.serve()
 }
 
 // leave gives a process a baton of its own, which nobody holds.
@@ -182,6 +198,11 @@ func (r *Recorder) Join(other *Recorder) error {
 	own, theirs := r.baton, other.baton
 	if own == theirs {
 		return nil
+	}
+	for _, b := range []*baton{own, theirs} {
+		if borrower := b.borrower(); borrower != nil {
+			_, _ = borrower.t.Threads() // which stops it, if it has not ended
+		}
 	}
 	waiting := theirs.queue
 	theirs.queue = nil
@@ -199,6 +220,7 @@ func (r *Recorder) Join(other *Recorder) error {
 	}
 	own.members = append(own.members, theirs.members...)
 	for _, member := range own.members {
+		member.live.Join(r.live)
 		if err := member.watchShared(); err != nil {
 			return err
 		}

@@ -235,16 +235,21 @@ func (r *Recorder) mapsInode(inode uint64) bool {
 
 // mapsFile reports whether any of the processes has mapped the file that a task has open under a descriptor, which may be -1.
 func (b *baton) mapsFile(t *task, fd int) bool {
-	if fd < 0 || !slices.ContainsFunc(b.members, (*Recorder).mapsData) {
+	if fd < 0 || !b.mapsData() {
 		return false
 	}
 	inode := t.Inode(fd)
 	return slices.ContainsFunc(b.members, func(r *Recorder) bool { return r.mapsInode(inode) })
 }
 
+func (b *baton) mapsData() bool { return slices.ContainsFunc(b.members, (*Recorder).mapsData) }
+
 // mapsData reports whether the process has mapped a file that it could be writing to.
 func (r *Recorder) mapsData() bool {
-	return slices.ContainsFunc(r.backed(), func(m target.Mapping) bool { return !m.Installed() && r.t.Program.ModuleAt(m.Start) == nil })
+	isData := func(m target.Mapping) bool {
+		return !m.Installed() && !anonymous(m) && r.t.Program.ModuleAt(m.Start) == nil
+	}
+	return slices.ContainsFunc(r.backed(), isData)
 }
 
 func (r *Recorder) opensMemory(c *call) bool {

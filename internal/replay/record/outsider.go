@@ -36,8 +36,8 @@ type sharedObject struct {
 	exposed bool // there is or may be one, and so it is compared
 }
 
-// anonymous reports whether only a fork can pass it on.
-func (o *sharedObject) anonymous() bool { return o.Path == "" || o.Path == "/dev/zero (deleted)" }
+// anonymous reports whether shared memory is of the kind that only a fork can pass on.
+func anonymous(m target.Mapping) bool { return m.Path == "" || m.Path == "/dev/zero (deleted)" }
 
 // nameless reports whether it can be reached only by a mapping or a descriptor.
 func (o *sharedObject) nameless() bool {
@@ -88,7 +88,7 @@ func (s *outsiders) exposed() bool { return s.any(func(o *sharedObject) bool { r
 
 // reachable reports whether one could write during any system call, which must therefore be a stop.
 func (s *outsiders) reachable() bool {
-	return s.any(func(o *sharedObject) bool { return !o.anonymous() })
+	return s.any(func(o *sharedObject) bool { return !anonymous(o.Mapping) })
 }
 
 // written reports whether a file that is not compared may have been written to since it was last asked.
@@ -112,7 +112,7 @@ func (r *Recorder) outsidersChanged(c *call, moved bool) bool {
 	due := s.stale || moved || s.exposed() && time.Since(s.searched) > searchEvery
 	s.stale = false
 	for _, o := range s.objects {
-		passedOn := (forks || sends) && !o.anonymous()
+		passedOn := (forks || sends) && !anonymous(o.Mapping)
 		if !due && !passedOn && !forks {
 			continue
 		}
@@ -141,7 +141,7 @@ func (r *Recorder) isExposed(o *sharedObject) bool {
 		return true
 	}
 	// Whoever has it open could map it. That shows in the file's time, unless the process's own stores move that too.
-	descriptorsCount := !o.anonymous() && (o.stored || o.nameless())
+	descriptorsCount := !anonymous(o.Mapping) && (o.stored || o.nameless())
 	entries, _ := os.ReadDir("/proc") // the process could not be traced without it
 	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
 		pid, err := strconv.Atoi(entry.Name())

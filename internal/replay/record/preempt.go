@@ -173,6 +173,7 @@ func (r *Recorder) fail(err error) error {
 
 // wake does what can be done with the process running, or else stops it, so that Resuming is called.
 func (r *Recorder) wake() error {
+	r.endGrace()
 	p, t := &r.preemption, r.holder()
 	switch {
 	case r.live.Lent() && (p.request != nil || passed(p.idleAt())):

@@ -298,6 +298,9 @@ func (r *Recorder) crossExec() error {
 
 // Resuming does what is left to do before the process runs. Nothing must be queued.
 func (r *Recorder) Resuming() error {
+	if r.baton.holder == nil && r.baton.last == r && r.keepsWaiting() { // its agent may have been left the baton, and not have had it
+		r.baton.pass()
+	}
 	t := r.holder()
 	if t == nil || r.dying || r.broken {
 		return nil

@@ -30,8 +30,15 @@ type sharing struct {
 	outsiders outsiders
 }
 
-// needsStops reports whether what others have written must be looked for at each system call.
-func (s *sharing) needsStops() bool { return s.joined || len(s.shadows) > 0 || s.outsiders.reachable() }
+// needsStops reports whether what others have written must be looked for at the end of a system call.
+// Among processes that take turns, that is only when another may have had one.
+func (r *Recorder) needsStops() bool {
+	s := &r.shared
+	if s.joined {
+		return s.turns != nil || !r.mayBorrow()
+	}
+	return len(s.shadows) > 0 || s.outsiders.reachable()
+}
 
 // noteTurn adds another process's turn to any that it has had already.
 func (s *sharing) noteTurn(turn log.Turn) {

@@ -325,6 +325,37 @@ static void messages(void)
 	assert(!unlink("left") && !unlink("right") && !unlink("idle"));
 }
 
+// Processes that share memory make many calls each, and race for a count between them. In the end they pass a token by calls that block.
+static void workers(void)
+{
+	enum { WORKERS = 3 };
+	volatile long *shared = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int self = 0, status, null = open("/dev/null", O_WRONLY);
+	for (int i = 0; i < WORKERS; i++)
+		assert(!pipe(pipes[i]));
+	for (int i = 1; i < WORKERS && !self; i++)
+		self = fork() ? 0 : i;
+	for (int i = 0; i < ROUNDS / 10; i++) {
+		long seen = shared[0];
+		draw(2);
+		assert(write(null, &seen, 8) == 8);
+		shared[0] = seen + 1;
+		total = 3 * total + seen;
+		if (i % 200 == 0)
+			usleep(100);
+	}
+	for (long lap = 0; lap < 50; lap++) {
+		if (self || lap)
+			take(pipes[self][0]);
+		assert(shared[1]++ == lap * WORKERS + self && write(pipes[(self + 1) % WORKERS][1], &lap, 8) == 8);
+	}
+	if (self)
+		_exit(0);
+	while (wait(&status) > 0)
+		assert(!status);
+	assert(shared[0] >= 2 && shared[1] == 50 * WORKERS);
+}
+
 // The process writes to its own memory by way of a file, which it opens from a place that the agent has taken over.
 static void through_proc(void)
 {
@@ -339,6 +370,6 @@ int main(int argc, char **argv)
 {
 #define PART(name) if (!strcmp(argv[1], #name)) name()
 	PART(alone); PART(bulk); PART(ring); PART(crowd); PART(signals); PART(faults); PART(children); PART(confined); PART(masked); PART(mapped);
-	PART(connections); PART(messages); PART(through_proc); PART(ignoring); PART(still_ignoring);
+	PART(connections); PART(messages); PART(through_proc); PART(workers); PART(ignoring); PART(still_ignoring);
 	puts("done");
 }
