@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/cqct/cqct/internal/control"
@@ -105,13 +106,15 @@ func (s *search) checkLast() error {
 	}
 	s.leave()
 	s.progress("going back to the last hit, %d", n)
-	var broken Broken
-	f, err := s.revisitLatest(n)
-	if err == nil {
-		broken, err = s.try(f, false)
-	}
+	before := s.coverage
+	before.sampled = slices.Clone(s.sampled)
+	f, broken, err := s.tryLatest()
 	if err == nil && broken != "" {
-		return s.investigate(f, n, broken, false)
+		err = s.investigate(f, s.clock.Hits, broken, false)
+		if s.broken == nil { // the replay was not the program
+			s.coverage = before
+		}
+		return err
 	}
 	if err == nil {
 		err = s.confirm(false)
@@ -120,11 +123,24 @@ func (s *search) checkLast() error {
 	case fatal(err):
 		return err
 	case err != nil:
-		s.why, s.distrusted = s.withCause(err), true
+		s.coverage, s.why, s.distrusted = before, s.withCause(err), true
 	default:
 		s.note(n, true)
 	}
 	return s.goOn()
+}
+
+// tryLatest checks the latest hit in a replay. It may stop at an earlier one that is bad.
+func (s *search) tryLatest() (*control.Frame, Broken, error) {
+	if s.isHeavy() && !s.checksAll() && s.end() != nil && s.fatal == 0 {
+		return s.tryHeavyEnd()
+	}
+	f, err := s.revisitLatest(s.hits)
+	if err != nil {
+		return nil, "", err
+	}
+	broken, err := s.try(f, false)
+	return f, broken, err
 }
 
 // investigate reports a bad hit, and then improves on that as far as it can. With live set, the real process is at that hit.
@@ -152,16 +168,7 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 	}
 	s.leave()
 	seen := *r
-	trail, err := s.bisect(n, broken == Endless)
-	defer func() { trail.close() }()
-	if err == nil {
-		err = s.confirmFrom(trail.last(), live)
-	}
-	trusted := err == nil
-	r.first = s.isFirst(r.Hit)
-	if err == nil && !r.first {
-		err = s.findStores(trail)
-	}
+	trusted, err := s.findCause(n, broken == Endless, live)
 	switch {
 	case fatal(err):
 		return err
@@ -170,6 +177,7 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 	case err == nil:
 		return nil
 	case !trusted && replayed: // only a replay has seen it, and that is not the program
+		*r = seen
 		s.broken, s.why, s.good = nil, s.withCause(err), seen.LastGood
 		s.sampled, s.distrusted = nil, true
 		return s.goOn()
@@ -178,6 +186,32 @@ func (s *search) investigate(f *control.Frame, n int, broken Broken, live bool) 
 	}
 	r.Window, r.Stores, r.Sure, r.Missing = s.withCause(err).Error(), []Store{}, false, nil
 	return s.tape.Present()
+}
+
+// findCause finds the first bad hit and the guilty store, and reports whether the replays have been found to be of the real run.
+// In a heavy program that is asked last, when the checkpoints can give up their memory for it.
+func (s *search) findCause(bad int, endless, live bool) (trusted bool, err error) {
+	r, heavy := s.report, s.isHeavy()
+	trail, err := s.bisect(bad, endless)
+	defer trail.close()
+	if err == nil && !heavy {
+		err = s.confirmFrom(trail.last(), live)
+	}
+	trusted = err == nil
+	r.first = s.isFirst(r.Hit)
+	if trusted && !r.first {
+		err = s.findStores(trail)
+	}
+	if !heavy || !trusted || fatal(err) {
+		return trusted, err
+	}
+	for _, w := range trail.waypoints[:len(trail.waypoints)-1] {
+		_ = w.Close() // one that cannot be closed has been killed already
+	}
+	if err := s.confirmFrom(trail.last(), live); err != nil {
+		return false, err
+	}
+	return true, err
 }
 
 // isFirst reports whether a hit is one before which the invariant is not known to have held.
@@ -238,9 +272,17 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 		t.waypoints, t.own = []waypoint{s.earlier, s.mark}, 2
 	}
 	s.good = max(s.good, s.since-1)
+	if s.isHeavy() {
+		if err := s.moveMarkUp(bad); err != nil {
+			return t, err
+		}
+	}
 	bad, err := s.bisectMilestones(t, bad, endless)
 	if err != nil {
 		return t, err
+	}
+	for len(t.waypoints) > 1 && !s.tape.Has(t.waypoints[0].Checkpoint) {
+		t.waypoints, t.own = t.waypoints[1:], t.own-1
 	}
 	var parts, stride int
 	for high, sure, onward := bad, true, false; high-s.good > 1 || !sure; {
@@ -248,7 +290,8 @@ func (s *search) bisect(bad int, endless bool) (*trail, error) {
 			parts = s.partsOf(high - s.good)
 			stride = (high - s.good + parts - 1) / parts
 		}
-		if !onward && t.last().Hits < s.good && (parts > 2 || high < bad) { // the later replays then need not find their way there
+		near := t.last().Hits >= s.good || s.isHeavy() && s.good-t.last().Hits <= high-s.good
+		if !onward && !near && (parts > 2 || high < bad) { // the later replays then need not find their way there
 			if err := s.extendTo(t, s.good, false); err != nil {
 				return t, err
 			}

@@ -47,10 +47,7 @@ func (s *search) dropMilestones() {
 
 // revisitLatest replays to the latest hit. If the last good one is a long way on, it leaves a milestone there.
 func (s *search) revisitLatest(n int) (*control.Frame, error) {
-	from := s.mark
-	if len(s.milestones) > 0 {
-		from = s.milestones[len(s.milestones)-1]
-	}
+	from := s.latestWaypoint()
 	if !s.isFarFrom(from) {
 		return s.revisit(from, n)
 	}
@@ -60,6 +57,13 @@ func (s *search) revisitLatest(n int) (*control.Frame, error) {
 	}
 	s.addMilestone(f)
 	return s.runTo(n, nil)
+}
+
+func (s *search) latestWaypoint() waypoint {
+	if len(s.milestones) > 0 {
+		return s.milestones[len(s.milestones)-1]
+	}
+	return s.mark
 }
 
 // isFarFrom reports whether the last good hit is so long after a waypoint that a checkpoint there would pay.

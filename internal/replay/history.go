@@ -181,8 +181,8 @@ func (r *Recording) Due() bool {
 	if since < r.Interval() || r.Every != 0 {
 		return since >= r.Interval()
 	}
-	cost := r.copies().cost
-	return since-cost >= min(share*cost, max(earlyShare*cost, h.marked.Sub(h.began)))
+	copied := r.copies()
+	return since-copied.cost >= min(share*copied.again(), max(earlyShare*copied.again(), h.marked.Sub(h.began)))
 }
 
 // Interval returns how long to run at least between marks, for making them to cost little.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/cqct/cqct/internal/linux/memory"
-	"github.com/cqct/cqct/internal/target"
 )
 
 // A checkpoint of a process that rewrites its heap comes to take as much memory as the process, and so does each replay.
@@ -45,7 +44,7 @@ func (r *Recording) reserve() int64 {
 	const margin = 256 << 20
 	reserve := min(r.Resident()/2, margin)
 	if len(r.history.marks) > 1 && !r.InPast() {
-		reserve += max(r.history.before.pages, r.copies().pages) * target.PageSize
+		reserve += r.Rewritten()
 	}
 	return int64(reserve)
 }

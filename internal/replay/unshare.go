@@ -11,15 +11,16 @@ import (
 // huge pages takes a fifth of that, makes the next fork a hundred times cheaper, and spares the program most misses of the TLB.
 // Where that is not allowed, the checkpoint takes the copies instead, in order. The process then only has each page made writable again.
 
-// An unsharing watches a process that shares its memory with a checkpoint, for as long as it spends its time on copying pages.
+// An unsharing watches a process that shares its memory with a checkpoint, to see whether it spends its time on copying pages.
 type unsharing struct {
 	r          *Recording
 	checkpoint *Checkpoint
 	writer     target.Unsharer
 	timer      *control.Timer
 
-	faults    int // at the last look
-	idle      int // looks in a row that have found few more
+	faults    int           // at the last look
+	looked    time.Time     // when that was
+	quiet     time.Duration // for how long there have been few more
 	pending   []target.Range
 	collapses bool
 }
@@ -33,7 +34,7 @@ func (r *Recording) watchCopying(c *Checkpoint) {
 	if !forked || !counts || c.Borrowed || r.history.pages < leastPages {
 		return
 	}
-	r.unsharing = &unsharing{r: r, checkpoint: c, writer: writer, faults: writer.Faults(), collapses: writer.Collapses()}
+	r.unsharing = &unsharing{r: r, checkpoint: c, writer: writer, faults: writer.Faults(), looked: time.Now(), collapses: writer.Collapses()}
 	r.unsharing.lookAfter(lookEvery)
 }
 
@@ -50,7 +51,7 @@ func (u *unsharing) stop() {
 
 // look copies one run of pages, or sees whether any are worth it. If anything fails, the process goes on copying its pages itself.
 func (u *unsharing) look() error {
-	const busy, patience, scanCost = 50, 8, 50 * time.Nanosecond
+	const busy, longest, scanCost = 100 * time.Microsecond, 250 * time.Millisecond, 50 * time.Nanosecond // for each fault, wait and page
 	if u.checkpoint.Image == nil || u.r.t.Process != target.Process(u.writer) {
 		return nil
 	}
@@ -58,16 +59,14 @@ func (u *unsharing) look() error {
 		u.copyNext()
 		return nil
 	}
-	before := u.faults
-	u.faults = u.writer.Faults()
-	if u.faults-before < busy {
-		u.idle++
-		if u.idle < patience {
-			u.lookAfter(lookEvery)
-		}
+	before, took := u.faults, time.Since(u.looked)
+	u.faults, u.looked = u.writer.Faults(), time.Now()
+	if time.Duration(u.faults-before)*busy < took {
+		u.quiet += took
+		u.lookAfter(min(lookEvery+u.quiet/4, longest))
 		return nil
 	}
-	u.idle = 0
+	u.quiet = 0
 	u.pending, _ = u.writer.Scattered() // it may have ended
 	if len(u.pending) > 0 {
 		u.copyNext()
@@ -115,9 +114,13 @@ type copies struct {
 	cost  time.Duration
 }
 
+// again returns what the same would cost another time. Memory that the machine has not used lately can be several times dearer, but the next copy is given that of an old checkpoint.
+func (c copies) again() time.Duration { return min(c.cost, time.Duration(c.pages)*faultCost) }
+
+const faultCost = 4 * time.Microsecond
+
 // copies returns about what the real process has copied since the latest mark.
 func (r *Recording) copies() copies {
-	const faultCost = 4 * time.Microsecond
 	h := &r.history
 	faults := min(r.source.Faults()-h.faults, h.pages)
 	return copies{min(faults+h.unshared.pages, h.pages), faultCost*time.Duration(faults) + h.unshared.cost}
@@ -126,4 +129,9 @@ func (r *Recording) copies() copies {
 // RestartCost returns about what a long replay from a checkpoint costs, over the time that the program itself takes.
 func (r *Recording) RestartCost() time.Duration {
 	return 2*r.source.Cost() + max(r.history.before.cost, r.copies().cost)
+}
+
+// Rewritten returns about how many bytes the process writes to between two checkpoints.
+func (r *Recording) Rewritten() int {
+	return max(r.history.before.pages, r.copies().pages) * target.PageSize
 }

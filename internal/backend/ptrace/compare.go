@@ -89,25 +89,37 @@ func (c *comparison) compare(addr uint64, pages int) error {
 			page++
 		}
 		if page > first {
-			c.compareBytes(addr+uint64(first)*target.PageSize, (page-first)*target.PageSize)
+			at := addr + uint64(first)*target.PageSize
+			c.read(0, at, entries[0][first:page])
+			c.read(1, at, entries[1][first:page])
+			c.compareBytes(at)
 		}
 	}
 	return nil
 }
 
-func (c *comparison) compareBytes(addr uint64, size int) {
-	for i, p := range c.both {
-		c.data[i] = slices.Grow(c.data[i][:0], size)[:size]
-		for done := 0; done < size; done += target.PageSize { // a page that is missing counts as zeros
-			done += p.peekShared(addr+uint64(done), c.data[i][done:])
-			clear(c.data[i][done:min(done+target.PageSize, size)])
-		}
+// read fetches some pages of one of the two. A page that is missing counts as zeros.
+func (c *comparison) read(which int, addr uint64, entries []uint64) {
+	const exclusive = 1 << 56
+	p, size := c.both[which], len(entries)*target.PageSize
+	data := slices.Grow(c.data[which][:0], size)[:size]
+	c.data[which] = data
+	peek := p.Peek
+	if slices.ContainsFunc(entries, func(entry uint64) bool { return entry&exclusive == 0 }) {
+		peek = p.peekShared
 	}
+	for done := 0; done < size; done += target.PageSize {
+		done += peek(addr+uint64(done), data[done:])
+		clear(data[done:min(done+target.PageSize, size)])
+	}
+}
+
+func (c *comparison) compareBytes(addr uint64) {
 	a, b := c.data[0], c.data[1]
 	if bytes.Equal(a, b) {
 		return
 	}
-	for i := 0; i < size && len(c.words) < c.limit; i += 8 {
+	for i := 0; i < len(a) && len(c.words) < c.limit; i += 8 {
 		word := addr + uint64(i)
 		if !bytes.Equal(a[i:i+8], b[i:i+8]) && !slices.ContainsFunc(c.skip, func(r target.Range) bool { return r.Overlaps(word, 8) }) {
 			c.words = append(c.words, word)

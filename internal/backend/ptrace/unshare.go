@@ -11,12 +11,13 @@ import (
 	"github.com/cqct/cqct/internal/target"
 )
 
-// A stretch of pages is worth copying whole once this part of it has been written, though not yet most of it.
-const stretchPages, denseEnough = target.HugePageSize / target.PageSize, 24
+// A stretch of pages is worth copying whole once some of it has been written, though not yet most of it.
+// Fewer pages will do if a part of its mapping has got that far, since the rest is then likely to follow.
+const stretchPages, denseEnough, denseAmongOthers, part = target.HugePageSize / target.PageSize, 21, 4, 8
 
 // Scattered implements target.Unsharer, as do the exported methods below.
 func (p *process) Scattered() (runs []target.Range, err error) {
-	const size, sparse = target.HugePageSize, 64
+	const sparse = 64
 	regions, err := p.Regions()
 	if err != nil {
 		return nil, err
@@ -31,14 +32,18 @@ func (p *process) Scattered() (runs []target.Range, err error) {
 		if !m.Write || m.Shared || m.Backed() || m.End-m.Start > widest {
 			continue
 		}
-		for at := (m.Start + size - 1) &^ (size - 1); at+size <= m.End; at += size {
+		const size = target.HugePageSize
+		start := (m.Start + size - 1) &^ (size - 1)
+		var written []int
+		for at := start; at+size <= m.End; at += size {
 			entries, err := pageEntries(pagemap, at, stretchPages)
 			if err != nil {
 				return nil, err
 			}
-			if scattered(entries) {
-				runs = addStretch(runs, at)
-			}
+			written = append(written, countWritten(entries))
+		}
+		for _, i := range scattered(written) {
+			runs = addStretch(runs, start+uint64(i)*size)
 		}
 	}
 	return runs, nil
@@ -73,15 +78,30 @@ func (p *process) Collapse(r target.Range) (bool, error) {
 	return true, err
 }
 
-// scattered reports whether some pages are all in memory, and enough of them have been written since a fork, but not most.
-func scattered(entries []uint64) bool {
+// countWritten returns how many of some pages have been written since a fork, or 0 unless they are all in memory.
+func countWritten(entries []uint64) (written int) {
 	const present, exclusive = 63, 56
-	written := 0
 	for _, entry := range entries {
 		if entry>>present == 0 {
-			return false
+			return 0
 		}
 		written += int(entry >> exclusive & 1)
 	}
-	return written >= len(entries)/denseEnough && written < len(entries)*3/4
+	return written
+}
+
+// scattered returns the places of a mapping's stretches that are worth copying, given how many pages of each have been written.
+func scattered(written []int) []int {
+	having := func(least int) (places []int) {
+		for i, n := range written {
+			if n >= least && n < stretchPages*3/4 {
+				places = append(places, i)
+			}
+		}
+		return places
+	}
+	if dense := having(denseEnough); len(dense)*part < len(written) {
+		return dense
+	}
+	return having(denseAmongOthers)
 }
