@@ -10,7 +10,7 @@ import (
 const (
 	ClockUsed, ClockReplaying = 0, 8
 	clockArgs, clockSaved     = 16, 32
-	ClockReadings, ClockRoom  = 128, 1 << 16
+	ClockReadings, ClockRoom  = 128, 119 << 10
 	ClockData                 = ClockReadings + ClockRoom + 1<<13
 )
 
@@ -120,7 +120,7 @@ type clockLabels struct{ entry, aside, asideEnd x.Label }
 func (w clockWriter) at(offset int) x.Mem { return x.Rel(x.Abs(w.data)).Plus(offset).Sized(8) }
 
 func (w clockWriter) function(f clockFunction) (l clockLabels) {
-	const readingSize = 16
+	const readingSize, nanosecondBits = 8, 30 // below the seconds, of which Linux counts fewer than 1<<34
 	refused, taken := w.NewLabel(), w.NewLabel()
 	l.entry = w.Here()
 	if f.refuse != nil {
@@ -140,9 +140,14 @@ func (w clockWriter) function(f clockFunction) (l clockLabels) {
 	w.Jcc(x.NotEqual, taken)
 	w.Mov(x.RDI, w.at(clockArgs))
 	w.Mov(x.EDI, f.clock)
-	w.nextReading()
 	w.Lea(x.RSP, w.at(ClockData-16))
+	w.Mov(x.RSI, x.RSP)
 	w.Call(w.real)
+	w.Mov(x.RAX, x.At(x.RSP, 0))
+	w.Shl(x.RAX, x.Imm(nanosecondBits))
+	w.Or(x.RAX, x.At(x.RSP, 8))
+	w.nextReading()
+	w.Mov(x.At(x.RSI, 0), x.RAX)
 	w.Mov(x.RSP, w.at(clockSaved))
 	w.Bind(taken)
 	w.scrub()
@@ -151,7 +156,9 @@ func (w clockWriter) function(f clockFunction) (l clockLabels) {
 	w.nextReading()
 	w.Add(w.at(ClockUsed), x.Imm(readingSize))
 	w.Mov(x.RAX, x.At(x.RSI, 0))
-	w.Mov(x.RDX, x.At(x.RSI, 8))
+	w.Mov(x.EDX, x.EAX)
+	w.And(x.EDX, x.Imm(1<<nanosecondBits-1))
+	w.Shr(x.RAX, x.Imm(nanosecondBits))
 	w.Mov(x.RDI, w.at(clockArgs))
 	w.Mov(x.RSI, w.at(clockArgs+8))
 	f.finish(w.Assembler)
