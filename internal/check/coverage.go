@@ -149,7 +149,7 @@ func (c *checker) conclude() *Report {
 	}
 	if t.cutShort && r.Holds == Held {
 		r.Holds, r.Message = Unknown, fmt.Sprintf("no break was found in checking %s, but the saved run was cut short", hits)
-		r.Remedy = "the hits that came later are not in the file; record the program again"
+		r.Remedy = "the hits that came later are not in the file; record the program again, or check it as it runs"
 	}
 	if t.unfollowed {
 		r.note("the program started child processes, which were not checked")

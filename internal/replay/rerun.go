@@ -197,7 +197,7 @@ func (s *rerun) reachEnd() error {
 	switch ending.How {
 	case saved.Exited:
 		return s.r.markEnd()
-	case saved.Left:
+	case saved.Left, saved.Lost:
 		if t.Warn != nil {
 			t.Warn(fmt.Sprintf("the saved run of %s ends here, because %s", t.Name(), ending.Why))
 		}
@@ -235,8 +235,8 @@ func (s *rerun) finish() error {
 		t.Stop()
 		return nil
 	}
-	if ending.How == saved.Left {
-		t.SetEnded(&control.Event{Kind: control.Detached, Target: t, Unsaved: ending.Why, CutShort: s.saved.Run.Cut})
+	if lost := ending.How == saved.Lost; lost || ending.How == saved.Left {
+		t.SetEnded(&control.Event{Kind: control.Detached, Target: t, Unsaved: ending.Why, CutShort: lost || s.saved.Run.Cut})
 		return nil
 	}
 	event, stop := &control.Event{Kind: control.Exited, Target: t, Status: ending.Status}, target.Stop{Kind: target.Exited, Status: ending.Status, Logged: true}

@@ -215,6 +215,8 @@ func (r *Recording) finalEnding() *saved.Ending {
 	}
 	e := s.last
 	switch {
+	case !gone && r.cut != nil && e.How == saved.Left:
+		e.How = saved.Lost
 	case !gone:
 	case stop.Kind == target.Exited:
 		e.How, e.Status = saved.Exited, stop.Status

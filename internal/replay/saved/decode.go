@@ -281,13 +281,13 @@ func (d *decoder) remap() *log.Remap {
 // ending also returns the number of the last moment's checkpoint.
 func (d *decoder) ending() (*Ending, log.CheckpointID) {
 	const lastSignal = 64
-	e := &Ending{How: How(d.upTo(int(Left)))}
+	e := &Ending{How: How(d.upTo(int(Lost)))}
 	last := log.CheckpointID(d.upTo(anyNumber))
 	e.Packed, e.Readings = d.records(), d.bytes(patch.ClockRoom)
 	switch e.How {
 	case Exited:
 		e.Status = d.upTo(math.MaxUint8)
-	case Left:
+	case Left, Lost:
 		e.Why = d.text()
 	default:
 		e.Signal = &target.Siginfo{Number: d.upTo(lastSignal)}

@@ -185,7 +185,7 @@ func (e *encoder) ending(v *Ending, last log.CheckpointID) {
 	switch v.How {
 	case Exited:
 		e.count(v.Status)
-	case Left:
+	case Left, Lost:
 		e.text(v.Why)
 	default:
 		e.count(v.Signal.Number)

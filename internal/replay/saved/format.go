@@ -118,7 +118,7 @@ type Ending struct {
 	How    How
 	Status int             // of Exited
 	Signal *target.Siginfo // of Signalled and Killed
-	Why    string          // of Left; it completes "The recording ends here, because ..."
+	Why    string          // of Left and Lost; it completes "The recording ends here, because ..."
 
 	// Packed and Readings are those of the log.
 	Packed, Readings []byte
@@ -136,6 +136,7 @@ const (
 	Signalled     // the current task is about to die of a signal
 	Killed        // without warning
 	Left          // the process went on, unrecorded
+	Lost          // the same, though its recording was meant to go on
 )
 
 // Exists reports whether a path is that of a saved run, whole or not.

@@ -105,7 +105,7 @@ func (p *Process) conclude() {
 		return
 	}
 	if p.Ending == nil {
-		p.Ending = &Ending{How: Left, Why: "the file was cut short", Last: &log.Checkpoint{Moment: log.Moment{Pos: p.end, Hits: log.Uncounted}}}
+		p.Ending = &Ending{How: Lost, Why: "the file was cut short", Last: &log.Checkpoint{Moment: log.Moment{Pos: p.end, Hits: log.Uncounted}}}
 		beyond := func(s Start) bool { return s.Pos == p.end && (s.Taken > 0 || s.At.Kind != log.Immediately) }
 		p.Starts = append(p.Starts[:1], slices.DeleteFunc(p.Starts[1:], beyond)...)
 	}
