@@ -99,7 +99,16 @@ func (j job) run(t *trial) {
 	}
 }
 
-// trials returns the ways of running a job: bare; clean under -e and --quick; and the same two with a late break.
+// The ways of running a job: bare; clean under -e and --quick; and the same two with a late break.
+const (
+	bare = iota
+	expressionClean
+	quickClean
+	_
+	quickLate
+)
+
+// trials returns them in that order.
 func (j job) trials() []*trial {
 	trials := []*trial{{name: "bare", command: j.program[0]}}
 	for i, outcome := range [2]string{"holds", "broken"} {
@@ -122,14 +131,13 @@ func (j job) compare() {
 		}
 	}
 	for _, t := range trials {
-		overhead(j.name+", "+t.name, t.cost, trials[0].cost, t.told)
+		overhead(j.name+", "+t.name, t.cost, trials[bare].cost, t.told)
 	}
 }
 
 // growTo runs a job and a larger one, once each: bare, and in the simplest and the hardest of the other ways.
 func (j job) growTo(large job) {
-	const bare, clean, late = 0, 1, 4
-	for _, way := range []int{bare, clean, late} {
+	for _, way := range []int{bare, expressionClean, quickLate} {
 		grow(j.name+", "+j.trials()[way].name, 1, func(times int) cost {
 			sized := j
 			if times > 1 {

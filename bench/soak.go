@@ -14,7 +14,7 @@ import (
 func soak() {
 	const minutes, endless = 10, 1 << 30
 	redis := serverJobs(endless / 2)[0]
-	quick := redis.trials()[2]
+	quick := redis.trials()[quickClean]
 	serve(quick.command, quick.want, func() string {
 		ctx, cancel := context.WithCancel(context.Background())
 		load := exec.CommandContext(ctx, "redis-benchmark", "-s", socket, "-q", "-l", "-r", "10000", "-t", "set")

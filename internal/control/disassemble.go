@@ -27,11 +27,9 @@ func (t *Target) Disassemble(addr uint64, count int) (all []Instruction, err err
 	}
 	addr = a.CodeAddress(addr)
 	for len(all) < count {
-		code := make([]byte, x86.MaxLen)
-		for err = t.Read(addr, code); err != nil && len(code) > 1; err = t.Read(addr, code) {
-			code = code[:len(code)-1]
-		}
-		if err != nil {
+		code := x86.Fetch(t, addr)
+		if len(code) == 0 {
+			err = t.Read(addr, make([]byte, 1))
 			break
 		}
 		text, n := disasm.Text(a, code, addr, thumb, func(to uint64) (string, uint64) {

@@ -126,6 +126,8 @@ type Recorder interface {
 	// Faults returns how many pages it has had to be given, copies of those that it shared with a checkpoint among them.
 	Faults() int
 
+	// RunsInMemory reports whether another process is known to have the same address space, as its proxy has.
+	RunsInMemory(pid int) bool
 	// Regions is Mappings, with those that cannot be read.
 	Regions() ([]Mapping, error)
 	// Peek reads as much of a range as there is memory behind, whatever its protection.

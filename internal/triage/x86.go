@@ -48,10 +48,7 @@ func generalRegister(f *control.Frame, r x86asm.Reg) (name string, v uint64, ok 
 }
 
 func decode(f *control.Frame) (e effect) {
-	a, code := f.Program.Arch, make([]byte, x86.MaxLen)
-	for len(code) > 0 && f.Read(f.PC(), code) != nil {
-		code = code[:len(code)-1]
-	}
+	a, code := f.Program.Arch, x86.Fetch(f, f.PC())
 	if a.Link != 0 {
 		return decodeRISC(f, code)
 	}

@@ -5,20 +5,12 @@ import "golang.org/x/arch/x86/x86asm"
 // StatusFlags is the mask of those that a condition can test: carry, parity, zero, sign and overflow.
 const StatusFlags = 0x8c5
 
-// A Reader is memory that has code.
-type Reader interface {
-	Read(addr uint64, p []byte) error
-}
-
 // FlagsDead reports whether the 64-bit code at an address is sure to overwrite the status flags before it reads any.
 // If it is, the same holds of each instruction on the way there.
 func FlagsDead(m Reader, pc uint64) bool {
 	const lookAhead = 32
 	for range lookAhead {
-		code := make([]byte, MaxLen)
-		for len(code) > 0 && m.Read(pc, code) != nil {
-			code = code[:len(code)-1]
-		}
+		code := Fetch(m, pc)
 		in, err := Decode(code, pc, 64)
 		if err != nil {
 			return false

@@ -112,6 +112,12 @@ func (t *thread) sharesMemory(child, event int) bool {
 	return same || !known && event == unix.PTRACE_EVENT_VFORK
 }
 
+// RunsInMemory implements target.Recorder.
+func (p *process) RunsInMemory(pid int) bool {
+	same, _ := sameMemory(p.pid, pid)
+	return same
+}
+
 func sameMemory(a, b int) (same, known bool) {
 	const memory = 1
 	differ, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), memory, 0, 0, 0)

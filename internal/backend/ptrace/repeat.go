@@ -4,7 +4,6 @@ package ptrace
 
 import (
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -65,17 +64,13 @@ func (t *thread) noteHandler() {
 
 // hasAttempted reports whether the signal at hand is a fault of the instruction at the pc, and not of fetching that.
 func (t *thread) hasAttempted() bool {
-	var info struct {
-		_    [16]byte
-		addr uint64
-		_    [104]byte
-	}
-	if !t.raised(t.signal) || ptraceAt(unix.PTRACE_GETSIGINFO, t.tid, 0, unsafe.Pointer(&info)) != nil {
+	info := t.Siginfo()
+	if info == nil || !t.raised(t.signal) {
 		return false
 	}
 	switch t.signal {
 	case unix.SIGSEGV, unix.SIGBUS:
-		return info.addr != t.pc()
+		return info.Addr != t.pc()
 	case unix.SIGILL, unix.SIGFPE:
 		return true
 	}

@@ -1,12 +1,10 @@
 package dwarf
 
 import (
-	"os"
 	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/cqct/cqct/internal/ctype"
+	"github.com/cqct/cqct/internal/debuginfo/csource"
 )
 
 // Old releases of clang describe a bit-field that is as wide as its type as a plain member, even where packing starts it in the
@@ -102,63 +100,21 @@ func (p packing) shift(f *ctype.Field, bits int64) {
 	}
 }
 
-var (
-	commentOrLabel = regexp.MustCompile(`(?s)/\*.*?\*/|//[^\n]*|::|\b(public|protected|private)\s*:`)
-	enumerators    = regexp.MustCompile(`\{[^{};]*\}`)
-	literalWidth   = regexp.MustCompile(`:\s*([1-9]\d?)\s*[,;]`)
-)
-
-// declared reports whether the source has a member as a bit-field, and if they can be counted, how many unnamed bits come just before it.
+// declared asks the source about a member.
 func (p packing) declared(i int) (isBitfield bool, unnamed int64, counted bool) {
-	e, previous, start := p.entries[i], p.owner, `\{`
+	e, previous := p.entries[i], p.owner
 	if i > 0 {
 		previous = p.entries[i-1]
-		start = `\b` + regexp.QuoteMeta(previous.Name()) + `\b[^,;]*[,;]`
 	}
-	text := commentOrLabel.ReplaceAllString(sourceBetween(previous, e), " ")
-	own, err := regexp.Compile(`\b` + regexp.QuoteMeta(e.Name()) + `\s*:`)
-	if err != nil {
-		return false, 0, false
-	}
-	opening, err := regexp.Compile(start)
-	if err != nil {
-		return false, 0, false
-	}
-	from := opening.FindStringIndex(text)
-	if from == nil || i > 0 && previous.Name() == "" {
-		return own.MatchString(text), 0, false
-	}
-	text = text[from[1]:]
-	to := own.FindStringIndex(text)
-	if to == nil {
-		return false, 0, false
-	}
-	between := enumerators.ReplaceAllString(text[:to[0]], "")
-	widths := literalWidth.FindAllStringSubmatch(between, -1)
-	for _, width := range widths {
-		n, _ := strconv.ParseInt(width[1], 10, 64) // it has two digits at most
-		unnamed += n
-	}
-	// Whatever else ends a declaration there, such as a macro, may have bits too.
-	counted = len(widths) == strings.Count(between, ":") && len(widths) == strings.Count(between, ";")+strings.Count(between, ",")
-	return true, unnamed, counted && !strings.Contains(between, "#")
+	return csource.Member{Name: e.Name(), Previous: previous.Name(), First: i == 0}.Declared(sourceBetween(previous, e))
 }
 
-// sourceBetween returns the lines from one entry's declaration to another's, or only the latter's, or "" if its file cannot be read.
+// sourceBetween returns the lines from one entry's declaration to another's, or only the latter's.
 func sourceBetween(first, last Entry) string {
-	const maxSource = 16 << 20
 	path := last.Attr(AttrDeclFile).FileOf()
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxSource {
-		return ""
-	}
-	text, _ := os.ReadFile(path) // it then has no lines
-	lines := strings.SplitAfter(string(text), "\n")
 	from, to := first.Attr(AttrDeclLine).N, last.Attr(AttrDeclLine).N
-	if to == 0 || to > uint64(len(lines)) {
-		return ""
-	}
 	if from == 0 || from > to || first.Attr(AttrDeclFile).FileOf() != path {
 		from = to
 	}
-	return strings.Join(lines[from-1:to], "")
+	return csource.Lines(path, from, to)
 }

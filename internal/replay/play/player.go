@@ -279,7 +279,7 @@ func (p *Player) skipTrapped(t *task) error {
 	}
 	pc, e := now.Values[log.RIP], p.next()
 	if e == nil || e.At.PC != pc || e.At.Kind != log.AtInstruction && e.At.Kind != log.AtFault {
-		if _, saves := x86.SavesState(p.codeAt(pc)); saves { // a function that the user calls may be bound for the first time
+		if _, saves := x86.SavesState(x86.Fetch(p.replica, pc)); saves { // a function that the user calls may be bound for the first time
 			return nil
 		}
 		return p.diverged(fmt.Sprintf("read the processor's clock or state at %#x", pc))
@@ -293,15 +293,7 @@ func (p *Player) trapped(pc uint64) bool {
 	if p.generated == nil || !slices.Contains(p.generated.Addresses(), pc) {
 		return p.Traps(pc)
 	}
-	return x86.ReadsProcessor(p.codeAt(pc))
-}
-
-func (p *Player) codeAt(pc uint64) []byte {
-	code := make([]byte, 3+x86.MaxPrefixes)
-	for len(code) > 0 && p.replica.Read(pc, code) != nil {
-		code = code[:len(code)-1]
-	}
-	return code
+	return x86.ReadsProcessor(x86.Fetch(p.replica, pc))
 }
 
 // Intercept is that of a control.Tape.

@@ -208,10 +208,7 @@ func (r *Recorder) approach(t *task, forCounter bool) (*site, error) {
 
 // instructionAt decodes one, which has no length if that fails, and reports whether it is pause.
 func instructionAt(m target.Memory, pc uint64) (in x86.Inst, pauses bool) {
-	code := make([]byte, x86.MaxLen)
-	for len(code) > 0 && m.Read(pc, code) != nil { // it may end with its page
-		code = code[:len(code)-1]
-	}
+	code := x86.Fetch(m, pc)
 	in, _ = x86.Decode(code, pc, 64)
 	return in, bytes.HasPrefix(code, []byte{0xf3, 0x90})
 }

@@ -148,7 +148,7 @@ func (r *Recorder) isExposed(o *sharedObject) bool {
 		if err != nil || pid == r.live.Pid() {
 			return false
 		}
-		return (o.mappedBy(pid) || descriptorsCount && o.openIn(pid)) && !sameMemory(pid, r.live.Pid())
+		return (o.mappedBy(pid) || descriptorsCount && o.openIn(pid)) && !r.live.RunsInMemory(pid)
 	})
 }
 

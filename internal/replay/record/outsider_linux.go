@@ -72,10 +72,3 @@ func inodeOf(path string) uint64 {
 	_ = unix.Stat(path, &stat) // it is then left as it is
 	return stat.Ino
 }
-
-// sameMemory reports whether two processes are known to have one address space, as a process and its proxy have.
-func sameMemory(a, b int) bool {
-	const kcmpVM = 1
-	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(a), uintptr(b), kcmpVM)
-	return errno == 0 && order == 0
-}

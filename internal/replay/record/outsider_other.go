@@ -17,5 +17,3 @@ func (*notifier) drain() (opened bool, written []int) { return false, nil }
 func (*notifier) close() error { return nil }
 
 func inodeOf(string) uint64 { return 0 }
-
-func sameMemory(int, int) bool { return false }
