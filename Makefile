@@ -12,7 +12,7 @@ TEST_PACKAGES = $(DEMO_PACKAGES) clang clang-19 lld llvm binutils gdb g++ gcc-mu
 	gfortran openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client munge iproute2 \
 	redis-server redis-tools memcached lua5.4 liblua5.4-0-dbg libc++-dev libc++abi-dev neovim mandoc zsh fish bash-completion
 BENCH_PACKAGES = $(DEMO_PACKAGES) linux-perf gdb python3-drgn bpftrace uftrace strace lua5.4 python3.11-dbg libc6-dbg libhyperscan-dev gdbserver gdb-multiarch qemu-user qemu-system-arm gcc-arm-none-eabi \
-	openmpi-bin libopenmpi-dev iproute2 procps redis-server redis-tools memcached xz-utils valgrind
+	openmpi-bin libopenmpi-dev iproute2 procps redis-server redis-tools memcached nginx-light xz-utils valgrind
 
 .PHONY: build dist demo test test-stops test-guest race lint bench docs clean
 

@@ -71,10 +71,12 @@ func serverJobs(requests int) []job {
 		return [2]string{fmt.Sprintf(format, 2*requests), fmt.Sprintf(format, requests/100*99)}
 	}
 	other := func(format string) [2]string { return [2]string{fmt.Sprintf(format, 4), fmt.Sprintf(format, 5)} }
+	fewer := func(format string) [2]string { return [2]string{fmt.Sprintf(format, 100), fmt.Sprintf(format, 2)} }
 	const memcached = "memcached -A -t 4 -u $(id -un) -s socket"
 	return []job{
 		{"redis", "processCommand", [2]string{redis, redis}, below("server.stat_numcommands < %d"), below("assert(f`server.stat_numcommands < %d);"), redisLoad(requests)},
 		{"memcached", "sendmsg", [2]string{memcached, memcached}, other("msg->msg_iov[0].iov_len != %d"), other("assert(f`msg->msg_iov[0].iov_len != %d);"), memcachedLoad(requests)},
+		{"nginx", "writev", [2]string{nginx, nginx}, fewer("iovcnt < %d"), fewer("assert(f`iovcnt < %d);"), nginxLoad(requests / 4)},
 	}
 }
 
