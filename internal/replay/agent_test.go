@@ -3,17 +3,21 @@
 package replay_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cqct/cqct/internal/agent"
 	"github.com/cqct/cqct/internal/control"
 	"github.com/cqct/cqct/internal/replay"
+	"github.com/cqct/cqct/internal/replay/hot"
 	"github.com/cqct/cqct/internal/testbed"
 )
 
@@ -41,6 +45,36 @@ func TestAgent(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Saved runs of version 1 have records whose one piece has no size. Both the player and the copy's agent take those.
+func TestRecordsOfVersion1(t *testing.T) {
+	if !testbed.Dispatches() || hot.Off() {
+		t.Skip("there is no agent")
+	}
+	target := launch(t, t.TempDir(), buildAgent(t), "alone")
+	r := must(replay.Start(target, replay.Options{Ending: target.Stop}))
+	must(control.Run(target))
+	pieces := 0
+	for pos := r.Log().First(); pos < r.Log().End(); pos++ {
+		e := r.Log().At(pos)
+		var old []byte
+		for rest := e.Packed; len(rest) > 0; {
+			record := must(agent.Decode(rest))
+			fields := slices.Clone(rest[4:24])
+			for _, w := range record.Writes() {
+				fields = append(binary.LittleEndian.AppendUint64(fields, w.Base), w.Data...)
+				pieces++
+			}
+			old = append(binary.LittleEndian.AppendUint32(old, uint32(4+len(fields))), fields...)
+			rest = rest[record.Size:]
+		}
+		e.Packed = old
+	}
+	if pieces < 9000 {
+		t.Fatalf("the agent has recorded only %d reads", pieces)
+	}
+	confirm(t, r)
 }
 
 // waits returns how often the thread that traces has had to wait, which it does for each stop.
