@@ -29,11 +29,21 @@ func (e invariantError) Unwrap() error { return e.error }
 // errAssigns is for an invariant that writes to the program, which would hide the damage that it is to find.
 var errAssigns = errors.New("the check would change the program; a comparison is ==")
 
+// otherProcess stands in for the first process while another is checked. A script may have kept a value of the first, which is not at a hit, or in the same past.
+type otherProcess struct{}
+
+var errOtherProcess = errors.New("the check of a child process reads a value that the script has kept from the first one; look it up inside check, by way of its frame or of target")
+
+func (otherProcess) Read(uint64, []byte) error { return errOtherProcess }
+
 // try checks the invariant, and returns its message if it is broken.
 func (s *search) try(f *control.Frame, hasty bool) (Broken, error) {
 	var script func() error
 	if s.Invariant != nil {
 		script = func() error { return s.Invariant(f, hasty) }
+	}
+	if script != nil && s.t != s.root {
+		defer s.root.Cache.Borrow(otherProcess{})()
 	}
 	s.t.ReadOnly = errAssigns
 	err := s.Native.Check(f, hasty, script)

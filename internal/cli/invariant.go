@@ -95,6 +95,10 @@ func (s *scriptInvariant) check(f *control.Frame, hasty bool) error {
 // call runs the function once, within limits. It reports whether the time ran out.
 func (s *scriptInvariant) call(f *control.Frame, steps int64, limit time.Duration) (late bool, err error) {
 	session := debug.SessionOf(s.m)
+	if name := s.m.Intern("target"); debug.TargetOf(name.Global) != nil { // in a check it is the process that is being checked
+		defer func(own value.Value) { name.Global = own }(name.Global)
+		name.Global = session.Value(f.Target)
+	}
 	s.m.SetBudget(steps)
 	defer s.m.SetBudget(0)
 	dog := startWatchdog(limit, s.m.Exhaust)
