@@ -1,6 +1,8 @@
 package play
 
 import (
+	"github.com/cqct/cqct/internal/agent"
+	"github.com/cqct/cqct/internal/arch"
 	"github.com/cqct/cqct/internal/replay/log"
 	"github.com/cqct/cqct/internal/target"
 )
@@ -24,6 +26,33 @@ func (d Driver) Current() (id int, _ target.Task) {
 
 // Next returns the event that is to come, or nil.
 func (d Driver) Next() *log.Event { return d.p.next() }
+
+// Upcoming is Next, or a record that comes first, as an event. It is given any system call that the current task has started.
+func (d Driver) Upcoming(now *log.Call) *log.Event {
+	p := d.p
+	if now != nil {
+		p.tasks[p.current].call = now
+	}
+	r, err := agent.Decode(p.packed[p.taken:])
+	if err != nil || p.tasks[r.Thread] == nil {
+		return p.next()
+	}
+	e := eventOf(r)
+	e.Call = p.tasks[r.Thread].latestCall()
+	return e
+}
+
+// latestCall returns the one that a Driver has last seen the task start, or else the one that it was in at the checkpoint; or nil.
+func (t *task) latestCall() *log.Call {
+	if t.call != nil {
+		return t.call
+	}
+	regs, err := t.Regs()
+	if err != nil || int64(regs.Values[arch.OrigAX]) < 0 {
+		return nil
+	}
+	return log.CallOf(target.Stop{ID: int(regs.Values[arch.OrigAX])}, regs)
+}
 
 // Checkpoint returns one that an event refers to.
 func (d Driver) Checkpoint(id log.CheckpointID) *log.Checkpoint { return d.p.log.Checkpoint(id) }

@@ -93,7 +93,7 @@ func (p *Player) applyRecord(now *log.Call) (*log.Event, error) {
 	if t == nil {
 		return nil, fmt.Errorf("the log has a call of thread %d, which the replay lacks", r.Thread)
 	}
-	e := &log.Event{Kind: log.Return, Task: r.Thread, Result: r.Result, Writes: r.Writes()}
+	e := eventOf(r)
 	if err := p.endCall(t, e); err != nil {
 		return nil, err
 	}
@@ -102,6 +102,10 @@ func (p *Player) applyRecord(now *log.Call) (*log.Event, error) {
 	p.replica.Seek(p.taken, 0)
 	p.t.Cache.Drop()
 	return e, nil
+}
+
+func eventOf(r agent.Record) *log.Event {
+	return &log.Event{Kind: log.Return, Task: r.Thread, Result: r.Result, Writes: r.Writes()}
 }
 
 // match fails unless a record is of a call.

@@ -69,6 +69,7 @@ type Player struct {
 type task struct {
 	target.Task
 	calling   bool
+	call      *log.Call // the latest, under a Driver
 	unsettled []target.Range
 }
 
@@ -129,7 +130,7 @@ func (p *Player) populate(c *log.Checkpoint) error {
 		if err != nil {
 			return err
 		}
-		p.tasks[t.ID] = &task{added, t.Calling, t.Unsettled}
+		p.tasks[t.ID] = &task{Task: added, calling: t.Calling, unsettled: t.Unsettled}
 	}
 	first := p.tasks[c.Current]
 	if first == nil {

@@ -171,7 +171,7 @@ func (r *rerun) advance() (steplog.Stop, error) {
 	case to != nil && r.Past(to.Checkpoint):
 		return none, r.Diverged("went past a checkpoint")
 	case r.Waiting():
-		return none, r.apply(r.Apply)
+		return none, r.apply(nil)
 	}
 	stop, err := r.run()
 	if err != nil {
@@ -362,7 +362,7 @@ func (r *rerun) arrive(atEnd bool) error {
 		r.ended = true
 		return nil
 	}
-	return r.apply(r.Apply)
+	return r.apply(nil)
 }
 
 func (r *rerun) called(pc uint64) error {
@@ -379,7 +379,7 @@ func (r *rerun) called(pc uint64) error {
 		return err
 	}
 	now := log.CallOf(target.Stop{ID: int(int32(regs.Values[log.RAX])), Compat: opcode[0] != 0x0f}, regs)
-	return r.apply(func() (*log.Event, error) { return r.Call(now) })
+	return r.apply(now)
 }
 
 // interrupted deals with an instruction that could not be run.
@@ -391,15 +391,19 @@ func (r *rerun) interrupted(stop steplog.Stop) error {
 		r.ended = true
 		return nil
 	case e != nil && e.At.PC == stop.PC && (e.At.Kind == log.AtFault || e.At.Kind == log.AtInstruction):
-		return r.apply(r.Apply)
+		return r.apply(nil)
 	case stop.Kind == steplog.Refused:
 		return fmt.Errorf("the instruction at %#x cannot be followed", stop.PC)
 	}
 	return r.Diverged(fmt.Sprintf("faulted at %#x", stop.PC))
 }
 
-// apply has an event applied, and notes what it has changed.
-func (r *rerun) apply(do func() (*log.Event, error)) error {
+// apply has an event applied, and notes what it has changed. It is given the system call that the current task has started, or nil.
+func (r *rerun) apply(now *log.Call) error {
+	do := r.Apply
+	if now != nil {
+		do = func() (*log.Event, error) { return r.Call(now) }
+	}
 	n := &Note{}
 	before, task := r.Current()
 	n.Before = before
@@ -410,6 +414,7 @@ func (r *rerun) apply(do func() (*log.Event, error)) error {
 		}
 	}
 	replica, unlogged := r.Replica(), r.unloggedWrites(next)
+	written, exact := writtenBy(r.Upcoming(now), replica)
 	e, err := do()
 	if err != nil {
 		return err
@@ -418,6 +423,9 @@ func (r *rerun) apply(do func() (*log.Event, error)) error {
 		r.arrivals, r.point, n.Written = 0, nil, unlogged
 	}
 	n.describe(e, regs)
+	if exact {
+		n.Written = written
+	}
 	r.Note(noteBit | uint64(len(r.notes)))
 	r.notes = append(r.notes, n)
 	if r.Replica() != replica {
