@@ -35,6 +35,8 @@ type thread struct {
 	wait *timedWait // the call that it will go back to, if that has a time limit
 	rest *transfer  // or if it had moved some bytes
 
+	expired transferState // one that has just run out of time, and is not to go on for the signal that follows
+
 	ignoredSeen int // the process's count of ignored signals, when it last stopped at the start of a call
 
 	suspended bool // job control has stopped it, and we have borrowed it from that stop

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,8 @@ import (
 // A transfer is a call that we have cut short.
 type transfer struct {
 	transferState
+
+	deadline time.Time // by its socket's time limit, reckoned from when it was last seen to move anything; or zero
 
 	rewound bool       // the thread has been taken back to before the call
 	next    *[6]uint64 // the arguments with which it is to make that
@@ -51,6 +54,8 @@ const none = -1
 var transferShapes = map[int]transferShape{
 	unix.SYS_WRITE:     {buffer: 1, size: 2, flags: none},
 	unix.SYS_WRITEV:    {buffer: 1, size: 2, flags: none, vector: true},
+	unix.SYS_PWRITEV2:  {buffer: 1, size: 2, flags: none, vector: true},
+	unix.SYS_SPLICE:    {buffer: none, size: 4, flags: none},
 	unix.SYS_SENDTO:    {buffer: 1, size: 2, flags: 3},
 	unix.SYS_SENDMSG:   {buffer: 1, size: none, flags: 2, message: true},
 	unix.SYS_SENDFILE:  {buffer: none, size: 3, flags: none},
@@ -136,10 +141,15 @@ func (t *thread) waitsForAll(r *transfer) bool {
 	if shape.flags != none {
 		flags = r.args[shape.flags]
 	}
-	if r.number == unix.SYS_GETRANDOM {
+	switch {
+	case r.number == unix.SYS_GETRANDOM:
 		return true
+	case r.number == unix.SYS_PWRITEV2 && (int64(r.args[3]) != -1 || r.args[5]&unix.RWF_NOWAIT != 0):
+		return false
+	case r.number == unix.SYS_SPLICE && !t.process.hasData(r.args[0]): // it moves only what is in its pipe
+		return false
 	}
-	fd := strconv.Itoa(int(int32(r.args[0])))
+	fd := strconv.Itoa(int(int32(r.file())))
 	var file unix.Stat_t
 	if unix.Stat(procPath(t.tid, "fd/"+fd), &file) != nil {
 		return false
@@ -157,11 +167,38 @@ func (t *thread) waitsForAll(r *transfer) bool {
 	case shape.reads:
 		return flags&(unix.MSG_WAITALL|unix.MSG_PEEK|unix.MSG_OOB) == unix.MSG_WAITALL && isStream(procPath(t.tid, "fd/"+fd))
 	}
-	if kind == unix.S_IFIFO && r.number == unix.SYS_SENDFILE { // that only fills the pipe
+	if kind == unix.S_IFIFO && shape.buffer == none { // that only fills the pipe
 		return false
 	}
 	// The rest would raise a SIGPIPE that the program had been spared.
-	return (kind == unix.S_IFIFO || kind == unix.S_IFSOCK || kind == unix.S_IFCHR) && !t.process.hasHungUp(r.args[0])
+	return (kind == unix.S_IFIFO || kind == unix.S_IFSOCK || kind == unix.S_IFCHR) && !t.process.hasHungUp(r.file())
+}
+
+// file returns the descriptor for which the call waits.
+func (r *transfer) file() uint64 {
+	if r.number == unix.SYS_SPLICE {
+		return r.args[2]
+	}
+	return r.args[0]
+}
+
+func (p *process) hasData(pipe uint64) (has bool) {
+	p.withFile(pipe, func(own int) {
+		n, _ := unix.IoctlGetInt(own, unix.TIOCINQ) // any other file has none
+		has = n > 0
+	})
+	return has
+}
+
+// startClock gives a transfer any time limit that its socket has. The rest starts that afresh each time that it is made.
+func (t *thread) startClock(r *transfer) {
+	option := unix.SO_SNDTIMEO
+	if transferShapes[r.number].reads {
+		option = unix.SO_RCVTIMEO
+	}
+	if limit := t.process.socketTimeout(r.file(), option); limit > 0 {
+		r.deadline = time.Now().Add(limit)
+	}
 }
 
 // isStream reports whether a socket has no boundaries between its messages.
@@ -177,9 +214,11 @@ func (t *thread) noteCut() {
 	if t.rest != nil || t.process.standsIn != 0 {
 		return
 	}
-	if r := t.cutShort(); r != nil && t.waitsForAll(r) {
+	if r := t.cutShort(); r != nil && r.transferState != t.expired && t.waitsForAll(r) {
 		t.rest = r
+		t.startClock(r)
 	}
+	t.expired = transferState{}
 	t.sleeping = t.sleeping || t.rest != nil
 }
 
@@ -191,6 +230,7 @@ func (t *thread) transferGoesOn() bool {
 		if r == nil || t.process.standsIn != 0 || !t.mayHaveBeenWoken() || !t.waitsForAll(r) {
 			return false
 		}
+		t.startClock(r)
 	} else {
 		n := t.result()
 		t.dropRest()
@@ -198,6 +238,13 @@ func (t *thread) transferGoesOn() bool {
 		t.setResult(int64(r.done))
 		restarts := n == -int64(unix.EINTR) || -n >= restartFirst && -n <= restartWithState
 		if !restarts && (n <= 0 || r.done >= r.total || !t.mayHaveBeenWoken() || !t.waitsForAll(r)) {
+			return false
+		}
+		if n > 0 {
+			t.startClock(r)
+		}
+		if !r.deadline.IsZero() && time.Now().After(r.deadline) {
+			t.expired = r.transferState
 			return false
 		}
 	}

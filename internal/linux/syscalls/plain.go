@@ -159,6 +159,8 @@ func (p *Plain) refine(name string) {
 		p.Whole = 2
 	case "sendfile":
 		p.Whole = 3
+	case "splice":
+		p.Whole = 4
 	case "getrandom":
 		p.Whole = 1
 	case "writev", "pwritev":
