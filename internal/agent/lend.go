@@ -70,6 +70,8 @@ func (g *generator) measure(out syscalls.Output, absent amd64.Label) {
 		g.Test(size, size)
 		g.Jcc(amd64.Zero, absent)
 		g.Mov(size.Sized(4), amd64.At(size, 0))
+		g.Test(size.Sized(4), size.Sized(4))
+		g.Jcc(amd64.Sign, g.refuse) // the call then fails after it has received
 	case syscalls.Bits:
 		g.Add(size, amd64.Imm(63))
 		g.Shr(size, amd64.Imm(6))

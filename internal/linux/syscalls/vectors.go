@@ -66,9 +66,14 @@ func receiveUnit(flags uint64) uint64 {
 	return 1
 }
 
+// recvfrom looks at the room for the address only after it has written the data, and fails if that is negative.
 func (c *analysis) recvfrom() {
-	if len(c.Buffers) > 0 && c.Buffers[0].Arg == 1 {
-		c.Buffers[0].Unit = receiveUnit(c.args[3])
+	if len(c.Buffers) == 0 || c.Buffers[0].Arg != 1 {
+		return
+	}
+	c.Buffers[0].Unit = receiveUnit(c.args[3])
+	if c.args[4] != 0 && c.args[5] != 0 && int32(u32(c.read(c.args[5], 4), 0)) < 0 {
+		c.Buffers[0].Unit = 0
 	}
 }
 

@@ -157,6 +157,7 @@ func (r *Recorder) dispatch(t *task) error {
 	}
 	c.started = time.Now()
 	r.keepFreedPages(t)
+	t.revealChild()
 	if entrusted, err := r.entrust(t); entrusted || err != nil {
 		return err
 	}
@@ -177,6 +178,16 @@ func (r *Recorder) dispatch(t *task) error {
 		r.baton.pass()
 	}
 	return nil
+}
+
+// revealChild has the kernel tell us of a copy of the process that was to be untraced, which would die at the first breakpoint that it had inherited.
+func (t *task) revealChild() {
+	const sharesMemory, untraced = 0x100, 0x800000
+	if c := t.call; c.name == "clone" && !c.Compat && c.cloneFlags&(sharesMemory|untraced) == untraced {
+		args := c.Args
+		args[0] &^= untraced
+		t.Redirect(args)
+	}
 }
 
 // writesBeforeSleep reports whether the kernel may write to a word that other tasks use, and then block: a futex that inherits priority.

@@ -133,6 +133,13 @@ CASE(clone_shares_memory) {
 	EXITS(cloned(store_seven, CLONE_VM | SIGCHLD, 0), 7);
 	EQ(value, 7);
 }
+int ask_the_processor(void *unused) {
+	unsigned a = 0, b, c = 0, d;
+	asm volatile("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
+	return 5;
+}
+
+CASE(clone_untraced_meets_no_trap) { EXITS(cloned(ask_the_processor, CLONE_UNTRACED | SIGCHLD, 0), 5); }
 CASE(clone_shares_descriptors) {
 	OK(pipe(ends));
 	EXITS(cloned(close_pipe, CLONE_FILES | SIGCHLD, 0), 0);

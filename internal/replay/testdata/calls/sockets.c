@@ -162,6 +162,13 @@ CASE(recvfrom_cuts_the_address) {
 	EQ(peer_size, sizeof(struct sockaddr_in));
 	EQ(((struct sockaddr_in *)&peer)->sin_port, 0);
 }
+CASE(recvfrom_fails_after_the_data) {
+	udp();
+	put(ends[1], "abc");
+	peer_size = -1;
+	FAILS(recvfrom(ends[0], buf, 9, 0, PEER, &peer_size), EINVAL);
+	EQ(buf[2], 'c');
+}
 CASE(recvmsg_scatters) {
 	udp();
 	put(ends[1], "hello");
