@@ -17,10 +17,11 @@ func Off() bool { return os.Getenv("CQCT_RECORD") == "stops" }
 // Sites counts the calls that have been stops. The zero Sites has counted none.
 type Sites struct {
 	stops map[uint64]int // by the address after the instruction
+	begun bool           // one has been worth delegating
 }
 
-// worthwhile is how many stops cost about as much as making an agent.
-const worthwhile = 24
+// How many stops cost about as much as making an agent, and as sending one more instruction to it.
+const forAgent, forSite = 24, 4
 
 // Note counts a call, and reports whether its instruction is now worth delegating.
 func (s *Sites) Note(c *log.Call) bool {
@@ -31,8 +32,13 @@ func (s *Sites) Note(c *log.Call) bool {
 		s.stops = map[uint64]int{}
 	}
 	s.stops[c.PC]++
-	n := s.stops[c.PC] / worthwhile
-	return s.stops[c.PC]%worthwhile == 0 && (n&(n-1) == 0 || n%64 == 0) // one that cannot be delegated is tried ever less often
+	n := s.stops[c.PC]
+	if n == forAgent {
+		s.begun = true
+		return true
+	}
+	const seldom = 1024
+	return s.begun && n >= forSite && (n&(n-1) == 0 || n%seldom == 0) // one that cannot be delegated is tried ever less often
 }
 
 // Delegate sends the calls of the instruction that ends at an address to the agent, if that is in a function of a loaded file and has room before it.

@@ -244,11 +244,13 @@ void heat(void) {
 	int saved = errno, word = 0;
 	struct stat st;
 	struct timespec never = {0, -1};
-	for (int i = 0; hot && i < 24; i++) {
+	for (int i = 0; hot && i < 24; i++)
+		getpid();
+	for (int i = 0; hot && i < 4; i++) {
 		(void)!(read(-1, 0, 0) + write(-1, 0, 0) + pread(-1, 0, 0, 0) + pwrite(-1, 0, 0, 0) + writev(-1, 0, 0));
 		send(-1, 0, 0, 0), sendto(-1, 0, 0, 0, 0, 0), sendmsg(-1, 0, 0), recv(-1, 0, 0, 0), recvfrom(-1, 0, 0, 0, 0, 0);
 		epoll_wait(-1, (void *)&st, 1, 0), epoll_pwait(-1, (void *)&st, 1, 0, 0), epoll_ctl(-1, 0, 0, 0), poll(0, 0, 0);
-		syscall(SYS_futex, &word, 1, 1), nanosleep(&never, 0), close(-1), lseek(-1, 0, 0), fstatat(-1, "", &st, 0), getpid();
+		syscall(SYS_futex, &word, 1, 1), nanosleep(&never, 0), close(-1), lseek(-1, 0, 0), fstatat(-1, "", &st, 0);
 		(void)!(readv(-1, 0, 0) + preadv(-1, 0, 0, 0) + pwritev(-1, 0, 0, 0) + ftruncate(-1, 0) + pipe2((int *)&st, -1) + sendfile(-1, -1, 0, 0));
 		recvmsg(-1, &(struct msghdr){0}, 0), accept(-1, 0, 0), accept4(-1, 0, 0, 0), getsockname(-1, 0, 0), getpeername(-1, 0, 0);
 		getsockopt(-1, SOL_SOCKET, SO_TYPE, 0, 0), ioctl(-1, FIONREAD, &word), fcntl(-1, F_GETFD), dup2(-1, -1), open("", O_RDONLY);
